@@ -1,0 +1,261 @@
+//! Requests to an API server, each with a time limit and counted.
+
+use std::{error::Error, num::NonZeroU32, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
+use http::{Method, Request, Response, header};
+use http_body_util::BodyExt;
+use kube::client::Body;
+use prometheus::Registry;
+use serde::Deserialize;
+
+use crate::{
+    DecodeError, Decoder, Kind, ObjectKey, Record, Scope, metrics::Metrics, resource::escaped,
+    wire::Page,
+};
+
+/// The content type of a JSON merge patch.
+pub const MERGE_PATCH: &str = "application/merge-patch+json";
+/// The content type of a strategic merge patch, which only built-in types accept.
+pub const STRATEGIC_MERGE_PATCH: &str = "application/strategic-merge-patch+json";
+
+/// The API server gives up on a request after 60 s, so a longer silence is a dead connection.
+pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(65);
+const USER_AGENT: &str = concat!("controller-manager/", env!("CARGO_PKG_VERSION"));
+/// One page is the only place where whole objects are held.
+const PAGE_SIZE: usize = 500;
+
+/// Why a request failed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ApiError {
+    /// The server answered with an error.
+    #[error("{message} (HTTP {code})")]
+    Status {
+        /// The HTTP status code.
+        code: u16,
+        /// The server's explanation.
+        message: String,
+        /// How long the server asked to be left alone.
+        retry_after: Option<Duration>,
+    },
+    /// The server could not be reached, or the connection broke.
+    #[error("cannot reach the API server: {0}")]
+    Connection(String),
+    /// The server did not answer in time.
+    #[error("the API server did not answer in time")]
+    Timeout,
+    /// The answer was not what the API defines.
+    #[error("cannot read the API server's answer: {0}")]
+    Decode(#[from] DecodeError),
+}
+
+impl ApiError {
+    /// The HTTP status code, if the server answered.
+    pub fn code(&self) -> Option<u16> {
+        match self {
+            Self::Status { code, .. } => Some(*code),
+            _ => None,
+        }
+    }
+
+    /// How long the server asked to be left alone.
+    pub fn retry_after(&self) -> Option<Duration> {
+        match self {
+            Self::Status { retry_after, .. } => *retry_after,
+            _ => None,
+        }
+    }
+
+    /// Keeps the innermost cause: the layers above it only say "client error".
+    pub(crate) fn connection(error: impl Error) -> Self {
+        let causes = std::iter::successors(Some(&error as &dyn Error), |error| (*error).source());
+        Self::Connection(causes.last().unwrap_or(&error).to_string())
+    }
+}
+
+impl From<serde_json::Error> for ApiError {
+    fn from(error: serde_json::Error) -> Self {
+        Self::Decode(error.into())
+    }
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Status {
+    #[serde(default)]
+    pub(crate) code: u16,
+    pub(crate) message: String,
+}
+
+/// A connection pool to one API server. It never retries: callers know how long they can wait.
+#[derive(Clone)]
+pub struct Api {
+    client: kube::Client,
+    host: Arc<str>,
+    limiter: Option<Arc<DefaultDirectRateLimiter>>,
+    pub(crate) metrics: Arc<Metrics>,
+}
+
+impl Api {
+    /// A client whose metrics, and those of informers that use it, are in `registry`.
+    pub fn new(
+        config: kube::Config,
+        registry: &Registry,
+    ) -> Result<Self, Box<dyn Error + Send + Sync>> {
+        Ok(Self::with_metrics(config, Arc::new(Metrics::register(registry)?))?)
+    }
+
+    /// A client for another cluster that reports to the same metrics.
+    pub fn for_cluster(&self, config: kube::Config) -> Result<Self, kube::Error> {
+        Self::with_metrics(config, self.metrics.clone())
+    }
+
+    fn with_metrics(mut config: kube::Config, metrics: Arc<Metrics>) -> Result<Self, kube::Error> {
+        config.default_retry = false;
+        let host = config.cluster_url.authority().map_or("", |authority| authority.as_str());
+        let host = host.rsplit('@').next().unwrap_or_default().into();
+        Ok(Self { client: config.try_into()?, host, limiter: None, metrics })
+    }
+
+    /// The same client, with one request per `interval` and bursts of `burst` shared by its clones.
+    pub fn with_rate_limit(&self, interval: Duration, burst: NonZeroU32) -> Self {
+        let quota = Quota::with_period(interval).map(|quota| quota.allow_burst(burst));
+        Self { limiter: quota.map(|quota| Arc::new(RateLimiter::direct(quota))), ..self.clone() }
+    }
+
+    /// The same client, for requests that must not wait.
+    pub fn without_rate_limit(&self) -> Self {
+        Self { limiter: None, ..self.clone() }
+    }
+
+    /// Waits for the rate limit, and returns a client on which the request then goes out at once.
+    pub async fn take_turn(&self) -> Self {
+        if let Some(limiter) = &self.limiter {
+            limiter.until_ready().await;
+        }
+        self.without_rate_limit()
+    }
+
+    /// Reads the body at a path.
+    pub async fn get(&self, path: &str) -> Result<Bytes, ApiError> {
+        self.send(Method::GET, path, "application/json", Vec::new()).await
+    }
+
+    /// Sends a request and reads the whole answer.
+    pub async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        content_type: &str,
+        body: Vec<u8>,
+    ) -> Result<Bytes, ApiError> {
+        self.take_turn().await;
+        let exchange =
+            async { read_body(self.open(method, path, content_type, body).await?).await };
+        tokio::time::timeout(REQUEST_TIMEOUT, exchange).await.unwrap_or(Err(ApiError::Timeout))
+    }
+
+    /// Reads an object from the server and not from a store. `None` if it does not exist.
+    pub async fn read_live<R: Record>(
+        &self,
+        kind: Kind<R>,
+        key: &ObjectKey,
+    ) -> Result<Option<R>, ApiError> {
+        match self.get(&kind.resource.object_path(key)).await {
+            Ok(json) => Ok(Some(kind.decode(&json)?)),
+            Err(error) if error.code() == Some(404) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Lists objects from the server and not from a store. An empty selector matches all.
+    pub async fn list_live<R: Record>(
+        &self,
+        kind: Kind<R>,
+        scope: &Scope,
+        label_selector: &str,
+    ) -> Result<Vec<R>, ApiError> {
+        let query = kind.resource.query(kind.resource.version, scope);
+        let query = format!("{query}labelSelector={}&", escaped(label_selector));
+        let mut decoder = Decoder::new(kind.resource);
+        let mut records = Vec::new();
+        self.list_pages(&query, REQUEST_TIMEOUT, |json| {
+            records.push(R::decode(json, &mut decoder))
+        })
+        .await?;
+        Ok(records.into_iter().collect::<Result<_, _>>()?)
+    }
+
+    /// Hands each object of a list to `visit`, and returns the list's resource version.
+    pub(crate) async fn list_pages(
+        &self,
+        query: &str,
+        page_timeout: Duration,
+        mut visit: impl FnMut(&[u8]),
+    ) -> Result<String, ApiError> {
+        let mut next = String::new();
+        loop {
+            let path = format!("{query}limit={PAGE_SIZE}&continue={}", escaped(&next));
+            let api = self.take_turn().await;
+            let body = tokio::time::timeout(page_timeout, api.get(&path)).await;
+            let body = body.map_err(|_| ApiError::Timeout)??;
+            let page: Page<'_> = serde_json::from_slice(&body)?;
+            page.items.iter().flatten().for_each(|item| visit(item.get().as_bytes()));
+            next = page.metadata.next;
+            if next.is_empty() {
+                return Ok(page.metadata.resource_version);
+            }
+        }
+    }
+
+    /// Returns as soon as the headers of a successful answer are in. Not rate-limited.
+    pub(crate) async fn open(
+        &self,
+        method: Method,
+        path: &str,
+        content_type: &str,
+        body: Vec<u8>,
+    ) -> Result<Response<Body>, ApiError> {
+        let request = Request::builder()
+            .method(&method)
+            .uri(path)
+            .header(header::ACCEPT, "application/json, */*")
+            .header(header::CONTENT_TYPE, content_type)
+            .header(header::USER_AGENT, USER_AGENT)
+            .body(Body::from(body))
+            .map_err(ApiError::connection)?;
+        let response = self.client.send(request).await;
+        let status = response.as_ref().map(Response::status).ok();
+        let code = status.as_ref().map_or("<error>", |status| status.as_str());
+        self.metrics.requests.with_label_values(&[code, method.as_str(), &self.host]).inc();
+
+        let response = response.map_err(ApiError::connection)?;
+        if response.status().is_success() {
+            return Ok(response);
+        }
+        let code = response.status().as_u16();
+        let retry_after = response.headers().get(header::RETRY_AFTER);
+        let retry_after =
+            retry_after.and_then(|seconds| seconds.to_str().ok()?.parse::<u64>().ok());
+        let body = read_body(response).await?;
+        let message = match serde_json::from_slice::<Status>(&body) {
+            Ok(status) => status.message,
+            Err(_) => String::from_utf8_lossy(&body).trim().chars().take(200).collect(),
+        };
+        let retry_after = retry_after.map(|seconds| Duration::from_secs(seconds.min(60)));
+        Err(ApiError::Status { code, message, retry_after })
+    }
+}
+
+async fn read_body(response: Response<Body>) -> Result<Bytes, ApiError> {
+    let mut body = response.into_body();
+    let mut all = Vec::new();
+    // Copying frame by frame lets the connection reuse its buffer; collecting would hold both.
+    while let Some(frame) = body.frame().await {
+        if let Some(data) = frame.map_err(ApiError::connection)?.data_ref() {
+            all.extend_from_slice(data);
+        }
+    }
+    Ok(all.into())
+}

@@ -1,0 +1,104 @@
+//! Hands out stores, and runs the reflectors of those that were asked for.
+
+use std::{any::Any, sync::Arc};
+
+use futures::{FutureExt, future::BoxFuture};
+use tokio::{sync::Notify, task::JoinSet};
+
+use crate::{
+    Api, Kind, ObjectKey, Record, Resource, Scope, Store, Text, Timeouts, reflector::Reflector,
+};
+
+/// Collects which stores are wanted from one cluster. Nothing is watched until it is started.
+pub struct InformerFactory {
+    api: Api,
+    timeouts: Timeouts,
+    stores: Vec<Entry>,
+    reflectors: Vec<BoxFuture<'static, ()>>,
+}
+
+struct Entry {
+    resource: &'static Resource,
+    scope: Scope,
+    store: Box<dyn AnyStore>,
+}
+
+trait AnyStore: Any + Send + Sync {
+    fn version_of(&self, key: &ObjectKey) -> Option<Text>;
+    fn written(&self) -> &Notify;
+}
+
+impl<R: Record> AnyStore for Store<R> {
+    fn version_of(&self, key: &ObjectKey) -> Option<Text> {
+        self.get(key).map(|record| record.meta().resource_version.clone())
+    }
+
+    fn written(&self) -> &Notify {
+        Store::written(self)
+    }
+}
+
+impl InformerFactory {
+    /// A factory for the cluster behind `api`.
+    pub fn new(api: Api) -> Self {
+        Self::with_timeouts(api, Timeouts::default())
+    }
+
+    /// A factory whose reflectors have other time limits than the default ones.
+    pub fn with_timeouts(api: Api, timeouts: Timeouts) -> Self {
+        Self { api, timeouts, stores: Vec::new(), reflectors: Vec::new() }
+    }
+
+    /// The store of a type's objects in a scope. Asking again gives the same store.
+    pub fn store<R: Record>(&mut self, kind: Kind<R>, scope: Scope) -> Store<R> {
+        let resource = kind.resource;
+        let known =
+            self.stores.iter().filter(|entry| entry.resource == resource && entry.scope == scope);
+        let mut known =
+            known.filter_map(|entry| (&*entry.store as &dyn Any).downcast_ref::<Store<R>>());
+        if let Some(store) = known.next() {
+            return store.clone();
+        }
+        let store = Store::new();
+        let reflector =
+            Reflector::new(self.api.clone(), resource, scope.clone(), store.clone(), self.timeouts);
+        self.reflectors.push(reflector.run().boxed());
+        self.stores.push(Entry { resource, scope, store: Box::new(store.clone()) });
+        store
+    }
+
+    /// Spawns one reflector per store. They end only by a panic or with the set.
+    pub fn start(self, tasks: &mut JoinSet<()>) -> Informers {
+        for reflector in self.reflectors {
+            tasks.spawn(reflector);
+        }
+        Informers(self.stores.into())
+    }
+}
+
+/// The stores of a started factory.
+#[derive(Clone)]
+pub struct Informers(Arc<[Entry]>);
+
+impl Informers {
+    /// Waits until no store holds the object at one of these resource versions, where `None`
+    /// stands for "absent". After a write, that means that the stores show it.
+    pub async fn moved_past(
+        &self,
+        resource: &Resource,
+        key: &ObjectKey,
+        outdated: &[Option<Text>],
+    ) {
+        let holders =
+            self.0.iter().filter(|entry| entry.resource == resource && entry.scope.covers(key));
+        for entry in holders {
+            loop {
+                let written = entry.store.written().notified();
+                if !outdated.contains(&entry.store.version_of(key)) {
+                    break;
+                }
+                written.await;
+            }
+        }
+    }
+}

@@ -1,0 +1,164 @@
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use serde::{Deserialize, Serialize};
+
+use crate::{DecodeError, Decoder, Kind, Meta, Metadata, Pairs, Record, Resource, Text};
+
+/// Volcano's HyperNodes.
+pub const HYPER_NODES: Kind<HyperNode> =
+    Kind::new(&Resource::new("topology.volcano.sh", "v1alpha1", "HyperNode", "hypernodes"));
+
+/// What is kept of a HyperNode.
+#[derive(Debug, PartialEq)]
+#[non_exhaustive]
+pub struct HyperNode {
+    /// Identity and version.
+    pub meta: Meta,
+    /// `metadata.generation`.
+    pub generation: i64,
+    /// All its labels.
+    pub labels: Pairs,
+    /// `spec.tier`. Leaves are 1.
+    pub tier: u64,
+    /// `spec.tierName`.
+    pub tier_name: Option<Text>,
+    /// `spec.members`.
+    pub members: Box<[Member]>,
+    /// `status.nodeCount`.
+    pub node_count: Option<u64>,
+    /// `status.conditions`, complete and in order.
+    pub conditions: Box<[Condition]>,
+}
+
+/// An entry of a HyperNode's `spec.members`.
+#[derive(Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Member {
+    /// What it selects.
+    pub kind: MemberKind,
+    /// How. `None` if it does not have exactly one selector.
+    pub selector: Option<Selector>,
+}
+
+/// What a member of a HyperNode selects.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum MemberKind {
+    /// Nodes.
+    Node,
+    /// Other HyperNodes.
+    HyperNode,
+}
+
+/// How a member of a HyperNode selects.
+#[derive(Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Selector {
+    /// `exactMatch`: a name.
+    Exact(Text),
+    /// `regexMatch`: a pattern for names.
+    Regex(Text),
+    /// `labelMatch`.
+    Labels(Box<LabelSelector>),
+}
+
+/// An entry of `status.conditions`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Condition {
+    /// Such as `Valid`.
+    #[serde(rename = "type")]
+    pub kind: Text,
+    /// `True`, `False` or `Unknown`.
+    pub status: Text,
+    /// The cause in one word.
+    pub reason: Text,
+    /// The cause in a sentence.
+    pub message: Text,
+    /// When `status` last changed.
+    pub last_transition_time: Text,
+    /// The generation that was judged.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+}
+
+#[derive(Deserialize)]
+struct Wire {
+    metadata: Metadata,
+    #[serde(default)]
+    spec: Spec,
+    #[serde(default)]
+    status: Status,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    tier: u64,
+    tier_name: String,
+    members: Vec<WireMember>,
+}
+
+#[derive(Deserialize)]
+struct WireMember {
+    r#type: MemberKind,
+    #[serde(default)]
+    selector: Selectors,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(rename_all = "camelCase")]
+struct Selectors {
+    exact_match: Option<ExactMatch>,
+    regex_match: Option<RegexMatch>,
+    label_match: Option<Box<LabelSelector>>,
+}
+
+#[derive(Deserialize)]
+struct ExactMatch {
+    #[serde(default)]
+    name: Text,
+}
+
+#[derive(Deserialize)]
+struct RegexMatch {
+    #[serde(default)]
+    pattern: Text,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    node_count: Option<u64>,
+    conditions: Vec<Condition>,
+}
+
+impl From<WireMember> for Member {
+    fn from(WireMember { r#type, selector }: WireMember) -> Self {
+        let selector = match (selector.exact_match, selector.regex_match, selector.label_match) {
+            (Some(exact), None, None) => Some(Selector::Exact(exact.name)),
+            (None, Some(regex), None) => Some(Selector::Regex(regex.pattern)),
+            (None, None, Some(labels)) => Some(Selector::Labels(labels)),
+            _ => None,
+        };
+        Self { kind: r#type, selector }
+    }
+}
+
+impl Record for HyperNode {
+    fn decode(json: &[u8], decoder: &mut Decoder) -> Result<Self, DecodeError> {
+        let Wire { metadata, spec, status } = serde_json::from_slice(json)?;
+        Ok(Self {
+            meta: decoder.meta(&metadata),
+            generation: metadata.generation,
+            labels: decoder.pairs(&metadata.labels, |_| true),
+            tier: spec.tier,
+            tier_name: decoder.optional_text(&spec.tier_name),
+            members: spec.members.into_iter().map(Member::from).collect(),
+            node_count: status.node_count,
+            conditions: status.conditions.into(),
+        })
+    }
+
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+}

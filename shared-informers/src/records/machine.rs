@@ -1,0 +1,59 @@
+use serde::Deserialize;
+
+use super::keys;
+use crate::{DecodeError, Decoder, Kind, Meta, Metadata, Pairs, Record, Resource, Text};
+
+/// Cluster API's Machines.
+pub const MACHINES: Kind<Machine> = Kind::new(
+    &Resource::new("cluster.x-k8s.io", "v1beta2", "Machine", "machines").or_version("v1beta1"),
+);
+
+/// What is kept of a Machine.
+#[derive(Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Machine {
+    /// Identity and version.
+    pub meta: Meta,
+    /// Its labels under [`keys::MANAGED_LABEL_PREFIX`].
+    pub labels: Pairs,
+    /// Its annotations [`keys::NODE_POOL`] and [`keys::NODE_POOL_TAINTS`].
+    pub annotations: Pairs,
+    /// `status.nodeRef.name`.
+    pub node_name: Option<Text>,
+}
+
+#[derive(Deserialize)]
+struct Wire {
+    metadata: Metadata,
+    #[serde(default)]
+    status: Status,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    node_ref: NodeRef,
+}
+
+#[derive(Deserialize, Default)]
+struct NodeRef {
+    name: Option<Text>,
+}
+
+impl Record for Machine {
+    fn decode(json: &[u8], decoder: &mut Decoder) -> Result<Self, DecodeError> {
+        let Wire { metadata, status } = serde_json::from_slice(json)?;
+        let kept_annotation = |key: &str| key == keys::NODE_POOL || key == keys::NODE_POOL_TAINTS;
+        Ok(Self {
+            meta: decoder.meta(&metadata),
+            labels: decoder
+                .pairs(&metadata.labels, |key| key.starts_with(keys::MANAGED_LABEL_PREFIX)),
+            annotations: decoder.pairs(&metadata.annotations, kept_annotation),
+            node_name: status.node_ref.name.filter(|name| !name.is_empty()),
+        })
+    }
+
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+}

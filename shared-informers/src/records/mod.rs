@@ -1,0 +1,24 @@
+//! The records that the controllers read, and the resource types they come from.
+//!
+//! Each file decodes into private structs that name only the fields it keeps. The rest of an
+//! object is skipped, never built.
+
+mod config_map;
+mod hypernode;
+pub mod keys;
+mod lease;
+mod machine;
+mod node;
+mod pod;
+mod pod_group;
+mod usage;
+mod workload;
+
+pub use config_map::{CONFIG_MAPS, ConfigMap};
+pub use hypernode::{Condition, HYPER_NODES, HyperNode, Member, MemberKind, Selector};
+pub use lease::{LEASES, Lease};
+pub use machine::{MACHINES, Machine};
+pub use node::{Address, NODES, Node, Readiness, Taint};
+pub use pod::{PODS, Pod, TaintEviction, Toleration};
+pub use pod_group::{FieldOwner, NetworkTopology, POD_GROUPS, PodGroup};
+pub use workload::{DAEMON_SETS, JOBS, REPLICA_SETS, STATEFUL_SETS, Workload};

@@ -1,0 +1,157 @@
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::keys;
+use crate::{DecodeError, Decoder, Kind, Meta, Metadata, Pairs, Record, Resource, Text};
+
+/// Nodes.
+pub const NODES: Kind<Node> = Kind::new(&Resource::new("", "v1", "Node", "nodes"));
+
+/// What is kept of a Node.
+#[derive(Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Node {
+    /// Identity and version.
+    pub meta: Meta,
+    /// When it was created.
+    pub created: Option<Timestamp>,
+    /// All its labels, since users' selectors may name any.
+    pub labels: Pairs,
+    /// Those of its annotations that [`keys`] names.
+    pub annotations: Pairs,
+    /// `spec.providerID`.
+    pub provider_id: Option<Text>,
+    /// `spec.taints`, complete and in order.
+    pub taints: Arc<Vec<Taint>>,
+    /// `status.addresses`.
+    pub addresses: Box<[Address]>,
+    /// Its `Ready` condition.
+    pub readiness: Readiness,
+    /// When that last changed.
+    pub readiness_since: Option<Timestamp>,
+}
+
+impl Node {
+    /// Whether it has a taint with this key.
+    pub fn has_taint(&self, key: &str) -> bool {
+        self.taints.iter().any(|taint| taint.key == key)
+    }
+}
+
+/// The status of a Node's `Ready` condition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Readiness {
+    /// `True`.
+    Ready,
+    /// `False`.
+    NotReady,
+    /// `Unknown`: the kubelet has stopped reporting.
+    Unknown,
+    /// The Node has no such condition yet.
+    Unreported,
+}
+
+/// An entry of a Node's `spec.taints`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Taint {
+    /// The key.
+    pub key: Text,
+    /// The value, empty if absent.
+    #[serde(default, skip_serializing_if = "str::is_empty")]
+    pub value: Text,
+    /// `NoSchedule`, `PreferNoSchedule` or `NoExecute`.
+    pub effect: Text,
+    /// When a `NoExecute` taint was added.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time_added: Option<Timestamp>,
+}
+
+impl Taint {
+    /// A taint with no time.
+    pub fn new(key: &str, value: &str, effect: &str) -> Self {
+        Self { key: key.into(), value: value.into(), effect: effect.into(), time_added: None }
+    }
+}
+
+/// An entry of a Node's `status.addresses`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Address {
+    /// Such as `InternalIP`.
+    #[serde(rename = "type")]
+    pub kind: Text,
+    /// An IP address or a name.
+    pub address: Text,
+}
+
+impl Address {
+    /// An address of a kind.
+    pub fn new(kind: &str, address: &str) -> Self {
+        Self { kind: kind.into(), address: address.into() }
+    }
+}
+
+#[derive(Deserialize)]
+struct Wire {
+    metadata: Metadata,
+    #[serde(default)]
+    spec: Spec,
+    #[serde(default)]
+    status: Status,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default)]
+struct Spec {
+    #[serde(rename = "providerID")]
+    provider_id: Text,
+    taints: Vec<Taint>,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default)]
+struct Status {
+    addresses: Vec<Address>,
+    conditions: Vec<Condition>,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default, rename_all = "camelCase")]
+struct Condition {
+    r#type: String,
+    status: String,
+    last_transition_time: Option<Timestamp>,
+}
+
+impl Record for Node {
+    fn decode(json: &[u8], decoder: &mut Decoder) -> Result<Self, DecodeError> {
+        let Wire { metadata, spec, status } = serde_json::from_slice(json)?;
+        let ready = status.conditions.iter().find(|condition| condition.r#type == "Ready");
+        let shared_kind =
+            |address: Address| Address { kind: decoder.text(&address.kind), ..address };
+        Ok(Self {
+            addresses: status.addresses.into_iter().map(shared_kind).collect(),
+            meta: decoder.meta(&metadata),
+            created: metadata.creation_timestamp,
+            labels: decoder.pairs(&metadata.labels, |_| true),
+            annotations: decoder
+                .pairs(&metadata.annotations, |key| keys::NODE_ANNOTATIONS.contains(&key)),
+            provider_id: Some(spec.provider_id).filter(|id| !id.is_empty()),
+            taints: decoder.share(spec.taints),
+            readiness: match ready.map(|ready| ready.status.as_str()) {
+                Some("True") => Readiness::Ready,
+                Some("False") => Readiness::NotReady,
+                Some(_) => Readiness::Unknown,
+                None => Readiness::Unreported,
+            },
+            readiness_since: ready.and_then(|ready| ready.last_transition_time),
+        })
+    }
+
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+}

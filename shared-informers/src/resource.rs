@@ -1,0 +1,163 @@
+//! Resource types and their URLs.
+
+use std::{fmt::Display, marker::PhantomData};
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+use crate::{ObjectKey, Text};
+
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+
+/// Escapes text for one segment of a path or one value of a query.
+pub(crate) fn escaped(text: &str) -> impl Display {
+    utf8_percent_encode(text, RESERVED)
+}
+
+/// A resource type of the Kubernetes API.
+#[derive(Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Resource {
+    /// The API group, empty for the core group.
+    pub group: &'static str,
+    /// The version that is read and written.
+    pub version: &'static str,
+    /// The version that is watched where `version` is not served.
+    pub older_version: Option<&'static str>,
+    /// Such as `Pod`.
+    pub kind: &'static str,
+    /// Such as `pods`.
+    pub plural: &'static str,
+}
+
+impl Resource {
+    /// A type with one version.
+    pub const fn new(
+        group: &'static str,
+        version: &'static str,
+        kind: &'static str,
+        plural: &'static str,
+    ) -> Self {
+        Self { group, version, older_version: None, kind, plural }
+    }
+
+    /// The same type, watched in `version` on servers that lack the newer one.
+    pub const fn or_version(self, version: &'static str) -> Self {
+        Self { older_version: Some(version), ..self }
+    }
+
+    /// The value of an object's `apiVersion`.
+    pub fn api_version(&self) -> String {
+        match self.group {
+            "" => self.version.to_owned(),
+            group => format!("{group}/{}", self.version),
+        }
+    }
+
+    /// The name that kubectl and CRDs use, such as `leases.coordination.k8s.io`.
+    pub fn qualified_name(&self) -> String {
+        match self.group {
+            "" => self.plural.to_owned(),
+            group => format!("{}.{group}", self.plural),
+        }
+    }
+
+    /// The path of the objects in a namespace, or of all objects if that is empty.
+    pub fn collection_path(&self, namespace: &str) -> String {
+        self.collection_path_in(self.version, namespace)
+    }
+
+    /// The path of one object.
+    pub fn object_path(&self, key: &ObjectKey) -> String {
+        format!("{}/{}", self.collection_path(&key.namespace), escaped(&key.name))
+    }
+
+    fn collection_path_in(&self, version: &str, namespace: &str) -> String {
+        let root = match self.group {
+            "" => format!("/api/{version}"),
+            group => format!("/apis/{group}/{version}"),
+        };
+        match namespace {
+            "" => format!("{root}/{}", self.plural),
+            _ => format!("{root}/namespaces/{}/{}", escaped(namespace), self.plural),
+        }
+    }
+
+    /// The URL of a list or watch, ready for more parameters.
+    pub(crate) fn query(&self, version: &str, scope: &Scope) -> String {
+        match scope {
+            Scope::All => format!("{}?", self.collection_path_in(version, "")),
+            Scope::Namespace(namespace) => {
+                format!("{}?", self.collection_path_in(version, namespace))
+            }
+            Scope::Object(key) => {
+                let name = key.name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
+                format!(
+                    "{}?fieldSelector=metadata.name%3D{}&",
+                    self.collection_path_in(version, &key.namespace),
+                    escaped(&name),
+                )
+            }
+        }
+    }
+}
+
+/// A resource type together with the record `R` that is kept of its objects.
+pub struct Kind<R> {
+    /// The resource type.
+    pub resource: &'static Resource,
+    record: PhantomData<fn() -> R>,
+}
+
+impl<R> Kind<R> {
+    /// Pairs a resource type with a record.
+    pub const fn new(resource: &'static Resource) -> Self {
+        Self { resource, record: PhantomData }
+    }
+}
+
+impl<R> Clone for Kind<R> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<R> Copy for Kind<R> {}
+
+/// Which objects of a type a store holds.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Scope {
+    /// Those of the whole cluster.
+    All,
+    /// Those of one namespace.
+    Namespace(Text),
+    /// A single object, so that RBAC can name it.
+    Object(ObjectKey),
+}
+
+impl Scope {
+    pub(crate) fn covers(&self, key: &ObjectKey) -> bool {
+        match self {
+            Self::All => true,
+            Self::Namespace(namespace) => *namespace == key.namespace,
+            Self::Object(only) => only == key,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MAPS: Resource = Resource::new("", "v1", "ConfigMap", "configmaps");
+
+    #[test]
+    fn names_stay_text_in_paths_and_selectors() {
+        let key = ObjectKey::new("a/b", "c?d,e=f");
+        assert_eq!(MAPS.object_path(&key), "/api/v1/namespaces/a%2Fb/configmaps/c%3Fd%2Ce%3Df");
+        assert_eq!(
+            MAPS.query("v1", &Scope::Object(key)),
+            "/api/v1/namespaces/a%2Fb/configmaps?fieldSelector=metadata.name%3Dc%3Fd%5C%2Ce%5C%3Df&"
+        );
+    }
+}
