@@ -1,1 +1,13 @@
-//! x
+//! An HTTPS server for Kubernetes admission webhooks. It knows no controller.
+//!
+//! Register handlers on [`Webhooks`], then [`serve`] its router with a [`Certificate`].
+
+mod admission;
+mod certificate;
+mod routes;
+mod server;
+
+pub use admission::{Operation, Request, Verdict};
+pub use certificate::{Certificate, CertificateFiles};
+pub use routes::{Handler, Webhooks};
+pub use server::serve;

@@ -29,6 +29,16 @@ pub struct HyperNode {
     pub conditions: Box<[Condition]>,
 }
 
+impl HyperNode {
+    /// The names of its `exactMatch` members of one kind.
+    pub fn exact_members(&self, kind: MemberKind) -> impl Iterator<Item = &Text> {
+        self.members.iter().filter_map(move |member| match &member.selector {
+            Some(Selector::Exact(name)) if member.kind == kind => Some(name),
+            _ => None,
+        })
+    }
+}
+
 /// An entry of a HyperNode's `spec.members`.
 #[derive(Debug, PartialEq)]
 #[non_exhaustive]
@@ -40,7 +50,7 @@ pub struct Member {
 }
 
 /// What a member of a HyperNode selects.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum MemberKind {
     /// Nodes.
     Node,

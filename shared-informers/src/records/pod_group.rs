@@ -3,7 +3,9 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 
 use super::keys;
-use crate::{DecodeError, Decoder, Kind, Meta, Metadata, Pairs, Record, Resource, Resources, Text};
+use crate::{
+    DecodeError, Decoder, Kind, Meta, Metadata, Owner, Pairs, Record, Resource, Resources, Text,
+};
 
 /// Volcano's PodGroups.
 pub const POD_GROUPS: Kind<PodGroup> =
@@ -15,8 +17,8 @@ pub const POD_GROUPS: Kind<PodGroup> =
 pub struct PodGroup {
     /// Identity and version.
     pub meta: Meta,
-    /// Whether it has any owner reference.
-    pub has_owner: bool,
+    /// Its controlling owner, or else any owner.
+    pub owner: Option<Owner>,
     /// Its labels under [`keys::VOLCANO_PREFIX`].
     pub labels: Pairs,
     /// Its annotations under [`keys::VOLCANO_PREFIX`].
@@ -141,7 +143,7 @@ impl Record for PodGroup {
         let volcanos = |key: &str| key.starts_with(keys::VOLCANO_PREFIX);
         Ok(Self {
             meta: decoder.meta(&metadata),
-            has_owner: !metadata.owner_references.is_empty(),
+            owner: metadata.owner_references.iter().max_by_key(|owner| owner.controller).cloned(),
             labels: decoder.pairs(&metadata.labels, volcanos),
             annotations: decoder.pairs(&metadata.annotations, volcanos),
             min_member: spec.min_member,

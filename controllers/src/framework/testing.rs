@@ -1,0 +1,58 @@
+//! For tests of decisions, which need neither a server nor a mock.
+#![allow(dead_code, reason = "each build uses the part that its features need")]
+
+use std::sync::Arc;
+
+use proptest::{prelude::ProptestConfig, test_runner::RngSeed};
+use serde_json::Value;
+use shared_informers::{Kind, Record};
+
+use super::plan::Action;
+use crate::{Change, Plan};
+
+pub(crate) fn record<R: Record>(kind: Kind<R>, object: &Value) -> Arc<R> {
+    Arc::new(kind.decode(object.to_string().as_bytes()).unwrap())
+}
+
+/// `object` with a JSON merge patch applied.
+pub(crate) fn merged(mut object: Value, patch: &Value) -> Value {
+    let Some(fields) = patch.as_object() else { return patch.clone() };
+    if !object.is_object() {
+        object = Value::Object(Default::default());
+    }
+    for (key, value) in fields {
+        let previous = object.as_object_mut().unwrap().remove(key);
+        if !value.is_null() {
+            object[key] = merged(previous.unwrap_or_default(), value);
+        }
+    }
+    object
+}
+
+pub(crate) fn seeded(cases: u32) -> ProptestConfig {
+    ProptestConfig { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() }
+}
+
+impl Change {
+    pub(crate) fn body(&self) -> &Value {
+        match &self.action {
+            Action::Create(body) | Action::Patch { body, .. } => body,
+            Action::Delete => &Value::Null,
+        }
+    }
+}
+
+impl Plan {
+    /// Such as `["create group", "patch pod"]`.
+    pub(crate) fn summary(&self) -> Vec<String> {
+        self.changes().map(|change| format!("{} {}", change.verb(), change.key().name)).collect()
+    }
+
+    pub(crate) fn bodies(&self) -> Vec<Value> {
+        self.changes().map(|change| change.body().clone()).collect()
+    }
+
+    pub(crate) fn warning_reasons(&self) -> Vec<&'static str> {
+        self.warnings.iter().map(|warning| warning.reason).collect()
+    }
+}

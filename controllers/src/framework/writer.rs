@@ -1,0 +1,279 @@
+//! Applies plans. It alone knows about dry runs, conflicts, throttling and Events.
+
+use std::{
+    collections::{HashMap, HashSet},
+    hash::BuildHasher,
+    sync::Arc,
+    time::Duration,
+};
+
+use futures::{StreamExt, stream};
+use http::Method;
+use parking_lot::Mutex;
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::{Value, json};
+use shared_informers::{Api, ApiError, Informers, MERGE_PATCH, ObjectKey, Resource, STRATEGIC_MERGE_PATCH, Text};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, sleep_until, timeout},
+};
+use tracing::{info, warn};
+
+use super::{
+    events::Recorder,
+    metrics::Metrics,
+    plan::{Action, Event, Target},
+};
+use crate::{Change, Outcome, Permit, Plan};
+
+/// The name under which the API server records our fields in `managedFields`.
+pub(crate) const FIELD_MANAGER: &str = "controller-manager";
+/// Per controller, so that one whose writes hang holds no other up. Each takes a connection.
+const MOST_WRITES_AT_ONCE: usize = 16;
+const LONGEST_WAIT_FOR_STORES: Duration = Duration::from_secs(5);
+/// Events expire after an hour, and the problem may well outlast that.
+const REPEAT_WARNINGS_AFTER: Duration = Duration::from_secs(30 * 60);
+const MOST_REMEMBERED_IN_DRY_RUN: usize = 500_000;
+
+/// Why a plan was not applied in full.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum WriteError {
+    /// An object changed since the decision was made. Deciding again is all that it takes.
+    #[error("an object changed meanwhile")]
+    Outdated,
+    /// The controller's Lease may have passed to another replica.
+    #[error("this replica no longer leads")]
+    NotLeading,
+    /// The API server refused a change, or did not answer.
+    #[error("{0}")]
+    Failed(String),
+}
+
+pub(super) struct Shared {
+    api: Api,
+    informers: Informers,
+    recorder: Recorder,
+    pub(super) metrics: Metrics,
+    /// In a dry run, the changes already logged: the cluster never gets them, so they recur.
+    rehearsed: Option<Mutex<HashSet<u64>>>,
+    quiet_until: Mutex<Instant>,
+}
+
+impl Shared {
+    pub(super) fn new(api: Api, informers: Informers, recorder: Recorder, metrics: Metrics, dry_run: bool) -> Self {
+        let rehearsed = dry_run.then(Mutex::default);
+        Self { api, informers, recorder, metrics, rehearsed, quiet_until: Mutex::new(Instant::now()) }
+    }
+}
+
+/// One controller's way to change the cluster.
+pub struct Writer {
+    shared: Arc<Shared>,
+    controller: &'static str,
+    permit: Permit,
+    slots: Semaphore,
+}
+
+/// The versions that each object of a plan has gone through, `None` being "absent".
+type History = HashMap<(&'static Resource, ObjectKey), Versions>;
+
+struct Versions {
+    latest: Option<Text>,
+    outdated: Vec<Option<Text>>,
+}
+
+/// The part of an answer that matters: an object's metadata, or a Status, which has none of this.
+#[derive(Deserialize)]
+struct Answer {
+    metadata: AnswerMetadata,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct AnswerMetadata {
+    resource_version: Option<Text>,
+    deletion_timestamp: Option<IgnoredAny>,
+}
+
+impl Writer {
+    pub(super) fn new(shared: Arc<Shared>, controller: &'static str, permit: Permit) -> Self {
+        Self { shared, controller, permit, slots: Semaphore::new(MOST_WRITES_AT_ONCE) }
+    }
+
+    /// The client, for reading objects live before a deletion.
+    pub fn api(&self) -> &Api {
+        &self.shared.api
+    }
+
+    /// Whether changes are only logged.
+    pub fn is_dry_run(&self) -> bool {
+        self.shared.rehearsed.is_some()
+    }
+
+    /// Records the plan's Warnings and makes its changes, stopping after a stage that fails.
+    ///
+    /// It then waits for the stores to show the changes, so that the next decision does not
+    /// repeat them.
+    pub async fn apply(&self, mut plan: Plan) -> Outcome {
+        if !plan.warnings.is_empty() {
+            plan.recheck_in(REPEAT_WARNINGS_AFTER);
+        }
+        plan.warnings.into_iter().for_each(|warning| self.record(warning));
+        if let Some(rehearsed) = &self.shared.rehearsed {
+            plan.stages.iter().flatten().for_each(|change| self.rehearse(change, &mut rehearsed.lock()));
+            return Ok(plan.recheck);
+        }
+
+        let mut history = History::new();
+        let mut result = Ok(());
+        for stage in plan.stages {
+            result = self.apply_stage(stage, &mut history).await;
+            if result.is_err() {
+                break;
+            }
+        }
+        let catch_up = async {
+            for ((resource, key), versions) in history.iter().filter(|(_, seen)| !seen.outdated.is_empty()) {
+                self.shared.informers.moved_past(resource, key, &versions.outdated).await;
+            }
+        };
+        timeout(LONGEST_WAIT_FOR_STORES, catch_up).await.ok();
+        result?;
+        Ok(plan.recheck)
+    }
+
+    async fn apply_stage(&self, mut stage: Vec<Change>, history: &mut History) -> Result<(), WriteError> {
+        for Change { target, .. } in &mut stage {
+            // An earlier stage may have written the same object.
+            if let Some(versions) = history.get(&(target.resource, target.key.clone())) {
+                target.version.clone_from(&versions.latest);
+            }
+        }
+        let writes = stream::iter(stage).map(|change| async { (self.make(&change).await, change) });
+        let mut writes = writes.buffer_unordered(MOST_WRITES_AT_ONCE);
+        let mut result = Ok(());
+        while let Some((written, Change { target, .. })) = writes.next().await {
+            let unwritten = Versions { latest: target.version.clone(), outdated: Vec::new() };
+            let versions = history.entry((target.resource, target.key)).or_insert(unwritten);
+            match written {
+                Ok(version) if version == target.version => {}
+                Ok(version) => {
+                    versions.outdated.retain(|outdated| *outdated != version);
+                    versions.outdated.push(std::mem::replace(&mut versions.latest, version));
+                }
+                Err(WriteError::Outdated) => {
+                    versions.outdated.push(target.version);
+                    result = result.and(Err(WriteError::Outdated));
+                }
+                Err(failure) => result = Err(failure),
+            }
+        }
+        result
+    }
+
+    /// Returns the object's new version, or `None` if it is gone.
+    async fn make(&self, change: &Change) -> Result<Option<Text>, WriteError> {
+        let _slot = self.slots.acquire().await;
+        let quiet_until = *self.shared.quiet_until.lock();
+        if quiet_until > Instant::now() {
+            sleep_until(quiet_until).await;
+        }
+        let api = self.shared.api.take_turn().await;
+        if !self.permit.is_valid() {
+            return Err(WriteError::NotLeading);
+        }
+        let (method, path, content_type, body) = request(change);
+        let answer = api.send(method, &path, content_type, body.to_string().into_bytes()).await;
+        let answer = answer.and_then(|json| Ok(serde_json::from_slice::<Answer>(&json)?));
+        let metadata = answer.map_err(|error| self.explain(change, &error))?.metadata;
+
+        self.count(change);
+        let Change { target, reason, .. } = change;
+        info!(controller = self.controller, object = target.to_string(), reason, "{}", change.verb());
+        if let Some(announcement) = change.announcement {
+            self.record(Event { about: target.clone(), warning: false, reason: announcement, message: reason.clone() });
+        }
+        match change.action {
+            // A finalizer or a grace period keeps it for now, and later stages may count on its absence.
+            Action::Delete if metadata.deletion_timestamp.is_some() => Err(WriteError::Outdated),
+            Action::Delete => Ok(None),
+            _ => Ok(metadata.resource_version),
+        }
+    }
+
+    fn explain(&self, change: &Change, error: &ApiError) -> WriteError {
+        if let Some(delay) = error.retry_after() {
+            *self.shared.quiet_until.lock() = Instant::now() + delay;
+        }
+        let creating = matches!(change.action, Action::Create(_));
+        let message = format!("cannot {} {}: {error}", change.verb(), change.target);
+        match error.code() {
+            Some(409) => return WriteError::Outdated,
+            Some(404) if !creating => return WriteError::Outdated,
+            // Overload and outages are not this object's fault. A webhook that is down gives 500.
+            None | Some(429 | 502..) => {}
+            Some(_) => {
+                let about = change.on_behalf_of.as_ref().or((!creating).then_some(&change.target));
+                if let Some(about) = about.cloned() {
+                    self.record(Event { about, warning: true, reason: "WriteRefused", message: message.clone() });
+                }
+            }
+        }
+        WriteError::Failed(message)
+    }
+
+    fn rehearse(&self, change: &Change, rehearsed: &mut HashSet<u64>) {
+        let (object, verb, reason) = (change.target.to_string(), change.verb(), &change.reason);
+        if rehearsed.len() >= MOST_REMEMBERED_IN_DRY_RUN {
+            rehearsed.clear();
+        }
+        if rehearsed.insert(rehearsed.hasher().hash_one((&object, &change.target.uid, verb, reason))) {
+            self.count(change);
+            info!(controller = self.controller, object, reason, "would {verb}");
+        }
+    }
+
+    fn count(&self, change: &Change) {
+        let dry_run = if self.is_dry_run() { "true" } else { "false" };
+        let labels = [self.controller, change.verb(), change.target.resource.plural, dry_run];
+        self.shared.metrics.changes.with_label_values(&labels).inc();
+    }
+
+    fn record(&self, event: Event) {
+        let Some(occurrence) = self.shared.recorder.admit(&event) else { return };
+        if event.warning {
+            let Event { about, reason, message, .. } = &event;
+            warn!(controller = self.controller, object = about.to_string(), reason, "{message}");
+            self.shared.metrics.warnings.with_label_values(&[self.controller, reason]).inc();
+        }
+        if !self.is_dry_run() {
+            self.shared.recorder.send(event, occurrence, self.controller, self.permit.clone());
+        }
+    }
+}
+
+fn request(change: &Change) -> (Method, String, &'static str, Value) {
+    let Target { resource, key, uid, version } = &change.target;
+    match &change.action {
+        Action::Create(object) => {
+            let mut object = object.clone();
+            object["apiVersion"] = resource.api_version().into();
+            object["kind"] = resource.kind.into();
+            object["metadata"]["name"] = json!(key.name);
+            let path = format!("{}?fieldManager={FIELD_MANAGER}", resource.collection_path(&key.namespace));
+            (Method::POST, path, "application/json", object)
+        }
+        Action::Patch { body, status, strategic } => {
+            let mut body = body.clone();
+            body["metadata"]["resourceVersion"] = json!(version);
+            let subresource = if *status { "/status" } else { "" };
+            let path = format!("{}{subresource}?fieldManager={FIELD_MANAGER}", resource.object_path(key));
+            (Method::PATCH, path, if *strategic { STRATEGIC_MERGE_PATCH } else { MERGE_PATCH }, body)
+        }
+        Action::Delete => {
+            let options = json!({"preconditions": {"uid": uid, "resourceVersion": version}});
+            (Method::DELETE, resource.object_path(key), "application/json", options)
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! Notices that another process keeps undoing our writes, and slows ours down.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    hash::{BuildHasher, Hash},
+    time::Duration,
+};
+
+use shared_informers::{Meta, Text};
+use tokio::time::Instant;
+
+use crate::{Outcome, Plan, WriteError, Writer};
+
+/// Writing one object this often toward one unchanged goal is no accident.
+const TOLERATED_WRITES: u32 = 5;
+const FIRST_PAUSE: Duration = Duration::from_secs(5);
+const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+/// A rival reacts faster than this.
+const PEACE: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub(super) struct Contest {
+    goal: u64,
+    writes: HashMap<Text, Tally>,
+}
+
+struct Tally {
+    count: u32,
+    paused_until: Instant,
+}
+
+impl Contest {
+    /// Applies a plan that leads to `goal`, unless one of its objects is contested and resting.
+    /// `about` gives the object that a Warning about that one goes on.
+    pub(super) async fn apply<'m>(
+        &mut self,
+        mut plan: Plan,
+        goal: impl Hash,
+        about: impl Fn(&str) -> Option<&'m Meta>,
+        writer: &Writer,
+    ) -> Outcome {
+        if let Some((name, left)) = self.contested(&plan, goal) {
+            let message = format!(
+                "another process keeps undoing our writes to HyperNode {name}, so two controllers own the HyperNodes. \
+                 Switch off the other one, such as Volcano's hyperNode-controller"
+            );
+            about(&name).inspect(|about| plan.warn(about, "TwoOwners", message));
+            if !left.is_zero() {
+                plan.stages.clear();
+                plan.recheck_in(left);
+            }
+        }
+        let names: BTreeSet<_> = plan.changes().map(|change| change.key().name.clone()).collect();
+        let outcome = writer.apply(plan).await;
+        let refused = outcome.as_ref().is_err_and(|error| !matches!(error.downcast_ref(), Some(WriteError::Outdated)));
+        if !refused && !writer.is_dry_run() {
+            names.into_iter().for_each(|name| self.count(name));
+        }
+        outcome
+    }
+
+    /// The most contested object of a plan, and how much longer it rests.
+    fn contested(&mut self, plan: &Plan, goal: impl Hash) -> Option<(Text, Duration)> {
+        let (goal, now) = (self.writes.hasher().hash_one(goal), Instant::now());
+        let is_same_goal = std::mem::replace(&mut self.goal, goal) == goal;
+        self.writes.retain(|_, tally| is_same_goal && now < tally.paused_until + PEACE);
+        let tallies = plan.changes().filter_map(|change| self.writes.get_key_value(&change.key().name));
+        let (name, tally) = tallies.max_by_key(|(name, tally)| (tally.count, *name))?;
+        (tally.count >= TOLERATED_WRITES).then(|| (name.clone(), tally.paused_until - now))
+    }
+
+    fn count(&mut self, name: Text) {
+        let count = self.writes.get(&name).map_or(0, |tally| tally.count) + 1;
+        let pause = count.checked_sub(TOLERATED_WRITES).map(|excess| FIRST_PAUSE.saturating_mul(2u32.saturating_pow(excess)));
+        let paused_until = Instant::now() + pause.unwrap_or_default().min(LONGEST_PAUSE);
+        self.writes.insert(name, Tally { count, paused_until });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::testing::*, *};
+    use crate::Change;
+
+    fn pause_after(contest: &mut Contest, goal: u8, writes: u32) -> Option<u64> {
+        let mut plan = Plan::default();
+        plan.then([Change::delete(&records([&leaf("a", &["n"])])[0].meta, "")]);
+        for _ in 0..writes {
+            contest.contested(&plan, goal);
+            contest.count("a".into());
+        }
+        contest.contested(&plan, goal).map(|(_, left)| left.as_secs())
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn pauses_grow_and_end_with_a_new_goal_or_with_peace() {
+        let contest = &mut Contest::default();
+        assert_eq!(pause_after(contest, 1, 4), None);
+        assert_eq!(pause_after(contest, 1, 1), Some(5));
+        assert_eq!(pause_after(contest, 1, 1), Some(10));
+        assert_eq!(pause_after(contest, 1, 50), Some(300));
+        assert_eq!(pause_after(contest, 2, 1), None);
+        assert_eq!(pause_after(contest, 2, 4), Some(5));
+        tokio::time::sleep(PEACE + FIRST_PAUSE).await;
+        assert_eq!(pause_after(contest, 2, 0), None);
+    }
+}

@@ -1,0 +1,60 @@
+use jiff::Timestamp;
+use prometheus::{IntGaugeVec, Registry, register_int_gauge_vec_with_registry as gauge};
+
+use super::super::sources::Source;
+
+#[derive(Clone)]
+pub(super) struct Metrics {
+    last_read: IntGaugeVec,
+    healthy: IntGaugeVec,
+}
+
+/// A replica that no longer leads must not go on reporting what it once saw.
+struct ClearOnDrop(Metrics);
+
+impl Drop for ClearOnDrop {
+    fn drop(&mut self) {
+        self.0.last_read.reset();
+        self.0.healthy.reset();
+    }
+}
+
+impl Metrics {
+    pub(super) fn register(registry: &Registry) -> prometheus::Result<Self> {
+        Ok(Self {
+            last_read: gauge!(
+                "controller_manager_discovery_last_success_timestamp_seconds",
+                "When a fabric was last read, in Unix seconds.",
+                &["source"],
+                registry
+            )?,
+            healthy: gauge!(
+                "controller_manager_discovery_healthy",
+                "0 while a source fails or is held, and for the source `configuration` while that is invalid.",
+                &["source"],
+                registry
+            )?,
+        })
+    }
+
+    pub(super) fn cleared_on_drop(&self) -> impl Send + use<> {
+        ClearOnDrop(self.clone())
+    }
+
+    pub(super) fn note_read(&self, source: Source) {
+        self.last_read.with_label_values(&[source.name()]).set(Timestamp::now().as_second());
+    }
+
+    pub(super) fn note_health(&self, source: Source, healthy: bool) {
+        self.healthy.with_label_values(&[source.name()]).set(healthy.into());
+    }
+
+    pub(super) fn note_config(&self, valid: bool, is_configured: impl Fn(Source) -> bool) {
+        self.healthy.with_label_values(&["configuration"]).set(valid.into());
+        for source in Source::ALL.into_iter().filter(|source| !is_configured(*source)) {
+            for gauge in [&self.last_read, &self.healthy] {
+                gauge.remove_label_values(&[source.name()]).ok();
+            }
+        }
+    }
+}

@@ -1,0 +1,338 @@
+//! Plays plans on an in-memory set of HyperNodes, and checks the tree after every single write.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use proptest::prelude::*;
+use serde_json::{Value, json};
+use shared_informers::records::Node;
+
+use super::{
+    super::{
+        sources::{LabelTypes, Layout, SOURCE_LABEL, Source, slurm},
+        survey::Survey,
+        testing::*,
+    },
+    config::{Config, Input},
+    guard, naming, rewrite,
+};
+use crate::{
+    framework::testing::{merged, seeded},
+    input::names::is_dns_subdomain,
+};
+
+#[derive(Default)]
+struct Cluster {
+    hypernodes: BTreeMap<String, Value>,
+    warnings: Vec<&'static str>,
+}
+
+fn labels(types: &[(&str, &[&str])]) -> Layout {
+    let keys = |keys: &[&str]| keys.iter().chain(&["kubernetes.io/hostname"]).map(|key| (*key).to_owned()).collect();
+    Layout::Labels(LabelTypes::new(types.iter().map(|(name, levels)| ((*name).to_owned(), keys(levels))).collect()).unwrap())
+}
+
+/// `"n1:s1/l1"` is Node n1 with the labels spine=s1 and leaf=l1. A third level is `core`.
+fn placed(places: &str) -> Vec<Arc<Node>> {
+    let place = |text: &str| {
+        let (name, path) = text.split_once(':').unwrap();
+        let labels = ["leaf", "spine", "core"].into_iter().zip(path.rsplit('/')).filter(|(_, value)| !value.is_empty());
+        node(name, &labels.collect::<Vec<_>>())
+    };
+    places.split_whitespace().map(place).collect()
+}
+
+impl Cluster {
+    fn add(&mut self, hypernode: Value) {
+        self.hypernodes.insert(hypernode["metadata"]["name"].as_str().unwrap().into(), hypernode);
+    }
+
+    fn survey(&self, nodes: &[Arc<Node>]) -> Survey {
+        Survey::new(records(self.hypernodes.values()), nodes)
+    }
+
+    fn follow(&mut self, places: &str) -> Vec<String> {
+        self.settle(Source::Label, &labels(&[("gpu", &["core", "spine", "leaf"])]), &placed(places))
+    }
+
+    /// Applies plans until none has a change, and returns the writes.
+    fn settle(&mut self, source: Source, layout: &Layout, nodes: &[Arc<Node>]) -> Vec<String> {
+        let mut writes = Vec::new();
+        let was_valid = self.survey(nodes).0.iter().all(|entry| entry.problems.is_empty());
+        for _ in 0..5 {
+            let existing = records(self.hypernodes.values());
+            let wanted = naming::name(source, &layout.tree(source, nodes), &existing);
+            let mut plan = rewrite::plan(source, wanted, &existing, &node("config", &[]).meta);
+            self.warnings = plan.warning_reasons();
+            if plan.stages.is_empty() {
+                return writes;
+            }
+            let mut order = fastrand::Rng::with_seed(nodes.len() as u64);
+            plan.stages.iter_mut().for_each(|stage| order.shuffle(stage));
+            writes.extend(plan.summary());
+            for change in plan.changes() {
+                let name = change.key().name.to_string();
+                let before = self.hypernodes.remove(&name);
+                assert_eq!(before.is_none(), change.verb() == "create", "{writes:?}");
+                if change.verb() != "delete" {
+                    assert!(is_dns_subdomain(&name) && name.len() <= 63, "{name}");
+                    assert_ne!(change.body()["spec"]["members"], json!([]));
+                    self.add(merged(before.unwrap_or_default(), change.body()));
+                }
+                let has_foreign = self.hypernodes.values().any(|hypernode| hypernode["metadata"]["labels"].is_null());
+                for problem in self.survey(nodes).0.iter().flat_map(|entry| &entry.problems).filter(|_| was_valid) {
+                    // A leaf that a hand-written parent holds cannot give up its last Nodes.
+                    let is_unavoidable = has_foreign && problem.reason == "NodeInMultipleLeaves";
+                    assert!(is_unavoidable, "after {} {name}: {}; {writes:?}", change.verb(), problem.message);
+                }
+            }
+        }
+        panic!("never settles: {writes:?}");
+    }
+
+    /// Such as `"(n1 n2) ((n3))"`, sorted.
+    fn shape(&self) -> String {
+        let member_names = |hypernode: &Value| -> Vec<String> {
+            let members = hypernode["spec"]["members"].as_array().unwrap();
+            members.iter().map(|member| member["selector"]["exactMatch"]["name"].as_str().unwrap().into()).collect()
+        };
+        fn draw(names: Vec<String>, members_of: &dyn Fn(&str) -> Option<Vec<String>>) -> String {
+            let part = |name: String| members_of(&name).map_or(name, |members| format!("({})", draw(members, members_of)));
+            names.into_iter().map(part).collect::<BTreeSet<_>>().into_iter().collect::<Vec<_>>().join(" ")
+        }
+        let children: BTreeSet<_> = self.hypernodes.values().flat_map(member_names).collect();
+        let roots = self.hypernodes.keys().filter(|name| !children.contains(*name)).cloned().collect();
+        draw(roots, &|name| self.hypernodes.get(name).map(member_names))
+    }
+
+    fn named(&self, part: &str) -> String {
+        self.hypernodes.keys().find(|name| name.contains(part)).unwrap().clone()
+    }
+}
+
+fn after(places: &str) -> Cluster {
+    let mut cluster = Cluster::default();
+    cluster.follow(places);
+    cluster
+}
+
+fn volcanos(hypernode: Value, source: &str, label: Option<(&str, &str)>) -> Value {
+    let mut hypernode = merged(hypernode, &json!({"metadata": {"labels": {SOURCE_LABEL: source}}}));
+    if let Some((key, value)) = label {
+        hypernode = merged(hypernode, &json!({"metadata": {"labels": {key: value}}, "spec": {"tierName": key}}));
+    }
+    hypernode
+}
+
+#[test]
+fn names_and_contents_are_a_stored_format() {
+    let cluster = after("n2:S1/Rack_1 n1:S1/Rack_1");
+    let expected = volcanos(leaf("hypernode-gpu-tier1-rack-1-c0d4298b", &["n1", "n2"]), "label", Some(("leaf", "Rack_1")));
+    assert_eq!(cluster.hypernodes.values().next(), Some(&expected));
+    assert_eq!(cluster.named("tier2"), "hypernode-gpu-tier2-s1-0e51afd5");
+}
+
+#[test]
+fn a_domain_is_its_whole_path() {
+    assert_eq!(after("a:s1/1 b:s2/1").shape(), "((a)) ((b))");
+}
+
+#[test]
+fn odd_label_values_get_valid_and_distinct_names() {
+    let long = "x".repeat(62);
+    let cluster = after(&format!("a:Rack b:rack c:r.1 d:r_1 e:r-1 f:{long}1 g:{long}2"));
+    assert_eq!(cluster.shape(), "(a) (b) (c) (d) (e) (f) (g)");
+    let mut cluster = Cluster::default();
+    cluster.settle(Source::Label, &labels(&[("My_Type.A", &["leaf"])]), &[node("n", &[("leaf", "")])]);
+    assert!(cluster.named("").starts_with("hypernode-my-type.a-tier1-"));
+}
+
+#[test]
+fn a_node_with_missing_labels_joins_the_only_domain_with_its_value() {
+    assert_eq!(after("a:s1/l1 b:l1").shape(), "((a b))");
+    assert_eq!(after("a:c1/s1/l1 b:s1/l2").shape(), "(((a) (b)))");
+    assert_eq!(after("a:s1/l1 b:s2/l1 c:l1").shape(), "((a)) ((b)) (c)");
+    assert_eq!(after("a:c1//l1 b:s1/").shape(), "(a)");
+}
+
+#[test]
+fn two_types_of_different_depth_give_two_trees() {
+    let mut cluster = Cluster::default();
+    let nodes = [node("a", &[("tor", "1")]), node("b", &[("spine", "1"), ("leaf", "1")])];
+    cluster.settle(Source::Label, &labels(&[("a2", &["tor"]), ("a3", &["spine", "leaf"])]), &nodes);
+    assert_eq!(cluster.shape(), "((b)) (a)");
+}
+
+#[test]
+fn types_that_share_their_leaf_label_do_not_share_a_node() {
+    let mut cluster = Cluster::default();
+    cluster.settle(Source::Label, &labels(&[("deep", &["spine", "leaf"]), ("flat", &["leaf"])]), &placed("a:l1 b:s/l2"));
+    assert_eq!(cluster.shape(), "((b)) (a)");
+    assert!(cluster.named("l1").starts_with("hypernode-flat-"));
+}
+
+#[test]
+fn moving_one_node_writes_its_two_leaves_in_order() {
+    let mut cluster = after("a:s/l1 b:s/l1 c:s/l2");
+    let expected = [format!("patch {}", cluster.named("l1")), format!("patch {}", cluster.named("l2"))];
+    assert_eq!(cluster.follow("a:s/l1 b:s/l2 c:s/l2"), expected);
+}
+
+#[test]
+fn a_leaf_whose_only_node_is_replaced_is_not_deleted() {
+    let mut cluster = after("old:c/s/l");
+    assert_eq!(cluster.follow("new:c/s/l"), [format!("patch {}", cluster.named("tier1"))]);
+}
+
+#[test]
+fn the_only_leaf_of_a_spine_moves_under_its_old_name() {
+    let mut cluster = after("a:c/s1/l1 b:c/s2/l2");
+    let [core, old, new] = ["tier3", "s1", "s2"].map(|part| cluster.named(part));
+    assert_eq!(cluster.follow("a:c/s2/l1 b:c/s2/l2"), [format!("patch {core}"), format!("delete {old}"), format!("patch {new}")]);
+    // The name that a new s1/l1 would get is now in use, and stays so.
+    let moved = cluster.named("l1");
+    cluster.follow("a:c/s2/l1 b:c/s2/l2 z:c/s1/l1");
+    assert_eq!(cluster.hypernodes[&moved]["spec"]["members"], leaf("", &["a"])["spec"]["members"]);
+}
+
+#[test]
+fn volcanos_label_hypernodes_are_adopted_first_by_name() {
+    let mut cluster = Cluster::default();
+    cluster.add(volcanos(leaf("hypernode-gpu-tier1-bbbbb", &["b", "a"]), "label", Some(("leaf", "l"))));
+    cluster.add(volcanos(parent("hypernode-gpu-tier2-zzzzz", 2, &["hypernode-gpu-tier1-bbbbb"]), "label", Some(("spine", "s"))));
+    assert_eq!(cluster.follow("a:s/l b:s/l"), [""; 0]);
+    cluster.add(volcanos(leaf("hypernode-gpu-tier1-ccccc", &["a", "b"]), "label", Some(("leaf", "l"))));
+    assert_eq!(cluster.follow("a:s/l b:s/l"), ["delete hypernode-gpu-tier1-ccccc"]);
+    assert_eq!(cluster.follow("y:s/l z:s/l"), ["patch hypernode-gpu-tier1-bbbbb"]);
+}
+
+#[test]
+fn a_fabric_adopts_the_hypernode_that_shares_most_nodes() {
+    let mut cluster = Cluster::default();
+    cluster.add(volcanos(leaf("leaf-hn-0", &["n3", "n4", "n5"]), "slurm", None));
+    cluster.add(volcanos(leaf("leaf-hn-1", &["n1", "n2"]), "slurm", None));
+    cluster.add(volcanos(parent("spine-hn", 2, &["leaf-hn-0", "leaf-hn-1"]), "slurm", None));
+    let layout = Layout::Fabric(slurm::parse("BlockName=a Nodes=n[1-3]\nBlockName=b Nodes=n[4-5]\n").unwrap());
+    let writes = cluster.settle(Source::Slurm, &layout, &placed("n1: n2: n3: n4: n5:"));
+    assert_eq!(writes, ["patch leaf-hn-0", "patch leaf-hn-1"]);
+    assert_eq!(cluster.shape(), "((n1 n2 n3) (n4 n5))");
+}
+
+#[test]
+fn edits_are_undone_and_what_others_added_stays() {
+    let mut cluster = after("a:s/l");
+    let name = cluster.named("tier1");
+    let mut right = cluster.hypernodes[&name].clone();
+    right["metadata"]["labels"]["team"] = "x".into();
+    let by_pattern = selecting("", "Node", &json!({"regexMatch": {"pattern": "."}}));
+    for edit in [json!({"spec": by_pattern["spec"]}), json!({"spec": {"tier": 0}}), json!({"metadata": {"labels": {"leaf": null}}})] {
+        cluster.add(merged(right.clone(), &edit));
+        assert_eq!(cluster.follow("a:s/l"), [format!("patch {name}")]);
+        assert_eq!(cluster.hypernodes[&name], right);
+    }
+}
+
+#[test]
+fn what_a_hand_written_parent_lists_is_kept_and_gets_no_second_parent() {
+    let mut cluster = after("a:s/l1 b:s/l2");
+    cluster.add(parent("mine", 2, &[&cluster.named("l1")]));
+    cluster.follow("a:s/l1 b:s/l2");
+    assert_eq!((cluster.shape().as_str(), &cluster.warnings[..]), ("((a)) ((b))", &["StillListed"][..]));
+    assert_eq!(cluster.follow("b:s/l2"), [""; 0]);
+    assert_eq!(cluster.warnings, ["StillListed"]);
+    cluster.hypernodes.remove("mine");
+    cluster.follow("b:s/l2");
+    assert_eq!(cluster.shape(), "((b))");
+}
+
+#[test]
+fn a_new_layout_that_drops_most_nodes_is_held_but_changed_nodes_are_not() {
+    let cluster = after("a:l1 b:l1 c:l2 d:l2");
+    let objection = |keys: [&str; 2], extra: &str, nodes: &[Arc<Node>]| {
+        let types = json!({"gpu": keys.map(|key| json!({"nodeLabel": key}))});
+        let text = format!("networkTopologyDiscovery: [{{source: label, enabled: true, {extra} config: {{networkTopologyTypes: {types}}}}}]");
+        let entry = Config::parse(&text, "ns").unwrap().entries.remove(0);
+        let Input::Labels(layout) = &entry.input else { unreachable!() };
+        guard::objection(&entry, layout, &records(cluster.hypernodes.values()), nodes)
+    };
+    let hostname = "kubernetes.io/hostname";
+    let all = placed("a:s/l1 b:/l1 c:/l2 d:/l2");
+    assert!(objection(["spine", hostname], "", &all).unwrap().contains("drop 3 of its 4 Nodes"));
+    assert_eq!(objection(["spine", hostname], "allowShrink: true,", &all), None);
+    assert_eq!(objection(["spine", hostname], "", &placed("a:s/l1 b:s/l1 c:l2 d:l2")), None, "exactly half");
+    assert_eq!(objection(["spine", hostname], "", &placed("a:s/l1")), None, "the others are gone");
+    assert_eq!(objection(["leaf", hostname], "", &placed("a: b: c: d:")), None, "the Nodes lost their labels");
+    assert!(objection(["spine", "leaf"], "", &all).unwrap().starts_with("line 1: type gpu ends with leaf"));
+}
+
+#[derive(Clone, Debug)]
+enum Step {
+    /// Gives a Node a core, spine and leaf, where 0 is no label. `None` deletes it.
+    MoveNode(u8, Option<[u8; 3]>),
+    /// Gives all Nodes with one value at a level another value at a level.
+    MoveDomain([usize; 2], [u8; 2]),
+    /// Puts a hand-written parent over a root, or takes those parents away.
+    Hold(Option<prop::sample::Index>),
+}
+
+fn steps(with_holds: bool) -> impl Strategy<Value = Vec<Step>> {
+    let step = prop_oneof![
+        6 => (0..12u8, prop::option::weighted(0.85, [0..3u8, 0..4u8, 1..6u8])).prop_map(|(node, to)| Step::MoveNode(node, to)),
+        3 => ([0..3usize, 0..3usize], [1..4u8, 0..5u8]).prop_map(|(levels, values)| Step::MoveDomain(levels, values)),
+        1 => any::<Option<prop::sample::Index>>().prop_map(move |root| Step::Hold(root.filter(|_| with_holds))),
+    ];
+    prop::collection::vec(step, 1..60)
+}
+
+fn play(steps: &[Step], batch: usize) {
+    let (mut cluster, mut paths, mut places) = (Cluster::default(), BTreeMap::new(), String::new());
+    for (number, batch) in steps.chunks(batch).enumerate() {
+        for step in batch {
+            match step {
+                Step::MoveNode(node, Some(path)) => drop(paths.insert(*node, *path)),
+                Step::MoveNode(node, None) => drop(paths.remove(node)),
+                Step::MoveDomain([by, level], [from, to]) => {
+                    paths.values_mut().filter(|path| path[*by] == *from).for_each(|path| path[*level] = *to);
+                }
+                Step::Hold(None) => cluster.hypernodes.retain(|name, _| !name.starts_with("mine")),
+                Step::Hold(Some(pick)) => {
+                    let survey = cluster.survey(&[]);
+                    let roots: Vec<_> = survey.0.iter().filter(|entry| entry.parents.is_empty() && entry.record.tier < 9).collect();
+                    if !roots.is_empty() {
+                        let root = pick.get(&roots).name();
+                        cluster.add(parent(&format!("mine-{number}-{root}"), 9, &[root]));
+                    }
+                }
+            }
+        }
+        let level = |value: &u8| if *value == 0 { String::new() } else { value.to_string() };
+        places = paths.iter().map(|(node, path)| format!("n{node}:{} ", path.each_ref().map(level).join("/"))).collect();
+        cluster.follow(&places);
+    }
+    cluster.hypernodes.retain(|name, _| !name.starts_with("mine"));
+    cluster.follow(&places);
+    assert_eq!(cluster.shape(), after(&places).shape());
+    // Independent of the code under test: with all labels set, sharing a leaf is sharing a path.
+    let survey = cluster.survey(&placed(&places));
+    let leaf_of = |position| survey.0.iter().position(|entry| entry.nodes.contains(&position));
+    let complete: Vec<_> = paths.values().enumerate().filter(|(_, path)| !path.contains(&0)).collect();
+    for ((a, path_a), (b, path_b)) in complete.iter().flat_map(|a| complete.iter().map(move |b| (a, b))) {
+        assert_eq!(leaf_of(*a).unwrap() == leaf_of(*b).unwrap(), path_a == path_b);
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(60))]
+
+    #[test]
+    fn the_tree_is_valid_after_every_write_and_right_at_the_end(steps in steps(false), batch in 1..12usize) {
+        play(&steps, batch);
+    }
+
+    #[test]
+    fn the_same_holds_beside_hand_written_parents(steps in steps(true), batch in 1..12usize) {
+        play(&steps, batch);
+    }
+}

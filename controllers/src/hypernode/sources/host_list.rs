@@ -1,0 +1,129 @@
+//! Slurm's host lists, such as `gpu[001-016,20],r[1-2]n[1-4]`.
+
+use anyhow::{Context, Result, ensure};
+
+/// In one file, over all its lists.
+pub(super) const MOST_NAMES: u64 = 200_000;
+const LONGEST_NAME: usize = 253;
+
+enum Part<'a> {
+    Text(&'a str),
+    Numbers(Vec<Range>),
+}
+
+struct Range {
+    first: u64,
+    last: u64,
+    /// The digits of `first`, leading zeros included.
+    width: usize,
+}
+
+/// Expands a list, and takes its length out of `budget`. One that is too long is never expanded.
+pub(super) fn expand(list: &str, budget: &mut u64) -> Result<Vec<String>> {
+    let mut in_brackets = false;
+    let is_separator = |c: char| {
+        in_brackets = (in_brackets || c == '[') && c != ']';
+        !in_brackets && (c == ',' || c.is_whitespace())
+    };
+    let mut patterns = Vec::new();
+    for pattern in list.split(is_separator).filter(|pattern| !pattern.is_empty()) {
+        let parts = parse(pattern)?;
+        let count = parts.iter().fold(1, |count: u64, part| count.saturating_mul(part.count()));
+        *budget = budget.checked_sub(count).with_context(|| format!("the lists expand to over {MOST_NAMES} names"))?;
+        patterns.push(parts);
+    }
+    ensure!(!patterns.is_empty(), "a list is empty");
+    Ok(patterns.iter().flat_map(|parts| parts.iter().fold(vec![String::new()], |names, part| part.append_to(&names))).collect())
+}
+
+fn parse(mut pattern: &str) -> Result<Vec<Part<'_>>> {
+    let (mut parts, mut longest) = (Vec::new(), 0);
+    while !pattern.is_empty() {
+        let part;
+        (part, pattern) = match pattern.strip_prefix('[') {
+            Some(inside) => {
+                let (ranges, rest) = inside.split_once(']').context("a [ is not closed")?;
+                (Part::Numbers(ranges.split(',').map(range).collect::<Result<_>>()?), rest)
+            }
+            None => {
+                let (text, rest) = pattern.split_at(pattern.find('[').unwrap_or(pattern.len()));
+                ensure!(!text.contains(']'), "a ] was not opened");
+                (Part::Text(text), rest)
+            }
+        };
+        longest += part.longest();
+        ensure!(longest <= LONGEST_NAME, "a name is over {LONGEST_NAME} characters long");
+        parts.push(part);
+    }
+    Ok(parts)
+}
+
+fn range(text: &str) -> Result<Range> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    let number = |digits: &str| {
+        let number = digits.trim().parse().ok().filter(|_| !digits.contains('+'));
+        number.context("brackets may hold only numbers and ranges, such as [1-4,07]")
+    };
+    let range = Range { first: number(first)?, last: number(last)?, width: first.trim().len() };
+    ensure!(range.first <= range.last, "a range runs backwards");
+    Ok(range)
+}
+
+impl Part<'_> {
+    fn count(&self) -> u64 {
+        match self {
+            Self::Text(_) => 1,
+            Self::Numbers(ranges) => ranges.iter().fold(0, |count, range| count.saturating_add(range.last - range.first).saturating_add(1)),
+        }
+    }
+
+    fn longest(&self) -> usize {
+        match self {
+            Self::Text(text) => text.len(),
+            Self::Numbers(ranges) => ranges.iter().map(|range| range.width.max(range.last.to_string().len())).max().unwrap_or(0),
+        }
+    }
+
+    fn append_to(&self, names: &[String]) -> Vec<String> {
+        let endings: Vec<String> = match self {
+            Self::Text(text) => vec![(*text).into()],
+            Self::Numbers(ranges) => {
+                let spell = |&Range { first, last, width }| (first..=last).map(move |number| format!("{number:0width$}"));
+                ranges.iter().flat_map(spell).collect()
+            }
+        };
+        names.iter().flat_map(|name| endings.iter().map(move |ending| format!("{name}{ending}"))).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn names(list: &str) -> Result<String, String> {
+        expand(list, &mut MOST_NAMES.clone()).map(|names| names.join(" ")).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn padding_is_kept_and_brackets_multiply() {
+        assert_eq!(names("gpu[008-010,20],x").unwrap(), "gpu008 gpu009 gpu010 gpu20 x");
+        assert_eq!(names("r[1-2]n[9-10]-ib").unwrap(), "r1n9-ib r1n10-ib r2n9-ib r2n10-ib");
+    }
+
+    #[test]
+    fn bad_and_huge_lists_are_refused() {
+        for (list, error) in [
+            ("n[1-", "a [ is not closed"),
+            ("n1]", "a ] was not opened"),
+            ("n[4-1]", "a range runs backwards"),
+            ("n[a-z]", "brackets may hold only"),
+            ("n[[1]]", "brackets may hold only"),
+            (",", "a list is empty"),
+            ("n[0-18446744073709551615]", "the lists expand to over 200000 names"),
+            ("a[1-1000]b[1-1000]", "the lists expand to over 200000 names"),
+            (&format!("{}[1-9]", "n".repeat(253)), "a name is over 253"),
+        ] {
+            assert!(names(list).unwrap_err().starts_with(error), "{list}");
+        }
+    }
+}

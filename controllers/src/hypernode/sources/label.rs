@@ -1,0 +1,144 @@
+//! Places Nodes by their labels.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    sync::Arc,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use shared_informers::{
+    Text,
+    records::{HyperNode, Node},
+};
+
+use super::Domain;
+use crate::input::names::{is_dns_subdomain, is_label_key};
+
+const MOST_TIERS: usize = 16;
+const HOSTNAME: &str = "kubernetes.io/hostname";
+
+#[derive(Debug, PartialEq)]
+pub(in crate::hypernode) struct LabelTypes(Vec<LabelType>);
+
+#[derive(Debug, PartialEq)]
+struct LabelType {
+    name: String,
+    /// The name as it appears in the names of HyperNodes.
+    slug: String,
+    /// From tier 1 up. Never empty.
+    keys: Vec<Text>,
+    /// The last entry of the configured list, which stands for the Node itself.
+    node_key: String,
+}
+
+/// Label values from tier 1 up.
+type Path<'a> = Vec<&'a Text>;
+
+impl LabelTypes {
+    /// Each type's keys are as configured: top first, and the Node's own last.
+    pub(in crate::hypernode) fn new(types: Vec<(String, Vec<String>)>) -> Result<Self> {
+        ensure!(!types.is_empty(), "networkTopologyTypes is empty");
+        let checked = |(name, keys): (String, _)| LabelType::new(&name, keys).with_context(|| format!("type {name:.40}"));
+        types.into_iter().map(checked).collect::<Result<_>>().map(Self)
+    }
+
+    pub(super) fn tree(&self, nodes: &[Arc<Node>]) -> Vec<Domain> {
+        let mut placed: Vec<Vec<(Path<'_>, &Text)>> = vec![Vec::new(); self.0.len()];
+        for node in nodes {
+            let mut paths: Vec<_> = self.0.iter().map(|kind| kind.path_of(node)).enumerate().collect();
+            // Of types with the same leaf label, only the best fit takes the Node.
+            paths.sort_by_key(|(at, path)| (Reverse(path.len()), self.0[*at].keys.len()));
+            let mut leaf_keys = HashSet::new();
+            for (at, path) in paths.into_iter().filter(|(at, path)| !path.is_empty() && leaf_keys.insert(&self.0[*at].keys[0])) {
+                placed[at].push((path, node.meta.name()));
+            }
+        }
+        let mut tree = Vec::new();
+        for (kind, mut placed) in self.0.iter().zip(placed) {
+            complete_paths(&mut placed, kind.keys.len());
+            kind.grow(&mut tree, &placed);
+        }
+        tree
+    }
+
+    /// Whether a leaf is one that these types would make.
+    pub(in crate::hypernode) fn describe(&self, leaf: &HyperNode) -> bool {
+        self.0.iter().any(|kind| leaf.meta.name().starts_with(&kind.prefix(1)) && leaf.labels.get(&kind.keys[0]).is_some())
+    }
+
+    /// A list whose last label is shared by Nodes has lost its end, and would lose a tier.
+    pub(in crate::hypernode) fn cut_short(&self, nodes: &[Arc<Node>]) -> Option<String> {
+        let LabelType { name, node_key, .. } = self.0.iter().filter(|kind| kind.node_key != HOSTNAME).find(|kind| {
+            let mut seen = HashSet::new();
+            nodes.iter().filter_map(|node| node.labels.get(&kind.node_key)).any(|value| !seen.insert(value))
+        })?;
+        Some(format!("type {name} ends with {node_key}, which Nodes share. Its last entry must be {HOSTNAME}"))
+    }
+}
+
+impl LabelType {
+    fn new(name: &str, mut keys: Vec<String>) -> Result<Self> {
+        ensure!((1..=20).contains(&name.len()), "its name is not 1 to 20 characters long");
+        let slug = name.to_ascii_lowercase().replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-");
+        ensure!(is_dns_subdomain(&format!("a-{slug}-a")), "each dot in its name needs a letter or digit on both sides");
+        ensure!((2..=MOST_TIERS + 1).contains(&keys.len()), "it needs 1 to {MOST_TIERS} labels, and then {HOSTNAME}");
+        for (at, key) in keys.iter().enumerate() {
+            if !is_label_key(key) || key == super::SOURCE_LABEL {
+                bail!("level {} is no valid label key", at + 1);
+            }
+            ensure!(!keys[..at].contains(key), "{key} is listed twice");
+        }
+        let node_key = keys.pop().unwrap_or_default();
+        Ok(Self { name: name.into(), slug, keys: keys.into_iter().rev().map(Text::from).collect(), node_key })
+    }
+
+    fn prefix(&self, tier: usize) -> String {
+        format!("hypernode-{}-tier{tier}-", self.slug)
+    }
+
+    fn path_of<'a>(&self, node: &'a Node) -> Path<'a> {
+        self.keys.iter().map_while(|key| node.labels.get(key)).collect()
+    }
+
+    fn grow(&self, tree: &mut Vec<Domain>, placed: &[(Path<'_>, &Text)]) {
+        // By the path from its own value up, each domain's Nodes and children.
+        let mut tier: BTreeMap<&[&Text], (Vec<Text>, Vec<usize>)> = BTreeMap::new();
+        for (path, node) in placed {
+            tier.entry(path).or_default().0.push((*node).clone());
+        }
+        for (key, number) in self.keys.iter().zip(1..) {
+            for (path, (mut nodes, children)) in std::mem::take(&mut tier) {
+                let [value, above @ ..] = path else { continue };
+                tier.entry(above).or_default().1.push(tree.len());
+                nodes.sort();
+                tree.push(Domain {
+                    tier: number as u64,
+                    prefix: self.prefix(number),
+                    hint: (*value).clone(),
+                    identity: path.iter().rev().fold(self.name.clone(), |identity, value| identity + "/" + value),
+                    label: Some((key.clone(), (*value).clone())),
+                    nodes,
+                    children,
+                });
+            }
+        }
+    }
+}
+
+/// Extends a path that stops short, if just one domain of its last tier has its last value.
+fn complete_paths<'a>(placed: &mut [(Path<'a>, &Text)], tiers: usize) {
+    for length in (1..tiers).rev() {
+        let mut ways_up: HashMap<&Text, BTreeSet<Path<'a>>> = HashMap::new();
+        if placed.iter().all(|(path, _)| path.len() != length) {
+            continue;
+        }
+        for (path, _) in placed.iter().filter(|(path, _)| path.len() > length) {
+            ways_up.entry(path[length - 1]).or_default().insert(path[length..].to_vec());
+        }
+        for (path, _) in placed.iter_mut().filter(|(path, _)| path.len() == length) {
+            let only_way = ways_up.get(path[length - 1]).filter(|ways| ways.len() == 1);
+            path.extend(only_way.into_iter().flatten().flatten());
+        }
+    }
+}

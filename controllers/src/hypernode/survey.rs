@@ -1,0 +1,205 @@
+//! Reads a set of HyperNodes as a graph: what lies below each one, and what is wrong with it.
+
+use std::{collections::HashMap, sync::Arc};
+
+use shared_informers::records::{HyperNode, MemberKind, Node};
+
+use super::matching::Matcher;
+
+/// Per HyperNode, which keeps a condition's message short.
+const MOST_PROBLEMS: usize = 5;
+
+/// Sorted by name. Entries refer to each other, and to the Nodes surveyed, by position.
+pub(super) struct Survey(pub(super) Vec<Entry>);
+
+pub(super) struct Entry {
+    pub(super) record: Arc<HyperNode>,
+    pub(super) children: Vec<usize>,
+    pub(super) parents: Vec<usize>,
+    /// The Nodes that it selects itself.
+    pub(super) nodes: Vec<usize>,
+    /// The distinct Nodes anywhere below it.
+    pub(super) node_count: u64,
+    pub(super) problems: Vec<Problem>,
+}
+
+pub(super) struct Problem {
+    pub(super) reason: &'static str,
+    pub(super) message: String,
+}
+
+impl Entry {
+    pub(super) fn name(&self) -> &str {
+        self.record.meta.name()
+    }
+
+    fn report(&mut self, reason: &'static str, message: String) {
+        if self.problems.len() < MOST_PROBLEMS {
+            self.problems.push(Problem { reason, message });
+        }
+    }
+}
+
+impl Survey {
+    pub(super) fn new(mut hypernodes: Vec<Arc<HyperNode>>, nodes: &[Arc<Node>]) -> Self {
+        hypernodes.sort_by(|a, b| a.meta.name().cmp(b.meta.name()));
+        let entry = |record| Entry { record, children: vec![], parents: vec![], nodes: vec![], node_count: 0, problems: vec![] };
+        let mut survey = Self(hypernodes.into_iter().map(entry).collect());
+        let node_named = nodes.iter().enumerate().map(|(at, node)| (node.meta.name().as_str(), at)).collect();
+        for at in 0..survey.0.len() {
+            survey.resolve_members(at, nodes, &node_named);
+        }
+        survey.count_nodes_and_find_cycles(nodes.len());
+        survey.find_shared_children();
+        survey.find_shared_nodes(nodes);
+        survey
+    }
+
+    pub(super) fn position(&self, name: &str) -> Option<usize> {
+        self.0.binary_search_by(|entry| entry.name().cmp(name)).ok()
+    }
+
+    fn resolve_members(&mut self, at: usize, nodes: &[Arc<Node>], node_named: &HashMap<&str, usize>) {
+        let record = self.0[at].record.clone();
+        for (member, number) in record.members.iter().zip(1..) {
+            match (member.kind, Matcher::new(member.selector.as_ref())) {
+                (_, Err(problem)) => self.0[at].report("InvalidSelector", format!("member {number}: {problem}")),
+                (MemberKind::Node, Ok(Matcher::Name(name))) => self.0[at].nodes.extend(node_named.get(name)),
+                (MemberKind::Node, Ok(matcher)) => {
+                    self.0[at].nodes.extend((0..nodes.len()).filter(|node| matcher.matches(&nodes[*node])));
+                }
+                (MemberKind::HyperNode, Ok(Matcher::Name(name))) => self.link(at, name),
+                (MemberKind::HyperNode, Ok(_)) => {
+                    let message = format!("member {number}: the scheduler skips HyperNodes not selected by exactMatch");
+                    self.0[at].report("ChildNotExactMatch", message);
+                }
+            }
+        }
+        // By name, so that messages do not depend on the order of a store.
+        self.0[at].nodes.sort_by_key(|node| nodes[*node].meta.name());
+        self.0[at].nodes.dedup();
+    }
+
+    fn link(&mut self, parent: usize, name: &str) {
+        let Some(child) = self.position(name) else {
+            return self.0[parent].report("MissingChild", format!("its child {name} does not exist"));
+        };
+        if self.0[child].parents.last() == Some(&parent) {
+            return;
+        }
+        self.0[child].parents.push(parent);
+        self.0[parent].children.push(child);
+        let (own_tier, childs_tier) = (self.0[parent].record.tier, self.0[child].record.tier);
+        if childs_tier >= own_tier {
+            let message = format!("its child {name} has tier {childs_tier}, which is not below its own {own_tier}");
+            self.0[parent].report("ChildTierNotLower", message);
+        }
+    }
+
+    fn count_nodes_and_find_cycles(&mut self, node_total: usize) {
+        let (mut entry_seen_from, mut node_seen_from) = (vec![None; self.0.len()], vec![None; node_total]);
+        for top in 0..self.0.len() {
+            let (mut pending, mut count, mut in_cycle) = (vec![top], 0, false);
+            entry_seen_from[top] = Some(top);
+            while let Some(at) = pending.pop() {
+                let Entry { nodes, children, .. } = &self.0[at];
+                count += nodes.iter().filter(|node| node_seen_from[**node].replace(top) != Some(top)).count();
+                in_cycle |= children.contains(&top);
+                pending.extend(children.iter().filter(|child| entry_seen_from[**child].replace(top) != Some(top)));
+            }
+            self.0[top].node_count = count as u64;
+            if in_cycle {
+                // First, because it explains the tier problem that every cycle also has.
+                self.0[top].problems.insert(0, Problem { reason: "Cycle", message: "it is its own descendant".into() });
+            }
+        }
+    }
+
+    fn find_shared_children(&mut self) {
+        for child in 0..self.0.len() {
+            if let [first, second, ..] = self.0[child].parents[..] {
+                let [name, first, second] = [child, first, second].map(|at| self.0[at].name());
+                let message = format!("{name} is a child of both {first} and {second}");
+                for at in self.0[child].parents.clone().into_iter().chain([child]) {
+                    self.0[at].report("MultipleParents", message.clone());
+                }
+            }
+        }
+    }
+
+    fn find_shared_nodes(&mut self, nodes: &[Arc<Node>]) {
+        let mut holders = vec![[None, None]; nodes.len()];
+        for (at, entry) in self.0.iter().enumerate() {
+            for node in &entry.nodes {
+                let [first, second] = &mut holders[*node];
+                if first.is_none() { first } else { second }.get_or_insert(at);
+            }
+        }
+        for at in 0..self.0.len() {
+            let other_holder = |node: &usize| Some((*node, holders[*node].into_iter().flatten().find(|other| *other != at)?));
+            if let Some((node, other)) = self.0[at].nodes.iter().find_map(other_holder) {
+                let message = format!("Node {} is also in {}", nodes[node].meta.name(), self.0[other].name());
+                self.0[at].report("NodeInMultipleLeaves", message);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::{super::testing::*, *};
+
+    fn survey(hypernodes: &[Value]) -> Survey {
+        let nodes = [node("gpu-1", &[("rack", "a")]), node("gpu-2", &[("rack", "b")]), node("big-gpu-3", &[]), node("cpu", &[])];
+        Survey::new(records(hypernodes), &nodes)
+    }
+
+    fn reasons(hypernodes: &[Value]) -> Vec<Option<&'static str>> {
+        survey(hypernodes).0.iter().map(|entry| entry.problems.first().map(|problem| problem.reason)).collect()
+    }
+
+    #[test]
+    fn each_selector_counts_the_existing_nodes_that_it_matches() {
+        let expression = |operator, values: &[&str]| {
+            json!({"labelMatch": {"matchExpressions": [{"key": "rack", "operator": operator, "values": values}]}})
+        };
+        for (selector, count) in [
+            (json!({"exactMatch": {"name": "cpu"}}), 1),
+            (json!({"exactMatch": {"name": "gone"}}), 0),
+            (json!({"regexMatch": {"pattern": r"gpu-\d"}}), 3),
+            (json!({"regexMatch": {"pattern": "^gpu"}}), 2),
+            (json!({"labelMatch": {"matchLabels": {"rack": "a"}}}), 1),
+            (json!({"labelMatch": {}}), 0),
+            (expression("In", &["a", "b"]), 2),
+            (expression("NotIn", &["a"]), 3),
+            (expression("Exists", &[]), 2),
+            (expression("DoesNotExist", &[]), 2),
+        ] {
+            let entry = &survey(&[selecting("a", "Node", &selector)]).0[0];
+            assert_eq!((entry.node_count, entry.problems.len()), (count, 0), "{selector}");
+        }
+    }
+
+    #[test]
+    fn a_parent_counts_each_node_below_it_once() {
+        let tree = [leaf("a", &["gpu-1", "gpu-2"]), leaf("b", &["gpu-2", "cpu"]), parent("c", 2, &["a", "b", "a"]), parent("d", 3, &["c"])];
+        assert_eq!(survey(&tree).0.iter().map(|entry| entry.node_count).collect::<Vec<_>>(), [2, 2, 3, 3]);
+        assert_eq!(reasons(&tree), [Some("NodeInMultipleLeaves"), Some("NodeInMultipleLeaves"), None, None]);
+    }
+
+    #[test]
+    fn each_problem_has_its_reason() {
+        let a = || leaf("a", &["cpu"]);
+        assert_eq!(reasons(&[parent("p", 2, &["gone"])]), [Some("MissingChild")]);
+        assert_eq!(reasons(&[a(), parent("p", 2, &["a"]), parent("q", 2, &["a"])]), [Some("MultipleParents"); 3]);
+        assert_eq!(reasons(&[parent("p", 2, &["q"]), parent("q", 3, &["p"])]), [Some("Cycle"); 2]);
+        assert_eq!(reasons(&[a(), parent("p", 1, &["a"])]), [None, Some("ChildTierNotLower")]);
+        let pattern = |text| json!({"regexMatch": {"pattern": text}});
+        assert_eq!(reasons(&[selecting("p", "HyperNode", &pattern("a"))]), [Some("ChildNotExactMatch")]);
+        for bad in ["gpu-(", "(a{1000}){1000}", &"a".repeat(20_000)] {
+            assert_eq!(reasons(&[selecting("p", "Node", &pattern(bad))]), [Some("InvalidSelector")]);
+        }
+    }
+}

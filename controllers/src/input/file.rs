@@ -1,0 +1,51 @@
+use std::{fs::File, io::Read, path::Path};
+
+use anyhow::{Context, Result, ensure};
+
+/// Reads a text file of at most `limit_mib` MiB, in UTF-8 or, with a byte-order mark, UTF-16.
+pub fn read_text(path: &Path, limit_mib: u64) -> Result<String> {
+    let unreadable = || format!("cannot read {}", path.display());
+    let (file, limit) = (File::open(path).with_context(unreadable)?, limit_mib << 20);
+    let mut bytes = Vec::new();
+    let stated_size = file.metadata().with_context(unreadable)?.len();
+    if stated_size <= limit {
+        file.take(limit + 1).read_to_end(&mut bytes).with_context(unreadable)?;
+    }
+    let size = stated_size.max(bytes.len() as u64);
+    ensure!(size <= limit, "{} is over the limit of {limit_mib} MiB", path.display());
+
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
+    };
+    // Lossy, because names are ASCII and a comment in another encoding does no harm.
+    Ok(match bytes.as_slice() {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(bytes: &[u8]) -> Result<String> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, bytes).unwrap();
+        read_text(file.path(), 1)
+    }
+
+    #[test]
+    fn byte_order_marks_are_understood() {
+        for bytes in [&b"ab"[..], b"\xef\xbb\xbfab", b"\xff\xfea\0b\0", b"\xfe\xff\0a\0b"] {
+            assert_eq!(read(bytes).unwrap(), "ab");
+        }
+    }
+
+    #[test]
+    fn a_file_past_the_limit_is_refused_even_if_it_states_no_size() {
+        assert!(read(&[b'x'; 1 << 20]).is_ok());
+        assert!(read(&[b'x'; (1 << 20) + 1]).unwrap_err().to_string().ends_with("limit of 1 MiB"));
+        assert!(read_text("/dev/zero".as_ref(), 1).unwrap_err().to_string().ends_with("limit of 1 MiB"));
+    }
+}

@@ -1,0 +1,125 @@
+//! What a group should hold, given one of its pods and its owner.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+use shared_informers::{
+    Owner, Pairs, Resources, Text,
+    records::{NetworkTopology, Pod, Workload, keys},
+};
+
+use crate::Plan;
+
+pub(super) struct Contents {
+    pub(super) min_member: u32,
+    pub(super) min_resources: Resources,
+    pub(super) pods_queue: Option<Text>,
+    owners_queue: Option<Text>,
+    pub(super) priority_class: Option<Text>,
+    pub(super) network_topology: Option<NetworkTopology>,
+    pub(super) annotations: BTreeMap<Text, Text>,
+    pub(super) labels: BTreeMap<Text, Text>,
+}
+
+impl Contents {
+    /// Bad values become Warnings in `plan`.
+    pub(super) fn new(pod: &Pod, owner: Option<&Workload>, plan: &mut Plan) -> Self {
+        let min_member = owner.map_or(1, |owner| min_member(owner, plan));
+        let queue = |annotations: &Pairs| annotations.get(keys::QUEUE_NAME).filter(|name| !name.is_empty()).cloned();
+
+        let inherited = owner.iter().flat_map(|owner| owner.annotations.iter());
+        let inherited = inherited.filter(|(key, _)| key.starts_with(keys::VOLCANO_PREFIX));
+        let mut annotations: BTreeMap<_, _> = inherited.map(|(key, value)| (key.clone(), value.clone())).collect();
+        annotations.extend(pick(&pod.annotations, &[keys::PREEMPTABLE, keys::COOLDOWN_TIME, keys::REVOCABLE_ZONE]));
+        annotations.extend(pick(&pod.annotations, &[keys::JDB_MIN_AVAILABLE, keys::JDB_MAX_UNAVAILABLE]).next());
+
+        Self {
+            min_member,
+            min_resources: min_resources(&pod.usage, min_member),
+            pods_queue: queue(&pod.annotations),
+            owners_queue: owner.and_then(|owner| queue(&owner.annotations)),
+            priority_class: pod.priority_class.clone(),
+            network_topology: network_topology(pod, plan),
+            annotations,
+            labels: pick(&pod.labels, &[keys::PREEMPTABLE, keys::COOLDOWN_TIME]).collect(),
+        }
+    }
+
+    pub(super) fn into_new_group(self, owner: &Owner) -> Value {
+        let mut spec = json!({"minMember": self.min_member, "minResources": self.min_resources});
+        if let Some(queue) = self.pods_queue.or(self.owners_queue) {
+            spec["queue"] = json!(queue);
+        }
+        if let Some(class) = self.priority_class {
+            spec["priorityClassName"] = json!(class);
+        }
+        if let Some(topology) = self.network_topology {
+            spec["networkTopology"] = json!(topology);
+        }
+        json!({
+            "metadata": {"ownerReferences": [owner], "annotations": self.annotations, "labels": self.labels},
+            "spec": spec,
+            "status": {"phase": "Pending"},
+        })
+    }
+}
+
+fn pick(pairs: &Pairs, keys: &[&str]) -> impl Iterator<Item = (Text, Text)> {
+    keys.iter().filter_map(|key| Some(((*key).into(), pairs.get(key)?.clone())))
+}
+
+/// A count as Go's 32-bit fields hold it.
+fn parse_count(text: &str) -> Option<u32> {
+    text.parse::<i32>().ok()?.try_into().ok()
+}
+
+fn min_member(owner: &Workload, plan: &mut Plan) -> u32 {
+    let key = keys::GROUP_MIN_MEMBER;
+    let Some(text) = owner.annotations.get(key) else { return 1 };
+    let Some(wanted) = parse_count(text) else {
+        let message = format!("{key} is {text:?}, which is no whole number from 0 to 2147483647; using 1");
+        plan.warn(&owner.meta, "InvalidMinMember", message);
+        return 1;
+    };
+    // An owner at 0 is only starting or stopping.
+    if let Some(pods) = owner.concurrent_pods.filter(|pods| (1..wanted).contains(pods)) {
+        let message = format!("{key} is {wanted}, but only {pods} pods run at once: the group cannot be scheduled");
+        plan.warn(&owner.meta, "MinMemberAboveReplicas", message);
+    }
+    wanted
+}
+
+fn min_resources(usage: &Resources, min_member: u32) -> Resources {
+    let mut total = Resources::new();
+    for (name, amount) in usage.iter().filter(|_| min_member > 0) {
+        let amount = amount.times(min_member);
+        // The scheduler looks extended resources up by their own names.
+        if let Some(extended) = name.strip_prefix("requests.").filter(|name| name.contains('/')) {
+            total.insert(extended.into(), amount);
+        }
+        total.insert(name.clone(), amount);
+    }
+    total
+}
+
+fn network_topology(pod: &Pod, plan: &mut Plan) -> Option<NetworkTopology> {
+    let (mode, tier) = (pod.annotations.get(keys::TOPOLOGY_MODE), pod.annotations.get(keys::TOPOLOGY_HIGHEST_TIER));
+    mode.or(tier)?;
+    let mut warn = |message| plan.warn(&pod.meta, "InvalidNetworkTopology", message);
+    let mut topology = NetworkTopology::default();
+    topology.mode = match mode {
+        Some(mode) if mode.eq_ignore_ascii_case("soft") => "soft".into(),
+        Some(mode) if !mode.eq_ignore_ascii_case("hard") => {
+            warn(format!("{} is {mode:?}, not hard or soft; using hard", keys::TOPOLOGY_MODE));
+            "hard".into()
+        }
+        _ => "hard".into(),
+    };
+    if let Some(tier) = tier {
+        topology.highest_tier_allowed = parse_count(tier).map(u64::from);
+        if topology.highest_tier_allowed.is_none() {
+            warn(format!("{} is {tier:?}, which is no tier number; leaving it out", keys::TOPOLOGY_HIGHEST_TIER));
+        }
+    }
+    Some(topology)
+}

@@ -1,0 +1,74 @@
+//! Gives ordinary pods the PodGroup that Volcano's scheduler needs.
+
+mod contents;
+mod membership;
+mod plan;
+mod reconciler;
+#[cfg(test)]
+mod tests;
+mod update;
+mod webhook;
+
+use std::num::NonZeroUsize;
+
+use anyhow::{Context as _, Result, ensure};
+use async_trait::async_trait;
+use shared_informers::records::{POD_GROUPS, PODS};
+
+use self::{membership::Schedulers, reconciler::Reconciler};
+use crate::{Built, Context, Controller, Setup};
+
+/// The flags of `podgroup`.
+#[derive(clap::Args)]
+#[group(id = "podgroup")]
+#[command(next_help_heading = "podgroup")]
+pub struct Flags {
+    /// Schedulers whose pods get a PodGroup. Repeatable or comma-separated
+    #[arg(long, value_name = "NAME", value_delimiter = ',', default_value = "volcano")]
+    scheduler_name: Vec<String>,
+
+    /// Take a group's size, queue and annotations from the workload that owns its pods
+    #[arg(long, default_value_t = true)]
+    inherit_owner_annotations: bool,
+
+    /// How many groups are worked on at once
+    #[arg(long, value_name = "N", default_value = "16")]
+    worker_threads_for_podgroup: NonZeroUsize,
+}
+
+/// Makes the `podgroup` controller.
+pub fn build(flags: Flags) -> Result<Built> {
+    let schedulers = Schedulers::new(&flags.scheduler_name);
+    ensure!(!schedulers.is_empty(), "--scheduler-name names no scheduler");
+    Ok(Built::one(PodGroupController { schedulers, flags, reconciler: None }))
+}
+
+struct PodGroupController {
+    schedulers: Schedulers,
+    flags: Flags,
+    reconciler: Option<Reconciler>,
+}
+
+#[async_trait]
+impl Controller for PodGroupController {
+    fn name(&self) -> &'static str {
+        "podgroup"
+    }
+
+    fn initialize(&mut self, setup: &mut Setup<'_>) -> Result<()> {
+        setup.permit(POD_GROUPS.resource, &["get", "create", "patch", "delete"]);
+        setup.permit(PODS.resource, &["get", "patch"]);
+        let (schedulers, groups) = (self.schedulers.clone(), setup.store(POD_GROUPS));
+        setup.webhook(webhook::WEBHOOK, move |request| {
+            webhook::admit(request, &schedulers, |key| groups.get(key))
+        });
+        let inherit = self.flags.inherit_owner_annotations;
+        self.reconciler = Some(Reconciler::new(setup, self.schedulers.clone(), inherit));
+        Ok(())
+    }
+
+    async fn run(&self, context: Context) -> Result<()> {
+        let reconciler = self.reconciler.as_ref().context("not initialized")?;
+        reconciler.run(context, self.flags.worker_threads_for_podgroup.get()).await
+    }
+}

@@ -1,0 +1,174 @@
+//! `admission.k8s.io/v1` on the wire. Objects stay unparsed: handlers decode the fields they need.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde::Deserialize;
+use serde_json::{Value, json, value::RawValue};
+
+const API_VERSION: &str = "admission.k8s.io/v1";
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Review<'a> {
+    api_version: String,
+    #[serde(borrow)]
+    request: Request<'a>,
+}
+
+/// What the API server asks a webhook about.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Request<'a> {
+    uid: String,
+    /// What is being done.
+    pub operation: Operation,
+    /// The object's namespace, which a new object need not carry itself.
+    #[serde(default)]
+    pub namespace: String,
+    /// The object's name, empty if the server has yet to generate it.
+    #[serde(default)]
+    pub name: String,
+    #[serde(default)]
+    user_info: UserInfo,
+    #[serde(borrow)]
+    object: Option<&'a RawValue>,
+    #[serde(borrow)]
+    old_object: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default)]
+struct UserInfo {
+    username: String,
+}
+
+/// The verb of an admission request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, serde::Serialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Operation {
+    /// An object is created.
+    Create,
+    /// An object is changed.
+    Update,
+    /// An object is deleted.
+    Delete,
+    /// A connection to an object is opened.
+    Connect,
+}
+
+impl<'a> Request<'a> {
+    /// Reads the request out of an `AdmissionReview`.
+    pub fn parse(review: &'a [u8]) -> Result<Self, String> {
+        let review: Review<'a> =
+            serde_json::from_slice(review).map_err(|error| error.to_string())?;
+        if review.api_version != API_VERSION {
+            return Err(format!("apiVersion must be {API_VERSION}"));
+        }
+        Ok(review.request)
+    }
+
+    /// Who is asking.
+    pub fn user(&self) -> &str {
+        &self.user_info.username
+    }
+
+    /// The JSON of the object as it would be stored, or as it is if it is being deleted.
+    pub fn subject(&self) -> &'a [u8] {
+        self.object.or(self.old_object).map_or(b"null", |json| json.get().as_bytes())
+    }
+}
+
+/// A webhook's answer.
+#[derive(Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Verdict {
+    /// Why the request is refused, if it is.
+    pub denial: Option<String>,
+    /// JSON Patch operations on the object.
+    pub patch: Vec<Value>,
+    /// What the client is told even if the request is allowed.
+    pub warnings: Vec<String>,
+}
+
+impl Verdict {
+    /// Lets the request through unchanged.
+    pub fn allow() -> Self {
+        Self::default()
+    }
+
+    /// Refuses the request.
+    pub fn deny(reason: impl Into<String>) -> Self {
+        Self { denial: Some(reason.into()), ..Self::default() }
+    }
+
+    /// Adds warnings.
+    pub fn warn(mut self, warnings: impl IntoIterator<Item = String>) -> Self {
+        self.warnings.extend(warnings);
+        self
+    }
+
+    /// Sets the field at `path`, whose parent must exist.
+    pub fn set(mut self, path: &[&str], value: Value) -> Self {
+        let escape = |step: &&str| format!("/{}", step.replace('~', "~0").replace('/', "~1"));
+        let pointer: String = path.iter().map(escape).collect();
+        self.patch.push(json!({"op": "add", "path": pointer, "value": value}));
+        self
+    }
+
+    /// Sets annotations on the request's object, keeping those that it has.
+    pub fn annotate<'k>(
+        mut self,
+        request: &Request<'_>,
+        annotations: impl IntoIterator<Item = (&'k str, Value)>,
+    ) -> Self {
+        #[derive(Deserialize)]
+        struct Object {
+            metadata: Metadata,
+        }
+        #[derive(Deserialize)]
+        struct Metadata {
+            annotations: Option<serde::de::IgnoredAny>,
+        }
+
+        let object = serde_json::from_slice::<Object>(request.subject());
+        if object.is_ok_and(|object| object.metadata.annotations.is_none()) {
+            self = self.set(&["metadata", "annotations"], json!({}));
+        }
+        let set =
+            |verdict: Self, (key, value)| verdict.set(&["metadata", "annotations", key], value);
+        annotations.into_iter().fold(self, set)
+    }
+
+    pub(crate) fn into_review(self, request: &Request<'_>) -> Value {
+        let mut response = json!({"uid": request.uid, "allowed": self.denial.is_none()});
+        if let Some(reason) = self.denial {
+            response["status"] = json!({"code": 403, "message": reason});
+        } else if !self.patch.is_empty() {
+            response["patchType"] = "JSONPatch".into();
+            response["patch"] = BASE64_STANDARD.encode(Value::from(self.patch).to_string()).into();
+        }
+        if !self.warnings.is_empty() {
+            response["warnings"] = self.warnings.into();
+        }
+        json!({"apiVersion": API_VERSION, "kind": "AdmissionReview", "response": response})
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn patch_for(metadata: Value) -> Vec<Value> {
+        let request = json!({"uid": "1", "operation": "CREATE", "object": {"metadata": metadata}});
+        let review = json!({"apiVersion": API_VERSION, "request": request}).to_string();
+        let request = Request::parse(review.as_bytes()).unwrap();
+        Verdict::allow().annotate(&request, [("a/b~c", json!("v"))]).patch
+    }
+
+    #[test]
+    fn annotations_are_escaped_and_never_replace_the_existing_ones() {
+        let add = json!({"op": "add", "path": "/metadata/annotations/a~1b~0c", "value": "v"});
+        let create = json!({"op": "add", "path": "/metadata/annotations", "value": {}});
+        assert_eq!(patch_for(json!({})), [create, add.clone()]);
+        assert_eq!(patch_for(json!({"annotations": {"other": "kept"}})), [add]);
+    }
+}
