@@ -57,7 +57,8 @@ impl HttpClient {
     /// The request's URI is taken as relative to the endpoint.
     pub(crate) async fn send(&self, request: Request<Vec<u8>>) -> Result<Response<Body>> {
         let response = self.0.send(request.map(Body::from)).await;
-        response.map_err(|error| anyhow!("cannot connect: {}", anyhow::Error::from(error).root_cause()))
+        response
+            .map_err(|error| anyhow!("cannot connect: {}", anyhow::Error::from(error).root_cause()))
     }
 }
 
@@ -67,10 +68,15 @@ mod tests {
 
     #[test]
     fn endpoints_default_to_https_and_never_carry_a_password() {
-        let parsed = |text| parse_endpoint(text).map(|url| url.to_string()).map_err(|error| error.to_string());
+        let parsed = |text| {
+            parse_endpoint(text).map(|url| url.to_string()).map_err(|error| error.to_string())
+        };
         assert_eq!(parsed("ufm.example.com:8443/").unwrap(), "https://ufm.example.com:8443/");
         assert_eq!(parsed("http://127.0.0.1/v1").unwrap(), "http://127.0.0.1/v1");
-        assert_eq!(parsed("https://admin:hunter2@ufm").unwrap_err(), "the endpoint must not hold credentials");
+        assert_eq!(
+            parsed("https://admin:hunter2@ufm").unwrap_err(),
+            "the endpoint must not hold credentials"
+        );
         for text in ["", "ftp://ufm", "a b", "https://ufm?x=1"] {
             assert!(parsed(text).is_err(), "{text}");
         }

@@ -6,6 +6,8 @@ mod framework;
 #[cfg(any(feature = "hypernode", feature = "aws", feature = "hetzner"))]
 mod http_client;
 pub mod input;
+#[cfg(any(feature = "cloud-node", feature = "pool-coordinator"))]
+mod taints;
 
 #[cfg(feature = "cloud-node")]
 pub mod cloud_node;

@@ -74,7 +74,13 @@ impl Runtime {
     ) -> Result<Self> {
         let (recorder, sender) = Recorder::new(api.clone());
         tasks.spawn(sender);
-        Ok(Self(Arc::new(Shared::new(api, informers, recorder, Metrics::register(registry)?, dry_run))))
+        Ok(Self(Arc::new(Shared::new(
+            api,
+            informers,
+            recorder,
+            Metrics::register(registry)?,
+            dry_run,
+        ))))
     }
 
     /// The context for a controller that may write while `permit` lasts.

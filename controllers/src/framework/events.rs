@@ -78,7 +78,13 @@ impl Recorder {
         self.filter.lock().admit(event)
     }
 
-    pub(super) fn send(&self, event: Event, occurrence: Occurrence, controller: &'static str, permit: Permit) {
+    pub(super) fn send(
+        &self,
+        event: Event,
+        occurrence: Occurrence,
+        controller: &'static str,
+        permit: Permit,
+    ) {
         if self.unsent.try_send(Unsent { event, occurrence, controller, permit }).is_err() {
             debug!("dropping an Event: too many wait to be sent");
         }
@@ -87,7 +93,8 @@ impl Recorder {
 
 impl Filter {
     fn admit(&mut self, event: &Event) -> Option<Occurrence> {
-        let object = self.hasher.hash_one((event.about.resource, &event.about.key, &event.about.uid));
+        let object =
+            self.hasher.hash_one((event.about.resource, &event.about.key, &event.about.uid));
         let id = self.hasher.hash_one((object, event.reason, &event.message));
         let is_recent = |known: &Occurrence| known.at.elapsed() < WINDOW;
         if self.by_object.len() >= MOST_OBJECTS && !self.by_object.contains_key(&object) {
@@ -114,11 +121,17 @@ impl Filter {
 
 impl Unsent {
     async fn send(self, api: &Api) -> Result<(), ApiError> {
-        let Self { event: Event { about, warning, reason, message }, occurrence, controller, permit } = self;
+        let Self {
+            event: Event { about, warning, reason, message },
+            occurrence,
+            controller,
+            permit,
+        } = self;
         if !permit.is_valid() {
             return Ok(());
         }
-        let namespace = if about.key.namespace.is_empty() { "default" } else { &about.key.namespace };
+        let namespace =
+            if about.key.namespace.is_empty() { "default" } else { &about.key.namespace };
         let stem = &about.key.name[..about.key.name.floor_char_boundary(200)];
         let name = format!("{}.{:016x}", stem.trim_end_matches(['.', '-']), occurrence.id);
         let now = format!("{:.0}", Timestamp::now());
@@ -149,7 +162,9 @@ impl Unsent {
             "lastTimestamp": now,
         });
         let path = EVENTS.collection_path(namespace);
-        api.send(Method::POST, &path, "application/json", event.to_string().into_bytes()).await.map(drop)
+        api.send(Method::POST, &path, "application/json", event.to_string().into_bytes())
+            .await
+            .map(drop)
     }
 }
 
@@ -158,7 +173,8 @@ mod tests {
     use super::{super::plan::Target, *};
 
     fn event(object: &str, message: impl ToString) -> Event {
-        let about = Target { resource: &EVENTS, key: ObjectKey::cluster(object), uid: None, version: None };
+        let about =
+            Target { resource: &EVENTS, key: ObjectKey::cluster(object), uid: None, version: None };
         Event { about, warning: true, reason: "Test", message: message.to_string() }
     }
 

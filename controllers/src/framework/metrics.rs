@@ -44,7 +44,8 @@ pub(super) struct QueueMetrics {
 
 impl Metrics {
     pub(super) fn register(registry: &Registry) -> prometheus::Result<Self> {
-        let seconds = |name, help, labels| histogram!(name, help, labels, SECONDS.to_vec(), registry);
+        let seconds =
+            |name, help, labels| histogram!(name, help, labels, SECONDS.to_vec(), registry);
         Ok(Self {
             changes: counter!(
                 "controller_manager_changes_total",
@@ -64,14 +65,41 @@ impl Metrics {
                 &["controller", "result"],
                 registry
             )?,
-            errors: counter!("controller_runtime_reconcile_errors_total", "Reconciliations that failed.", CONTROLLER, registry)?,
-            reconcile_time: seconds("controller_runtime_reconcile_time_seconds", "Time per reconciliation.", CONTROLLER)?,
-            active_workers: gauge!("controller_runtime_active_workers", "Reconciliations under way.", CONTROLLER, registry)?,
+            errors: counter!(
+                "controller_runtime_reconcile_errors_total",
+                "Reconciliations that failed.",
+                CONTROLLER,
+                registry
+            )?,
+            reconcile_time: seconds(
+                "controller_runtime_reconcile_time_seconds",
+                "Time per reconciliation.",
+                CONTROLLER,
+            )?,
+            active_workers: gauge!(
+                "controller_runtime_active_workers",
+                "Reconciliations under way.",
+                CONTROLLER,
+                registry
+            )?,
             depth: gauge!("workqueue_depth", "Keys that wait for a worker.", QUEUE, registry)?,
             adds: counter!("workqueue_adds_total", "Keys put on a queue.", QUEUE, registry)?,
-            retries: counter!("workqueue_retries_total", "Keys scheduled for a retry.", QUEUE, registry)?,
-            queue_time: seconds("workqueue_queue_duration_seconds", "Time that a key waited for a worker.", QUEUE)?,
-            work_time: seconds("workqueue_work_duration_seconds", "Time that a worker spent on a key.", QUEUE)?,
+            retries: counter!(
+                "workqueue_retries_total",
+                "Keys scheduled for a retry.",
+                QUEUE,
+                registry
+            )?,
+            queue_time: seconds(
+                "workqueue_queue_duration_seconds",
+                "Time that a key waited for a worker.",
+                QUEUE,
+            )?,
+            work_time: seconds(
+                "workqueue_work_duration_seconds",
+                "Time that a worker spent on a key.",
+                QUEUE,
+            )?,
         })
     }
 
@@ -84,7 +112,10 @@ impl Metrics {
             rescheduled: result("requeue_after"),
             requeued: result("requeue"),
             failed: [result("error"), self.errors.with_label_values(&[controller])],
-            work_time: [self.reconcile_time.with_label_values(&[controller]), self.work_time.with_label_values(&queue)],
+            work_time: [
+                self.reconcile_time.with_label_values(&[controller]),
+                self.work_time.with_label_values(&queue),
+            ],
             active_workers: self.active_workers.with_label_values(&[controller]),
             depth: self.depth.with_label_values(&queue),
             adds: self.adds.with_label_values(&queue),

@@ -25,7 +25,12 @@ impl Plan {
 
     /// Adds a Warning Event about something that a user must fix.
     pub fn warn(&mut self, about: &Meta, reason: &'static str, message: impl Into<String>) {
-        self.warnings.push(Event { about: about.into(), warning: true, reason, message: message.into() });
+        self.warnings.push(Event {
+            about: about.into(),
+            warning: true,
+            reason,
+            message: message.into(),
+        });
     }
 
     /// Asks for another look after this time at the latest.
@@ -62,24 +67,45 @@ impl Change {
     }
 
     /// Creates an object. Its type, namespace and name are filled in.
-    pub fn create(resource: &'static Resource, key: ObjectKey, object: Value, reason: impl Into<String>) -> Self {
-        Self::new(Target { resource, key, uid: None, version: None }, Action::Create(object), reason.into())
+    pub fn create(
+        resource: &'static Resource,
+        key: ObjectKey,
+        object: Value,
+        reason: impl Into<String>,
+    ) -> Self {
+        Self::new(
+            Target { resource, key, uid: None, version: None },
+            Action::Create(object),
+            reason.into(),
+        )
     }
 
     /// Applies a JSON merge patch.
     pub fn patch(object: &Meta, body: Value, reason: impl Into<String>) -> Self {
-        Self::new(object.into(), Action::Patch { body, status: false, strategic: false }, reason.into())
+        Self::new(
+            object.into(),
+            Action::Patch { body, status: false, strategic: false },
+            reason.into(),
+        )
     }
 
     /// Applies a JSON merge patch to the status subresource.
     pub fn patch_status(object: &Meta, body: Value, reason: impl Into<String>) -> Self {
-        Self::new(object.into(), Action::Patch { body, status: true, strategic: false }, reason.into())
+        Self::new(
+            object.into(),
+            Action::Patch { body, status: true, strategic: false },
+            reason.into(),
+        )
     }
 
     /// Sets fields of one condition in the status of a built-in type, keeping the others.
     pub fn patch_condition(object: &Meta, condition: Value, reason: impl Into<String>) -> Self {
         let body = serde_json::json!({"status": {"conditions": [condition]}});
-        Self::new(object.into(), Action::Patch { body, status: true, strategic: true }, reason.into())
+        Self::new(
+            object.into(),
+            Action::Patch { body, status: true, strategic: true },
+            reason.into(),
+        )
     }
 
     /// Deletes an object.

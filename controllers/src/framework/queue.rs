@@ -118,12 +118,20 @@ impl<K: Clone + Eq + Hash> Queue<K> {
         F: Future<Output = Outcome>,
     {
         let metrics = &self.0.metrics;
-        let mut schedule = Schedule { timers: DelayQueue::new(), timer_of: HashMap::new(), backoffs: HashMap::new() };
+        let mut schedule = Schedule {
+            timers: DelayQueue::new(),
+            timer_of: HashMap::new(),
+            backoffs: HashMap::new(),
+        };
         let mut active = FuturesUnordered::new();
         let work = |key: K| async {
             let started = Instant::now();
-            let outcome = AssertUnwindSafe(async { reconcile(key.clone()).await }).catch_unwind().await;
-            metrics.work_time.iter().for_each(|times| times.observe(started.elapsed().as_secs_f64()));
+            let outcome =
+                AssertUnwindSafe(async { reconcile(key.clone()).await }).catch_unwind().await;
+            metrics
+                .work_time
+                .iter()
+                .for_each(|times| times.observe(started.elapsed().as_secs_f64()));
             // Most keys need no I/O, and a long run of them must not keep the thread to itself.
             tokio::task::consume_budget().await;
             (key, outcome.unwrap_or_else(|_| Err(anyhow!("the reconciliation panicked"))))
@@ -175,7 +183,10 @@ impl<K: Clone + Eq + Hash + Display> Schedule<K> {
                 again
             }
             Err(error) => {
-                if matches!(error.downcast_ref(), Some(WriteError::Outdated | WriteError::NotLeading)) {
+                if matches!(
+                    error.downcast_ref(),
+                    Some(WriteError::Outdated | WriteError::NotLeading)
+                ) {
                     debug!(controller, %key, %error, "looking again");
                     metrics.requeued.inc();
                 } else {
@@ -188,7 +199,8 @@ impl<K: Clone + Eq + Hash + Display> Schedule<K> {
             }
         };
         if let Some(delay) = delay {
-            self.timer_of.insert(key.clone(), self.timers.insert(key.clone(), delay.min(LONGEST_DELAY)));
+            self.timer_of
+                .insert(key.clone(), self.timers.insert(key.clone(), delay.min(LONGEST_DELAY)));
         }
     }
 }

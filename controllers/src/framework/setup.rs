@@ -68,7 +68,9 @@ impl Permission {
     pub fn each(resource: &Resource, scope: &Scope, verbs: &[&'static str]) -> Vec<Self> {
         let (namespace, name) = match scope {
             Scope::Namespace(namespace) => (Some(namespace), None),
-            Scope::Object(key) => (Some(&key.namespace).filter(|namespace| !namespace.is_empty()), Some(&key.name)),
+            Scope::Object(key) => {
+                (Some(&key.namespace).filter(|namespace| !namespace.is_empty()), Some(&key.name))
+            }
             _ => (None, None),
         };
         let permission = |verb: &&'static str| Self {
@@ -98,12 +100,20 @@ pub struct Webhook {
 
 impl Webhook {
     /// A webhook that may change objects.
-    pub const fn mutating(path: &'static str, resource: &'static Resource, operations: &'static [Operation]) -> Self {
+    pub const fn mutating(
+        path: &'static str,
+        resource: &'static Resource,
+        operations: &'static [Operation],
+    ) -> Self {
         Self { path, mutating: true, resource, operations }
     }
 
     /// A webhook that may refuse requests.
-    pub const fn validating(path: &'static str, resource: &'static Resource, operations: &'static [Operation]) -> Self {
+    pub const fn validating(
+        path: &'static str,
+        resource: &'static Resource,
+        operations: &'static [Operation],
+    ) -> Self {
         Self { path, mutating: false, resource, operations }
     }
 }
@@ -150,14 +160,19 @@ impl Setup<'_> {
 
     /// The shared store of some objects of a type.
     pub fn scoped_store<R: Record>(&mut self, kind: Kind<R>, scope: Scope) -> Store<R> {
-        self.needs.permissions.extend(Permission::each(kind.resource, &scope, &["list", "watch"]));
+        self.permit_within(kind.resource, &scope, &["list", "watch"]);
         let store = self.workshop.informers.store(kind, scope);
         self.needs.stores.push(Dependency { status: store.status(), remote: false });
         store
     }
 
     /// A store of another cluster's objects. That cluster being away leaves the process ready.
-    pub fn remote_store<R: Record>(&mut self, cluster: kube::Config, kind: Kind<R>, scope: Scope) -> Result<Store<R>> {
+    pub fn remote_store<R: Record>(
+        &mut self,
+        cluster: kube::Config,
+        kind: Kind<R>,
+        scope: Scope,
+    ) -> Result<Store<R>> {
         let mut factory = InformerFactory::new(self.workshop.api.for_cluster(cluster)?);
         let store = factory.store(kind, scope);
         self.workshop.remote_informers.push(factory);
@@ -167,7 +182,12 @@ impl Setup<'_> {
 
     /// Declares what the controller does to a type besides watching it.
     pub fn permit(&mut self, resource: &Resource, verbs: &[&'static str]) {
-        self.needs.permissions.extend(Permission::each(resource, &Scope::All, verbs));
+        self.permit_within(resource, &Scope::All, verbs);
+    }
+
+    /// The same for only some objects of the type.
+    pub fn permit_within(&mut self, resource: &Resource, scope: &Scope, verbs: &[&'static str]) {
+        self.needs.permissions.extend(Permission::each(resource, scope, verbs));
     }
 
     /// Declares that the controller patches a type's status.
@@ -179,7 +199,11 @@ impl Setup<'_> {
     }
 
     /// Registers a webhook. It answers 503 until the controller's stores have synced.
-    pub fn webhook(&mut self, webhook: Webhook, handler: impl Fn(&Request<'_>) -> Verdict + Send + Sync + 'static) {
+    pub fn webhook(
+        &mut self,
+        webhook: Webhook,
+        handler: impl Fn(&Request<'_>) -> Verdict + Send + Sync + 'static,
+    ) {
         self.needs.webhooks.push(webhook);
         self.handlers.push(Box::new(handler));
     }

@@ -12,7 +12,9 @@ use http::Method;
 use parking_lot::Mutex;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
-use shared_informers::{Api, ApiError, Informers, MERGE_PATCH, ObjectKey, Resource, STRATEGIC_MERGE_PATCH, Text};
+use shared_informers::{
+    Api, ApiError, Informers, MERGE_PATCH, ObjectKey, Resource, STRATEGIC_MERGE_PATCH, Text,
+};
 use tokio::{
     sync::Semaphore,
     time::{Instant, sleep_until, timeout},
@@ -61,9 +63,22 @@ pub(super) struct Shared {
 }
 
 impl Shared {
-    pub(super) fn new(api: Api, informers: Informers, recorder: Recorder, metrics: Metrics, dry_run: bool) -> Self {
+    pub(super) fn new(
+        api: Api,
+        informers: Informers,
+        recorder: Recorder,
+        metrics: Metrics,
+        dry_run: bool,
+    ) -> Self {
         let rehearsed = dry_run.then(Mutex::default);
-        Self { api, informers, recorder, metrics, rehearsed, quiet_until: Mutex::new(Instant::now()) }
+        Self {
+            api,
+            informers,
+            recorder,
+            metrics,
+            rehearsed,
+            quiet_until: Mutex::new(Instant::now()),
+        }
     }
 }
 
@@ -121,7 +136,10 @@ impl Writer {
         }
         plan.warnings.into_iter().for_each(|warning| self.record(warning));
         if let Some(rehearsed) = &self.shared.rehearsed {
-            plan.stages.iter().flatten().for_each(|change| self.rehearse(change, &mut rehearsed.lock()));
+            plan.stages
+                .iter()
+                .flatten()
+                .for_each(|change| self.rehearse(change, &mut rehearsed.lock()));
             return Ok(plan.recheck);
         }
 
@@ -134,7 +152,9 @@ impl Writer {
             }
         }
         let catch_up = async {
-            for ((resource, key), versions) in history.iter().filter(|(_, seen)| !seen.outdated.is_empty()) {
+            for ((resource, key), versions) in
+                history.iter().filter(|(_, seen)| !seen.outdated.is_empty())
+            {
                 self.shared.informers.moved_past(resource, key, &versions.outdated).await;
             }
         };
@@ -143,7 +163,11 @@ impl Writer {
         Ok(plan.recheck)
     }
 
-    async fn apply_stage(&self, mut stage: Vec<Change>, history: &mut History) -> Result<(), WriteError> {
+    async fn apply_stage(
+        &self,
+        mut stage: Vec<Change>,
+        history: &mut History,
+    ) -> Result<(), WriteError> {
         for Change { target, .. } in &mut stage {
             // An earlier stage may have written the same object.
             if let Some(versions) = history.get(&(target.resource, target.key.clone())) {
@@ -190,9 +214,20 @@ impl Writer {
 
         self.count(change);
         let Change { target, reason, .. } = change;
-        info!(controller = self.controller, object = target.to_string(), reason, "{}", change.verb());
+        info!(
+            controller = self.controller,
+            object = target.to_string(),
+            reason,
+            "{}",
+            change.verb()
+        );
         if let Some(announcement) = change.announcement {
-            self.record(Event { about: target.clone(), warning: false, reason: announcement, message: reason.clone() });
+            self.record(Event {
+                about: target.clone(),
+                warning: false,
+                reason: announcement,
+                message: reason.clone(),
+            });
         }
         match change.action {
             // A finalizer or a grace period keeps it for now, and later stages may count on its absence.
@@ -216,7 +251,12 @@ impl Writer {
             Some(_) => {
                 let about = change.on_behalf_of.as_ref().or((!creating).then_some(&change.target));
                 if let Some(about) = about.cloned() {
-                    self.record(Event { about, warning: true, reason: "WriteRefused", message: message.clone() });
+                    self.record(Event {
+                        about,
+                        warning: true,
+                        reason: "WriteRefused",
+                        message: message.clone(),
+                    });
                 }
             }
         }
@@ -228,7 +268,12 @@ impl Writer {
         if rehearsed.len() >= MOST_REMEMBERED_IN_DRY_RUN {
             rehearsed.clear();
         }
-        if rehearsed.insert(rehearsed.hasher().hash_one((&object, &change.target.uid, verb, reason))) {
+        if rehearsed.insert(rehearsed.hasher().hash_one((
+            &object,
+            &change.target.uid,
+            verb,
+            reason,
+        ))) {
             self.count(change);
             info!(controller = self.controller, object, reason, "would {verb}");
         }
@@ -261,15 +306,24 @@ fn request(change: &Change) -> (Method, String, &'static str, Value) {
             object["apiVersion"] = resource.api_version().into();
             object["kind"] = resource.kind.into();
             object["metadata"]["name"] = json!(key.name);
-            let path = format!("{}?fieldManager={FIELD_MANAGER}", resource.collection_path(&key.namespace));
+            let path = format!(
+                "{}?fieldManager={FIELD_MANAGER}",
+                resource.collection_path(&key.namespace)
+            );
             (Method::POST, path, "application/json", object)
         }
         Action::Patch { body, status, strategic } => {
             let mut body = body.clone();
             body["metadata"]["resourceVersion"] = json!(version);
             let subresource = if *status { "/status" } else { "" };
-            let path = format!("{}{subresource}?fieldManager={FIELD_MANAGER}", resource.object_path(key));
-            (Method::PATCH, path, if *strategic { STRATEGIC_MERGE_PATCH } else { MERGE_PATCH }, body)
+            let path =
+                format!("{}{subresource}?fieldManager={FIELD_MANAGER}", resource.object_path(key));
+            (
+                Method::PATCH,
+                path,
+                if *strategic { STRATEGIC_MERGE_PATCH } else { MERGE_PATCH },
+                body,
+            )
         }
         Action::Delete => {
             let options = json!({"preconditions": {"uid": uid, "resourceVersion": version}});

@@ -52,7 +52,9 @@ impl Contest {
         }
         let names: BTreeSet<_> = plan.changes().map(|change| change.key().name.clone()).collect();
         let outcome = writer.apply(plan).await;
-        let refused = outcome.as_ref().is_err_and(|error| !matches!(error.downcast_ref(), Some(WriteError::Outdated)));
+        let refused = outcome
+            .as_ref()
+            .is_err_and(|error| !matches!(error.downcast_ref(), Some(WriteError::Outdated)));
         if !refused && !writer.is_dry_run() {
             names.into_iter().for_each(|name| self.count(name));
         }
@@ -64,14 +66,17 @@ impl Contest {
         let (goal, now) = (self.writes.hasher().hash_one(goal), Instant::now());
         let is_same_goal = std::mem::replace(&mut self.goal, goal) == goal;
         self.writes.retain(|_, tally| is_same_goal && now < tally.paused_until + PEACE);
-        let tallies = plan.changes().filter_map(|change| self.writes.get_key_value(&change.key().name));
+        let tallies =
+            plan.changes().filter_map(|change| self.writes.get_key_value(&change.key().name));
         let (name, tally) = tallies.max_by_key(|(name, tally)| (tally.count, *name))?;
         (tally.count >= TOLERATED_WRITES).then(|| (name.clone(), tally.paused_until - now))
     }
 
     fn count(&mut self, name: Text) {
         let count = self.writes.get(&name).map_or(0, |tally| tally.count) + 1;
-        let pause = count.checked_sub(TOLERATED_WRITES).map(|excess| FIRST_PAUSE.saturating_mul(2u32.saturating_pow(excess)));
+        let pause = count
+            .checked_sub(TOLERATED_WRITES)
+            .map(|excess| FIRST_PAUSE.saturating_mul(2u32.saturating_pow(excess)));
         let paused_until = Instant::now() + pause.unwrap_or_default().min(LONGEST_PAUSE);
         self.writes.insert(name, Tally { count, paused_until });
     }

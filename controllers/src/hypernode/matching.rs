@@ -35,13 +35,19 @@ impl<'a> Matcher<'a> {
 
     pub(super) fn matches(&self, node: &Node) -> bool {
         let meets = |requirement: &Requirement<'_>| {
-            let is_listed = |value: &str| requirement.values.is_empty() || requirement.values.iter().any(|listed| listed == value);
-            node.labels.get(requirement.key).is_some_and(|value| is_listed(value)) != requirement.negated
+            let is_listed = |value: &str| {
+                requirement.values.is_empty()
+                    || requirement.values.iter().any(|listed| listed == value)
+            };
+            node.labels.get(requirement.key).is_some_and(|value| is_listed(value))
+                != requirement.negated
         };
         match self {
             Self::Name(name) => node.meta.name() == name,
             Self::Pattern(pattern) => pattern.is_match(node.meta.name()),
-            Self::Labels(requirements) => !requirements.is_empty() && requirements.iter().all(meets),
+            Self::Labels(requirements) => {
+                !requirements.is_empty() && requirements.iter().all(meets)
+            }
         }
     }
 }
@@ -53,7 +59,10 @@ pub(super) fn compile(pattern: &str) -> Result<Regex, String> {
     RegexBuilder::new(pattern).size_limit(LARGEST_COMPILED_PATTERN).build().map_err(|error| {
         // The lines before the last one draw the pattern.
         let error = error.to_string();
-        format!("the pattern does not compile: {}", error.lines().last().unwrap_or_default().trim_start_matches("error: "))
+        format!(
+            "the pattern does not compile: {}",
+            error.lines().last().unwrap_or_default().trim_start_matches("error: ")
+        )
     })
 }
 
@@ -64,18 +73,25 @@ fn requirements(selector: &LabelSelector) -> Result<Vec<Requirement<'_>>, String
     }
     for expression in selector.match_expressions.iter().flatten() {
         let values = expression.values.as_deref().unwrap_or_default();
-        let negated = match (expression.operator.as_str(), values.is_empty()) {
-            ("In", false) | ("Exists", true) => false,
-            ("NotIn", false) | ("DoesNotExist", true) => true,
-            _ => return Err("labelMatch needs In or NotIn with values, or Exists or DoesNotExist without".into()),
-        };
+        let negated =
+            match (expression.operator.as_str(), values.is_empty()) {
+                ("In", false) | ("Exists", true) => false,
+                ("NotIn", false) | ("DoesNotExist", true) => true,
+                _ => return Err(
+                    "labelMatch needs In or NotIn with values, or Exists or DoesNotExist without"
+                        .into(),
+                ),
+            };
         all.push(Requirement { key: &expression.key, values, negated });
     }
     let is_valid = |requirement: &&Requirement<'_>| {
-        is_label_key(requirement.key) && requirement.values.iter().all(|value| is_label_value(value))
+        is_label_key(requirement.key)
+            && requirement.values.iter().all(|value| is_label_value(value))
     };
     match all.iter().find(|requirement| !is_valid(requirement)) {
-        Some(invalid) => Err(format!("labelMatch has an invalid key or value at {:.80?}", invalid.key)),
+        Some(invalid) => {
+            Err(format!("labelMatch has an invalid key or value at {:.80?}", invalid.key))
+        }
         None => Ok(all),
     }
 }

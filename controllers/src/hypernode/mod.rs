@@ -41,10 +41,16 @@ fn config_map_key(text: &str) -> Result<ObjectKey, &'static str> {
 }
 
 fn volcanos_config_map() -> Result<ObjectKey> {
-    let variable = |name, default: &str| env::var(name).ok().filter(|value| !value.is_empty()).unwrap_or(default.into());
-    let (namespace, release) = (variable("KUBE_POD_NAMESPACE", "volcano-system"), variable("HELM_RELEASE_NAME", "volcano"));
-    config_map_key(&format!("{namespace}/{release}-controller-configmap"))
-        .map_err(|problem| anyhow!("KUBE_POD_NAMESPACE and HELM_RELEASE_NAME name no ConfigMap: {problem}"))
+    let variable = |name, default: &str| {
+        env::var(name).ok().filter(|value| !value.is_empty()).unwrap_or(default.into())
+    };
+    let (namespace, release) = (
+        variable("KUBE_POD_NAMESPACE", "volcano-system"),
+        variable("HELM_RELEASE_NAME", "volcano"),
+    );
+    config_map_key(&format!("{namespace}/{release}-controller-configmap")).map_err(|problem| {
+        anyhow!("KUBE_POD_NAMESPACE and HELM_RELEASE_NAME name no ConfigMap: {problem}")
+    })
 }
 
 /// Makes the `hypernode` controller.
@@ -68,7 +74,9 @@ impl Controller for HyperNodeController {
         setup.permit(HYPER_NODES.resource, &["create", "patch", "delete"]);
         setup.permit_status(HYPER_NODES.resource);
         let (hypernodes, nodes) = (setup.store(HYPER_NODES), setup.store(NODES));
-        setup.webhook(webhook::WEBHOOK, move |request| webhook::admit(request, hypernodes.all(), &nodes.all()));
+        setup.webhook(webhook::WEBHOOK, move |request| {
+            webhook::admit(request, hypernodes.all(), &nodes.all())
+        });
         self.reconciler = Some(Reconciler::new(setup, self.config_map.clone())?);
         Ok(())
     }

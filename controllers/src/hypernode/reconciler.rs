@@ -53,13 +53,17 @@ impl Reconciler {
         let queue = context.queue();
         let _term = self.discovery.begin_term();
         let _subscriptions = [
-            queue.follow(&self.nodes, |update| update.changes(|node| &node.labels).then_some(Task::DiscoveryAndStatus)),
+            queue.follow(&self.nodes, |update| {
+                update.changes(|node| &node.labels).then_some(Task::DiscoveryAndStatus)
+            }),
             queue.follow(&self.hypernodes, |_| [Task::DiscoveryAndStatus]),
             queue.follow(self.discovery.config_maps(), |_| {
                 Source::FABRICS.map(Task::Read).into_iter().chain([Task::DiscoveryAndStatus])
             }),
         ];
-        queue.run(Source::FABRICS.len() + 1, |task| self.reconcile(task, &queue, &context.writer)).await
+        queue
+            .run(Source::FABRICS.len() + 1, |task| self.reconcile(task, &queue, &context.writer))
+            .await
     }
 
     async fn reconcile(&self, task: Task, queue: &Queue<Task>, writer: &Writer) -> Outcome {
@@ -74,7 +78,8 @@ impl Reconciler {
         let discovered = self.discovery.update(&self.hypernodes, &nodes, writer).await;
 
         let survey = Survey::new(self.hypernodes.all(), &nodes);
-        let counts: Vec<_> = survey.0.iter().map(|entry| (entry.name(), entry.node_count)).collect();
+        let counts: Vec<_> =
+            survey.0.iter().map(|entry| (entry.name(), entry.node_count)).collect();
         let about = |name: &str| survey.position(name).map(|at| &survey.0[at].record.meta);
         let plan = status::plan(&survey, Timestamp::now());
         let reported = self.status_contest.lock().await.apply(plan, counts, about, writer).await;

@@ -20,13 +20,15 @@ pub(super) fn plan(survey: &Survey, now: Timestamp) -> Plan {
         if let Some(problem) = entry.problems.first() {
             plan.warn(&record.meta, problem.reason, valid.message.as_str());
         }
-        let reason = format!("its node count is {} and Valid is {}", entry.node_count, valid.status);
+        let reason =
+            format!("its node count is {} and Valid is {}", entry.node_count, valid.status);
         match known {
             Some(known) => conditions[known] = valid,
             None => conditions.push(valid),
         }
         if record.node_count != Some(entry.node_count) || *record.conditions != conditions {
-            let status = json!({"status": {"nodeCount": entry.node_count, "conditions": conditions}});
+            let status =
+                json!({"status": {"nodeCount": entry.node_count, "conditions": conditions}});
             changes.push(Change::patch_status(&record.meta, status, reason));
         }
     }
@@ -37,7 +39,9 @@ pub(super) fn plan(survey: &Survey, now: Timestamp) -> Plan {
 fn validity(entry: &Entry, before: Option<&Condition>, now: Timestamp) -> Condition {
     let status = if entry.problems.is_empty() { "True" } else { "False" };
     let messages: Vec<_> = entry.problems.iter().map(|problem| problem.message.as_str()).collect();
-    let since = before.filter(|before| before.status == status).map(|before| before.last_transition_time.clone());
+    let since = before
+        .filter(|before| before.status == status)
+        .map(|before| before.last_transition_time.clone());
     Condition {
         kind: VALID.into(),
         status: status.into(),

@@ -43,9 +43,17 @@ impl Entry {
 impl Survey {
     pub(super) fn new(mut hypernodes: Vec<Arc<HyperNode>>, nodes: &[Arc<Node>]) -> Self {
         hypernodes.sort_by(|a, b| a.meta.name().cmp(b.meta.name()));
-        let entry = |record| Entry { record, children: vec![], parents: vec![], nodes: vec![], node_count: 0, problems: vec![] };
+        let entry = |record| Entry {
+            record,
+            children: vec![],
+            parents: vec![],
+            nodes: vec![],
+            node_count: 0,
+            problems: vec![],
+        };
         let mut survey = Self(hypernodes.into_iter().map(entry).collect());
-        let node_named = nodes.iter().enumerate().map(|(at, node)| (node.meta.name().as_str(), at)).collect();
+        let node_named =
+            nodes.iter().enumerate().map(|(at, node)| (node.meta.name().as_str(), at)).collect();
         for at in 0..survey.0.len() {
             survey.resolve_members(at, nodes, &node_named);
         }
@@ -59,18 +67,31 @@ impl Survey {
         self.0.binary_search_by(|entry| entry.name().cmp(name)).ok()
     }
 
-    fn resolve_members(&mut self, at: usize, nodes: &[Arc<Node>], node_named: &HashMap<&str, usize>) {
+    fn resolve_members(
+        &mut self,
+        at: usize,
+        nodes: &[Arc<Node>],
+        node_named: &HashMap<&str, usize>,
+    ) {
         let record = self.0[at].record.clone();
         for (member, number) in record.members.iter().zip(1..) {
             match (member.kind, Matcher::new(member.selector.as_ref())) {
-                (_, Err(problem)) => self.0[at].report("InvalidSelector", format!("member {number}: {problem}")),
-                (MemberKind::Node, Ok(Matcher::Name(name))) => self.0[at].nodes.extend(node_named.get(name)),
+                (_, Err(problem)) => {
+                    self.0[at].report("InvalidSelector", format!("member {number}: {problem}"))
+                }
+                (MemberKind::Node, Ok(Matcher::Name(name))) => {
+                    self.0[at].nodes.extend(node_named.get(name))
+                }
                 (MemberKind::Node, Ok(matcher)) => {
-                    self.0[at].nodes.extend((0..nodes.len()).filter(|node| matcher.matches(&nodes[*node])));
+                    self.0[at]
+                        .nodes
+                        .extend((0..nodes.len()).filter(|node| matcher.matches(&nodes[*node])));
                 }
                 (MemberKind::HyperNode, Ok(Matcher::Name(name))) => self.link(at, name),
                 (MemberKind::HyperNode, Ok(_)) => {
-                    let message = format!("member {number}: the scheduler skips HyperNodes not selected by exactMatch");
+                    let message = format!(
+                        "member {number}: the scheduler skips HyperNodes not selected by exactMatch"
+                    );
                     self.0[at].report("ChildNotExactMatch", message);
                 }
             }
@@ -82,7 +103,8 @@ impl Survey {
 
     fn link(&mut self, parent: usize, name: &str) {
         let Some(child) = self.position(name) else {
-            return self.0[parent].report("MissingChild", format!("its child {name} does not exist"));
+            return self.0[parent]
+                .report("MissingChild", format!("its child {name} does not exist"));
         };
         if self.0[child].parents.last() == Some(&parent) {
             return;
@@ -91,26 +113,39 @@ impl Survey {
         self.0[parent].children.push(child);
         let (own_tier, childs_tier) = (self.0[parent].record.tier, self.0[child].record.tier);
         if childs_tier >= own_tier {
-            let message = format!("its child {name} has tier {childs_tier}, which is not below its own {own_tier}");
+            let message = format!(
+                "its child {name} has tier {childs_tier}, which is not below its own {own_tier}"
+            );
             self.0[parent].report("ChildTierNotLower", message);
         }
     }
 
     fn count_nodes_and_find_cycles(&mut self, node_total: usize) {
-        let (mut entry_seen_from, mut node_seen_from) = (vec![None; self.0.len()], vec![None; node_total]);
+        let (mut entry_seen_from, mut node_seen_from) =
+            (vec![None; self.0.len()], vec![None; node_total]);
         for top in 0..self.0.len() {
             let (mut pending, mut count, mut in_cycle) = (vec![top], 0, false);
             entry_seen_from[top] = Some(top);
             while let Some(at) = pending.pop() {
                 let Entry { nodes, children, .. } = &self.0[at];
-                count += nodes.iter().filter(|node| node_seen_from[**node].replace(top) != Some(top)).count();
+                count += nodes
+                    .iter()
+                    .filter(|node| node_seen_from[**node].replace(top) != Some(top))
+                    .count();
                 in_cycle |= children.contains(&top);
-                pending.extend(children.iter().filter(|child| entry_seen_from[**child].replace(top) != Some(top)));
+                pending.extend(
+                    children
+                        .iter()
+                        .filter(|child| entry_seen_from[**child].replace(top) != Some(top)),
+                );
             }
             self.0[top].node_count = count as u64;
             if in_cycle {
                 // First, because it explains the tier problem that every cycle also has.
-                self.0[top].problems.insert(0, Problem { reason: "Cycle", message: "it is its own descendant".into() });
+                self.0[top].problems.insert(
+                    0,
+                    Problem { reason: "Cycle", message: "it is its own descendant".into() },
+                );
             }
         }
     }
@@ -136,9 +171,12 @@ impl Survey {
             }
         }
         for at in 0..self.0.len() {
-            let other_holder = |node: &usize| Some((*node, holders[*node].into_iter().flatten().find(|other| *other != at)?));
+            let other_holder = |node: &usize| {
+                Some((*node, holders[*node].into_iter().flatten().find(|other| *other != at)?))
+            };
             if let Some((node, other)) = self.0[at].nodes.iter().find_map(other_holder) {
-                let message = format!("Node {} is also in {}", nodes[node].meta.name(), self.0[other].name());
+                let message =
+                    format!("Node {} is also in {}", nodes[node].meta.name(), self.0[other].name());
                 self.0[at].report("NodeInMultipleLeaves", message);
             }
         }
@@ -152,19 +190,26 @@ mod tests {
     use super::{super::testing::*, *};
 
     fn survey(hypernodes: &[Value]) -> Survey {
-        let nodes = [node("gpu-1", &[("rack", "a")]), node("gpu-2", &[("rack", "b")]), node("big-gpu-3", &[]), node("cpu", &[])];
+        let nodes = [
+            node("gpu-1", &[("rack", "a")]),
+            node("gpu-2", &[("rack", "b")]),
+            node("big-gpu-3", &[]),
+            node("cpu", &[]),
+        ];
         Survey::new(records(hypernodes), &nodes)
     }
 
     fn reasons(hypernodes: &[Value]) -> Vec<Option<&'static str>> {
-        survey(hypernodes).0.iter().map(|entry| entry.problems.first().map(|problem| problem.reason)).collect()
+        survey(hypernodes)
+            .0
+            .iter()
+            .map(|entry| entry.problems.first().map(|problem| problem.reason))
+            .collect()
     }
 
     #[test]
     fn each_selector_counts_the_existing_nodes_that_it_matches() {
-        let expression = |operator, values: &[&str]| {
-            json!({"labelMatch": {"matchExpressions": [{"key": "rack", "operator": operator, "values": values}]}})
-        };
+        let expression = |operator, values: &[&str]| json!({"labelMatch": {"matchExpressions": [{"key": "rack", "operator": operator, "values": values}]}});
         for (selector, count) in [
             (json!({"exactMatch": {"name": "cpu"}}), 1),
             (json!({"exactMatch": {"name": "gone"}}), 0),
@@ -184,22 +229,42 @@ mod tests {
 
     #[test]
     fn a_parent_counts_each_node_below_it_once() {
-        let tree = [leaf("a", &["gpu-1", "gpu-2"]), leaf("b", &["gpu-2", "cpu"]), parent("c", 2, &["a", "b", "a"]), parent("d", 3, &["c"])];
-        assert_eq!(survey(&tree).0.iter().map(|entry| entry.node_count).collect::<Vec<_>>(), [2, 2, 3, 3]);
-        assert_eq!(reasons(&tree), [Some("NodeInMultipleLeaves"), Some("NodeInMultipleLeaves"), None, None]);
+        let tree = [
+            leaf("a", &["gpu-1", "gpu-2"]),
+            leaf("b", &["gpu-2", "cpu"]),
+            parent("c", 2, &["a", "b", "a"]),
+            parent("d", 3, &["c"]),
+        ];
+        assert_eq!(
+            survey(&tree).0.iter().map(|entry| entry.node_count).collect::<Vec<_>>(),
+            [2, 2, 3, 3]
+        );
+        assert_eq!(
+            reasons(&tree),
+            [Some("NodeInMultipleLeaves"), Some("NodeInMultipleLeaves"), None, None]
+        );
     }
 
     #[test]
     fn each_problem_has_its_reason() {
         let a = || leaf("a", &["cpu"]);
         assert_eq!(reasons(&[parent("p", 2, &["gone"])]), [Some("MissingChild")]);
-        assert_eq!(reasons(&[a(), parent("p", 2, &["a"]), parent("q", 2, &["a"])]), [Some("MultipleParents"); 3]);
+        assert_eq!(
+            reasons(&[a(), parent("p", 2, &["a"]), parent("q", 2, &["a"])]),
+            [Some("MultipleParents"); 3]
+        );
         assert_eq!(reasons(&[parent("p", 2, &["q"]), parent("q", 3, &["p"])]), [Some("Cycle"); 2]);
         assert_eq!(reasons(&[a(), parent("p", 1, &["a"])]), [None, Some("ChildTierNotLower")]);
         let pattern = |text| json!({"regexMatch": {"pattern": text}});
-        assert_eq!(reasons(&[selecting("p", "HyperNode", &pattern("a"))]), [Some("ChildNotExactMatch")]);
+        assert_eq!(
+            reasons(&[selecting("p", "HyperNode", &pattern("a"))]),
+            [Some("ChildNotExactMatch")]
+        );
         for bad in ["gpu-(", "(a{1000}){1000}", &"a".repeat(20_000)] {
-            assert_eq!(reasons(&[selecting("p", "Node", &pattern(bad))]), [Some("InvalidSelector")]);
+            assert_eq!(
+                reasons(&[selecting("p", "Node", &pattern(bad))]),
+                [Some("InvalidSelector")]
+            );
         }
     }
 }

@@ -17,7 +17,10 @@ pub(super) fn records<'a>(hypernodes: impl IntoIterator<Item = &'a Value>) -> Ve
 }
 
 fn listing(name: &str, tier: u64, kind: &str, members: &[&str]) -> Value {
-    let members: Vec<_> = members.iter().map(|name| json!({"type": kind, "selector": {"exactMatch": {"name": name}}})).collect();
+    let members: Vec<_> = members
+        .iter()
+        .map(|name| json!({"type": kind, "selector": {"exactMatch": {"name": name}}}))
+        .collect();
     json!({"metadata": {"name": name}, "spec": {"tier": tier, "members": members}})
 }
 

@@ -8,10 +8,17 @@ use webhook_server::{Operation, Request, Verdict};
 use super::{matching::Matcher, survey::Survey};
 use crate::Webhook;
 
-pub(super) const WEBHOOK: Webhook =
-    Webhook::validating("/hypernodes/validate", HYPER_NODES.resource, &[Operation::Create, Operation::Update]);
+pub(super) const WEBHOOK: Webhook = Webhook::validating(
+    "/hypernodes/validate",
+    HYPER_NODES.resource,
+    &[Operation::Create, Operation::Update],
+);
 
-pub(super) fn admit(request: &Request<'_>, mut others: Vec<Arc<HyperNode>>, nodes: &[Arc<Node>]) -> Verdict {
+pub(super) fn admit(
+    request: &Request<'_>,
+    mut others: Vec<Arc<HyperNode>>,
+    nodes: &[Arc<Node>],
+) -> Verdict {
     let subject = match HYPER_NODES.decode(request.subject()) {
         Ok(subject) => Arc::new(subject),
         Err(error) => return Verdict::deny(format!("this is no HyperNode: {error}")),
@@ -26,8 +33,10 @@ pub(super) fn admit(request: &Request<'_>, mut others: Vec<Arc<HyperNode>>, node
     others.retain(|other| other.meta.key != subject.meta.key);
     others.push(subject.clone());
     let survey = Survey::new(others, nodes);
-    let problems = survey.position(subject.meta.name()).into_iter().flat_map(|at| &survey.0[at].problems);
-    Verdict::allow().warn(problems.map(|problem| format!("{}: {}", subject.meta.name(), problem.message)))
+    let problems =
+        survey.position(subject.meta.name()).into_iter().flat_map(|at| &survey.0[at].problems);
+    Verdict::allow()
+        .warn(problems.map(|problem| format!("{}: {}", subject.meta.name(), problem.message)))
 }
 
 fn check(subject: &HyperNode) -> Result<(), String> {
@@ -35,7 +44,8 @@ fn check(subject: &HyperNode) -> Result<(), String> {
         return Err("a HyperNode needs at least one member".into());
     }
     for (member, number) in subject.members.iter().zip(1..) {
-        Matcher::new(member.selector.as_ref()).map_err(|problem| format!("member {number}: {problem}"))?;
+        Matcher::new(member.selector.as_ref())
+            .map_err(|problem| format!("member {number}: {problem}"))?;
     }
     if subject.exact_members(MemberKind::HyperNode).any(|name| name == subject.meta.name()) {
         return Err("a HyperNode cannot be its own member".into());
@@ -55,7 +65,10 @@ mod tests {
         let both = json!({"exactMatch": {"name": "a"}, "regexMatch": {"pattern": "a"}});
         for selector in [json!({}), both] {
             let error = check(&records([&selecting("a", "Node", &selector)])[0]).unwrap_err();
-            assert_eq!(error, "member 1: it needs exactly one of exactMatch, regexMatch and labelMatch");
+            assert_eq!(
+                error,
+                "member 1: it needs exactly one of exactMatch, regexMatch and labelMatch"
+            );
         }
     }
 }

@@ -46,6 +46,8 @@ mod tests {
     fn a_file_past_the_limit_is_refused_even_if_it_states_no_size() {
         assert!(read(&[b'x'; 1 << 20]).is_ok());
         assert!(read(&[b'x'; (1 << 20) + 1]).unwrap_err().to_string().ends_with("limit of 1 MiB"));
-        assert!(read_text("/dev/zero".as_ref(), 1).unwrap_err().to_string().ends_with("limit of 1 MiB"));
+        assert!(
+            read_text("/dev/zero".as_ref(), 1).unwrap_err().to_string().ends_with("limit of 1 MiB")
+        );
     }
 }

@@ -29,7 +29,8 @@ pub fn is_label_value(text: &str) -> bool {
 
 /// Whether a label or taint can have this key.
 pub fn is_label_key(text: &str) -> bool {
-    let (prefix, name) = text.split_once('/').map_or((None, text), |(prefix, name)| (Some(prefix), name));
+    let (prefix, name) =
+        text.split_once('/').map_or((None, text), |(prefix, name)| (Some(prefix), name));
     prefix.is_none_or(is_dns_subdomain) && !name.is_empty() && is_label_value(name)
 }
 
@@ -54,7 +55,9 @@ mod tests {
         for key in ["a", "A_b.c-d", "example.com/Rack"] {
             assert!(is_label_key(key), "{key}");
         }
-        for key in ["", "/a", "a/", "a/b/c", "Example.com/a", "a..b/c", "a b", "-a", &"a".repeat(64)] {
+        for key in
+            ["", "/a", "a/", "a/b/c", "Example.com/a", "a..b/c", "a b", "-a", &"a".repeat(64)]
+        {
             assert!(!is_label_key(key), "{key}");
         }
         assert!(is_label_value("") && !is_label_value("a/b") && !is_label_value("é"));

@@ -14,7 +14,8 @@ pub fn parse_yaml<T: DeserializeOwned + PartialEq>(text: &str) -> Result<T> {
     if !text.contains('\t') {
         return Err(error);
     }
-    let mut readings = [2, 4, 8].into_iter().filter_map(|width| parse(&expand_indentation(text, width)).ok());
+    let mut readings =
+        [2, 4, 8].into_iter().filter_map(|width| parse(&expand_indentation(text, width)).ok());
     readings.next().filter(|first| readings.all(|other| other == *first)).ok_or(error)
 }
 
@@ -31,7 +32,9 @@ fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
 fn expand_indentation(text: &str, tab_width: usize) -> String {
     let expand = |line: &str| {
         let content = line.trim_start_matches([' ', '\t']);
-        let advance = |column, blank| if blank == b'\t' { column + tab_width - column % tab_width } else { column + 1 };
+        let advance = |column, blank| {
+            if blank == b'\t' { column + tab_width - column % tab_width } else { column + 1 }
+        };
         " ".repeat(line[..line.len() - content.len()].bytes().fold(0, advance)) + content
     };
     text.split_inclusive('\n').map(expand).collect()

@@ -25,13 +25,21 @@ impl Contents {
     /// Bad values become Warnings in `plan`.
     pub(super) fn new(pod: &Pod, owner: Option<&Workload>, plan: &mut Plan) -> Self {
         let min_member = owner.map_or(1, |owner| min_member(owner, plan));
-        let queue = |annotations: &Pairs| annotations.get(keys::QUEUE_NAME).filter(|name| !name.is_empty()).cloned();
+        let queue = |annotations: &Pairs| {
+            annotations.get(keys::QUEUE_NAME).filter(|name| !name.is_empty()).cloned()
+        };
 
         let inherited = owner.iter().flat_map(|owner| owner.annotations.iter());
         let inherited = inherited.filter(|(key, _)| key.starts_with(keys::VOLCANO_PREFIX));
-        let mut annotations: BTreeMap<_, _> = inherited.map(|(key, value)| (key.clone(), value.clone())).collect();
-        annotations.extend(pick(&pod.annotations, &[keys::PREEMPTABLE, keys::COOLDOWN_TIME, keys::REVOCABLE_ZONE]));
-        annotations.extend(pick(&pod.annotations, &[keys::JDB_MIN_AVAILABLE, keys::JDB_MAX_UNAVAILABLE]).next());
+        let mut annotations: BTreeMap<_, _> =
+            inherited.map(|(key, value)| (key.clone(), value.clone())).collect();
+        annotations.extend(pick(
+            &pod.annotations,
+            &[keys::PREEMPTABLE, keys::COOLDOWN_TIME, keys::REVOCABLE_ZONE],
+        ));
+        annotations.extend(
+            pick(&pod.annotations, &[keys::JDB_MIN_AVAILABLE, keys::JDB_MAX_UNAVAILABLE]).next(),
+        );
 
         Self {
             min_member,
@@ -77,13 +85,16 @@ fn min_member(owner: &Workload, plan: &mut Plan) -> u32 {
     let key = keys::GROUP_MIN_MEMBER;
     let Some(text) = owner.annotations.get(key) else { return 1 };
     let Some(wanted) = parse_count(text) else {
-        let message = format!("{key} is {text:?}, which is no whole number from 0 to 2147483647; using 1");
+        let message =
+            format!("{key} is {text:?}, which is no whole number from 0 to 2147483647; using 1");
         plan.warn(&owner.meta, "InvalidMinMember", message);
         return 1;
     };
     // An owner at 0 is only starting or stopping.
     if let Some(pods) = owner.concurrent_pods.filter(|pods| (1..wanted).contains(pods)) {
-        let message = format!("{key} is {wanted}, but only {pods} pods run at once: the group cannot be scheduled");
+        let message = format!(
+            "{key} is {wanted}, but only {pods} pods run at once: the group cannot be scheduled"
+        );
         plan.warn(&owner.meta, "MinMemberAboveReplicas", message);
     }
     wanted
@@ -103,7 +114,10 @@ fn min_resources(usage: &Resources, min_member: u32) -> Resources {
 }
 
 fn network_topology(pod: &Pod, plan: &mut Plan) -> Option<NetworkTopology> {
-    let (mode, tier) = (pod.annotations.get(keys::TOPOLOGY_MODE), pod.annotations.get(keys::TOPOLOGY_HIGHEST_TIER));
+    let (mode, tier) = (
+        pod.annotations.get(keys::TOPOLOGY_MODE),
+        pod.annotations.get(keys::TOPOLOGY_HIGHEST_TIER),
+    );
     mode.or(tier)?;
     let mut warn = |message| plan.warn(&pod.meta, "InvalidNetworkTopology", message);
     let mut topology = NetworkTopology::default();
@@ -118,7 +132,10 @@ fn network_topology(pod: &Pod, plan: &mut Plan) -> Option<NetworkTopology> {
     if let Some(tier) = tier {
         topology.highest_tier_allowed = parse_count(tier).map(u64::from);
         if topology.highest_tier_allowed.is_none() {
-            warn(format!("{} is {tier:?}, which is no tier number; leaving it out", keys::TOPOLOGY_HIGHEST_TIER));
+            warn(format!(
+                "{} is {tier:?}, which is no tier number; leaving it out",
+                keys::TOPOLOGY_HIGHEST_TIER
+            ));
         }
     }
     Some(topology)

@@ -21,7 +21,13 @@ pub(super) struct Schedulers(Arc<[String]>);
 
 impl Schedulers {
     pub(super) fn new(names: &[String]) -> Self {
-        Self(names.iter().map(|name| name.trim().to_owned()).filter(|name| !name.is_empty()).collect())
+        Self(
+            names
+                .iter()
+                .map(|name| name.trim().to_owned())
+                .filter(|name| !name.is_empty())
+                .collect(),
+        )
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -71,7 +77,11 @@ impl GroupId {
     }
 
     /// Whether a pod whose home this is has not chosen another group.
-    pub(super) fn claims(&self, pod: &Pod, group_at: impl Fn(&ObjectKey) -> Option<Arc<PodGroup>>) -> bool {
+    pub(super) fn claims(
+        &self,
+        pod: &Pod,
+        group_at: impl Fn(&ObjectKey) -> Option<Arc<PodGroup>>,
+    ) -> bool {
         let was_adopted = || {
             let former = Self::visited_by(pod).filter(|former| looks_like_uid(&former.uid));
             let former = former.and_then(|former| group_at(&former.key()));
@@ -93,5 +103,6 @@ pub(super) fn named_group(pod: &Pod) -> Option<&Text> {
 
 /// A hand-written `podgroup-training` has no owner either, and its pods must stay in it.
 fn looks_like_uid(text: &str) -> bool {
-    text.split('-').map(str::len).eq([8, 4, 4, 4, 12]) && text.bytes().all(|c| c == b'-' || c.is_ascii_hexdigit())
+    text.split('-').map(str::len).eq([8, 4, 4, 4, 12])
+        && text.bytes().all(|c| c == b'-' || c.is_ascii_hexdigit())
 }

@@ -46,9 +46,15 @@ impl Situation {
     }
 
     fn model_pod(&self) -> Option<&Pod> {
-        let revision = self.workload.as_ref().and_then(|workload| workload.update_revision.as_ref());
-        let is_updated = |pod: &Pod| revision.is_some_and(|revision| pod.labels.has(keys::REVISION_HASH, revision));
-        self.members.iter().map(|pod| &**pod).max_by_key(|pod| (is_updated(pod), pod.created, pod.meta.name()))
+        let revision =
+            self.workload.as_ref().and_then(|workload| workload.update_revision.as_ref());
+        let is_updated = |pod: &Pod| {
+            revision.is_some_and(|revision| pod.labels.has(keys::REVISION_HASH, revision))
+        };
+        self.members
+            .iter()
+            .map(|pod| &**pod)
+            .max_by_key(|pod| (is_updated(pod), pod.created, pod.meta.name()))
     }
 }
 
@@ -58,7 +64,10 @@ pub(super) fn plan(situation: &Situation) -> Plan {
     let mut plan = Plan::default();
     let Some(pod) = situation.model_pod() else {
         if let Some(group) = group.as_ref().filter(|_| situation.is_scaled_to_zero()) {
-            plan.then([Change::delete(&group.meta, "its owner wants 0 replicas, and no live pod remains")]);
+            plan.then([Change::delete(
+                &group.meta,
+                "its owner wants 0 replicas, and no live pod remains",
+            )]);
         }
         return plan;
     };
@@ -74,19 +83,30 @@ pub(super) fn plan(situation: &Situation) -> Plan {
         Change::patch(&pod.meta, patch, format!("it belongs to {name}"))
     });
     let owner = pod.owner.as_deref();
-    if let Some(owner) = owner.filter(|owner| workload.is_none() && workload_kind(owner).is_some()) {
-        match (group, WARN_OF_MISSING_OWNER_AFTER.checked_sub(*waited).filter(|left| !left.is_zero())) {
+    if let Some(owner) = owner.filter(|owner| workload.is_none() && workload_kind(owner).is_some())
+    {
+        match (
+            group,
+            WARN_OF_MISSING_OWNER_AFTER.checked_sub(*waited).filter(|left| !left.is_zero()),
+        ) {
             (Some(_), _) => plan.then(annotations),
             (None, Some(left)) => plan.recheck_in(left),
             (None, None) => {
-                let message = format!("its owner, {} {}, does not exist, so it gets no PodGroup", owner.kind, owner.name);
+                let message = format!(
+                    "its owner, {} {}, does not exist, so it gets no PodGroup",
+                    owner.kind, owner.name
+                );
                 plan.warn(&pod.meta, "OwnerMissing", message);
                 plan.recheck_in(WARN_OF_MISSING_OWNER_AFTER * 10);
             }
         }
         return plan;
     }
-    if owner.is_some() && workload.is_none() && situation.group_vanished() && *waited < GARBAGE_COLLECTION_TIME {
+    if owner.is_some()
+        && workload.is_none()
+        && situation.group_vanished()
+        && *waited < GARBAGE_COLLECTION_TIME
+    {
         plan.recheck_in(GARBAGE_COLLECTION_TIME - *waited);
         return plan;
     }
@@ -100,8 +120,15 @@ pub(super) fn plan(situation: &Situation) -> Plan {
         plan.then(update.into_iter().chain(annotations));
     } else {
         let owner = owner.cloned().unwrap_or_else(|| Owner::controlling(&pod.meta));
-        let reason = format!("{} {} needs a group of {}", owner.kind, owner.name, contents.min_member);
-        plan.then([Change::create(POD_GROUPS.resource, id.key(), contents.into_new_group(&owner), reason).on_behalf_of(&pod.meta)]);
+        let reason =
+            format!("{} {} needs a group of {}", owner.kind, owner.name, contents.min_member);
+        plan.then([Change::create(
+            POD_GROUPS.resource,
+            id.key(),
+            contents.into_new_group(&owner),
+            reason,
+        )
+        .on_behalf_of(&pod.meta)]);
         // Only afterwards: Volcano refuses, or never schedules, a pod that names a missing group.
         plan.then(annotations);
     }

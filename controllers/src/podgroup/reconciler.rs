@@ -42,7 +42,9 @@ impl Reconciler {
         Self {
             schedulers,
             inherit,
-            pods_by_home: pods.index(move |pod| (pod.is_live() && listed.place(pod)).then(|| GroupId::home_of(pod))),
+            pods_by_home: pods.index(move |pod| {
+                (pod.is_live() && listed.place(pod)).then(|| GroupId::home_of(pod))
+            }),
             visitors: pods.index(|pod| GroupId::visited_by(pod).filter(|_| pod.is_live())),
             pods,
             groups: setup.store(POD_GROUPS),
@@ -59,17 +61,25 @@ impl Reconciler {
     fn subscribe(&self, queue: &Queue<GroupId>) -> Vec<Subscription> {
         let (schedulers, visitors) = (self.schedulers.clone(), self.visitors.clone());
         let pods = queue.follow(&self.pods, move |update| {
-            let matters = update.changes(|pod| (&pod.meta, pod.finished, &pod.owner, &pod.labels, &pod.annotations, &pod.usage));
+            let matters = update.changes(|pod| {
+                (&pod.meta, pod.finished, &pod.owner, &pod.labels, &pod.annotations, &pod.usage)
+            });
             let pods = update.records().filter(|pod| matters && schedulers.place(pod));
-            pods.flat_map(|pod| [Some(GroupId::home_of(pod)), GroupId::visited_by(pod)]).flatten().collect::<Vec<_>>()
+            pods.flat_map(|pod| [Some(GroupId::home_of(pod)), GroupId::visited_by(pod)])
+                .flatten()
+                .collect::<Vec<_>>()
         });
         let groups = queue.follow(&self.groups, move |update| {
-            let Some(id) = GroupId::parse(&update.key.namespace, &update.key.name) else { return Vec::new() };
+            let Some(id) = GroupId::parse(&update.key.namespace, &update.key.name) else {
+                return Vec::new();
+            };
             let homes = visitors.get(&id).into_iter().map(|pod| GroupId::home_of(&pod));
             homes.chain([id]).collect()
         });
         let workloads = self.workloads.iter().map(|(_, store)| {
-            queue.follow(store, |update| update.records().last().map(|workload| GroupId::owned_by(&workload.meta)))
+            queue.follow(store, |update| {
+                update.records().last().map(|workload| GroupId::owned_by(&workload.meta))
+            })
         });
         workloads.chain([pods, groups]).collect()
     }
@@ -101,8 +111,15 @@ impl Reconciler {
             }
             claimed
         });
-        let mut situation =
-            Situation { group: self.groups.get(&id.key()), id, members, in_use, workload: None, inherit: self.inherit, waited };
+        let mut situation = Situation {
+            group: self.groups.get(&id.key()),
+            id,
+            members,
+            in_use,
+            workload: None,
+            inherit: self.inherit,
+            waited,
+        };
         situation.workload = owner(&situation).and_then(|(owner, key)| {
             let (_, store) = self.workloads.iter().find(|(resource, _)| owner.is(resource))?;
             store.get(&key).filter(|workload| workload.meta.uid == situation.id.uid)
@@ -135,8 +152,12 @@ async fn reread(situation: &mut Situation, api: &Api) -> Result<()> {
             }
         }
         ([], Some(workload)) => {
-            let pods = api.list_live(PODS, &Scope::Namespace(id.namespace.clone()), &workload.pod_selector).await?;
-            situation.in_use = pods.iter().any(|pod| pod.is_live() && (GroupId::home_of(pod) == id || id.is_named_by(pod)));
+            let pods = api
+                .list_live(PODS, &Scope::Namespace(id.namespace.clone()), &workload.pod_selector)
+                .await?;
+            situation.in_use = pods
+                .iter()
+                .any(|pod| pod.is_live() && (GroupId::home_of(pod) == id || id.is_named_by(pod)));
             situation.group = api.read_live(POD_GROUPS, &id.key()).await?.map(Arc::new);
         }
         _ => {}

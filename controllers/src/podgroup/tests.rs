@@ -59,7 +59,8 @@ fn created(pod_patch: Value, owner: Value) -> (Value, Vec<&'static str>) {
 
 /// The group of a default pod, as it is stored.
 fn with_group(mut situation: Situation, patch: Value) -> Situation {
-    let group = merged(created(json!({}), json!({})).0, &json!({"metadata": {"name": "podgroup-u1"}}));
+    let group =
+        merged(created(json!({}), json!({})).0, &json!({"metadata": {"name": "podgroup-u1"}}));
     situation.group = Some(record(POD_GROUPS, &merged(group, &patch)));
     situation
 }
@@ -77,7 +78,8 @@ fn the_group_is_created_before_its_pods_name_it() {
     let plan = plan(&situation(vec![pod("a", json!({})), pod("b", json!({}))], min_member("3")));
     assert_eq!(plan.summary(), ["create podgroup-u1", "patch a", "patch b"]);
     assert_eq!(plan.stages.len(), 2);
-    let resources = json!({"pods": "3", "count/pods": "3", "cpu": "1500m", "requests.cpu": "1500m"});
+    let resources =
+        json!({"pods": "3", "count/pods": "3", "cpu": "1500m", "requests.cpu": "1500m"});
     let group = plan.bodies().remove(0);
     assert_eq!(group["spec"], json!({"minMember": 3, "minResources": resources}));
     assert_eq!(group["status"], json!({"phase": "Pending"}));
@@ -96,42 +98,61 @@ fn min_member_has_a_default_and_warnings() {
         ("2147483648", 1, &["InvalidMinMember"]),
     ] {
         let (group, reasons) = created(json!({}), min_member(text));
-        assert_eq!((&group["spec"]["minMember"], &reasons[..]), (&json!(expected), warnings), "{text}");
+        assert_eq!(
+            (&group["spec"]["minMember"], &reasons[..]),
+            (&json!(expected), warnings),
+            "{text}"
+        );
     }
     assert_eq!(created(json!({}), min_member("0")).0["spec"]["minResources"], json!({}));
-    assert_eq!(created(json!({}), min_member("2147483647")).0["spec"]["minResources"]["cpu"], "1073741823500m");
+    assert_eq!(
+        created(json!({}), min_member("2147483647")).0["spec"]["minResources"]["cpu"],
+        "1073741823500m"
+    );
 }
 
 #[test]
 fn an_owner_that_still_shows_zero_replicas_gets_its_group() {
-    let (group, warnings) = created(json!({}), merged(min_member("3"), &json!({"spec": {"replicas": 0}})));
+    let (group, warnings) =
+        created(json!({}), merged(min_member("3"), &json!({"spec": {"replicas": 0}})));
     assert_eq!((&group["spec"]["minMember"], warnings.len()), (&json!(3), 0));
 }
 
 #[test]
 fn nothing_is_inherited_when_that_is_off() {
-    let owner = annotated(json!({keys::GROUP_MIN_MEMBER: "3", keys::QUEUE_NAME: "q", "volcano.sh/x": "y"}));
+    let owner =
+        annotated(json!({keys::GROUP_MIN_MEMBER: "3", keys::QUEUE_NAME: "q", "volcano.sh/x": "y"}));
     let situation = Situation { inherit: false, ..situation(vec![pod("p", json!({}))], owner) };
     assert_eq!(plan(&situation).bodies()[0], created(json!({}), json!({})).0);
 }
 
 #[test]
 fn the_pods_annotations_go_over_the_owners() {
-    let owner = annotated(json!({"volcano.sh/x": "1", keys::PREEMPTABLE: "false", "other/x": "1", keys::QUEUE_NAME: "q"}));
+    let owner = annotated(
+        json!({"volcano.sh/x": "1", keys::PREEMPTABLE: "false", "other/x": "1", keys::QUEUE_NAME: "q"}),
+    );
     let own = json!({
         keys::PREEMPTABLE: "true", keys::COOLDOWN_TIME: "5m", keys::REVOCABLE_ZONE: "*",
         keys::JDB_MIN_AVAILABLE: "1", keys::JDB_MAX_UNAVAILABLE: "2", "volcano.sh/unlisted": "1",
     });
-    let labels = json!({keys::PREEMPTABLE: "true", keys::COOLDOWN_TIME: "1m", keys::REVISION_HASH: "r"});
+    let labels =
+        json!({keys::PREEMPTABLE: "true", keys::COOLDOWN_TIME: "1m", keys::REVISION_HASH: "r"});
     let pod = json!({"metadata": {"annotations": own, "labels": labels}, "spec": {"priorityClassName": "high"}});
     let (group, _) = created(pod, owner);
-    let dropped = json!({keys::JDB_MAX_UNAVAILABLE: null, "volcano.sh/unlisted": null, "volcano.sh/x": "1"});
+    let dropped =
+        json!({keys::JDB_MAX_UNAVAILABLE: null, "volcano.sh/unlisted": null, "volcano.sh/x": "1"});
     assert_eq!(group["metadata"]["annotations"], merged(own, &dropped));
-    assert_eq!(group["metadata"]["labels"], json!({keys::PREEMPTABLE: "true", keys::COOLDOWN_TIME: "1m"}));
+    assert_eq!(
+        group["metadata"]["labels"],
+        json!({keys::PREEMPTABLE: "true", keys::COOLDOWN_TIME: "1m"})
+    );
     assert_eq!(group["spec"]["priorityClassName"], "high");
 
     let only_max = json!({keys::JDB_MAX_UNAVAILABLE: "2"});
-    assert_eq!(created(annotated(only_max.clone()), json!({})).0["metadata"]["annotations"], only_max);
+    assert_eq!(
+        created(annotated(only_max.clone()), json!({})).0["metadata"]["annotations"],
+        only_max
+    );
 }
 
 #[test]
@@ -143,7 +164,10 @@ fn network_topology_falls_back_with_warnings() {
         (Some("firm"), Some("top"), json!({"mode": "hard"}), 2),
         (Some("Hard"), Some("-1"), json!({"mode": "hard"}), 1),
     ] {
-        let (group, reasons) = created(annotated(json!({keys::TOPOLOGY_MODE: mode, keys::TOPOLOGY_HIGHEST_TIER: tier})), json!({}));
+        let (group, reasons) = created(
+            annotated(json!({keys::TOPOLOGY_MODE: mode, keys::TOPOLOGY_HIGHEST_TIER: tier})),
+            json!({}),
+        );
         assert_eq!((&group["spec"]["networkTopology"], reasons.len()), (&expected, warnings));
     }
 }
@@ -155,7 +179,10 @@ fn only_the_pod_moves_the_queue_and_only_while_pending() {
     assert_eq!(created(json!({}), queue("owners")).0["spec"]["queue"], "owners");
 
     let group = |phase| json!({"spec": {"queue": "old"}, "status": {"phase": phase}});
-    assert_eq!(patches(queue("new"), json!({}), group("Pending")), [json!({"spec": {"queue": "new"}})]);
+    assert_eq!(
+        patches(queue("new"), json!({}), group("Pending")),
+        [json!({"spec": {"queue": "new"}})]
+    );
     assert!(patches(queue("new"), json!({}), group("Inqueue")).is_empty());
     assert!(patches(json!({}), queue("new"), group("Pending")).is_empty());
 }
@@ -200,7 +227,9 @@ fn contents_come_from_the_newest_pod_of_the_update_revision() {
     };
     let model = |revision| {
         let pods = vec![aged("z", 1, "new"), aged("b", 2, "new"), aged("a", 3, "old")];
-        plan(&situation(pods, json!({"status": {"updateRevision": revision}}))).bodies()[0]["spec"]["priorityClassName"].clone()
+        plan(&situation(pods, json!({"status": {"updateRevision": revision}}))).bodies()[0]["spec"]
+            ["priorityClassName"]
+            .clone()
     };
     assert_eq!((model("new"), model("unborn")), (json!("b"), json!("a")));
 }
@@ -208,7 +237,11 @@ fn contents_come_from_the_newest_pod_of_the_update_revision() {
 #[test]
 fn a_missing_owner_is_waited_for_with_a_warning_after_30_seconds() {
     let after = |seconds| {
-        plan(&Situation { workload: None, waited: Duration::from_secs(seconds), ..situation(vec![pod("p", json!({}))], json!({})) })
+        plan(&Situation {
+            workload: None,
+            waited: Duration::from_secs(seconds),
+            ..situation(vec![pod("p", json!({}))], json!({}))
+        })
     };
     assert_eq!((after(10).recheck, after(10).warnings.len()), (Some(Duration::from_secs(20)), 0));
     assert_eq!(after(30).warning_reasons(), ["OwnerMissing"]);
@@ -219,7 +252,12 @@ fn a_missing_owner_is_waited_for_with_a_warning_after_30_seconds() {
 fn an_owner_of_another_api_group_is_not_waited_for_unless_its_group_vanished() {
     let kruise = owned_by("apps.kruise.io/v1beta1", "StatefulSet");
     let summary = |pod, seconds| {
-        plan(&Situation { workload: None, waited: Duration::from_secs(seconds), ..situation(vec![pod], json!({})) }).summary()
+        plan(&Situation {
+            workload: None,
+            waited: Duration::from_secs(seconds),
+            ..situation(vec![pod], json!({}))
+        })
+        .summary()
     };
     assert_eq!(summary(pod("p", kruise.clone()), 0), ["create podgroup-u1", "patch p"]);
     assert!(summary(member(kruise.clone()), 0).is_empty());
@@ -264,7 +302,10 @@ fn a_pod_that_names_another_group_moves_only_if_it_was_orphaned_and_adopted() {
         record(PODS, &pod)
     };
     let orphan = bare(OTHER_GROUP);
-    assert!(!GroupId::home_of(&orphan).claims(&orphan, |_| Some(record(POD_GROUPS, &json!({"metadata": {}})))));
+    assert!(
+        !GroupId::home_of(&orphan)
+            .claims(&orphan, |_| Some(record(POD_GROUPS, &json!({"metadata": {}}))))
+    );
 }
 
 #[test]

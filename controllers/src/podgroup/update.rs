@@ -19,7 +19,11 @@ type Patch = Map<String, Value>;
 pub(super) fn patch(group: &PodGroup, wanted: &Contents) -> Option<(Value, Vec<String>)> {
     let mut metadata = Patch::new();
     nest(&mut metadata, "labels", pairs(group, "labels", &group.labels, &wanted.labels));
-    nest(&mut metadata, "annotations", pairs(group, "annotations", &group.annotations, &wanted.annotations));
+    nest(
+        &mut metadata,
+        "annotations",
+        pairs(group, "annotations", &group.annotations, &wanted.annotations),
+    );
 
     let mut spec = Patch::new();
     if group.min_member != wanted.min_member {
@@ -34,7 +38,10 @@ pub(super) fn patch(group: &PodGroup, wanted: &Contents) -> Option<(Value, Vec<S
     {
         spec.insert("priorityClassName".into(), json!(wanted.priority_class));
     }
-    if wanted.network_topology.is_none() && group.network_topology.is_some() && we_set(group, "networkTopology", None) {
+    if wanted.network_topology.is_none()
+        && group.network_topology.is_some()
+        && we_set(group, "networkTopology", None)
+    {
         spec.insert("networkTopology".into(), Value::Null);
     } else {
         nest(&mut spec, "networkTopology", network_topology(group, wanted));
@@ -56,13 +63,17 @@ fn nest(parent: &mut Patch, name: &str, child: Patch) {
 /// Whether we alone set a field, or with no name, every field of `parent`.
 fn we_set(group: &PodGroup, parent: &str, name: Option<&str>) -> bool {
     let owners = group.field_owners.iter();
-    let mut owners = owners.filter(|field| field.parent == parent && name.is_none_or(|name| field.name == name)).peekable();
+    let mut owners = owners
+        .filter(|field| field.parent == parent && name.is_none_or(|name| field.name == name))
+        .peekable();
     owners.peek().is_some() && owners.all(|field| OUR_MANAGERS.contains(&field.manager.as_str()))
 }
 
 fn pairs(group: &PodGroup, parent: &str, present: &Pairs, wanted: &BTreeMap<Text, Text>) -> Patch {
     let set = wanted.iter().filter(|(key, value)| !present.has(key, value));
-    let dropped = present.iter().filter(|(key, _)| !wanted.contains_key(*key) && we_set(group, parent, Some(key)));
+    let dropped = present
+        .iter()
+        .filter(|(key, _)| !wanted.contains_key(*key) && we_set(group, parent, Some(key)));
     let set = set.map(|(key, value)| (key.to_string(), json!(value)));
     set.chain(dropped.map(|(key, _)| (key.to_string(), Value::Null))).collect()
 }
@@ -70,14 +81,19 @@ fn pairs(group: &PodGroup, parent: &str, present: &Pairs, wanted: &BTreeMap<Text
 fn min_resources(group: &PodGroup, wanted: &Contents) -> Patch {
     let (present, wanted) = (&*group.min_resources, &wanted.min_resources);
     let value = |amount: Option<&Quantity>| amount.copied().unwrap_or_default();
-    let differing = present.keys().chain(wanted.keys()).filter(|name| value(present.get(*name)) != value(wanted.get(*name)));
+    let differing = present
+        .keys()
+        .chain(wanted.keys())
+        .filter(|name| value(present.get(*name)) != value(wanted.get(*name)));
     differing.map(|name| (name.to_string(), json!(wanted.get(name)))).collect()
 }
 
 fn network_topology(group: &PodGroup, wanted: &Contents) -> Patch {
     let (present, wanted) = (group.network_topology.as_ref(), wanted.network_topology.as_ref());
     let mut patch = Patch::new();
-    if let Some(wanted) = wanted.filter(|wanted| present.is_none_or(|present| present.mode != wanted.mode)) {
+    if let Some(wanted) =
+        wanted.filter(|wanted| present.is_none_or(|present| present.mode != wanted.mode))
+    {
         patch.insert("mode".into(), json!(wanted.mode));
     }
     let tier = wanted.and_then(|wanted| wanted.highest_tier_allowed);

@@ -16,7 +16,8 @@ use crate::{
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(3600);
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
-const ENTRY_KEYS: [&str; 6] = ["source", "enabled", "interval", "credentials", "config", "allowShrink"];
+const ENTRY_KEYS: [&str; 6] =
+    ["source", "enabled", "interval", "credentials", "config", "allowShrink"];
 
 #[derive(Debug, Default)]
 pub(super) struct Config {
@@ -80,14 +81,18 @@ impl Config {
                 continue;
             }
             let unknown = fields.keys().filter(|key| !ENTRY_KEYS.contains(&key.as_str()));
-            config.remarks.extend(unknown.map(|key| format!("{place}: the key {key:.40} is unknown")));
+            config
+                .remarks
+                .extend(unknown.map(|key| format!("{place}: the key {key:.40} is unknown")));
             if enabled.is_none() {
                 config.remarks.push(format!("{place} is off, since it lacks enabled: true"));
                 continue;
             }
             let entry = Entry::parse(fields, line, namespace).context(place.clone())?;
             match config.entry(entry.source) {
-                Some(_) => config.remarks.push(format!("{place} is not used: an earlier one has the same source")),
+                Some(_) => config
+                    .remarks
+                    .push(format!("{place} is not used: an earlier one has the same source")),
                 None => config.entries.push(entry),
             }
         }
@@ -136,7 +141,8 @@ fn label_types(config: &Fields) -> Result<LabelTypes> {
     let types: BTreeMap<String, Vec<Fields>> = required(config, "networkTopologyTypes")?;
     let mut keys_by_type = Vec::new();
     for (name, levels) in types {
-        let keys: Result<Vec<String>> = levels.iter().map(|level| required(level, "nodeLabel")).collect();
+        let keys: Result<Vec<String>> =
+            levels.iter().map(|level| required(level, "nodeLabel")).collect();
         let keys = keys.with_context(|| format!("type {name:.40}"))?;
         keys_by_type.push((name, keys));
     }
@@ -145,8 +151,12 @@ fn label_types(config: &Fields) -> Result<LabelTypes> {
 
 fn ufm(entry: &Fields, config: &Fields, default_namespace: &str) -> Result<Ufm> {
     let reference: Fields = required(&required(entry, "credentials")?, "secretRef")?;
-    let namespace = optional::<String>(&reference, "namespace")?.filter(|namespace| !namespace.is_empty());
-    let (namespace, name) = (namespace.as_deref().unwrap_or(default_namespace), required::<String>(&reference, "name")?);
+    let namespace =
+        optional::<String>(&reference, "namespace")?.filter(|namespace| !namespace.is_empty());
+    let (namespace, name) = (
+        namespace.as_deref().unwrap_or(default_namespace),
+        required::<String>(&reference, "name")?,
+    );
     if !names::is_dns_label(namespace) || !names::is_dns_subdomain(&name) {
         bail!("secretRef is no valid namespace and name");
     }
@@ -162,7 +172,10 @@ fn optional<T: DeserializeOwned>(fields: &Fields, key: &str) -> Result<Option<T>
     Option::deserialize(fields.get(key).unwrap_or(&Value::Null)).map_err(|error| {
         // What comes before this quotes the value.
         let error = error.to_string();
-        anyhow!("{key} must be {}", error.rsplit_once("expected ").map_or("of another type", |(_, expected)| expected))
+        anyhow!(
+            "{key} must be {}",
+            error.rsplit_once("expected ").map_or("of another type", |(_, expected)| expected)
+        )
     })
 }
 
@@ -200,7 +213,11 @@ networkTopologyDiscovery:
     fn meaning(text: &str) -> Vec<(Source, Duration, Input)> {
         let config = Config::parse(text, "home").unwrap();
         assert_eq!(config.remarks, [""; 0]);
-        config.entries.into_iter().map(|entry| (entry.source, entry.interval, entry.input)).collect()
+        config
+            .entries
+            .into_iter()
+            .map(|entry| (entry.source, entry.interval, entry.input))
+            .collect()
     }
 
     #[test]
@@ -212,14 +229,21 @@ networkTopologyDiscovery:
             all_tiers: false,
         };
         let entries = meaning(SAMPLE);
-        assert_eq!(entries[0], (Source::Ufm, Duration::from_secs(600), Input::Fabric(Fabric::Ufm(ufm))));
-        assert_eq!((entries.len(), entries[1].0, entries[1].1), (2, Source::Label, DEFAULT_INTERVAL));
+        assert_eq!(
+            entries[0],
+            (Source::Ufm, Duration::from_secs(600), Input::Fabric(Fabric::Ufm(ufm)))
+        );
+        assert_eq!(
+            (entries.len(), entries[1].0, entries[1].1),
+            (2, Source::Label, DEFAULT_INTERVAL)
+        );
         assert!(meaning("").is_empty() && meaning("# nothing yet\n").is_empty());
     }
 
     #[test]
     fn line_endings_marks_tabs_and_blanks_change_nothing() {
-        let tabbed = [SAMPLE.replace("  ", "\t"), SAMPLE.replace("    ", "\t"), SAMPLE.replace(": ", ":\t")];
+        let tabbed =
+            [SAMPLE.replace("  ", "\t"), SAMPLE.replace("    ", "\t"), SAMPLE.replace(": ", ":\t")];
         for text in respellings(SAMPLE).into_iter().chain(tabbed) {
             assert_eq!(meaning(&text), meaning(SAMPLE), "{text:?}");
         }
@@ -228,17 +252,30 @@ networkTopologyDiscovery:
     #[test]
     fn errors_name_the_entry_and_its_line() {
         for (from, to, expected) in [
-            ("enabled: false", "enabled: true", "entry 2 (roce) at line 7: the source must be label, ufm"),
+            (
+                "enabled: false",
+                "enabled: true",
+                "entry 2 (roce) at line 7: the source must be label, ufm",
+            ),
             ("10m", "10", "entry 1 (ufm) at line 2: interval: expected a duration"),
             ("{name: ufm}", "{name: ../x}", "entry 1 (ufm) at line 2: secretRef is no valid"),
             ("Verify: true", "Verify: hunter2", "at line 2: insecureSkipVerify must be a boolean"),
-            ("com/spine", "com/leaf", "entry 3 (label) at line 10: type gpu: example.com/leaf is listed twice"),
+            (
+                "com/spine",
+                "com/leaf",
+                "entry 3 (label) at line 10: type gpu: example.com/leaf is listed twice",
+            ),
             ("com/spine", "com/sp ine", "type gpu: level 1 is no valid label key"),
             ("gpu:", "a-name-of-21-letters-:", "is not 1 to 20 characters"),
-            ("- nodeLabel: example.com/leaf", "- nodeLable: example.com/leaf", "type gpu: nodeLabel is missing"),
+            (
+                "- nodeLabel: example.com/leaf",
+                "- nodeLable: example.com/leaf",
+                "type gpu: nodeLabel is missing",
+            ),
             ("{name: ufm}}", "{name: ufm}", "line "),
         ] {
-            let error = format!("{:#}", Config::parse(&SAMPLE.replace(from, to), "home").unwrap_err());
+            let error =
+                format!("{:#}", Config::parse(&SAMPLE.replace(from, to), "home").unwrap_err());
             assert!(error.contains(expected) && !error.contains("hunter2"), "{error}");
         }
     }
@@ -246,8 +283,13 @@ networkTopologyDiscovery:
     #[test]
     fn likely_mistakes_that_volcano_accepts_get_a_remark() {
         let remarks = |text: &str| Config::parse(text, "home").unwrap().remarks.join("\n");
-        assert!(remarks(&SAMPLE.replace("interval: 10m", "intervall: 10m")).contains("the key intervall is unknown"));
-        assert!(remarks("networkTopologyDiscovery:\n- source: label\n").contains("lacks enabled: true"));
+        assert!(
+            remarks(&SAMPLE.replace("interval: 10m", "intervall: 10m"))
+                .contains("the key intervall is unknown")
+        );
+        assert!(
+            remarks("networkTopologyDiscovery:\n- source: label\n").contains("lacks enabled: true")
+        );
         assert!(remarks("networkTopologyDiscovry: []").contains("no list under"));
         let twice = SAMPLE.to_owned() + SAMPLE.split_once('\n').unwrap().1;
         assert!(remarks(&twice).contains("entry 4 (ufm) at line 18 is not used"));

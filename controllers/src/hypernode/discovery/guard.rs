@@ -7,7 +7,12 @@ use shared_informers::records::{HyperNode, MemberKind, Node};
 use super::{super::sources::Layout, config::Entry};
 
 /// Why a new layout should not be followed, if there is a reason.
-pub(super) fn objection(entry: &Entry, layout: &Layout, existing: &[Arc<HyperNode>], nodes: &[Arc<Node>]) -> Option<String> {
+pub(super) fn objection(
+    entry: &Entry,
+    layout: &Layout,
+    existing: &[Arc<HyperNode>],
+    nodes: &[Arc<Node>],
+) -> Option<String> {
     if let Layout::Labels(types) = layout
         && let Some(problem) = types.cut_short(nodes)
     {

@@ -70,9 +70,18 @@ impl Discovery {
             let mut settings = shared.lock();
             let last_good = settings.take().map(|before| before.last_good).unwrap_or_default();
             *settings = update.new.map(|ConfigMap { meta, discovery_config, .. }| {
-                match Config::parse(discovery_config.as_deref().unwrap_or_default(), &meta.key.namespace) {
-                    Ok(config) => Settings { config_map: meta.clone(), last_good: config.into(), error: None },
-                    Err(error) => Settings { config_map: meta.clone(), last_good, error: Some(format!("{error:#}")) },
+                match Config::parse(
+                    discovery_config.as_deref().unwrap_or_default(),
+                    &meta.key.namespace,
+                ) {
+                    Ok(config) => {
+                        Settings { config_map: meta.clone(), last_good: config.into(), error: None }
+                    }
+                    Err(error) => Settings {
+                        config_map: meta.clone(),
+                        last_good,
+                        error: Some(format!("{error:#}")),
+                    },
                 }
             });
         });
@@ -102,7 +111,9 @@ impl Discovery {
     /// Reads a fabric, if it is configured, and says when to do so again.
     pub(super) async fn read(&self, source: Source, writer: &Writer) -> Outcome {
         let settings = self.settings.lock().clone();
-        let entry = settings.as_ref().and_then(|settings| Some((settings, settings.last_good.entry(source)?)));
+        let entry = settings
+            .as_ref()
+            .and_then(|settings| Some((settings, settings.last_good.entry(source)?)));
         let Some((settings, Entry { input: Input::Fabric(fabric), interval, .. })) = entry else {
             self.readings.lock().remove(&source);
             return Ok(None);
@@ -115,12 +126,17 @@ impl Discovery {
             let reading = readings.entry(source).or_default();
             match graph {
                 Ok(graph) => {
-                    *reading = Reading { last_good: Some(Arc::new(Layout::Fabric(graph))), failures: 0 };
+                    *reading =
+                        Reading { last_good: Some(Arc::new(Layout::Fabric(graph))), failures: 0 };
                     self.metrics.note_read(source);
                     plan.recheck_in(*interval);
                 }
                 Err(error) => {
-                    plan.warn(&settings.config_map, "DiscoveryFailed", format!("source {source} changes nothing: {error:#}"));
+                    plan.warn(
+                        &settings.config_map,
+                        "DiscoveryFailed",
+                        format!("source {source} changes nothing: {error:#}"),
+                    );
                     let backoff = FIRST_RETRY.saturating_mul(2u32.saturating_pow(reading.failures));
                     plan.recheck_in(backoff.min(LONGEST_RETRY).min(*interval / 2));
                     reading.failures += 1;
@@ -131,19 +147,36 @@ impl Discovery {
     }
 
     /// Brings every source's HyperNodes in line with its layout and the Nodes.
-    pub(super) async fn update(&self, hypernodes: &Store<HyperNode>, nodes: &[Arc<Node>], writer: &Writer) -> Outcome {
+    pub(super) async fn update(
+        &self,
+        hypernodes: &Store<HyperNode>,
+        nodes: &[Arc<Node>],
+        writer: &Writer,
+    ) -> Outcome {
         let settings = self.settings.lock().clone();
-        let is_configured = |source| settings.as_ref().is_some_and(|settings| settings.last_good.entry(source).is_some());
+        let is_configured = |source| {
+            settings.as_ref().is_some_and(|settings| settings.last_good.entry(source).is_some())
+        };
         let mut trees = self.trees.lock().await;
         trees.retain(|source, _| is_configured(*source));
-        self.metrics.note_config(settings.as_ref().is_none_or(|settings| settings.error.is_none()), is_configured);
+        self.metrics.note_config(
+            settings.as_ref().is_none_or(|settings| settings.error.is_none()),
+            is_configured,
+        );
         let Some(Settings { config_map, last_good, error }) = &settings else { return Ok(None) };
 
         let mut notes = Plan::default();
         if let Some(error) = error {
-            notes.warn(config_map, "InvalidConfiguration", format!("keeping the last good configuration: {error}"));
+            notes.warn(
+                config_map,
+                "InvalidConfiguration",
+                format!("keeping the last good configuration: {error}"),
+            );
         }
-        last_good.remarks.iter().for_each(|remark| notes.warn(config_map, "IgnoredConfiguration", remark));
+        last_good
+            .remarks
+            .iter()
+            .for_each(|remark| notes.warn(config_map, "IgnoredConfiguration", remark));
         let mut outcomes = Vec::new();
         for entry in &last_good.entries {
             let state = trees.entry(entry.source).or_default();
@@ -169,14 +202,23 @@ impl Discovery {
             Input::Labels(layout) => (Some(layout.clone()), false),
             Input::Fabric(_) => {
                 let readings = self.readings.lock();
-                readings.get(&source).map_or((None, false), |reading| (reading.last_good.clone(), reading.failures > 0))
+                readings.get(&source).map_or((None, false), |reading| {
+                    (reading.last_good.clone(), reading.failures > 0)
+                })
             }
         };
         let is_new = |newest: &&Arc<Layout>| state.accepted.as_ref() != Some(newest);
-        let objection = newest.as_ref().filter(is_new).and_then(|newest| guard::objection(entry, newest, existing, nodes));
+        let objection = newest
+            .as_ref()
+            .filter(is_new)
+            .and_then(|newest| guard::objection(entry, newest, existing, nodes));
         self.metrics.note_health(source, !is_failing && objection.is_none());
         match objection {
-            Some(objection) => notes.warn(config_map, "DiscoveryHeld", format!("source {source} is held: {objection}")),
+            Some(objection) => notes.warn(
+                config_map,
+                "DiscoveryHeld",
+                format!("source {source} is held: {objection}"),
+            ),
             None => state.accepted = newest.or(state.accepted.take()),
         }
     }
@@ -192,7 +234,9 @@ async fn redraw(
 ) -> Outcome {
     let Some(layout) = &state.accepted else { return Ok(None) };
     let tree = layout.tree(source, nodes);
-    let plan_for = |existing: &[Arc<HyperNode>]| rewrite::plan(source, naming::name(source, &tree, existing), existing, config_map);
+    let plan_for = |existing: &[Arc<HyperNode>]| {
+        rewrite::plan(source, naming::name(source, &tree, existing), existing, config_map)
+    };
     let mut plan = plan_for(&hypernodes.all());
     if plan.changes().next().is_some() && !writer.is_dry_run() {
         // A write is conditional on its own object only, but whether it is safe depends on others.
@@ -200,7 +244,11 @@ async fn redraw(
         plan = plan_for(&live.into_iter().map(Arc::new).collect::<Vec<_>>());
     }
     if tree.is_empty() && !nodes.is_empty() && matches!(**layout, Layout::Fabric(_)) {
-        plan.warn(config_map, "NoNodeFound", format!("no host of source {source} has the name of a Node"));
+        plan.warn(
+            config_map,
+            "NoNodeFound",
+            format!("no host of source {source} has the name of a Node"),
+        );
     }
     state.contest.apply(plan, &tree, |_| Some(config_map), writer).await
 }

@@ -34,7 +34,8 @@ impl Wanted {
 
     /// Serves as a new object and as a merge patch.
     pub(in crate::hypernode) fn to_json(&self, source: Source) -> Value {
-        let member = |name| json!({"type": self.member_kind(), "selector": {"exactMatch": {"name": name}}});
+        let member =
+            |name| json!({"type": self.member_kind(), "selector": {"exactMatch": {"name": name}}});
         let mut object = json!({
             "metadata": {"name": self.name, "labels": {SOURCE_LABEL: source.name()}},
             "spec": {"tier": self.tier, "members": self.members.iter().map(member).collect::<Vec<_>>()},
@@ -48,23 +49,34 @@ impl Wanted {
 }
 
 /// Children come before their parents, as in `tree`.
-pub(in crate::hypernode) fn name(source: Source, tree: &[Domain], existing: &[Arc<HyperNode>]) -> Vec<Wanted> {
-    let mut ours: Vec<_> = existing.iter().map(|hypernode| &**hypernode).filter(|hypernode| source.owns(hypernode)).collect();
+pub(in crate::hypernode) fn name(
+    source: Source,
+    tree: &[Domain],
+    existing: &[Arc<HyperNode>],
+) -> Vec<Wanted> {
+    let mut ours: Vec<_> = existing
+        .iter()
+        .map(|hypernode| &**hypernode)
+        .filter(|hypernode| source.owns(hypernode))
+        .collect();
     ours.sort_by_key(|hypernode| hypernode.meta.name());
     let own_names: Vec<Text> = tree.iter().map(|domain| new_name(domain, 0)).collect();
     let mut names: Vec<Option<Text>> = vec![None; tree.len()];
-    let mut unclaimed: BTreeMap<&Text, &HyperNode> = ours.iter().map(|hypernode| (hypernode.meta.name(), *hypernode)).collect();
+    let mut unclaimed: BTreeMap<&Text, &HyperNode> =
+        ours.iter().map(|hypernode| (hypernode.meta.name(), *hypernode)).collect();
 
     // A HyperNode stays with most of its Nodes. Failing that it goes by its name, then by its label.
     let mut overlaps = overlaps(tree, &ours);
-    overlaps.sort_by_key(|(at, name, shared)| (Reverse(*shared), **name != own_names[*at], *name, *at));
+    overlaps
+        .sort_by_key(|(at, name, shared)| (Reverse(*shared), **name != own_names[*at], *name, *at));
     let by_nodes = overlaps.iter().map(|(at, name, _)| (*at, *name));
     for (at, name) in by_nodes.chain(own_names.iter().enumerate()) {
         if names[at].is_none() && unclaimed.remove(name).is_some() {
             names[at] = Some(name.clone());
         }
     }
-    let mut taken: HashSet<Text> = existing.iter().map(|hypernode| hypernode.meta.name().clone()).collect();
+    let mut taken: HashSet<Text> =
+        existing.iter().map(|hypernode| hypernode.meta.name().clone()).collect();
     let mut wanted: Vec<Wanted> = Vec::new();
     for (domain, name) in tree.iter().zip(names) {
         let by_label = || {
@@ -88,12 +100,15 @@ fn overlaps<'a>(tree: &[Domain], ours: &[&'a HyperNode]) -> Vec<(usize, &'a Text
     let mut listers: HashMap<(MemberKind, &Text), Vec<usize>> = HashMap::new();
     for (at, hypernode) in ours.iter().enumerate() {
         for kind in [MemberKind::Node, MemberKind::HyperNode] {
-            hypernode.exact_members(kind).for_each(|name| listers.entry((kind, name)).or_default().push(at));
+            hypernode
+                .exact_members(kind)
+                .for_each(|name| listers.entry((kind, name)).or_default().push(at));
         }
     }
     let listers_of = |kind, name| listers.get(&(kind, name)).into_iter().flatten().copied();
     let holders_of = |node| {
-        let (mut holders, mut pending) = (BTreeSet::new(), Vec::from_iter(listers_of(MemberKind::Node, node)));
+        let (mut holders, mut pending) =
+            (BTreeSet::new(), Vec::from_iter(listers_of(MemberKind::Node, node)));
         while let Some(at) = pending.pop() {
             if holders.insert(at) {
                 pending.extend(listers_of(MemberKind::HyperNode, ours[at].meta.name()));
@@ -112,16 +127,23 @@ fn overlaps<'a>(tree: &[Domain], ours: &[&'a HyperNode]) -> Vec<(usize, &'a Text
         }
         shared_by_domain.push(shared);
     }
-    let all = shared_by_domain.into_iter().enumerate().flat_map(|(at, shared)| shared.into_iter().map(move |pair| (at, pair)));
+    let all = shared_by_domain
+        .into_iter()
+        .enumerate()
+        .flat_map(|(at, shared)| shared.into_iter().map(move |pair| (at, pair)));
     let adoptable = all.filter(|(at, (holder, _))| tree[*at].may_adopt(ours[*holder]));
     adoptable.map(|(at, (holder, count))| (at, ours[holder].meta.name(), count)).collect()
 }
 
 /// `<prefix><hint>-<hash>`. The hint is for people; the hash tells apart what it cannot.
 fn new_name(domain: &Domain, attempt: u32) -> Text {
-    let digest = ring::digest::digest(&ring::digest::SHA256, format!("{attempt}/{}", domain.identity).as_bytes());
+    let digest = ring::digest::digest(
+        &ring::digest::SHA256,
+        format!("{attempt}/{}", domain.identity).as_bytes(),
+    );
     let hash: String = digest.as_ref().iter().take(4).map(|byte| format!("{byte:02x}")).collect();
-    let words = domain.hint.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    let words =
+        domain.hint.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
     let mut hint = words.collect::<Vec<_>>().join("-").to_ascii_lowercase();
     hint.truncate(LONGEST_NAME.saturating_sub(domain.prefix.len() + 1 + hash.len()));
     match hint.trim_end_matches('-') {

@@ -20,9 +20,16 @@ use crate::{Change, Plan};
 type ByName<'a> = BTreeMap<&'a Text, &'a HyperNode>;
 
 /// `wanted` has children before parents. Refusals are reported on `config_map`.
-pub(super) fn plan(source: Source, wanted: Vec<Wanted>, existing: &[Arc<HyperNode>], config_map: &Meta) -> Plan {
-    let (ours, mut fixed): (ByName<'_>, ByName<'_>) =
-        existing.iter().map(|hypernode| (hypernode.meta.name(), &**hypernode)).partition(|(_, hypernode)| source.owns(hypernode));
+pub(super) fn plan(
+    source: Source,
+    wanted: Vec<Wanted>,
+    existing: &[Arc<HyperNode>],
+    config_map: &Meta,
+) -> Plan {
+    let (ours, mut fixed): (ByName<'_>, ByName<'_>) = existing
+        .iter()
+        .map(|hypernode| (hypernode.meta.name(), &**hypernode))
+        .partition(|(_, hypernode)| source.owns(hypernode));
     let mut plan = Plan::default();
 
     // One of ours that must go but is listed by a fixed parent becomes fixed too, which may in
@@ -31,15 +38,23 @@ pub(super) fn plan(source: Source, wanted: Vec<Wanted>, existing: &[Arc<HyperNod
         let holders = holders(&fixed);
         let reachable = without_held_children(&wanted, &holders);
         let interim = interim_members(&reachable, &ours, &fixed);
-        let must_go = ours.iter().filter(|(name, _)| !interim.contains_key(**name) && !fixed.contains_key(*name));
-        let kept: Vec<_> = must_go.filter_map(|(name, hypernode)| Some((*name, *hypernode, *holders.get(name)?))).collect();
+        let must_go = ours
+            .iter()
+            .filter(|(name, _)| !interim.contains_key(**name) && !fixed.contains_key(*name));
+        let kept: Vec<_> = must_go
+            .filter_map(|(name, hypernode)| Some((*name, *hypernode, *holders.get(name)?)))
+            .collect();
         if kept.is_empty() {
             warn_of_held_children(&wanted, &ours, &holders, &mut plan);
             break (reachable, interim);
         }
         for (name, hypernode, holder) in kept {
             if !reachable.iter().any(|wanted| wanted.name == *name) {
-                plan.warn(&hypernode.meta, "StillListed", format!("source {source} no longer has it, but {holder} lists it"));
+                plan.warn(
+                    &hypernode.meta,
+                    "StillListed",
+                    format!("source {source} no longer has it, but {holder} lists it"),
+                );
             }
             fixed.insert(name, hypernode);
         }
@@ -49,7 +64,9 @@ pub(super) fn plan(source: Source, wanted: Vec<Wanted>, existing: &[Arc<HyperNod
     let mut gains: BTreeMap<u64, Vec<Change>> = BTreeMap::new();
     for wanted in &reachable {
         let (current, stay) = (ours.get(&wanted.name), interim.get(&wanted.name));
-        let patch = |current: &HyperNode, to: &Wanted| Change::patch(&current.meta, to.to_json(source), describe(source, current, to));
+        let patch = |current: &HyperNode, to: &Wanted| {
+            Change::patch(&current.meta, to.to_json(source), describe(source, current, to))
+        };
         let mut gain = |change| gains.entry(wanted.tier).or_default().push(change);
         match (current, stay) {
             (Some(current), Some(stay)) if loses_members(current, wanted, stay) => {
@@ -64,14 +81,23 @@ pub(super) fn plan(source: Source, wanted: Vec<Wanted>, existing: &[Arc<HyperNod
                 }
             }
             _ => {
-                let reason = format!("source {source} has {} members for it at tier {}", wanted.members.len(), wanted.tier);
+                let reason = format!(
+                    "source {source} has {} members for it at tier {}",
+                    wanted.members.len(),
+                    wanted.tier
+                );
                 let key = ObjectKey::cluster(wanted.name.clone());
-                gain(Change::create(HYPER_NODES.resource, key, wanted.to_json(source), reason).on_behalf_of(config_map));
+                gain(
+                    Change::create(HYPER_NODES.resource, key, wanted.to_json(source), reason)
+                        .on_behalf_of(config_map),
+                );
             }
         }
     }
     plan.then(losses);
-    let emptied = ours.into_iter().filter(|(name, _)| !interim.contains_key(*name) && !fixed.contains_key(name));
+    let emptied = ours
+        .into_iter()
+        .filter(|(name, _)| !interim.contains_key(*name) && !fixed.contains_key(name));
     delete_top_down(source, emptied.collect(), &mut plan);
     gains.into_values().for_each(|tier| plan.then(tier));
     plan
@@ -83,7 +109,10 @@ fn children(hypernode: &HyperNode) -> impl Iterator<Item = &Text> {
 
 /// For each child that a fixed HyperNode lists, that parent's name.
 fn holders<'a>(fixed: &ByName<'a>) -> HashMap<&'a Text, &'a Text> {
-    fixed.iter().flat_map(|(name, parent)| children(parent).map(move |child| (child, *name))).collect()
+    fixed
+        .iter()
+        .flat_map(|(name, parent)| children(parent).map(move |child| (child, *name)))
+        .collect()
 }
 
 /// `wanted` without the children that another parent holds, and without the parents this empties.
@@ -92,7 +121,8 @@ fn without_held_children(wanted: &[Wanted], holders: &HashMap<&Text, &Text>) -> 
     let mut reachable = Vec::new();
     for mut domain in wanted.iter().cloned() {
         if domain.member_kind() == MemberKind::HyperNode {
-            let is_free = |child: &Text| holders.get(child).is_none_or(|holder| **holder == domain.name);
+            let is_free =
+                |child: &Text| holders.get(child).is_none_or(|holder| **holder == domain.name);
             domain.members.retain(|child| !emptied.contains(child) && is_free(child));
         }
         if domain.members.is_empty() {
@@ -104,11 +134,22 @@ fn without_held_children(wanted: &[Wanted], holders: &HashMap<&Text, &Text>) -> 
     reachable
 }
 
-fn warn_of_held_children(wanted: &[Wanted], ours: &ByName<'_>, holders: &HashMap<&Text, &Text>, plan: &mut Plan) {
+fn warn_of_held_children(
+    wanted: &[Wanted],
+    ours: &ByName<'_>,
+    holders: &HashMap<&Text, &Text>,
+    plan: &mut Plan,
+) {
     for parent in wanted.iter().filter(|parent| parent.member_kind() == MemberKind::HyperNode) {
         for child in parent.members.iter().filter_map(|name| ours.get(name)) {
-            if let Some(holder) = holders.get(child.meta.name()).filter(|holder| ***holder != parent.name) {
-                plan.warn(&child.meta, "StillListed", format!("it belongs under {}, but {holder} lists it", parent.name));
+            if let Some(holder) =
+                holders.get(child.meta.name()).filter(|holder| ***holder != parent.name)
+            {
+                plan.warn(
+                    &child.meta,
+                    "StillListed",
+                    format!("it belongs under {}, but {holder} lists it", parent.name),
+                );
             }
         }
     }
@@ -116,17 +157,32 @@ fn warn_of_held_children(wanted: &[Wanted], ours: &ByName<'_>, holders: &HashMap
 
 /// What each of ours can hold before anything is deleted: the wanted members that it has already
 /// or that nobody has. One that is left out has none, and must go, if only to come back.
-fn interim_members(wanted: &[Wanted], ours: &ByName<'_>, fixed: &ByName<'_>) -> HashMap<Text, BTreeSet<Text>> {
+fn interim_members(
+    wanted: &[Wanted],
+    ours: &ByName<'_>,
+    fixed: &ByName<'_>,
+) -> HashMap<Text, BTreeSet<Text>> {
     let kinds = [MemberKind::Node, MemberKind::HyperNode];
-    let members_of = |hypernode| kinds.into_iter().flat_map(move |kind| HyperNode::exact_members(hypernode, kind).map(move |name| (kind, name)));
+    let members_of = |hypernode| {
+        kinds.into_iter().flat_map(move |kind| {
+            HyperNode::exact_members(hypernode, kind).map(move |name| (kind, name))
+        })
+    };
     let listed: HashSet<_> = ours.values().copied().flat_map(members_of).collect();
     let mut interim = HashMap::new();
     for wanted in wanted {
-        let Some(current) = ours.get(&wanted.name).filter(|_| !fixed.contains_key(&wanted.name)) else { continue };
+        let Some(current) = ours.get(&wanted.name).filter(|_| !fixed.contains_key(&wanted.name))
+        else {
+            continue;
+        };
         let kind = wanted.member_kind();
         let own: HashSet<_> = current.exact_members(kind).collect();
-        let survives = |name: &Text| kind == MemberKind::Node || interim.contains_key(name) || fixed.contains_key(name);
-        let available = |name: &&Text| survives(name) && (own.contains(name) || !listed.contains(&(kind, *name)));
+        let survives = |name: &Text| {
+            kind == MemberKind::Node || interim.contains_key(name) || fixed.contains_key(name)
+        };
+        let available = |name: &&Text| {
+            survives(name) && (own.contains(name) || !listed.contains(&(kind, *name)))
+        };
         let stay: BTreeSet<_> = wanted.members.iter().filter(available).cloned().collect();
         if !stay.is_empty() {
             interim.insert(wanted.name.clone(), stay);
@@ -136,15 +192,22 @@ fn interim_members(wanted: &[Wanted], ours: &ByName<'_>, fixed: &ByName<'_>) -> 
 }
 
 fn loses_members(current: &HyperNode, wanted: &Wanted, stay: &BTreeSet<Text>) -> bool {
-    current.exact_members(wanted.member_kind()).filter(|name| stay.contains(*name)).count() < current.members.len()
+    current.exact_members(wanted.member_kind()).filter(|name| stay.contains(*name)).count()
+        < current.members.len()
 }
 
 fn is_as_wanted(current: &HyperNode, wanted: &Wanted) -> bool {
-    let has_label = |(key, value): &(Text, Text)| current.labels.has(key, value) && current.tier_name.as_ref() == Some(key);
+    let has_label = |(key, value): &(Text, Text)| {
+        current.labels.has(key, value) && current.tier_name.as_ref() == Some(key)
+    };
     current.tier == wanted.tier
         && wanted.label.as_ref().is_none_or(has_label)
         && current.members.len() == wanted.members.len()
-        && current.exact_members(wanted.member_kind()).collect::<BTreeSet<_>>().into_iter().eq(&wanted.members)
+        && current
+            .exact_members(wanted.member_kind())
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .eq(&wanted.members)
 }
 
 fn describe(source: Source, current: &HyperNode, to: &Wanted) -> String {
@@ -160,8 +223,11 @@ fn delete_top_down(source: Source, mut remaining: ByName<'_>, plan: &mut Plan) {
     while !remaining.is_empty() {
         let listed: HashSet<_> = remaining.values().flat_map(|parent| children(parent)).collect();
         let is_cycle = remaining.keys().all(|name| listed.contains(name));
-        let (top, below): (ByName<'_>, _) = remaining.into_iter().partition(|(name, _)| is_cycle || !listed.contains(name));
-        plan.then(top.values().map(|hypernode| Change::delete(&hypernode.meta, format!("source {source} leaves it no member"))));
+        let (top, below): (ByName<'_>, _) =
+            remaining.into_iter().partition(|(name, _)| is_cycle || !listed.contains(name));
+        plan.then(top.values().map(|hypernode| {
+            Change::delete(&hypernode.meta, format!("source {source} leaves it no member"))
+        }));
         remaining = below;
     }
 }

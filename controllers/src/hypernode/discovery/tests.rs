@@ -30,15 +30,25 @@ struct Cluster {
 }
 
 fn labels(types: &[(&str, &[&str])]) -> Layout {
-    let keys = |keys: &[&str]| keys.iter().chain(&["kubernetes.io/hostname"]).map(|key| (*key).to_owned()).collect();
-    Layout::Labels(LabelTypes::new(types.iter().map(|(name, levels)| ((*name).to_owned(), keys(levels))).collect()).unwrap())
+    let keys = |keys: &[&str]| {
+        keys.iter().chain(&["kubernetes.io/hostname"]).map(|key| (*key).to_owned()).collect()
+    };
+    Layout::Labels(
+        LabelTypes::new(
+            types.iter().map(|(name, levels)| ((*name).to_owned(), keys(levels))).collect(),
+        )
+        .unwrap(),
+    )
 }
 
 /// `"n1:s1/l1"` is Node n1 with the labels spine=s1 and leaf=l1. A third level is `core`.
 fn placed(places: &str) -> Vec<Arc<Node>> {
     let place = |text: &str| {
         let (name, path) = text.split_once(':').unwrap();
-        let labels = ["leaf", "spine", "core"].into_iter().zip(path.rsplit('/')).filter(|(_, value)| !value.is_empty());
+        let labels = ["leaf", "spine", "core"]
+            .into_iter()
+            .zip(path.rsplit('/'))
+            .filter(|(_, value)| !value.is_empty());
         node(name, &labels.collect::<Vec<_>>())
     };
     places.split_whitespace().map(place).collect()
@@ -81,11 +91,25 @@ impl Cluster {
                     assert_ne!(change.body()["spec"]["members"], json!([]));
                     self.add(merged(before.unwrap_or_default(), change.body()));
                 }
-                let has_foreign = self.hypernodes.values().any(|hypernode| hypernode["metadata"]["labels"].is_null());
-                for problem in self.survey(nodes).0.iter().flat_map(|entry| &entry.problems).filter(|_| was_valid) {
+                let has_foreign = self
+                    .hypernodes
+                    .values()
+                    .any(|hypernode| hypernode["metadata"]["labels"].is_null());
+                for problem in self
+                    .survey(nodes)
+                    .0
+                    .iter()
+                    .flat_map(|entry| &entry.problems)
+                    .filter(|_| was_valid)
+                {
                     // A leaf that a hand-written parent holds cannot give up its last Nodes.
                     let is_unavoidable = has_foreign && problem.reason == "NodeInMultipleLeaves";
-                    assert!(is_unavoidable, "after {} {name}: {}; {writes:?}", change.verb(), problem.message);
+                    assert!(
+                        is_unavoidable,
+                        "after {} {name}: {}; {writes:?}",
+                        change.verb(),
+                        problem.message
+                    );
                 }
             }
         }
@@ -96,14 +120,26 @@ impl Cluster {
     fn shape(&self) -> String {
         let member_names = |hypernode: &Value| -> Vec<String> {
             let members = hypernode["spec"]["members"].as_array().unwrap();
-            members.iter().map(|member| member["selector"]["exactMatch"]["name"].as_str().unwrap().into()).collect()
+            members
+                .iter()
+                .map(|member| member["selector"]["exactMatch"]["name"].as_str().unwrap().into())
+                .collect()
         };
         fn draw(names: Vec<String>, members_of: &dyn Fn(&str) -> Option<Vec<String>>) -> String {
-            let part = |name: String| members_of(&name).map_or(name, |members| format!("({})", draw(members, members_of)));
-            names.into_iter().map(part).collect::<BTreeSet<_>>().into_iter().collect::<Vec<_>>().join(" ")
+            let part = |name: String| {
+                members_of(&name).map_or(name, |members| format!("({})", draw(members, members_of)))
+            };
+            names
+                .into_iter()
+                .map(part)
+                .collect::<BTreeSet<_>>()
+                .into_iter()
+                .collect::<Vec<_>>()
+                .join(" ")
         }
         let children: BTreeSet<_> = self.hypernodes.values().flat_map(member_names).collect();
-        let roots = self.hypernodes.keys().filter(|name| !children.contains(*name)).cloned().collect();
+        let roots =
+            self.hypernodes.keys().filter(|name| !children.contains(*name)).cloned().collect();
         draw(roots, &|name| self.hypernodes.get(name).map(member_names))
     }
 
@@ -121,7 +157,10 @@ fn after(places: &str) -> Cluster {
 fn volcanos(hypernode: Value, source: &str, label: Option<(&str, &str)>) -> Value {
     let mut hypernode = merged(hypernode, &json!({"metadata": {"labels": {SOURCE_LABEL: source}}}));
     if let Some((key, value)) = label {
-        hypernode = merged(hypernode, &json!({"metadata": {"labels": {key: value}}, "spec": {"tierName": key}}));
+        hypernode = merged(
+            hypernode,
+            &json!({"metadata": {"labels": {key: value}}, "spec": {"tierName": key}}),
+        );
     }
     hypernode
 }
@@ -129,7 +168,11 @@ fn volcanos(hypernode: Value, source: &str, label: Option<(&str, &str)>) -> Valu
 #[test]
 fn names_and_contents_are_a_stored_format() {
     let cluster = after("n2:S1/Rack_1 n1:S1/Rack_1");
-    let expected = volcanos(leaf("hypernode-gpu-tier1-rack-1-c0d4298b", &["n1", "n2"]), "label", Some(("leaf", "Rack_1")));
+    let expected = volcanos(
+        leaf("hypernode-gpu-tier1-rack-1-c0d4298b", &["n1", "n2"]),
+        "label",
+        Some(("leaf", "Rack_1")),
+    );
     assert_eq!(cluster.hypernodes.values().next(), Some(&expected));
     assert_eq!(cluster.named("tier2"), "hypernode-gpu-tier2-s1-0e51afd5");
 }
@@ -145,7 +188,11 @@ fn odd_label_values_get_valid_and_distinct_names() {
     let cluster = after(&format!("a:Rack b:rack c:r.1 d:r_1 e:r-1 f:{long}1 g:{long}2"));
     assert_eq!(cluster.shape(), "(a) (b) (c) (d) (e) (f) (g)");
     let mut cluster = Cluster::default();
-    cluster.settle(Source::Label, &labels(&[("My_Type.A", &["leaf"])]), &[node("n", &[("leaf", "")])]);
+    cluster.settle(
+        Source::Label,
+        &labels(&[("My_Type.A", &["leaf"])]),
+        &[node("n", &[("leaf", "")])],
+    );
     assert!(cluster.named("").starts_with("hypernode-my-type.a-tier1-"));
 }
 
@@ -168,7 +215,11 @@ fn two_types_of_different_depth_give_two_trees() {
 #[test]
 fn types_that_share_their_leaf_label_do_not_share_a_node() {
     let mut cluster = Cluster::default();
-    cluster.settle(Source::Label, &labels(&[("deep", &["spine", "leaf"]), ("flat", &["leaf"])]), &placed("a:l1 b:s/l2"));
+    cluster.settle(
+        Source::Label,
+        &labels(&[("deep", &["spine", "leaf"]), ("flat", &["leaf"])]),
+        &placed("a:l1 b:s/l2"),
+    );
     assert_eq!(cluster.shape(), "((b)) (a)");
     assert!(cluster.named("l1").starts_with("hypernode-flat-"));
 }
@@ -176,7 +227,8 @@ fn types_that_share_their_leaf_label_do_not_share_a_node() {
 #[test]
 fn moving_one_node_writes_its_two_leaves_in_order() {
     let mut cluster = after("a:s/l1 b:s/l1 c:s/l2");
-    let expected = [format!("patch {}", cluster.named("l1")), format!("patch {}", cluster.named("l2"))];
+    let expected =
+        [format!("patch {}", cluster.named("l1")), format!("patch {}", cluster.named("l2"))];
     assert_eq!(cluster.follow("a:s/l1 b:s/l2 c:s/l2"), expected);
 }
 
@@ -190,7 +242,10 @@ fn a_leaf_whose_only_node_is_replaced_is_not_deleted() {
 fn the_only_leaf_of_a_spine_moves_under_its_old_name() {
     let mut cluster = after("a:c/s1/l1 b:c/s2/l2");
     let [core, old, new] = ["tier3", "s1", "s2"].map(|part| cluster.named(part));
-    assert_eq!(cluster.follow("a:c/s2/l1 b:c/s2/l2"), [format!("patch {core}"), format!("delete {old}"), format!("patch {new}")]);
+    assert_eq!(
+        cluster.follow("a:c/s2/l1 b:c/s2/l2"),
+        [format!("patch {core}"), format!("delete {old}"), format!("patch {new}")]
+    );
     // The name that a new s1/l1 would get is now in use, and stays so.
     let moved = cluster.named("l1");
     cluster.follow("a:c/s2/l1 b:c/s2/l2 z:c/s1/l1");
@@ -200,10 +255,22 @@ fn the_only_leaf_of_a_spine_moves_under_its_old_name() {
 #[test]
 fn volcanos_label_hypernodes_are_adopted_first_by_name() {
     let mut cluster = Cluster::default();
-    cluster.add(volcanos(leaf("hypernode-gpu-tier1-bbbbb", &["b", "a"]), "label", Some(("leaf", "l"))));
-    cluster.add(volcanos(parent("hypernode-gpu-tier2-zzzzz", 2, &["hypernode-gpu-tier1-bbbbb"]), "label", Some(("spine", "s"))));
+    cluster.add(volcanos(
+        leaf("hypernode-gpu-tier1-bbbbb", &["b", "a"]),
+        "label",
+        Some(("leaf", "l")),
+    ));
+    cluster.add(volcanos(
+        parent("hypernode-gpu-tier2-zzzzz", 2, &["hypernode-gpu-tier1-bbbbb"]),
+        "label",
+        Some(("spine", "s")),
+    ));
     assert_eq!(cluster.follow("a:s/l b:s/l"), [""; 0]);
-    cluster.add(volcanos(leaf("hypernode-gpu-tier1-ccccc", &["a", "b"]), "label", Some(("leaf", "l"))));
+    cluster.add(volcanos(
+        leaf("hypernode-gpu-tier1-ccccc", &["a", "b"]),
+        "label",
+        Some(("leaf", "l")),
+    ));
     assert_eq!(cluster.follow("a:s/l b:s/l"), ["delete hypernode-gpu-tier1-ccccc"]);
     assert_eq!(cluster.follow("y:s/l z:s/l"), ["patch hypernode-gpu-tier1-bbbbb"]);
 }
@@ -214,7 +281,9 @@ fn a_fabric_adopts_the_hypernode_that_shares_most_nodes() {
     cluster.add(volcanos(leaf("leaf-hn-0", &["n3", "n4", "n5"]), "slurm", None));
     cluster.add(volcanos(leaf("leaf-hn-1", &["n1", "n2"]), "slurm", None));
     cluster.add(volcanos(parent("spine-hn", 2, &["leaf-hn-0", "leaf-hn-1"]), "slurm", None));
-    let layout = Layout::Fabric(slurm::parse("BlockName=a Nodes=n[1-3]\nBlockName=b Nodes=n[4-5]\n").unwrap());
+    let layout = Layout::Fabric(
+        slurm::parse("BlockName=a Nodes=n[1-3]\nBlockName=b Nodes=n[4-5]\n").unwrap(),
+    );
     let writes = cluster.settle(Source::Slurm, &layout, &placed("n1: n2: n3: n4: n5:"));
     assert_eq!(writes, ["patch leaf-hn-0", "patch leaf-hn-1"]);
     assert_eq!(cluster.shape(), "((n1 n2 n3) (n4 n5))");
@@ -227,7 +296,11 @@ fn edits_are_undone_and_what_others_added_stays() {
     let mut right = cluster.hypernodes[&name].clone();
     right["metadata"]["labels"]["team"] = "x".into();
     let by_pattern = selecting("", "Node", &json!({"regexMatch": {"pattern": "."}}));
-    for edit in [json!({"spec": by_pattern["spec"]}), json!({"spec": {"tier": 0}}), json!({"metadata": {"labels": {"leaf": null}}})] {
+    for edit in [
+        json!({"spec": by_pattern["spec"]}),
+        json!({"spec": {"tier": 0}}),
+        json!({"metadata": {"labels": {"leaf": null}}}),
+    ] {
         cluster.add(merged(right.clone(), &edit));
         assert_eq!(cluster.follow("a:s/l"), [format!("patch {name}")]);
         assert_eq!(cluster.hypernodes[&name], right);
@@ -239,7 +312,10 @@ fn what_a_hand_written_parent_lists_is_kept_and_gets_no_second_parent() {
     let mut cluster = after("a:s/l1 b:s/l2");
     cluster.add(parent("mine", 2, &[&cluster.named("l1")]));
     cluster.follow("a:s/l1 b:s/l2");
-    assert_eq!((cluster.shape().as_str(), &cluster.warnings[..]), ("((a)) ((b))", &["StillListed"][..]));
+    assert_eq!(
+        (cluster.shape().as_str(), &cluster.warnings[..]),
+        ("((a)) ((b))", &["StillListed"][..])
+    );
     assert_eq!(cluster.follow("b:s/l2"), [""; 0]);
     assert_eq!(cluster.warnings, ["StillListed"]);
     cluster.hypernodes.remove("mine");
@@ -252,7 +328,9 @@ fn a_new_layout_that_drops_most_nodes_is_held_but_changed_nodes_are_not() {
     let cluster = after("a:l1 b:l1 c:l2 d:l2");
     let objection = |keys: [&str; 2], extra: &str, nodes: &[Arc<Node>]| {
         let types = json!({"gpu": keys.map(|key| json!({"nodeLabel": key}))});
-        let text = format!("networkTopologyDiscovery: [{{source: label, enabled: true, {extra} config: {{networkTopologyTypes: {types}}}}}]");
+        let text = format!(
+            "networkTopologyDiscovery: [{{source: label, enabled: true, {extra} config: {{networkTopologyTypes: {types}}}}}]"
+        );
         let entry = Config::parse(&text, "ns").unwrap().entries.remove(0);
         let Input::Labels(layout) = &entry.input else { unreachable!() };
         guard::objection(&entry, layout, &records(cluster.hypernodes.values()), nodes)
@@ -261,10 +339,22 @@ fn a_new_layout_that_drops_most_nodes_is_held_but_changed_nodes_are_not() {
     let all = placed("a:s/l1 b:/l1 c:/l2 d:/l2");
     assert!(objection(["spine", hostname], "", &all).unwrap().contains("drop 3 of its 4 Nodes"));
     assert_eq!(objection(["spine", hostname], "allowShrink: true,", &all), None);
-    assert_eq!(objection(["spine", hostname], "", &placed("a:s/l1 b:s/l1 c:l2 d:l2")), None, "exactly half");
+    assert_eq!(
+        objection(["spine", hostname], "", &placed("a:s/l1 b:s/l1 c:l2 d:l2")),
+        None,
+        "exactly half"
+    );
     assert_eq!(objection(["spine", hostname], "", &placed("a:s/l1")), None, "the others are gone");
-    assert_eq!(objection(["leaf", hostname], "", &placed("a: b: c: d:")), None, "the Nodes lost their labels");
-    assert!(objection(["spine", "leaf"], "", &all).unwrap().starts_with("line 1: type gpu ends with leaf"));
+    assert_eq!(
+        objection(["leaf", hostname], "", &placed("a: b: c: d:")),
+        None,
+        "the Nodes lost their labels"
+    );
+    assert!(
+        objection(["spine", "leaf"], "", &all)
+            .unwrap()
+            .starts_with("line 1: type gpu ends with leaf")
+    );
 }
 
 #[derive(Clone, Debug)]
@@ -294,12 +384,19 @@ fn play(steps: &[Step], batch: usize) {
                 Step::MoveNode(node, Some(path)) => drop(paths.insert(*node, *path)),
                 Step::MoveNode(node, None) => drop(paths.remove(node)),
                 Step::MoveDomain([by, level], [from, to]) => {
-                    paths.values_mut().filter(|path| path[*by] == *from).for_each(|path| path[*level] = *to);
+                    paths
+                        .values_mut()
+                        .filter(|path| path[*by] == *from)
+                        .for_each(|path| path[*level] = *to);
                 }
                 Step::Hold(None) => cluster.hypernodes.retain(|name, _| !name.starts_with("mine")),
                 Step::Hold(Some(pick)) => {
                     let survey = cluster.survey(&[]);
-                    let roots: Vec<_> = survey.0.iter().filter(|entry| entry.parents.is_empty() && entry.record.tier < 9).collect();
+                    let roots: Vec<_> = survey
+                        .0
+                        .iter()
+                        .filter(|entry| entry.parents.is_empty() && entry.record.tier < 9)
+                        .collect();
                     if !roots.is_empty() {
                         let root = pick.get(&roots).name();
                         cluster.add(parent(&format!("mine-{number}-{root}"), 9, &[root]));
@@ -308,7 +405,10 @@ fn play(steps: &[Step], batch: usize) {
             }
         }
         let level = |value: &u8| if *value == 0 { String::new() } else { value.to_string() };
-        places = paths.iter().map(|(node, path)| format!("n{node}:{} ", path.each_ref().map(level).join("/"))).collect();
+        places = paths
+            .iter()
+            .map(|(node, path)| format!("n{node}:{} ", path.each_ref().map(level).join("/")))
+            .collect();
         cluster.follow(&places);
     }
     cluster.hypernodes.retain(|name, _| !name.starts_with("mine"));
@@ -317,8 +417,11 @@ fn play(steps: &[Step], batch: usize) {
     // Independent of the code under test: with all labels set, sharing a leaf is sharing a path.
     let survey = cluster.survey(&placed(&places));
     let leaf_of = |position| survey.0.iter().position(|entry| entry.nodes.contains(&position));
-    let complete: Vec<_> = paths.values().enumerate().filter(|(_, path)| !path.contains(&0)).collect();
-    for ((a, path_a), (b, path_b)) in complete.iter().flat_map(|a| complete.iter().map(move |b| (a, b))) {
+    let complete: Vec<_> =
+        paths.values().enumerate().filter(|(_, path)| !path.contains(&0)).collect();
+    for ((a, path_a), (b, path_b)) in
+        complete.iter().flat_map(|a| complete.iter().map(move |b| (a, b)))
+    {
         assert_eq!(leaf_of(*a).unwrap() == leaf_of(*b).unwrap(), path_a == path_b);
     }
 }

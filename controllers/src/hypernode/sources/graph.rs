@@ -86,7 +86,8 @@ impl Graph {
             parents[*child].push(*parent);
             children_left[*parent] += 1;
         }
-        let mut order: Vec<_> = (0..self.switches.len()).filter(|switch| children_left[*switch] == 0).collect();
+        let mut order: Vec<_> =
+            (0..self.switches.len()).filter(|switch| children_left[*switch] == 0).collect();
         let mut next = 0;
         while let Some(child) = order.get(next).copied() {
             next += 1;
@@ -99,14 +100,23 @@ impl Graph {
     }
 
     /// Only hosts that are Nodes count: the others would tie unrelated leaves together.
-    pub(super) fn tree<'a>(&self, source: Source, nodes: impl Iterator<Item = &'a Text>) -> Vec<Domain> {
+    pub(super) fn tree<'a>(
+        &self,
+        source: Source,
+        nodes: impl Iterator<Item = &'a Text>,
+    ) -> Vec<Domain> {
         let names = HostNames::new(nodes, self.hosts());
         let mut switches_of: BTreeMap<&Text, Vec<usize>> = BTreeMap::new();
-        for (node, switches) in self.hosts.iter().filter_map(|(host, switches)| Some((names.node_of(host)?, switches))) {
+        for (node, switches) in
+            self.hosts.iter().filter_map(|(host, switches)| Some((names.node_of(host)?, switches)))
+        {
             switches_of.entry(node).or_default().extend(switches);
         }
         let mut joined = DisjointSets::new(self.switches.len());
-        switches_of.values().flat_map(|switches| switches.windows(2)).for_each(|pair| joined.join(pair[0], pair[1]));
+        switches_of
+            .values()
+            .flat_map(|switches| switches.windows(2))
+            .for_each(|pair| joined.join(pair[0], pair[1]));
         let levels = self.levels(switches_of.values().flatten().copied());
         let links = self.links_by_tier(&levels);
         let mut connected = joined.clone();
@@ -132,10 +142,16 @@ impl Graph {
             }
 
             let mut groups_in: HashMap<usize, usize> = HashMap::new();
-            groups.iter().for_each(|group| *groups_in.entry(connected.find(group.switch)).or_default() += 1);
-            links.iter().filter(|(at, ..)| *at == tier + 1).for_each(|(_, from, to)| joined.join(*from, *to));
+            groups
+                .iter()
+                .for_each(|group| *groups_in.entry(connected.find(group.switch)).or_default() += 1);
+            links
+                .iter()
+                .filter(|(at, ..)| *at == tier + 1)
+                .for_each(|(_, from, to)| joined.join(*from, *to));
             // A group that is all of its connected part is that part's root.
-            for group in groups.iter().filter(|group| groups_in[&connected.find(group.switch)] > 1) {
+            for group in groups.iter().filter(|group| groups_in[&connected.find(group.switch)] > 1)
+            {
                 members.entry(joined.find(group.switch)).or_default().1.push(group.domain);
             }
             if members.is_empty() {
@@ -148,7 +164,8 @@ impl Graph {
     /// `None` for a switch that leads to no Node.
     fn levels(&self, with_nodes: impl Iterator<Item = usize>) -> Vec<Option<u64>> {
         let mut levels = vec![None; self.switches.len()];
-        let mut frontier: VecDeque<_> = with_nodes.filter(|switch| levels[*switch].replace(1).is_none()).collect();
+        let mut frontier: VecDeque<_> =
+            with_nodes.filter(|switch| levels[*switch].replace(1).is_none()).collect();
         let mut neighbours = vec![Vec::new(); self.switches.len()];
         for (from, to) in &self.links {
             neighbours[*from].push(*to);
@@ -158,7 +175,8 @@ impl Graph {
         }
         if self.shape == Shape::Ranked {
             for switch in self.bottom_up() {
-                let above_children = neighbours[switch].iter().filter_map(|child| Some(levels[*child]? + 1)).max();
+                let above_children =
+                    neighbours[switch].iter().filter_map(|child| Some(levels[*child]? + 1)).max();
                 levels[switch] = levels[switch].or(above_children);
             }
             return levels;
@@ -184,10 +202,23 @@ impl Graph {
     }
 
     /// For each group, the switch that it is named after: the first of its highest ones.
-    fn namesakes(&self, joined: &mut DisjointSets, levels: &[Option<u64>], tier: u64) -> HashMap<usize, usize> {
-        let rank = |switch: usize| (std::cmp::Reverse(levels[switch]), &self.switches[switch].name, &self.switches[switch].id);
+    fn namesakes(
+        &self,
+        joined: &mut DisjointSets,
+        levels: &[Option<u64>],
+        tier: u64,
+    ) -> HashMap<usize, usize> {
+        let rank = |switch: usize| {
+            (
+                std::cmp::Reverse(levels[switch]),
+                &self.switches[switch].name,
+                &self.switches[switch].id,
+            )
+        };
         let mut namesakes = HashMap::new();
-        for switch in (0..self.switches.len()).filter(|switch| levels[*switch].is_some_and(|level| level <= tier)) {
+        for switch in (0..self.switches.len())
+            .filter(|switch| levels[*switch].is_some_and(|level| level <= tier))
+        {
             let best = namesakes.entry(joined.find(switch)).or_insert(switch);
             *best = std::cmp::min_by_key(*best, switch, |switch| rank(*switch));
         }
@@ -195,9 +226,23 @@ impl Graph {
     }
 }
 
-fn domain(source: Source, tier: u64, namesake: &Switch, nodes: Vec<Text>, children: Vec<usize>) -> Domain {
+fn domain(
+    source: Source,
+    tier: u64,
+    namesake: &Switch,
+    nodes: Vec<Text>,
+    children: Vec<usize>,
+) -> Domain {
     let prefix = format!("hypernode-{source}-tier{tier}-");
-    Domain { tier, prefix, hint: namesake.name.clone(), identity: namesake.id.to_string(), label: None, nodes, children }
+    Domain {
+        tier,
+        prefix,
+        hint: namesake.name.clone(),
+        identity: namesake.id.to_string(),
+        label: None,
+        nodes,
+        children,
+    }
 }
 
 /// Union-find with path halving.

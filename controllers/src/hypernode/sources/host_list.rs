@@ -29,11 +29,18 @@ pub(super) fn expand(list: &str, budget: &mut u64) -> Result<Vec<String>> {
     for pattern in list.split(is_separator).filter(|pattern| !pattern.is_empty()) {
         let parts = parse(pattern)?;
         let count = parts.iter().fold(1, |count: u64, part| count.saturating_mul(part.count()));
-        *budget = budget.checked_sub(count).with_context(|| format!("the lists expand to over {MOST_NAMES} names"))?;
+        *budget = budget
+            .checked_sub(count)
+            .with_context(|| format!("the lists expand to over {MOST_NAMES} names"))?;
         patterns.push(parts);
     }
     ensure!(!patterns.is_empty(), "a list is empty");
-    Ok(patterns.iter().flat_map(|parts| parts.iter().fold(vec![String::new()], |names, part| part.append_to(&names))).collect())
+    Ok(patterns
+        .iter()
+        .flat_map(|parts| {
+            parts.iter().fold(vec![String::new()], |names, part| part.append_to(&names))
+        })
+        .collect())
 }
 
 fn parse(mut pattern: &str) -> Result<Vec<Part<'_>>> {
@@ -73,14 +80,20 @@ impl Part<'_> {
     fn count(&self) -> u64 {
         match self {
             Self::Text(_) => 1,
-            Self::Numbers(ranges) => ranges.iter().fold(0, |count, range| count.saturating_add(range.last - range.first).saturating_add(1)),
+            Self::Numbers(ranges) => ranges.iter().fold(0, |count, range| {
+                count.saturating_add(range.last - range.first).saturating_add(1)
+            }),
         }
     }
 
     fn longest(&self) -> usize {
         match self {
             Self::Text(text) => text.len(),
-            Self::Numbers(ranges) => ranges.iter().map(|range| range.width.max(range.last.to_string().len())).max().unwrap_or(0),
+            Self::Numbers(ranges) => ranges
+                .iter()
+                .map(|range| range.width.max(range.last.to_string().len()))
+                .max()
+                .unwrap_or(0),
         }
     }
 
@@ -88,11 +101,16 @@ impl Part<'_> {
         let endings: Vec<String> = match self {
             Self::Text(text) => vec![(*text).into()],
             Self::Numbers(ranges) => {
-                let spell = |&Range { first, last, width }| (first..=last).map(move |number| format!("{number:0width$}"));
+                let spell = |&Range { first, last, width }| {
+                    (first..=last).map(move |number| format!("{number:0width$}"))
+                };
                 ranges.iter().flat_map(spell).collect()
             }
         };
-        names.iter().flat_map(|name| endings.iter().map(move |ending| format!("{name}{ending}"))).collect()
+        names
+            .iter()
+            .flat_map(|name| endings.iter().map(move |ending| format!("{name}{ending}")))
+            .collect()
     }
 }
 
@@ -101,7 +119,9 @@ mod tests {
     use super::*;
 
     fn names(list: &str) -> Result<String, String> {
-        expand(list, &mut MOST_NAMES.clone()).map(|names| names.join(" ")).map_err(|error| error.to_string())
+        expand(list, &mut MOST_NAMES.clone())
+            .map(|names| names.join(" "))
+            .map_err(|error| error.to_string())
     }
 
     #[test]

@@ -17,14 +17,28 @@ fn short(name: &str) -> &str {
 }
 
 impl<'a> HostNames<'a> {
-    pub(super) fn new<'h>(nodes: impl Iterator<Item = &'a Text>, hosts: impl Iterator<Item = &'h Text>) -> Self {
-        let mut names = Self { by_full_name: HashMap::new(), by_short_name: HashMap::new(), hosts_by_short_name: HashMap::new() };
+    pub(super) fn new<'h>(
+        nodes: impl Iterator<Item = &'a Text>,
+        hosts: impl Iterator<Item = &'h Text>,
+    ) -> Self {
+        let mut names = Self {
+            by_full_name: HashMap::new(),
+            by_short_name: HashMap::new(),
+            hosts_by_short_name: HashMap::new(),
+        };
         for node in nodes {
             names.by_full_name.insert(node, node);
-            names.by_short_name.entry(short(node)).and_modify(|only| *only = None).or_insert(Some(node));
+            names
+                .by_short_name
+                .entry(short(node))
+                .and_modify(|only| *only = None)
+                .or_insert(Some(node));
         }
         for host in hosts.filter(|host| host.contains('.')).map(|host| host.to_ascii_lowercase()) {
-            let only = names.hosts_by_short_name.entry(short(&host).into()).or_insert_with(|| Some(host.clone()));
+            let only = names
+                .hosts_by_short_name
+                .entry(short(&host).into())
+                .or_insert_with(|| Some(host.clone()));
             only.take_if(|known| *known != host);
         }
         names
@@ -49,7 +63,9 @@ mod tests {
     #[test]
     fn names_match_in_any_case_and_short_ones_where_unambiguous() {
         let nodes = ["a.example.com", "b.east", "b.west", "c", "d", "e.east"].map(Text::from);
-        let hosts = ["A", "b", "B.East", "c.ib.example.com", "d.east", "d.west", "e.west", "localhost"].map(Text::from);
+        let hosts =
+            ["A", "b", "B.East", "c.ib.example.com", "d.east", "d.west", "e.west", "localhost"]
+                .map(Text::from);
         let names = HostNames::new(nodes.iter(), hosts.iter());
         let found = hosts.each_ref().map(|host| names.node_of(host).map_or("", Text::as_str));
         assert_eq!(found, ["a.example.com", "", "b.east", "c", "", "", "", ""]);

@@ -31,7 +31,10 @@ struct Reader<'a> {
 /// Whether text is this format and not Slurm's.
 pub(in crate::hypernode) fn recognizes(text: &str) -> bool {
     let mut lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
-    lines.any(|line| line.starts_with("vendid=") || matches!(line.split_whitespace().next(), Some("Switch" | "Ca")))
+    lines.any(|line| {
+        line.starts_with("vendid=")
+            || matches!(line.split_whitespace().next(), Some("Switch" | "Ca"))
+    })
 }
 
 pub(in crate::hypernode) fn parse(text: &str) -> Result<Graph> {
@@ -40,14 +43,17 @@ pub(in crate::hypernode) fn parse(text: &str) -> Result<Graph> {
         reader.read(line.trim(), number).with_context(|| format!("line {number}"))?;
     }
     let Reader { mut graph, devices, cable_ends, .. } = reader;
-    let one_sided = cable_ends.iter().filter(|((own, peer), _)| !cable_ends.contains_key(&(*peer, *own)));
+    let one_sided =
+        cable_ends.iter().filter(|((own, peer), _)| !cable_ends.contains_key(&(*peer, *own)));
     if let Some(line) = one_sided.map(|(_, line)| line).min() {
         bail!("line {line}: the other end of this link is missing. Is the file cut off?");
     }
     for (own, peer) in cable_ends.into_keys() {
         match (devices.get(own), devices.get(peer)) {
             (Some(Device::Switch(own)), Some(Device::Switch(peer))) => graph.link(*own, *peer),
-            (Some(Device::Adapter(Some(host))), Some(Device::Switch(switch))) => graph.attach(host, *switch),
+            (Some(Device::Adapter(Some(host))), Some(Device::Switch(switch))) => {
+                graph.attach(host, *switch)
+            }
             _ => {}
         }
     }
@@ -57,7 +63,13 @@ pub(in crate::hypernode) fn parse(text: &str) -> Result<Graph> {
 impl<'a> Reader<'a> {
     fn read(&mut self, line: &'a str, number: usize) -> Result<()> {
         let (content, comment) = line.split_once('#').unwrap_or((line, ""));
-        let id = || content.split('"').nth(1).filter(|_| content.matches('"').count() == 2).context("expected a device ID in quotes");
+        let id = || {
+            content
+                .split('"')
+                .nth(1)
+                .filter(|_| content.matches('"').count() == 2)
+                .context("expected a device ID in quotes")
+        };
         match content.split_whitespace().next() {
             None => {}
             Some(port) if port.starts_with('[') => {
@@ -65,14 +77,19 @@ impl<'a> Reader<'a> {
                 self.cable_ends.entry((own, id()?)).or_insert(number);
             }
             Some(kind @ ("Switch" | "Ca" | "Rt")) => {
-                let description = comment.split_once('"').and_then(|(_, rest)| rest.rsplit_once('"'));
-                let (id, (description, _)) = (id()?, description.context("expected a description in quotes")?);
+                let description =
+                    comment.split_once('"').and_then(|(_, rest)| rest.rsplit_once('"'));
+                let (id, (description, _)) =
+                    (id()?, description.context("expected a description in quotes")?);
                 let device = match kind {
                     "Switch" => Device::Switch(self.add_switch(id, description)),
                     "Ca" => Device::Adapter(description.split_whitespace().next()),
                     _ => Device::Router,
                 };
-                ensure!(self.devices.insert(id, device).is_none(), "this device is described twice");
+                ensure!(
+                    self.devices.insert(id, device).is_none(),
+                    "this device is described twice"
+                );
                 self.section = Some(id);
             }
             Some(word) if word.contains('=') || HEADINGS.contains(&word) => {}

@@ -39,18 +39,24 @@ impl LabelTypes {
     /// Each type's keys are as configured: top first, and the Node's own last.
     pub(in crate::hypernode) fn new(types: Vec<(String, Vec<String>)>) -> Result<Self> {
         ensure!(!types.is_empty(), "networkTopologyTypes is empty");
-        let checked = |(name, keys): (String, _)| LabelType::new(&name, keys).with_context(|| format!("type {name:.40}"));
+        let checked = |(name, keys): (String, _)| {
+            LabelType::new(&name, keys).with_context(|| format!("type {name:.40}"))
+        };
         types.into_iter().map(checked).collect::<Result<_>>().map(Self)
     }
 
     pub(super) fn tree(&self, nodes: &[Arc<Node>]) -> Vec<Domain> {
         let mut placed: Vec<Vec<(Path<'_>, &Text)>> = vec![Vec::new(); self.0.len()];
         for node in nodes {
-            let mut paths: Vec<_> = self.0.iter().map(|kind| kind.path_of(node)).enumerate().collect();
+            let mut paths: Vec<_> =
+                self.0.iter().map(|kind| kind.path_of(node)).enumerate().collect();
             // Of types with the same leaf label, only the best fit takes the Node.
             paths.sort_by_key(|(at, path)| (Reverse(path.len()), self.0[*at].keys.len()));
             let mut leaf_keys = HashSet::new();
-            for (at, path) in paths.into_iter().filter(|(at, path)| !path.is_empty() && leaf_keys.insert(&self.0[*at].keys[0])) {
+            for (at, path) in paths
+                .into_iter()
+                .filter(|(at, path)| !path.is_empty() && leaf_keys.insert(&self.0[*at].keys[0]))
+            {
                 placed[at].push((path, node.meta.name()));
             }
         }
@@ -64,25 +70,42 @@ impl LabelTypes {
 
     /// Whether a leaf is one that these types would make.
     pub(in crate::hypernode) fn describe(&self, leaf: &HyperNode) -> bool {
-        self.0.iter().any(|kind| leaf.meta.name().starts_with(&kind.prefix(1)) && leaf.labels.get(&kind.keys[0]).is_some())
+        self.0.iter().any(|kind| {
+            leaf.meta.name().starts_with(&kind.prefix(1))
+                && leaf.labels.get(&kind.keys[0]).is_some()
+        })
     }
 
     /// A list whose last label is shared by Nodes has lost its end, and would lose a tier.
     pub(in crate::hypernode) fn cut_short(&self, nodes: &[Arc<Node>]) -> Option<String> {
-        let LabelType { name, node_key, .. } = self.0.iter().filter(|kind| kind.node_key != HOSTNAME).find(|kind| {
-            let mut seen = HashSet::new();
-            nodes.iter().filter_map(|node| node.labels.get(&kind.node_key)).any(|value| !seen.insert(value))
-        })?;
-        Some(format!("type {name} ends with {node_key}, which Nodes share. Its last entry must be {HOSTNAME}"))
+        let LabelType { name, node_key, .. } =
+            self.0.iter().filter(|kind| kind.node_key != HOSTNAME).find(|kind| {
+                let mut seen = HashSet::new();
+                nodes
+                    .iter()
+                    .filter_map(|node| node.labels.get(&kind.node_key))
+                    .any(|value| !seen.insert(value))
+            })?;
+        Some(format!(
+            "type {name} ends with {node_key}, which Nodes share. Its last entry must be {HOSTNAME}"
+        ))
     }
 }
 
 impl LabelType {
     fn new(name: &str, mut keys: Vec<String>) -> Result<Self> {
         ensure!((1..=20).contains(&name.len()), "its name is not 1 to 20 characters long");
-        let slug = name.to_ascii_lowercase().replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-");
-        ensure!(is_dns_subdomain(&format!("a-{slug}-a")), "each dot in its name needs a letter or digit on both sides");
-        ensure!((2..=MOST_TIERS + 1).contains(&keys.len()), "it needs 1 to {MOST_TIERS} labels, and then {HOSTNAME}");
+        let slug = name
+            .to_ascii_lowercase()
+            .replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-");
+        ensure!(
+            is_dns_subdomain(&format!("a-{slug}-a")),
+            "each dot in its name needs a letter or digit on both sides"
+        );
+        ensure!(
+            (2..=MOST_TIERS + 1).contains(&keys.len()),
+            "it needs 1 to {MOST_TIERS} labels, and then {HOSTNAME}"
+        );
         for (at, key) in keys.iter().enumerate() {
             if !is_label_key(key) || key == super::SOURCE_LABEL {
                 bail!("level {} is no valid label key", at + 1);
@@ -90,7 +113,12 @@ impl LabelType {
             ensure!(!keys[..at].contains(key), "{key} is listed twice");
         }
         let node_key = keys.pop().unwrap_or_default();
-        Ok(Self { name: name.into(), slug, keys: keys.into_iter().rev().map(Text::from).collect(), node_key })
+        Ok(Self {
+            name: name.into(),
+            slug,
+            keys: keys.into_iter().rev().map(Text::from).collect(),
+            node_key,
+        })
     }
 
     fn prefix(&self, tier: usize) -> String {
@@ -116,7 +144,10 @@ impl LabelType {
                     tier: number as u64,
                     prefix: self.prefix(number),
                     hint: (*value).clone(),
-                    identity: path.iter().rev().fold(self.name.clone(), |identity, value| identity + "/" + value),
+                    identity: path
+                        .iter()
+                        .rev()
+                        .fold(self.name.clone(), |identity, value| identity + "/" + value),
                     label: Some((key.clone(), (*value).clone())),
                     nodes,
                     children,

@@ -84,7 +84,9 @@ pub(super) struct Domain {
 impl Domain {
     pub(super) fn may_adopt(&self, hypernode: &HyperNode) -> bool {
         match &self.label {
-            Some((key, value)) => hypernode.meta.name().starts_with(&self.prefix) && hypernode.labels.has(key, value),
+            Some((key, value)) => {
+                hypernode.meta.name().starts_with(&self.prefix) && hypernode.labels.has(key, value)
+            }
             None => hypernode.tier == self.tier,
         }
     }
@@ -124,7 +126,9 @@ impl Fabric {
                 Self::Slurm(path) => read_file(path, slurm::parse).await,
             }
         };
-        tokio::time::timeout(READ_TIMEOUT, read).await.map_err(|_| anyhow!("no answer within 30 s"))?
+        tokio::time::timeout(READ_TIMEOUT, read)
+            .await
+            .map_err(|_| anyhow!("no answer within 30 s"))?
     }
 }
 

@@ -32,9 +32,13 @@ pub(in crate::hypernode) fn parse(text: &str) -> Result<Graph> {
             statement.push(' ');
         }
         match content.strip_suffix('\\') {
-            Some(part) if part.trim_end().ends_with(',') => continued = Some((start, statement + part.trim_end())),
+            Some(part) if part.trim_end().ends_with(',') => {
+                continued = Some((start, statement + part.trim_end()))
+            }
             Some(part) => continued = Some((start, statement + part)),
-            None => reader.read(&(statement + content), start, line.ends_with('\n')).with_context(|| format!("line {start}"))?,
+            None => reader
+                .read(&(statement + content), start, line.ends_with('\n'))
+                .with_context(|| format!("line {start}"))?,
         }
     }
     if let Some((start, _)) = continued {
@@ -51,17 +55,24 @@ impl Reader {
             (Some(name), None) => (name, Shape::Ranked),
             (None, Some(name)) => (name, Shape::Flat),
             (Some(_), Some(_)) => bail!("it has both SwitchName and BlockName"),
-            (None, None) if get("nodes").or(get("switches")).is_some() => bail!("it has no SwitchName or BlockName"),
+            (None, None) if get("nodes").or(get("switches")).is_some() => {
+                bail!("it has no SwitchName or BlockName")
+            }
             (None, None) => return Ok(()),
         };
-        ensure!(self.defined_at.is_empty() || self.graph.shape == shape, "switches and blocks cannot be mixed");
+        ensure!(
+            self.defined_at.is_empty() || self.graph.shape == shape,
+            "switches and blocks cannot be mixed"
+        );
         ensure!(!name.is_empty(), "its name is empty");
         let switch = self.graph.switch(name);
         if let Some(earlier) = self.defined_at.insert(switch, line) {
             bail!("its name is defined at line {earlier} already");
         }
         match (get("nodes"), get("switches"), &shape) {
-            (Some(hosts), None, _) => expand(hosts, &mut self.names_left)?.iter().for_each(|host| self.graph.attach(host, switch)),
+            (Some(hosts), None, _) => expand(hosts, &mut self.names_left)?
+                .iter()
+                .for_each(|host| self.graph.attach(host, switch)),
             (None, Some(children), Shape::Ranked) => {
                 for child in expand(children, &mut self.names_left)? {
                     let child = self.graph.switch(&child);
@@ -79,12 +90,19 @@ impl Reader {
     }
 
     fn finish(self) -> Result<Graph> {
-        let undefined = self.first_listed_at.iter().filter(|(switch, _)| !self.defined_at.contains_key(switch));
+        let undefined =
+            self.first_listed_at.iter().filter(|(switch, _)| !self.defined_at.contains_key(switch));
         if let Some(line) = undefined.map(|(_, line)| line).min() {
             bail!("line {line}: it lists a switch that is not defined. Is the file cut off?");
         }
         let ordered: HashSet<_> = self.graph.bottom_up().into_iter().collect();
-        if let Some(line) = self.defined_at.iter().filter(|(switch, _)| !ordered.contains(switch)).map(|(_, line)| line).min() {
+        if let Some(line) = self
+            .defined_at
+            .iter()
+            .filter(|(switch, _)| !ordered.contains(switch))
+            .map(|(_, line)| line)
+            .min()
+        {
             bail!("line {line}: the switches below this one form a cycle");
         }
         self.graph.unless_empty()
@@ -96,8 +114,13 @@ fn settings(statement: &str) -> Result<HashMap<String, &str>> {
     let mut settings = HashMap::new();
     let mut rest = statement.trim();
     while !rest.is_empty() {
-        let is_key = |key: &str| !key.is_empty() && key.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_');
-        let pair = rest.split_once('=').map(|(key, after)| (key.trim_end(), after.trim_start())).filter(|(key, _)| is_key(key));
+        let is_key = |key: &str| {
+            !key.is_empty() && key.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_')
+        };
+        let pair = rest
+            .split_once('=')
+            .map(|(key, after)| (key.trim_end(), after.trim_start()))
+            .filter(|(key, _)| is_key(key));
         let (key, after) = pair.context("expected Key=value")?;
         let (value, after) = match after.strip_prefix('"') {
             Some(quoted) => quoted.split_once('"').context("a quote is not closed")?,

@@ -18,7 +18,8 @@ fn tree(graph: &Graph) -> Vec<Domain> {
 fn shape(graph: &Graph) -> String {
     let mut drawn: Vec<Option<String>> = Vec::new();
     for domain in tree(graph) {
-        let mut parts: Vec<_> = domain.children.iter().map(|child| drawn[*child].take().unwrap()).collect();
+        let mut parts: Vec<_> =
+            domain.children.iter().map(|child| drawn[*child].take().unwrap()).collect();
         parts.extend(domain.nodes.iter().map(ToString::to_string));
         parts.sort();
         drawn.push(Some(format!("({})", parts.join(" "))));
@@ -37,17 +38,26 @@ fn is_switch(name: &str) -> bool {
 
 impl Cabling {
     fn of(text: &str) -> Self {
-        Self(text.split_whitespace().map(|cable| cable.split_once('-').map(|(a, b)| (a.into(), b.into())).unwrap()).collect())
+        Self(
+            text.split_whitespace()
+                .map(|cable| cable.split_once('-').map(|(a, b)| (a.into(), b.into())).unwrap())
+                .collect(),
+        )
     }
 
     fn ibnetdiscover(&self) -> String {
         let mut sections: BTreeMap<String, (String, Vec<String>)> = BTreeMap::new();
         for (number, (a, b)) in self.0.iter().enumerate() {
             // Each cable of a host ends in an adapter of its own.
-            let id = |name: &str| if is_switch(name) { format!("S-{name}") } else { format!("T-{number}") };
+            let id = |name: &str| {
+                if is_switch(name) { format!("S-{name}") } else { format!("T-{number}") }
+            };
             for (own, peer) in [(a, b), (b, a)] {
                 let header = if is_switch(own) {
-                    format!("Switch\t65 \"{}\"\t\t# \"MF0;{own}:MQM9701/U1\" enhanced port 0 lid 7 lmc 0", id(own))
+                    format!(
+                        "Switch\t65 \"{}\"\t\t# \"MF0;{own}:MQM9701/U1\" enhanced port 0 lid 7 lmc 0",
+                        id(own)
+                    )
                 } else {
                     format!("Ca\t1 \"{}\"\t\t# \"{own} mlx5_{number}\"", id(own))
                 };
@@ -57,7 +67,9 @@ impl Cabling {
         let mut text = String::from("#\n# Topology file\n#\n");
         for (header, peers) in sections.values() {
             writeln!(text, "\nvendid=0x2c9\n{header}").unwrap();
-            peers.iter().zip(1..).for_each(|(peer, port)| writeln!(text, "[{port}]\t\"{peer}\"[1]\t\t# \"x\" lid 9 4xNDR").unwrap());
+            peers.iter().zip(1..).for_each(|(peer, port)| {
+                writeln!(text, "[{port}]\t\"{peer}\"[1]\t\t# \"x\" lid 9 4xNDR").unwrap()
+            });
         }
         text
     }
@@ -68,11 +80,18 @@ impl Cabling {
             json!({"description": description, "system_name": own, "peer_node_name": peer, "tier": 1})
         };
         let up = self.0.iter().flat_map(|(a, b)| [port(a, json!(b)), port(b, json!(a))]);
-        json!(up.chain([port("n1", json!("N/A")), port("n2", json!("N/A")), port("A", json!(null))]).collect::<Vec<_>>()).to_string()
+        json!(
+            up.chain([port("n1", json!("N/A")), port("n2", json!("N/A")), port("A", json!(null))])
+                .collect::<Vec<_>>()
+        )
+        .to_string()
     }
 
     fn graphs(&self) -> [Graph; 2] {
-        [ibnetdiscover::parse(&self.ibnetdiscover()).unwrap(), ufm::parse(self.ufm().as_bytes(), true).unwrap()]
+        [
+            ibnetdiscover::parse(&self.ibnetdiscover()).unwrap(),
+            ufm::parse(self.ufm().as_bytes(), true).unwrap(),
+        ]
     }
 }
 
@@ -126,10 +145,15 @@ fn an_unusable_ufm_answer_says_why() {
 fn untidy_fat_tree(seed: u64) -> Cabling {
     let mut random = fastrand::Rng::with_seed(seed);
     let mut cables = Vec::new();
-    for (pod, unit, rail) in (0..6).flat_map(|pod| (0..4).flat_map(move |unit| (0..8).map(move |rail| (pod, unit, rail)))) {
+    for (pod, unit, rail) in (0..6)
+        .flat_map(|pod| (0..4).flat_map(move |unit| (0..8).map(move |rail| (pod, unit, rail))))
+    {
         let leaf = format!("L{pod}.{unit}.{rail}");
         cables.extend((0..16).map(|host| (format!("n{pod}u{unit}h{host}"), leaf.clone())));
-        cables.extend(["localhost".into(), format!("storage{rail}"), "mellanox".into()].map(|host| (host, leaf.clone())));
+        cables.extend(
+            ["localhost".into(), format!("storage{rail}"), "mellanox".into()]
+                .map(|host| (host, leaf.clone())),
+        );
         cables.extend((0..16).map(|spine| (leaf.clone(), format!("S{pod}.{spine}"))));
     }
     for (pod, spine) in (0..6).flat_map(|pod| (0..16).map(move |spine| (pod, spine))) {
@@ -146,8 +170,16 @@ fn untidy_fat_tree(seed: u64) -> Cabling {
 fn a_large_fat_tree_with_dead_links_and_other_hosts_has_three_tiers() {
     for graph in (0..3).flat_map(|seed| untidy_fat_tree(seed).graphs()) {
         let tree = tree(&graph);
-        let sizes = |tier| tree.iter().filter(|domain| domain.tier == tier).map(|domain| domain.nodes.len() + domain.children.len()).collect::<Vec<_>>();
-        assert_eq!((sizes(1), sizes(2), sizes(3), sizes(4)), (vec![16; 24], vec![4; 6], vec![6], vec![]));
+        let sizes = |tier| {
+            tree.iter()
+                .filter(|domain| domain.tier == tier)
+                .map(|domain| domain.nodes.len() + domain.children.len())
+                .collect::<Vec<_>>()
+        };
+        assert_eq!(
+            (sizes(1), sizes(2), sizes(3), sizes(4)),
+            (vec![16; 24], vec![4; 6], vec![6], vec![])
+        );
         for spine in tree.iter().filter(|domain| domain.tier == 2) {
             let nodes: Vec<_> = spine.children.iter().flat_map(|leaf| &tree[*leaf].nodes).collect();
             assert!(nodes.iter().all(|node| node[..2] == nodes[0][..2]), "one pod per spine");
@@ -158,7 +190,10 @@ fn a_large_fat_tree_with_dead_links_and_other_hosts_has_three_tiers() {
 #[test]
 fn names_do_not_depend_on_the_order_of_the_file() {
     let identities = |cables| {
-        let mut all: Vec<_> = tree(&Cabling::of(cables).graphs()[1]).into_iter().map(|domain| domain.identity).collect();
+        let mut all: Vec<_> = tree(&Cabling::of(cables).graphs()[1])
+            .into_iter()
+            .map(|domain| domain.identity)
+            .collect();
         all.sort();
         all
     };
@@ -180,7 +215,8 @@ SwitchName=c Nodes=n6,login
 #[test]
 fn slurm_switches_and_blocks_become_tiers() {
     assert_eq!(shape(&slurm::parse(SLURM).unwrap()), "(((n04 n05) (n1 n2 n3)) ((n6)))");
-    let blocks = "BlockName=a Nodes=n[1-2]\nBlockName=empty\nBlockName=b Nodes=n3\nBlockSizes=2,4\n";
+    let blocks =
+        "BlockName=a Nodes=n[1-2]\nBlockName=empty\nBlockName=b Nodes=n3\nBlockSizes=2,4\n";
     assert_eq!(shape(&slurm::parse(blocks).unwrap()), "((n1 n2) (n3))");
 }
 
@@ -188,7 +224,9 @@ fn slurm_switches_and_blocks_become_tiers() {
 fn line_endings_marks_tabs_and_blanks_change_nothing() {
     let fabric = Cabling::of("n1-A n2-B A-S B-S").ibnetdiscover();
     for (text, parse) in [(SLURM, slurm::parse as fn(&str) -> _), (&fabric, ibnetdiscover::parse)] {
-        for variant in respellings(text).into_iter().chain([text.replace(' ', "\t"), text.replace('\t', "  ")]) {
+        for variant in
+            respellings(text).into_iter().chain([text.replace(' ', "\t"), text.replace('\t', "  ")])
+        {
             assert_eq!(parse(&variant).unwrap(), parse(text).unwrap(), "{variant:?}");
             assert_eq!(ibnetdiscover::recognizes(&variant), text != SLURM);
         }
@@ -205,13 +243,28 @@ fn slurm_errors_name_the_line() {
         ("SwitchName=a Nodes=n1\nSwitchNa", "line 2: expected Key=value"),
         ("Include other.conf", "line 1: expected Key=value"),
         ("SwitchName=a \\\n", "line 1: it is continued, but the file ends"),
-        ("SwitchName=t Switches=a,b\nSwitchName=a Nodes=n1", "line 1: it lists a switch that is not defined"),
-        ("SwitchName=a Nodes=n1\nSwitchName=a Nodes=n2", "line 2: its name is defined at line 1 already"),
-        ("SwitchName=a Switches=b\nSwitchName=b Switches=a", "line 1: the switches below this one form a cycle"),
-        ("SwitchName=a Nodes=n1\nBlockName=b Nodes=n2", "line 2: switches and blocks cannot be mixed"),
+        (
+            "SwitchName=t Switches=a,b\nSwitchName=a Nodes=n1",
+            "line 1: it lists a switch that is not defined",
+        ),
+        (
+            "SwitchName=a Nodes=n1\nSwitchName=a Nodes=n2",
+            "line 2: its name is defined at line 1 already",
+        ),
+        (
+            "SwitchName=a Switches=b\nSwitchName=b Switches=a",
+            "line 1: the switches below this one form a cycle",
+        ),
+        (
+            "SwitchName=a Nodes=n1\nBlockName=b Nodes=n2",
+            "line 2: switches and blocks cannot be mixed",
+        ),
         ("BlockName=a Nodes=n1\nBlockName=b", "line 2: a block needs Nodes"),
         ("SwichName=a Nodes=n1", "line 1: it has no SwitchName or BlockName"),
-        ("SwitchName=a Nodes=n[1-150000]\nSwitchName=b Nodes=m[1-150000]", "line 2: the lists expand to over"),
+        (
+            "SwitchName=a Nodes=n[1-150000]\nSwitchName=b Nodes=m[1-150000]",
+            "line 2: the lists expand to over",
+        ),
         ("# nothing\n", "it has no host on a switch"),
     ] {
         let error = format!("{:#}", slurm::parse(text).unwrap_err());

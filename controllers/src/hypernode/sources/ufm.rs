@@ -33,16 +33,23 @@ pub(in crate::hypernode) struct Ufm {
 
 impl Ufm {
     pub(super) async fn read(&self, api: &Api) -> Result<Graph> {
-        let (request, ca) = self.request(api).await.with_context(|| format!("Secret {}", self.secret))?;
-        let client = HttpClient::new(&self.endpoint, Trust { ca, anyone: self.insecure_skip_verify })?;
+        let (request, ca) =
+            self.request(api).await.with_context(|| format!("Secret {}", self.secret))?;
+        let client =
+            HttpClient::new(&self.endpoint, Trust { ca, anyone: self.insecure_skip_verify })?;
         let response = client.send(request).await?;
         ensure!(response.status() == 200, "UFM answered {}", response.status());
-        let stated_size = response.headers().get(header::CONTENT_LENGTH).and_then(|size| size.to_str().ok()?.parse::<u64>().ok());
+        let stated_size = response
+            .headers()
+            .get(header::CONTENT_LENGTH)
+            .and_then(|size| size.to_str().ok()?.parse::<u64>().ok());
         ensure!(stated_size.is_none_or(|size| size <= LARGEST_ANSWER), TOO_LARGE);
 
         // The answer may be larger than this whole process, so it is parsed as it arrives. The
         // guard ends the parsing thread if this future is dropped.
-        let (body, abort) = futures::stream::abortable(response.into_body().into_data_stream().map_err(io::Error::other));
+        let (body, abort) = futures::stream::abortable(
+            response.into_body().into_data_stream().map_err(io::Error::other),
+        );
         let _guard = AbortOnDrop(abort);
         let (body, all_tiers) = (SyncIoBridge::new(StreamReader::new(body)), self.all_tiers);
         tokio::task::spawn_blocking(move || parse(body, all_tiers)).await?
@@ -50,17 +57,23 @@ impl Ufm {
 
     /// The Secret is read each time, so that a new password needs no restart.
     async fn request(&self, api: &Api) -> Result<(Request<Vec<u8>>, Option<Vec<u8>>)> {
-        let secret: Secret = serde_json::from_slice(&api.get(&SECRETS.object_path(&self.secret)).await?)?;
+        let secret: Secret =
+            serde_json::from_slice(&api.get(&SECRETS.object_path(&self.secret)).await?)?;
         let mut data = secret.data.unwrap_or_default();
-        let mut take = |key| data.remove(key).map(|bytes| bytes.0).filter(|bytes| !bytes.is_empty());
+        let mut take =
+            |key| data.remove(key).map(|bytes| bytes.0).filter(|bytes| !bytes.is_empty());
         let (root, credentials) = match (take("username"), take("password"), take("token")) {
-            (Some(user), Some(password), _) => ("ufmRest", BASE64_STANDARD.encode([user, password].join(&b':')).into_bytes()),
+            (Some(user), Some(password), _) => {
+                ("ufmRest", BASE64_STANDARD.encode([user, password].join(&b':')).into_bytes())
+            }
             (_, _, Some(token)) => ("ufmRestV3", token.trim_ascii().to_vec()),
             _ => bail!("it needs username and password, or token"),
         };
-        let mut authorization = HeaderValue::from_bytes(&[b"Basic ", &credentials[..]].concat()).context("its token is not one line")?;
+        let mut authorization = HeaderValue::from_bytes(&[b"Basic ", &credentials[..]].concat())
+            .context("its token is not one line")?;
         authorization.set_sensitive(true);
-        let request = Request::get(format!("/{root}/resources/ports")).header(header::AUTHORIZATION, authorization);
+        let request = Request::get(format!("/{root}/resources/ports"))
+            .header(header::AUTHORIZATION, authorization);
         Ok((request.body(Vec::new())?, take("ca.crt")))
     }
 }
@@ -97,7 +110,8 @@ impl<'de> de::Visitor<'de> for Cables {
     fn visit_seq<A: de::SeqAccess<'de>>(mut self, mut ports: A) -> Result<Self, A::Error> {
         let known = |name: Option<String>| name.filter(|name| !matches!(name.as_str(), "" | "N/A"));
         while let Some(port) = ports.next_element::<Port>()? {
-            let on_host = port.description.is_some_and(|description| description.contains("Computer"));
+            let on_host =
+                port.description.is_some_and(|description| description.contains("Computer"));
             let cables = if on_host { &mut self.from_hosts } else { &mut self.from_switches };
             cables.extend(known(port.system_name).zip(known(port.peer_node_name)));
         }
@@ -108,13 +122,18 @@ impl<'de> de::Visitor<'de> for Cables {
 pub(super) fn parse(body: impl Read, all_tiers: bool) -> Result<Graph> {
     let mut body = BufReader::new(body.take(LARGEST_ANSWER + 1));
     let mut json = serde_json::Deserializer::from_reader(&mut body);
-    let cables = json.deserialize_seq(Cables::default()).and_then(|cables| json.end().map(|()| cables));
+    let cables =
+        json.deserialize_seq(Cables::default()).and_then(|cables| json.end().map(|()| cables));
     ensure!(body.get_ref().limit() > 0, TOO_LARGE);
     let Cables { from_hosts, from_switches } = cables.map_err(|error| {
         if error.is_eof() || error.is_io() {
             anyhow!("the answer is cut off")
         } else {
-            anyhow!("the answer is no array of ports, at line {}, column {}", error.line(), error.column())
+            anyhow!(
+                "the answer is no array of ports, at line {}, column {}",
+                error.line(),
+                error.column()
+            )
         }
     })?;
 
@@ -126,8 +145,12 @@ pub(super) fn parse(body: impl Read, all_tiers: bool) -> Result<Graph> {
         graph.attach(host, switch);
     }
     // A switch's ports also lead to hosts, which must not pass for switches.
-    let switches: HashSet<_> = from_switches.iter().map(|(own, _)| own).filter(|own| !hosts.contains(own)).collect();
-    for (own, peer) in from_switches.iter().filter(|(own, peer)| all_tiers && switches.contains(own) && switches.contains(peer)) {
+    let switches: HashSet<_> =
+        from_switches.iter().map(|(own, _)| own).filter(|own| !hosts.contains(own)).collect();
+    for (own, peer) in from_switches
+        .iter()
+        .filter(|(own, peer)| all_tiers && switches.contains(own) && switches.contains(peer))
+    {
         let (own, peer) = (graph.switch(own), graph.switch(peer));
         graph.link(own, peer);
     }

@@ -9,22 +9,32 @@ use shared_informers::records::{HYPER_NODES, Member, Selector};
 use super::{super::survey::Survey, outline::count};
 
 pub(super) fn dot(survey: &Survey) -> String {
-    let mut lines = vec!["digraph topology {".to_owned(), "  rankdir=LR;".into(), "  node [shape=box];".into()];
+    let mut lines =
+        vec!["digraph topology {".to_owned(), "  rankdir=LR;".into(), "  node [shape=box];".into()];
     for entry in &survey.0 {
         let record = &entry.record;
-        let tier_name = record.tier_name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
-        let mut label = format!("{}\ntier {}{tier_name}\n{}", entry.name(), record.tier, count(entry.node_count, "node"));
+        let tier_name =
+            record.tier_name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
+        let mut label = format!(
+            "{}\ntier {}{tier_name}\n{}",
+            entry.name(),
+            record.tier,
+            count(entry.node_count, "node")
+        );
         entry.problems.iter().for_each(|problem| label += &format!("\n{}", problem.message));
         let colour = if entry.problems.is_empty() { "" } else { ", color=red" };
         lines.push(format!("  {} [label={}{colour}];", quoted(entry.name()), quoted(&label)));
-        let edge = |child: &usize| format!("  {} -> {};", quoted(entry.name()), quoted(survey.0[*child].name()));
+        let edge = |child: &usize| {
+            format!("  {} -> {};", quoted(entry.name()), quoted(survey.0[*child].name()))
+        };
         lines.extend(entry.children.iter().map(edge));
     }
     lines.join("\n") + "\n}\n"
 }
 
 fn quoted(text: &str) -> String {
-    let escaped = text.replace('\\', r"\\").replace('"', "\\\"").replace('&', "&amp;").replace('\n', r"\n");
+    let escaped =
+        text.replace('\\', r"\\").replace('"', "\\\"").replace('&', "&amp;").replace('\n', r"\n");
     format!("\"{}\"", escaped.replace(char::is_control, " "))
 }
 

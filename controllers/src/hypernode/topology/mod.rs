@@ -74,7 +74,9 @@ pub async fn run(flags: Flags, connect: impl FnOnce() -> Result<Api>) -> Result<
 
 async fn list(api: &Api) -> Result<Objects> {
     let hypernodes = match api.list_live(HYPER_NODES, &Scope::All, "").await {
-        Err(error) if error.code() == Some(404) => bail!("the HyperNode CRD is not installed in this cluster"),
+        Err(error) if error.code() == Some(404) => {
+            bail!("the HyperNode CRD is not installed in this cluster")
+        }
         listed => listed.context("cannot list the HyperNodes")?,
     };
     let nodes = api.list_live(NODES, &Scope::All, "").await.context("cannot list the Nodes")?;
@@ -88,16 +90,25 @@ fn preview(path: &Path, pattern: Option<&Regex>) -> Result<Objects> {
     } else {
         (Source::Slurm, slurm::parse(&text))
     };
-    let graph = graph.with_context(|| format!("cannot read {} as a {source} file", path.display()))?;
+    let graph =
+        graph.with_context(|| format!("cannot read {} as a {source} file", path.display()))?;
 
-    let is_node = |host: &str| pattern.is_none_or(|pattern| pattern.is_match(host) || pattern.is_match(&host.to_ascii_lowercase()));
+    let is_node = |host: &str| {
+        pattern.is_none_or(|pattern| {
+            pattern.is_match(host) || pattern.is_match(&host.to_ascii_lowercase())
+        })
+    };
     let names = graph.hosts().filter(|host| is_node(host)).map(|host| host.to_ascii_lowercase());
     let names: BTreeSet<_> = names.filter(|name| is_dns_subdomain(name)).collect();
     ensure!(!names.is_empty(), "no host in {} matches --nodes and could be a Node", path.display());
 
-    let nodes = names.iter().map(|name| NODES.decode(json!({"metadata": {"name": name}}).to_string().as_bytes()));
+    let nodes = names
+        .iter()
+        .map(|name| NODES.decode(json!({"metadata": {"name": name}}).to_string().as_bytes()));
     let nodes: Vec<_> = nodes.map(|node| node.map(Arc::new)).collect::<Result<_, _>>()?;
     let wanted = naming::name(source, &Layout::Fabric(graph).tree(source, &nodes), &[]);
-    let hypernodes = wanted.iter().map(|wanted| HYPER_NODES.decode(wanted.to_json(source).to_string().as_bytes()));
+    let hypernodes = wanted
+        .iter()
+        .map(|wanted| HYPER_NODES.decode(wanted.to_json(source).to_string().as_bytes()));
     Ok((hypernodes.collect::<Result<_, _>>()?, nodes))
 }

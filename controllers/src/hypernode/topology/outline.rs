@@ -19,24 +19,43 @@ pub(super) fn count(number: u64, noun: &str) -> String {
 pub(super) fn draw(survey: &Survey, nodes: &[Arc<Node>], lowest_tier: u64) -> String {
     let name_of = |node: &usize| nodes[*node].meta.name().as_str();
     let rows = rows(survey, lowest_tier);
-    let width = rows.iter().map(|(branch, _)| branch.chars().count()).max().unwrap_or(0).max("HYPERNODE".len());
+    let width = rows
+        .iter()
+        .map(|(branch, _)| branch.chars().count())
+        .max()
+        .unwrap_or(0)
+        .max("HYPERNODE".len());
     let mut lines = vec![format!("{:width$}  TIER  NODES", "HYPERNODE")];
     lines.truncate(rows.len());
     for (branch, entry) in rows {
-        let (mark, members) = (if entry.problems.is_empty() { ' ' } else { '!' }, node_list(entry.nodes.iter().map(name_of)));
+        let (mark, members) = (
+            if entry.problems.is_empty() { ' ' } else { '!' },
+            node_list(entry.nodes.iter().map(name_of)),
+        );
         let padding = " ".repeat(width - branch.chars().count());
-        lines.push(format!("{branch}{padding}  {:>4}  {:>5}{mark} {members}", entry.record.tier, entry.node_count).trim_end().into());
+        lines.push(
+            format!(
+                "{branch}{padding}  {:>4}  {:>5}{mark} {members}",
+                entry.record.tier, entry.node_count
+            )
+            .trim_end()
+            .into(),
+        );
     }
 
     let placed: BTreeSet<_> = survey.0.iter().flat_map(|entry| &entry.nodes).collect();
-    let (hypernodes, all) = (count(survey.0.len() as u64, "HyperNode"), count(nodes.len() as u64, "Node"));
+    let (hypernodes, all) =
+        (count(survey.0.len() as u64, "HyperNode"), count(nodes.len() as u64, "Node"));
     lines.push(format!("\n{hypernodes} over {} of {all}", placed.len()));
     if placed.len() < nodes.len() {
-        let outside = (0..nodes.len()).filter(|node| !placed.contains(node)).map(|node| name_of(&node));
+        let outside =
+            (0..nodes.len()).filter(|node| !placed.contains(node)).map(|node| name_of(&node));
         lines.push(format!("In no HyperNode: {}", node_list(outside)));
     }
     for entry in &survey.0 {
-        lines.extend(entry.problems.iter().map(|problem| format!("! {}: {}", entry.name(), problem.message)));
+        lines.extend(
+            entry.problems.iter().map(|problem| format!("! {}: {}", entry.name(), problem.message)),
+        );
     }
     lines.join("\n").trim_start().to_owned() + "\n"
 }
@@ -46,10 +65,17 @@ fn rows(survey: &Survey, lowest_tier: u64) -> Vec<(String, &Entry)> {
     let is_shown = |at: &usize| survey.0[*at].record.tier >= lowest_tier;
     let in_reading_order = |at: &usize| natural_order(survey.0[*at].name());
     let mut tops: Vec<_> = (0..survey.0.len()).filter(is_shown).collect();
-    tops.sort_by_cached_key(|at| (!survey.0[*at].parents.is_empty(), Reverse(survey.0[*at].record.tier), in_reading_order(at)));
+    tops.sort_by_cached_key(|at| {
+        (
+            !survey.0[*at].parents.is_empty(),
+            Reverse(survey.0[*at].record.tier),
+            in_reading_order(at),
+        )
+    });
     let (mut rows, mut expanded) = (Vec::new(), vec![false; survey.0.len()]);
     for top in tops {
-        let mut pending = Vec::from_iter((!expanded[top]).then(|| (top, String::new(), String::new())));
+        let mut pending =
+            Vec::from_iter((!expanded[top]).then(|| (top, String::new(), String::new())));
         while let Some((at, branch, indent)) = pending.pop() {
             let entry = &survey.0[at];
             if std::mem::replace(&mut expanded[at], true) {
@@ -60,7 +86,8 @@ fn rows(survey: &Survey, lowest_tier: u64) -> Vec<(String, &Entry)> {
             let mut children: Vec<_> = entry.children.iter().copied().filter(is_shown).collect();
             children.sort_by_cached_key(in_reading_order);
             for (from_last, child) in children.into_iter().rev().enumerate() {
-                let (branch, more) = if from_last == 0 { ("└─ ", "   ") } else { ("├─ ", "│  ") };
+                let (branch, more) =
+                    if from_last == 0 { ("└─ ", "   ") } else { ("├─ ", "│  ") };
                 pending.push((child, format!("{indent}{branch}"), format!("{indent}{more}")));
             }
         }
@@ -79,20 +106,37 @@ fn node_list<'a>(names: impl Iterator<Item = &'a str>) -> String {
     let mut families: BTreeMap<_, Vec<&str>> = BTreeMap::new();
     for name in names {
         let (host, domain) = name.split_at(name.find('.').unwrap_or(name.len()));
-        let (stem, digits) = host.split_at(host.trim_end_matches(|c: char| c.is_ascii_digit()).len());
-        families.entry((natural_order(stem), stem, domain, digits.is_empty())).or_default().push(digits);
+        let (stem, digits) =
+            host.split_at(host.trim_end_matches(|c: char| c.is_ascii_digit()).len());
+        families
+            .entry((natural_order(stem), stem, domain, digits.is_empty()))
+            .or_default()
+            .push(digits);
     }
     let family = |((_, stem, domain, _), mut numbers): (_, Vec<&str>)| {
         if let [only] = numbers[..] {
             return format!("{stem}{only}{domain}");
         }
         numbers.sort_by_key(|digits| (digits.len(), *digits));
-        let follows = |a: &&str, b: &&str| a.parse::<u64>().is_ok_and(|number| format!("{:01$}", u128::from(number) + 1, a.len()) == *b);
-        let range = |run: &[&str]| if let [first, .., last] = run { format!("{first}-{last}") } else { run.concat() };
-        format!("{stem}[{}]{domain}", numbers.chunk_by(follows).map(range).collect::<Vec<_>>().join(","))
+        let follows = |a: &&str, b: &&str| {
+            a.parse::<u64>()
+                .is_ok_and(|number| format!("{:01$}", u128::from(number) + 1, a.len()) == *b)
+        };
+        let range = |run: &[&str]| {
+            if let [first, .., last] = run { format!("{first}-{last}") } else { run.concat() }
+        };
+        format!(
+            "{stem}[{}]{domain}",
+            numbers.chunk_by(follows).map(range).collect::<Vec<_>>().join(",")
+        )
     };
     let list = families.into_iter().map(family).collect::<Vec<_>>().join(", ");
-    let cut = list.match_indices(',').map(|(at, _)| at).take_while(|at| *at <= WIDEST_NODE_LIST).last().or(list.find(','));
+    let cut = list
+        .match_indices(',')
+        .map(|(at, _)| at)
+        .take_while(|at| *at <= WIDEST_NODE_LIST)
+        .last()
+        .or(list.find(','));
     match cut.filter(|_| list.len() > WIDEST_NODE_LIST) {
         Some(cut) => format!("{}, …", &list[..cut]),
         None => list,
@@ -105,7 +149,8 @@ mod tests {
 
     #[test]
     fn a_tree_shows_counts_ranges_and_problems() {
-        let nodes = ["gpu09", "gpu10", "gpu12", "n1.example.com", "n2.example.com", "spare"].map(|name| node(name, &[]));
+        let nodes = ["gpu09", "gpu10", "gpu12", "n1.example.com", "n2.example.com", "spare"]
+            .map(|name| node(name, &[]));
         let hypernodes = [
             leaf("rack-10", &["n1.example.com", "n2.example.com"]),
             leaf("rack-2", &["gpu09", "gpu10", "gpu12"]),
@@ -134,6 +179,9 @@ In no HyperNode: spare
     #[test]
     fn a_long_list_of_nodes_is_cut() {
         let names: Vec<_> = (0..500).map(|n| format!("ip-{n}-x")).collect();
-        assert_eq!(node_list(names.iter().map(String::as_str)), "ip-0-x, ip-1-x, ip-2-x, ip-3-x, ip-4-x, ip-5-x, …");
+        assert_eq!(
+            node_list(names.iter().map(String::as_str)),
+            "ip-0-x, ip-1-x, ip-2-x, ip-3-x, ip-4-x, ip-5-x, …"
+        );
     }
 }

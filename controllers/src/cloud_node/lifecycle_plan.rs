@@ -1,0 +1,133 @@
+//! The decisions of `cloud-node-lifecycle`. Deleting a Node kills its pods, so most are to wait.
+
+use std::time::Duration;
+
+use shared_informers::records::{Node, Readiness, Taint};
+
+use super::{UNINITIALIZED, provider::Lookup};
+use crate::{Change, taints};
+
+const SHUTDOWN: &str = "node.cloudprovider.kubernetes.io/shutdown";
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Fate {
+    Keep,
+    MarkShutDown,
+    Delete,
+    /// Only if [`doubt`] finds none.
+    DeleteIfAccountIsRight,
+}
+
+/// `unfound_for` is how long the provider has not found the instance, without a break.
+pub(super) fn fate(node: &Node, lookup: &Lookup, unfound_for: Duration, grace: Duration) -> Fate {
+    let has_id = node.provider_id.is_some();
+    match lookup {
+        _ if node.readiness == Readiness::Ready || node.meta.terminating => Fate::Keep,
+        Lookup::Stopped(_) => Fate::MarkShutDown,
+        Lookup::Terminated if has_id => Fate::Delete,
+        Lookup::NotFound if has_id && !node.has_taint(UNINITIALIZED) && unfound_for >= grace => {
+            Fate::DeleteIfAccountIsRight
+        }
+        _ => Fate::Keep,
+    }
+}
+
+/// Why "not found" might only mean a wrong account or project, given answers about all Nodes.
+pub(super) fn doubt<'a>(
+    answers: impl IntoIterator<Item = (&'a Node, &'a Lookup)>,
+) -> Option<String> {
+    let mut finds_some = false;
+    for (node, lookup) in answers {
+        let name = node.meta.name();
+        match (lookup, node.readiness) {
+            (Lookup::NotFound, Readiness::Ready) => {
+                return Some(format!("the provider does not find the Ready Node {name} either"));
+            }
+            (Lookup::Error(_), Readiness::Ready) => {
+                return Some(format!("the provider cannot tell about the Ready Node {name}"));
+            }
+            (Lookup::Running(_) | Lookup::Stopped(_) | Lookup::Terminated, _) => finds_some = true,
+            _ => {}
+        }
+    }
+    (!finds_some).then(|| "the provider finds no Node of this cluster".into())
+}
+
+pub(super) fn mark_shut_down(node: &Node) -> Option<Change> {
+    taints::add(node, &Taint::new(SHUTDOWN, "", "NoSchedule"), "its instance is stopped")
+}
+
+pub(super) fn unmark_if_ready(node: &Node) -> Option<Change> {
+    (node.readiness == Readiness::Ready)
+        .then(|| taints::remove(node, SHUTDOWN, "it is Ready again"))?
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use serde_json::{Value, json};
+    use shared_informers::records::NODES;
+
+    use super::{super::provider::Instance, *};
+    use crate::framework::testing::{merged, record};
+
+    const GRACE: Duration = Duration::from_secs(120);
+
+    fn node(ready: &str, spec: Value) -> Arc<Node> {
+        let status = json!({"conditions": [{"type": "Ready", "status": ready}]});
+        record(
+            NODES,
+            &json!({"metadata": {"name": "n"}, "spec": merged(json!({"providerID": "p://1"}), &spec), "status": status}),
+        )
+    }
+
+    #[test]
+    fn only_a_node_that_is_down_with_an_id_and_a_gone_instance_is_deleted() {
+        use Fate::*;
+        let answers = [
+            Lookup::Running(Instance::default()),
+            Lookup::Unknown(""),
+            Lookup::Error(String::new()),
+            Lookup::Stopped(Instance::default()),
+            Lookup::Terminated,
+            Lookup::NotFound,
+        ];
+        let uninitialized = json!({"taints": [{"key": UNINITIALIZED, "effect": "NoSchedule"}]});
+        for (node, expected) in [
+            (node("True", json!({})), [Keep, Keep, Keep, Keep, Keep, Keep]),
+            (
+                node("False", json!({})),
+                [Keep, Keep, Keep, MarkShutDown, Delete, DeleteIfAccountIsRight],
+            ),
+            (
+                node("Unknown", json!({})),
+                [Keep, Keep, Keep, MarkShutDown, Delete, DeleteIfAccountIsRight],
+            ),
+            (
+                node("Unknown", json!({"providerID": ""})),
+                [Keep, Keep, Keep, MarkShutDown, Keep, Keep],
+            ),
+            (node("Unknown", uninitialized), [Keep, Keep, Keep, MarkShutDown, Delete, Keep]),
+        ] {
+            assert_eq!(
+                answers.each_ref().map(|lookup| fate(&node, lookup, GRACE, GRACE)),
+                expected
+            );
+        }
+        let down = node("False", json!({}));
+        assert_eq!(fate(&down, &Lookup::NotFound, GRACE / 2, GRACE), Keep);
+        assert_eq!(fate(&down, &Lookup::Terminated, Duration::ZERO, GRACE), Delete);
+    }
+
+    #[test]
+    fn not_found_is_believed_only_if_others_are_found_and_no_ready_one_is_missed() {
+        let (ready, down) = (&*node("True", json!({})), &*node("False", json!({})));
+        let (found, missed) = (&Lookup::Running(Instance::default()), &Lookup::NotFound);
+        assert_eq!(doubt([(down, missed), (ready, found), (ready, &Lookup::Unknown(""))]), None);
+        assert_eq!(doubt([(down, missed), (down, found)]), None);
+        assert!(doubt([(down, missed), (ready, &Lookup::Unknown(""))]).is_some());
+        assert!(doubt([(ready, found), (ready, missed)]).is_some());
+        assert!(doubt([(ready, found), (ready, &Lookup::Error(String::new()))]).is_some());
+    }
+}

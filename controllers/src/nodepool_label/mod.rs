@@ -1,0 +1,113 @@
+//! Labels each Node with the HyperShift NodePool that made it.
+
+mod plan;
+
+use std::path::PathBuf;
+
+use anyhow::{Context as _, Result};
+use async_trait::async_trait;
+use shared_informers::{
+    Index, ObjectKey, Scope, Store,
+    records::{MACHINES, Machine, NODES, Node, keys},
+};
+
+use self::plan::SyncMode;
+use crate::{
+    Built, Context, Controller, Setup,
+    input::{kubeconfig, names},
+};
+
+const WORKERS: usize = 16;
+
+/// The flags of `nodepool-label`.
+#[derive(clap::Args)]
+#[group(id = "nodepool-label")]
+#[command(next_help_heading = "nodepool-label")]
+pub struct Flags {
+    /// The cluster that holds the Machines [default: this one]
+    #[arg(long, value_name = "FILE")]
+    management_kubeconfig: Option<PathBuf>,
+
+    /// The namespace of the Machines [default: all]
+    #[arg(long, value_name = "NAMESPACE", value_parser = names::namespace)]
+    management_namespace: Option<String>,
+
+    /// When a Machine's labels and taints are applied to its Node
+    #[arg(long, value_enum, value_name = "MODE", default_value = "once")]
+    nodepool_sync: SyncMode,
+}
+
+/// Makes the `nodepool-label` controller.
+pub fn build(flags: Flags) -> Result<Built> {
+    let management = flags.management_kubeconfig.as_deref().map(kubeconfig::from_file).transpose();
+    Ok(Built::one(NodePoolLabel {
+        management: management.context("--management-kubeconfig")?,
+        scope: flags
+            .management_namespace
+            .map_or(Scope::All, |namespace| Scope::Namespace(namespace.into())),
+        sync: flags.nodepool_sync,
+        stores: None,
+    }))
+}
+
+struct NodePoolLabel {
+    management: Option<kube::Config>,
+    scope: Scope,
+    sync: SyncMode,
+    stores: Option<Stores>,
+}
+
+struct Stores {
+    nodes: Store<Node>,
+    nodes_by_machine: Index<Node, ObjectKey>,
+    machines: Store<Machine>,
+}
+
+fn machine_of(node: &Node) -> Option<ObjectKey> {
+    let annotation = |key| node.annotations.get(key).cloned();
+    Some(ObjectKey::new(annotation(keys::MACHINE_NAMESPACE)?, annotation(keys::MACHINE_NAME)?))
+}
+
+#[async_trait]
+impl Controller for NodePoolLabel {
+    fn name(&self) -> &'static str {
+        "nodepool-label"
+    }
+
+    fn initialize(&mut self, setup: &mut Setup<'_>) -> Result<()> {
+        setup.permit(NODES.resource, &["patch"]);
+        let nodes = setup.store(NODES);
+        let machines = match self.management.take() {
+            Some(cluster) => setup
+                .remote_store(cluster, MACHINES, self.scope.clone())
+                .context("--management-kubeconfig")?,
+            None => setup.scoped_store(MACHINES, self.scope.clone()),
+        };
+        self.stores = Some(Stores { nodes_by_machine: nodes.index(machine_of), nodes, machines });
+        Ok(())
+    }
+
+    async fn run(&self, context: Context) -> Result<()> {
+        let Stores { nodes, nodes_by_machine, machines } =
+            self.stores.as_ref().context("not initialized")?;
+        let (queue, nodes_by_machine, writer) =
+            (context.queue(), nodes_by_machine.clone(), &context.writer);
+        let _subscriptions = [
+            queue.follow(nodes, |update| {
+                update.new.and_then(machine_of).map(|_| update.key.clone())
+            }),
+            queue.follow(machines, move |update| {
+                nodes_by_machine.get(update.key).into_iter().map(|node| node.meta.key.clone())
+            }),
+        ];
+        let reconcile = |key: ObjectKey| {
+            let pair =
+                nodes.get(&key).and_then(|node| Some((machines.get(&machine_of(&node)?)?, node)));
+            writer.apply(
+                pair.map(|(machine, node)| plan::plan(&node, &machine, self.sync))
+                    .unwrap_or_default(),
+            )
+        };
+        queue.run(WORKERS, reconcile).await
+    }
+}

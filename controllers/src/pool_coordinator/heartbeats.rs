@@ -1,0 +1,87 @@
+//! Which nodes are alive, judged by when their Leases changed on our own clock.
+//!
+//! Times are those of `Store::time_watched`, so a broken watch makes no node look dead.
+
+use std::{collections::HashMap, time::Duration};
+
+use jiff::Timestamp;
+use shared_informers::{Text, records::Lease};
+
+pub(super) struct Heartbeats {
+    timeout: Duration,
+    nodes: HashMap<Text, Heartbeat>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Heartbeat {
+    pub(super) renew_time: Option<Timestamp>,
+    /// How many renewals in a row a peer has made. 0 if the Lease lacks the mark.
+    pub(super) delegated_renewals: u32,
+    /// When we last saw it change, by our own wall clock.
+    pub(super) seen_changing: Option<Timestamp>,
+    alive_until: Duration,
+    /// Since when it is known to have been alive without a break.
+    alive_since: Duration,
+}
+
+impl Heartbeat {
+    pub(super) fn is_alive(&self, now: Duration) -> bool {
+        now < self.alive_until
+    }
+}
+
+impl Heartbeats {
+    pub(super) fn new(timeout: Duration) -> Self {
+        Self { timeout, nodes: HashMap::new() }
+    }
+
+    pub(super) fn observe(&mut self, lease: &Lease, now: Duration, wall_clock: Timestamp) {
+        let mut beat = self.nodes.get(lease.meta.name()).copied().unwrap_or_else(|| {
+            // Until it changes, there is only the other side's clock to go by.
+            let age = lease
+                .renew_time
+                .map(|renewed| wall_clock.duration_since(renewed).try_into().unwrap_or_default());
+            let left = age.and_then(|age| self.timeout.checked_sub(age));
+            let alive_until = left.map_or(Duration::ZERO, |left| now + left);
+            Heartbeat {
+                renew_time: lease.renew_time,
+                delegated_renewals: 0,
+                seen_changing: None,
+                alive_until,
+                alive_since: now,
+            }
+        });
+        let is_renewal = beat.renew_time != lease.renew_time;
+        if is_renewal {
+            beat = Heartbeat {
+                renew_time: lease.renew_time,
+                seen_changing: Some(wall_clock),
+                alive_until: now + self.timeout,
+                alive_since: if beat.is_alive(now) { beat.alive_since } else { now },
+                ..beat
+            };
+        }
+        beat.delegated_renewals = if lease.delegated {
+            beat.delegated_renewals.saturating_add(is_renewal.into()).max(1)
+        } else {
+            0
+        };
+        self.nodes.insert(lease.meta.name().clone(), beat);
+    }
+
+    pub(super) fn forget(&mut self, node: &str) {
+        self.nodes.remove(node);
+    }
+
+    pub(super) fn get(&self, node: &str) -> Option<Heartbeat> {
+        self.nodes.get(node).copied()
+    }
+
+    /// Whether a node has been alive for the whole last timeout. Counting only these, a pool's
+    /// share is never above the lowest that it had in that time.
+    pub(super) fn is_steady(&self, node: &str, now: Duration) -> bool {
+        self.nodes
+            .get(node)
+            .is_some_and(|beat| beat.is_alive(now) && beat.alive_since + self.timeout <= now)
+    }
+}
