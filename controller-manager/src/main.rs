@@ -1,2 +1,5 @@
-//! x
-fn main() {}
+//! The `controller-manager` binary.
+
+fn main() -> std::process::ExitCode {
+    controller_manager::run(&controller_manager::built_in())
+}

@@ -1,6 +1,14 @@
 //! Requests to an API server, each with a time limit and counted.
 
-use std::{error::Error, num::NonZeroU32, sync::Arc, time::Duration};
+use std::{
+    error::Error,
+    num::NonZeroU32,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use bytes::Bytes;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
@@ -93,6 +101,7 @@ pub(crate) struct Status {
 pub struct Api {
     client: kube::Client,
     host: Arc<str>,
+    answered: Arc<AtomicBool>,
     limiter: Option<Arc<DefaultDirectRateLimiter>>,
     pub(crate) metrics: Arc<Metrics>,
 }
@@ -115,7 +124,13 @@ impl Api {
         config.default_retry = false;
         let host = config.cluster_url.authority().map_or("", |authority| authority.as_str());
         let host = host.rsplit('@').next().unwrap_or_default().into();
-        Ok(Self { client: config.try_into()?, host, limiter: None, metrics })
+        Ok(Self {
+            client: config.try_into()?,
+            host,
+            answered: Arc::default(),
+            limiter: None,
+            metrics,
+        })
     }
 
     /// The same client, with one request per `interval` and bursts of `burst` shared by its clones.
@@ -135,6 +150,11 @@ impl Api {
             limiter.until_ready().await;
         }
         self.without_rate_limit()
+    }
+
+    /// Whether the server has ever answered, even with an error.
+    pub fn has_answered(&self) -> bool {
+        self.answered.load(Ordering::Relaxed)
     }
 
     /// Reads the body at a path.
@@ -231,6 +251,7 @@ impl Api {
         self.metrics.requests.with_label_values(&[code, method.as_str(), &self.host]).inc();
 
         let response = response.map_err(ApiError::connection)?;
+        self.answered.store(true, Ordering::Relaxed);
         if response.status().is_success() {
             return Ok(response);
         }

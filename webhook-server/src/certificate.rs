@@ -51,19 +51,7 @@ impl Certificate {
     /// Serves this chain and key from now on, and returns whether they are new.
     /// On an error, the certificate stays as it was.
     pub fn set_pem(&self, chain: &[u8], key: &[u8]) -> Result<bool> {
-        let chain: Vec<_> = CertificateDer::pem_slice_iter(chain)
-            .collect::<Result<_, _>>()
-            .map_err(|_| anyhow!("the certificate is not valid PEM"))?;
-        let leaf = chain.first().context("there is no PEM certificate")?;
-        let (_, leaf) =
-            parse_x509_certificate(leaf).context("the certificate is not valid X.509")?;
-        let expiry = leaf.validity().not_after.timestamp();
-        // The PEM error is dropped because it may quote the key.
-        let key = PrivateKeyDer::from_pem_slice(key)
-            .map_err(|_| anyhow!("there is no PEM private key"))?;
-        let pair = CertifiedKey::from_der(chain, key, &crypto())
-            .context("the private key is unusable, or not the certificate's")?;
-
+        let (pair, expiry) = key_pair(chain, key)?;
         let pair = Arc::new(pair);
         let previous = self.current.write().replace(pair.clone());
         self.expiry.set(expiry);
@@ -77,6 +65,22 @@ impl Certificate {
             .with_cert_resolver(Arc::new(self));
         Ok(Arc::new(config).into())
     }
+}
+
+/// Also gives the certificate's expiry, in Unix seconds.
+pub(crate) fn key_pair(chain: &[u8], key: &[u8]) -> Result<(CertifiedKey, i64)> {
+    let chain: Vec<_> = CertificateDer::pem_slice_iter(chain)
+        .collect::<Result<_, _>>()
+        .map_err(|_| anyhow!("the certificate is not valid PEM"))?;
+    let leaf = chain.first().context("there is no PEM certificate")?;
+    let (_, leaf) = parse_x509_certificate(leaf).context("the certificate is not valid X.509")?;
+    let expiry = leaf.validity().not_after.timestamp();
+    // The PEM error is dropped because it may quote the key.
+    let key =
+        PrivateKeyDer::from_pem_slice(key).map_err(|_| anyhow!("there is no PEM private key"))?;
+    let pair = CertifiedKey::from_der(chain, key, &crypto())
+        .context("the private key is unusable, or not the certificate's")?;
+    Ok((pair, expiry))
 }
 
 #[allow(

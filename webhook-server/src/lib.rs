@@ -4,10 +4,12 @@
 
 mod admission;
 mod certificate;
+mod issuer;
 mod routes;
 mod server;
 
 pub use admission::{Operation, Request, Verdict};
 pub use certificate::{Certificate, CertificateFiles};
+pub use issuer::{Issuer, Keyring};
 pub use routes::{Handler, Webhooks};
 pub use server::serve;

@@ -1,0 +1,108 @@
+//! The `cleanup` command. It leaves alone whatever a running manager still uses.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, ensure};
+use controllers::{Change, Permit, Plan, Runtime};
+use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::LeaseSpec;
+use prometheus::Registry;
+use serde::Deserialize;
+use shared_informers::{
+    DecodeError, Decoder, InformerFactory, Kind, Meta, Metadata, ObjectKey, Record, Resource,
+    Scope, records,
+};
+use tokio::task::JoinSet;
+use tracing::info;
+
+use crate::{
+    Module,
+    certificates::{SECRETS, SERVICE_LABEL},
+    flags::Flags,
+};
+
+const LEASES: Kind<Lease> = Kind::new(records::LEASES.resource);
+const SERVICES: Resource = Resource::new("", "v1", "Service", "services");
+const REASON: &str = "the manager is uninstalled";
+
+pub(crate) async fn run(flags: &Flags, modules: &[Module]) -> Result<()> {
+    let (registry, namespace, mut tasks) =
+        (Registry::new(), flags.cluster.namespace()?, JoinSet::new());
+    let api = flags.cluster.connect(&registry)?;
+    let no_informers = InformerFactory::new(api.clone()).start(&mut tasks);
+    let runtime = Runtime::start(api.clone(), no_informers, &registry, flags.dry_run, &mut tasks)?;
+    let writer = runtime.context("cleanup", Permit::unlimited()).writer;
+
+    let mut deletions = Vec::new();
+    let lease_of = |controller| flags.election.lease_of(controller, &namespace);
+    for key in
+        modules.iter().flat_map(Module::controller_names).map(lease_of).collect::<BTreeSet<_>>()
+    {
+        match api
+            .read_live(LEASES, &key)
+            .await
+            .with_context(|| format!("cannot read Lease {key}"))?
+        {
+            Some(Lease { is_held: true, .. }) => {
+                ensure!(
+                    key != lease_of("pool-coordinator"),
+                    "Lease {key} is held, so a manager still runs. Uninstall it first"
+                );
+                info!(lease = %key, "keeping a Lease that is held");
+            }
+            lease => deletions.extend(lease.map(|lease| Change::delete(&lease.meta, REASON))),
+        }
+    }
+    let secrets =
+        api.list_live(SECRETS, &Scope::Namespace(namespace.as_str().into()), SERVICE_LABEL).await;
+    for secret in secrets.with_context(|| format!("cannot list the Secrets in {namespace}"))? {
+        let Some(service) = secret.service.filter(|service| !service.is_empty()) else { continue };
+        match api.get(&SERVICES.object_path(&ObjectKey::new(namespace.as_str(), service))).await {
+            Err(error) if error.code() == Some(404) => {
+                deletions.push(Change::delete(&secret.meta, REASON))
+            }
+            found => drop(found.inspect(
+                |_| info!(secret = %secret.meta.key, "keeping a Secret whose Service exists"),
+            )?),
+        }
+    }
+
+    #[cfg(feature = "pool-coordinator")]
+    controllers::pool_coordinator::cleanup(&writer).await?;
+    let mut plan = Plan::default();
+    plan.then(deletions);
+    writer.apply(plan).await?;
+    info!(namespace, "done");
+    Ok(())
+}
+
+#[derive(PartialEq)]
+struct Lease {
+    meta: Meta,
+    is_held: bool,
+}
+
+impl Record for Lease {
+    fn decode(json: &[u8], decoder: &mut Decoder) -> Result<Self, DecodeError> {
+        #[derive(Deserialize)]
+        struct Wire {
+            metadata: Metadata,
+            #[serde(default)]
+            spec: LeaseSpec,
+        }
+        let Wire { metadata, spec } = serde_json::from_slice(json)?;
+        // A guard against a mistake, not an election, so the wall clock will do.
+        let age =
+            spec.renew_time.map(|renewed| Timestamp::now().duration_since(renewed.0).as_secs());
+        let is_fresh =
+            age.is_some_and(|age| age <= spec.lease_duration_seconds.unwrap_or(0).into());
+        Ok(Self {
+            meta: decoder.meta(&metadata),
+            is_held: is_fresh && spec.holder_identity.is_some_and(|holder| !holder.is_empty()),
+        })
+    }
+
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+}

@@ -1,0 +1,96 @@
+//! Which cluster, in which namespace, and how fast.
+
+use std::{env, fs, num::NonZeroU32, path::PathBuf, time::Duration};
+
+use anyhow::{Context, Result, anyhow};
+use controllers::input::{kubeconfig, names};
+use http::Uri;
+use prometheus::Registry;
+use shared_informers::Api;
+
+const SERVICE_ACCOUNT_NAMESPACE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
+
+#[derive(clap::Args)]
+#[group(id = "cluster")]
+#[command(next_help_heading = "Cluster")]
+pub(crate) struct Flags {
+    /// The cluster to work on [default: KUBECONFIG, ~/.kube/config, then the pod's service account]
+    #[arg(long, global = true, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+
+    /// The API server's address, in place of the kubeconfig's
+    #[arg(long, global = true, value_name = "URL", value_parser = server_url)]
+    master: Option<Uri>,
+
+    /// Where the Leases and the Secret live [default: KUBE_POD_NAMESPACE, the service account's,
+    /// then kube-system]
+    #[arg(long, global = true, value_name = "NAMESPACE", value_parser = names::namespace)]
+    namespace: Option<String>,
+
+    /// Requests a second, apart from watches and Lease renewals. 0 is no limit
+    #[arg(long, global = true, value_name = "N", default_value = "0", allow_negative_numbers = true, value_parser = rate)]
+    kube_api_qps: f64,
+
+    /// Requests that may go out at once under that limit [default: one second's worth]
+    #[arg(long, global = true, value_name = "N")]
+    kube_api_burst: Option<u32>,
+}
+
+fn server_url(text: &str) -> Result<Uri, &'static str> {
+    let url =
+        if text.contains("://") { text.parse::<Uri>() } else { format!("https://{text}").parse() };
+    let is_http = |url: &Uri| matches!(url.scheme_str(), Some("http" | "https"));
+    url.ok().filter(is_http).ok_or("expected an address such as https://192.0.2.1:6443")
+}
+
+/// As in client-go, a negative rate is no limit either.
+fn rate(text: &str) -> Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|rate| *rate <= 0.0 || (0.01..=1e6).contains(rate))
+        .ok_or("expected 0, or 0.01 to 1000000")
+}
+
+impl Flags {
+    pub(crate) fn connect(&self, registry: &Registry) -> Result<Api> {
+        let found = match &self.kubeconfig {
+            Some(path) => Some(kubeconfig::from_file(path)?),
+            None => kubeconfig::from_environment()?,
+        };
+        let config = found.or_else(|| self.master.clone().map(kube::Config::new));
+        let mut config = config.context(
+            "there is no cluster to work on: set --kubeconfig or KUBECONFIG, or run in a pod",
+        )?;
+        config.cluster_url = self.master.clone().unwrap_or(config.cluster_url);
+        server_url(&config.cluster_url.to_string())
+            .ok()
+            .filter(|_| config.cluster_url.scheme().is_some())
+            .context("the kubeconfig's server must start with https:// or http://")?;
+        let api = Api::new(config, registry)
+            .map_err(|error| anyhow!("cannot use the kubeconfig's credentials or CA: {error}"))?;
+        if self.kube_api_qps <= 0.0 {
+            return Ok(api);
+        }
+        let burst = self.kube_api_burst.unwrap_or(self.kube_api_qps as u32).min(1_000_000);
+        Ok(api.with_rate_limit(
+            Duration::from_secs_f64(1.0 / self.kube_api_qps),
+            NonZeroU32::new(burst).unwrap_or(NonZeroU32::MIN),
+        ))
+    }
+
+    pub(crate) fn namespace(&self) -> Result<String> {
+        if let Some(namespace) = &self.namespace {
+            return Ok(namespace.clone());
+        }
+        if let Some(namespace) =
+            env::var("KUBE_POD_NAMESPACE").ok().filter(|namespace| !namespace.is_empty())
+        {
+            return names::namespace(&namespace)
+                .map_err(|problem| anyhow!("KUBE_POD_NAMESPACE: {problem}"));
+        }
+        let mounted = fs::read_to_string(SERVICE_ACCOUNT_NAMESPACE).ok();
+        Ok(mounted
+            .and_then(|namespace| names::namespace(namespace.trim()).ok())
+            .unwrap_or("kube-system".into()))
+    }
+}

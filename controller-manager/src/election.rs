@@ -1,0 +1,265 @@
+//! Leadership through a Lease, by client-go's rules, so that one can be shared with Go.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use controllers::{
+    Permit,
+    input::{names, positive_duration},
+};
+use http::Method;
+use jiff::Timestamp;
+use k8s_openapi::{
+    api::coordination::v1::{Lease, LeaseSpec},
+    apimachinery::pkg::apis::meta::v1::MicroTime,
+};
+use shared_informers::{Api, ApiError, ObjectKey, records::LEASES};
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
+use tracing::{debug, warn};
+
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(3);
+
+#[derive(Clone, clap::Args)]
+#[group(id = "election")]
+#[command(next_help_heading = "Leadership")]
+pub(crate) struct Flags {
+    /// Run each controller only while holding its Lease
+    #[arg(long = "leader-elect", default_value_t = true)]
+    pub(crate) enabled: bool,
+
+    /// How long a standby waits after the last renewal that it saw
+    #[arg(long = "leader-elect-lease-duration", value_name = "DURATION", default_value = "15s", value_parser = positive_duration)]
+    lease_duration: Duration,
+
+    /// How long a leader goes on without a renewal
+    #[arg(long = "leader-elect-renew-deadline", value_name = "DURATION", default_value = "10s", value_parser = positive_duration)]
+    renew_deadline: Duration,
+
+    /// Time between renewals, and between a standby's attempts
+    #[arg(long = "leader-elect-retry-period", value_name = "DURATION", default_value = "2s", value_parser = positive_duration)]
+    retry_period: Duration,
+
+    /// Where the Leases live [default: --namespace]
+    #[arg(long = "leader-elect-resource-namespace", global = true, value_name = "NAMESPACE", value_parser = names::namespace)]
+    lease_namespace: Option<String>,
+
+    /// One Lease of this name for all controllers [default: controller-manager-<name> for each]
+    #[arg(long = "leader-elect-resource-name", global = true, value_name = "NAME", value_parser = names::object_name)]
+    shared_lease: Option<String>,
+}
+
+impl Flags {
+    pub(crate) fn check(&self) -> Result<()> {
+        ensure!(
+            self.lease_duration > self.renew_deadline,
+            "--leader-elect-lease-duration must be longer than --leader-elect-renew-deadline"
+        );
+        ensure!(
+            self.renew_deadline > self.retry_period,
+            "--leader-elect-renew-deadline must be longer than --leader-elect-retry-period"
+        );
+        Ok(())
+    }
+
+    pub(crate) fn lease_of(&self, controller: &str, own_namespace: &str) -> ObjectKey {
+        let name =
+            self.shared_lease.clone().unwrap_or_else(|| format!("controller-manager-{controller}"));
+        ObjectKey::new(self.lease_namespace.as_deref().unwrap_or(own_namespace), name)
+    }
+}
+
+pub(crate) fn identity() -> String {
+    format!("{}_{}", hostname::get().unwrap_or_default().to_string_lossy(), uuid::Uuid::new_v4())
+}
+
+pub(crate) struct Elector {
+    api: Api,
+    pub(crate) key: ObjectKey,
+    identity: String,
+    flags: Flags,
+    /// The Lease, and when we saw its record change. The other side's clock is never consulted.
+    observed: Option<(Lease, Instant)>,
+    /// When the last attempt that succeeded began.
+    renewed_at: Instant,
+    /// Set before a write, whose answer may never come.
+    may_hold: bool,
+}
+
+impl Elector {
+    pub(crate) fn new(api: &Api, key: ObjectKey, identity: String, flags: Flags) -> Self {
+        Self {
+            api: api.without_rate_limit(),
+            key,
+            identity,
+            flags,
+            observed: None,
+            renewed_at: Instant::now(),
+            may_hold: false,
+        }
+    }
+
+    /// Returns once the Lease is ours. `report` hears of each attempt's error, or that it had none.
+    pub(crate) async fn acquire(&mut self, report: impl Fn(Option<&ApiError>)) -> Permit {
+        loop {
+            let started = Instant::now();
+            let outcome = self.attempt().await;
+            report(outcome.as_ref().err());
+            if matches!(outcome, Ok(true)) {
+                return Permit::until(self.deadline());
+            }
+            sleep_until(started + self.flags.retry_period).await;
+        }
+    }
+
+    /// Renews the Lease and extends `permit`. Returns why that ended.
+    pub(crate) async fn hold(&mut self, permit: &Permit) -> &'static str {
+        let mut last_attempt = self.renewed_at;
+        loop {
+            let deadline = self.deadline();
+            let renewal = async {
+                sleep_until(last_attempt + self.flags.retry_period).await;
+                last_attempt = Instant::now();
+                self.attempt().await
+            };
+            match timeout_at(deadline, renewal).await {
+                Ok(Ok(true)) => permit.set_deadline(self.deadline()),
+                Ok(Ok(false)) => return "another replica holds it",
+                Ok(Err(error)) => debug!(lease = %self.key, %error, "cannot renew"),
+                Err(_) => return "it could not be renewed in time",
+            }
+        }
+    }
+
+    /// Frees the Lease if it is ours, so that a standby need not wait for it to expire.
+    pub(crate) async fn release(&mut self) {
+        if !std::mem::take(&mut self.may_hold) {
+            return;
+        }
+        let release = async {
+            loop {
+                let Some(mut lease) = self.read().await?.filter(|lease| self.is_ours(lease)) else {
+                    return Ok(());
+                };
+                let spec = lease.spec.get_or_insert_default();
+                (spec.holder_identity, spec.lease_duration_seconds) =
+                    (Some(String::new()), Some(1));
+                match self.write(lease).await {
+                    // A renewal that was cut off may land after the read.
+                    Err(error) if error.code() == Some(409) => {}
+                    written => return written,
+                }
+            }
+        };
+        if let Err(error) =
+            timeout(RELEASE_TIMEOUT, release).await.unwrap_or(Err(ApiError::Timeout))
+        {
+            warn!(lease = %self.key, %error, "cannot release the Lease; it will expire");
+        }
+    }
+
+    fn deadline(&self) -> Instant {
+        self.renewed_at + self.flags.renew_deadline
+    }
+
+    /// Whether the Lease is ours afterwards.
+    async fn attempt(&mut self) -> Result<bool, ApiError> {
+        let started = Instant::now();
+        // Half, so that one dead connection leaves time to try another.
+        let held = timeout(self.flags.renew_deadline / 2, self.take_or_renew())
+            .await
+            .unwrap_or(Err(ApiError::Timeout))?;
+        if held {
+            self.renewed_at = started;
+        }
+        Ok(held)
+    }
+
+    async fn take_or_renew(&mut self) -> Result<bool, ApiError> {
+        // A leader's own copy is almost always current, which saves a read.
+        if let Some((lease, _)) = self.observed.clone().filter(|(lease, _)| self.is_ours(lease))
+            && self.claim(lease).await.is_ok()
+        {
+            return Ok(true);
+        }
+        let lease = self.read().await?;
+        if lease.as_ref().is_none_or(|lease| !self.is_ours(lease)) && self.is_held_by_another() {
+            self.may_hold = false;
+            return Ok(false);
+        }
+        self.claim(lease.unwrap_or_default()).await.map(|()| true).or_else(|error| {
+            match error.code() {
+                Some(409)
+                    if self.observed.as_ref().is_none_or(|(lease, _)| !self.is_ours(lease)) =>
+                {
+                    Ok(false)
+                }
+                _ => Err(error),
+            }
+        })
+    }
+
+    fn is_ours(&self, lease: &Lease) -> bool {
+        holder(lease) == self.identity
+    }
+
+    /// Also true for a Lease that was deleted under its holder, who has yet to notice.
+    fn is_held_by_another(&self) -> bool {
+        self.observed.as_ref().is_some_and(|(lease, changed)| {
+            let seconds =
+                lease.spec.as_ref().and_then(|spec| spec.lease_duration_seconds).unwrap_or(0);
+            !holder(lease).is_empty()
+                && !self.is_ours(lease)
+                && changed.elapsed() < Duration::from_secs(seconds.unsigned_abs().into())
+        })
+    }
+
+    async fn claim(&mut self, mut lease: Lease) -> Result<(), ApiError> {
+        let (now, is_takeover) = (MicroTime(Timestamp::now()), !self.is_ours(&lease));
+        let transitions = lease
+            .spec
+            .as_ref()
+            .map(|spec| spec.lease_transitions.unwrap_or(0).saturating_add(is_takeover.into()));
+        let spec = lease.spec.take().unwrap_or_default();
+        lease.spec = Some(LeaseSpec {
+            holder_identity: Some(self.identity.clone()),
+            lease_duration_seconds: Some(self.flags.lease_duration.as_secs_f64().ceil() as i32),
+            lease_transitions: Some(transitions.unwrap_or(0)),
+            acquire_time: if is_takeover { Some(now.clone()) } else { spec.acquire_time.clone() },
+            renew_time: Some(now),
+            ..spec
+        });
+        self.may_hold = true;
+        self.write(lease).await
+    }
+
+    async fn read(&mut self) -> Result<Option<Lease>, ApiError> {
+        match self.api.get(&LEASES.resource.object_path(&self.key)).await {
+            Err(error) if error.code() == Some(404) => Ok(None),
+            json => self.observe(&json?).map(Some),
+        }
+    }
+
+    /// An update carries the resource version that was read, so two claims cannot both succeed.
+    async fn write(&mut self, mut lease: Lease) -> Result<(), ApiError> {
+        lease.metadata.name = Some(self.key.name.to_string());
+        let (method, path) = match lease.metadata.resource_version {
+            Some(_) => (Method::PUT, LEASES.resource.object_path(&self.key)),
+            None => (Method::POST, LEASES.resource.collection_path(&self.key.namespace)),
+        };
+        let json =
+            self.api.send(method, &path, "application/json", serde_json::to_vec(&lease)?).await?;
+        self.observe(&json).map(drop)
+    }
+
+    fn observe(&mut self, json: &[u8]) -> Result<Lease, ApiError> {
+        let lease: Lease = serde_json::from_slice(json)?;
+        let unchanged = self.observed.take().filter(|(known, _)| known.spec == lease.spec);
+        self.observed =
+            Some((lease.clone(), unchanged.map_or_else(Instant::now, |(_, since)| since)));
+        Ok(lease)
+    }
+}
+
+fn holder(lease: &Lease) -> &str {
+    lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_deref()).unwrap_or_default()
+}

@@ -1,0 +1,108 @@
+//! The command line, spelled as Go components spell theirs.
+
+use clap::{
+    Arg, ArgAction, ArgMatches, CommandFactory, FromArgMatches, builder::BoolishValueParser,
+};
+
+use crate::{Module, certificates, cluster, election, listen::Address, logging};
+
+/// One small process for Volcano's PodGroup and HyperNode controllers, the cloud node controllers,
+/// OpenYurt's pool coordinator and HyperShift's NodePool labels
+#[derive(clap::Parser)]
+#[command(name = "controller-manager", version, args_override_self = true, max_term_width = 100)]
+#[command(disable_help_flag = true, disable_help_subcommand = true)]
+pub(crate) struct Flags {
+    /// Controllers to run, comma-separated: * is all, NAME or +NAME adds one, -NAME removes one
+    #[arg(
+        long,
+        value_name = "LIST",
+        default_value = "*",
+        value_delimiter = ',',
+        allow_hyphen_values = true
+    )]
+    pub(crate) controllers: Vec<String>,
+
+    /// Take no Lease, write nothing and admit everything; log each change that would be made
+    #[arg(long, global = true)]
+    pub(crate) dry_run: bool,
+
+    /// Print the permissions and webhooks that these flags call for, as JSON, and exit
+    #[arg(long)]
+    pub(crate) print_requirements: bool,
+
+    /// Where to serve /metrics, /healthz, /livez and /readyz
+    #[arg(long, value_name = "ADDRESS", default_value = ":8081")]
+    pub(crate) listen_address: Address,
+
+    /// A second listener for the same, with HTTPS if certificate files are given
+    #[arg(long, value_name = "ADDRESS")]
+    pub(crate) healthz_address: Option<Address>,
+
+    /// Make --healthz-address default to :11251
+    #[arg(long)]
+    pub(crate) enable_healthz: bool,
+
+    /// Print help
+    #[arg(short = 'h', long = "help", global = true, action = ArgAction::HelpShort)]
+    _help: Option<bool>,
+
+    /// Volcano's chart passes this. Logs always go to standard error
+    #[arg(long = "logtostderr", hide = true)]
+    _log_to_stderr: bool,
+
+    /// Volcano's chart passes this. Metrics are always served
+    #[arg(long = "enable-metrics", hide = true)]
+    _enable_metrics: bool,
+
+    #[command(flatten)]
+    pub(crate) logging: logging::Flags,
+
+    #[command(flatten)]
+    pub(crate) cluster: cluster::Flags,
+
+    #[command(flatten)]
+    pub(crate) election: election::Flags,
+
+    #[command(flatten)]
+    pub(crate) webhooks: certificates::Flags,
+
+    #[command(subcommand)]
+    pub(crate) command: Option<Command>,
+}
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Print the cluster's HyperNode tree, or preview the one that a file describes
+    #[cfg(feature = "hypernode")]
+    Topology(controllers::hypernode::topology::Flags),
+    /// After an uninstall: restore tolerations, and remove the pool taints, Leases and Secret
+    Cleanup,
+}
+
+/// Exits with a message if the command line is wrong.
+pub(crate) fn parse(modules: &[Module]) -> (Flags, ArgMatches) {
+    let parts = modules.iter().filter_map(|module| module.parts.as_ref().ok());
+    let about = Flags::command().get_about().cloned().unwrap_or_default();
+    let command = parts.fold(Flags::command(), |command, parts| (parts.add_flags)(command));
+    // Volcano's chart has this among its arguments, though no shell is there to read it.
+    let arguments = std::env::args_os().filter(|argument| argument != "2>&1");
+    let matches =
+        command.about(about).long_about(None).mut_args(as_go_boolean).get_matches_from(arguments);
+    (Flags::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()), matches)
+}
+
+/// Lets a switch be given as `--flag`, `--flag=true` or `--flag=false`.
+fn as_go_boolean(flag: Arg) -> Arg {
+    if !matches!(flag.get_action(), ArgAction::SetTrue) {
+        return flag;
+    }
+    let is_off = flag.get_default_values().is_empty();
+    let flag = if is_off { flag.default_value("false").hide_default_value(true) } else { flag };
+    flag.action(ArgAction::Set)
+        .value_parser(BoolishValueParser::new())
+        .value_name("BOOL")
+        .num_args(0..=1)
+        .require_equals(true)
+        .default_missing_value("true")
+        .hide_possible_values(true)
+}
