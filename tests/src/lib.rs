@@ -1,1 +1,45 @@
-//! x
+//! A real control plane on loopback, and a blocking way to drive it and the real binary.
+//!
+//! Nothing here reads the user's kubeconfig, or talks to a server that it did not start.
+
+mod certificate;
+mod client;
+mod control_plane;
+mod crds;
+mod download;
+mod kubelets;
+mod manager;
+pub mod objects;
+mod process;
+mod programs;
+mod wait;
+mod web;
+mod webhooks;
+
+use std::{path::Path, sync::LazyLock};
+
+pub use certificate::Certificate;
+pub use client::Kube;
+pub use control_plane::{ControlPlane, Request, User};
+pub use crds::{CRD_FOLDER_VARIABLE, crd};
+pub use kubelets::{EVICTION_CONTROLLERS, EVICTION_FLAGS, Kubelets};
+pub use manager::{Manager, build_manager, manager_command};
+pub use process::{Process, Scratch, free_port, output};
+pub use programs::{moto_server, program};
+pub use wait::{eventually, holds_for};
+pub use web::{Web, metric_sum};
+pub use webhooks::register_webhooks;
+
+/// The root of the repository.
+pub fn repository() -> &'static Path {
+    let this_crate = Path::new(env!("CARGO_MANIFEST_DIR"));
+    this_crate.parent().unwrap_or(this_crate)
+}
+
+/// The runtime behind every blocking call here.
+pub fn runtime() -> &'static tokio::runtime::Runtime {
+    #[expect(clippy::expect_used, reason = "nothing can run without it")]
+    static RUNTIME: LazyLock<tokio::runtime::Runtime> =
+        LazyLock::new(|| tokio::runtime::Runtime::new().expect("a runtime"));
+    &RUNTIME
+}

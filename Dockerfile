@@ -1,0 +1,15 @@
+# For an image with the HyperNode controller alone: --build-arg FEATURES=hypernode
+ARG BUILD_IMAGE=rust:1.95.0-slim-bookworm
+ARG RUNTIME_IMAGE=debian:12.11-slim
+
+FROM ${BUILD_IMAGE} AS build
+ARG FEATURES=default
+WORKDIR /src
+COPY . .
+RUN cargo build --release --locked --package controller-manager --no-default-features --features "${FEATURES}"
+
+FROM ${RUNTIME_IMAGE}
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
+COPY --from=build /src/target/release/controller-manager /usr/local/bin/
+USER 65532:65532
+ENTRYPOINT ["/usr/local/bin/controller-manager"]

@@ -1,0 +1,70 @@
+# Other operators use the controller_runtime_ and workqueue_ names too, so those rules keep only
+# the targets that have controller_manager_build_info.
+groups:
+  - name: controller-manager
+    rules:
+      - alert: ControllerManagerAbsent
+        expr: absent(controller_manager_build_info)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica of controller-manager can be scraped.
+      - alert: ControllerManagerControllerNotRunning
+        expr: max by (job, controller) (controller_manager_controller_state{state="running"}) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.controller }} runs on no replica."
+      - alert: ControllerManagerReconcileErrors
+        expr: >-
+          rate(controller_runtime_reconcile_errors_total[5m]) > 0
+          and on (job, instance) controller_manager_build_info
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.controller }} keeps failing on some object."
+      - alert: ControllerManagerQueueBacklog
+        expr: workqueue_depth > 100 and on (job, instance) controller_manager_build_info
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.controller }} is not keeping up."
+      - alert: ControllerManagerWebhookErrors
+        expr: >-
+          rate(controller_runtime_webhook_requests_total{code!="200"}[5m]) > 0
+          and on (job, instance) controller_manager_build_info
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.webhook }} answers {{ $labels.code }}."
+      - alert: ControllerManagerCertificateExpiring
+        expr: (controller_manager_certificate_expiry_timestamp_seconds > 0) - time() < 7 * 86400
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The webhook certificate expires within a week.
+      - alert: ControllerManagerUndecodableObjects
+        expr: increase(controller_manager_informer_undecodable_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Some {{ $labels.resource }} cannot be read, and are skipped."
+      - alert: ControllerManagerDiscoveryUnhealthy
+        expr: controller_manager_discovery_healthy == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The HyperNodes no longer follow {{ $labels.source }}."
+      - alert: ControllerManagerCloudCallsFailing
+        expr: >-
+          sum by (job, operation) (rate(controller_manager_cloud_calls_total{result!="success"}[10m]))
+          / sum by (job, operation) (rate(controller_manager_cloud_calls_total[10m])) > 0.5
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Most {{ $labels.operation }} calls fail."
+      - alert: ControllerManagerNodeDeletionsHeld
+        expr: controller_manager_cloud_node_deletions_held > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The cloud does not find some Nodes, and the account may be the wrong one.

@@ -1,0 +1,67 @@
+{{/*
+What the enabled controllers need: what `controller-manager --print-requirements` lists, and the
+Secrets that discovery refers to. A rule without a namespace is for the whole cluster.
+*/}}
+{{- define "cm.rules" -}}
+{{- $v := .Values -}}
+{{- $own := .Release.Namespace | quote -}}
+{{- $enabled := include "cm.controllers" . | splitList "," -}}
+rules:
+  - {group: "", resources: [events], verbs: [create, patch]}
+{{- if $v.podgroup.enabled }}
+  - {group: "", resources: [pods], verbs: [get, list, watch, patch]}
+  - {group: apps, resources: [replicasets, statefulsets, daemonsets], verbs: [get, list, watch]}
+  - {group: batch, resources: [jobs], verbs: [get, list, watch]}
+  - {group: scheduling.volcano.sh, resources: [podgroups], verbs: [get, list, watch, create, patch, delete]}
+{{- end }}
+{{- if $v.hypernode.enabled }}
+  - {group: "", resources: [nodes], verbs: [list, watch]}
+  - {group: topology.volcano.sh, resources: [hypernodes], verbs: [list, watch, create, patch, delete]}
+  - {group: topology.volcano.sh, resources: [hypernodes/status], verbs: [patch]}
+  {{- $map := include "cm.discoveryConfigMap" . }}
+  - {namespace: {{ dir $map | quote }}, group: "", resources: [configmaps], names: [{{ base $map | quote }}], verbs: [list, watch]}
+  {{- range $v.hypernode.existingSecrets }}
+  - {namespace: {{ dir . | quote }}, group: "", resources: [secrets], names: [{{ base . | quote }}], verbs: [get]}
+  {{- end }}
+  {{- range $entry := $v.hypernode.discovery }}
+  {{- with and $entry.enabled (dig "credentials" "secretRef" "" $entry) }}
+  - {namespace: {{ .namespace | default (dir $map) | quote }}, group: "", resources: [secrets], names: [{{ required "a secretRef needs a name" .name | quote }}], verbs: [get]}
+  {{- end }}
+  {{- end }}
+{{- end }}
+{{- if has "cloud-node" $enabled }}
+  - {group: "", resources: [nodes], verbs: [list, watch, patch]}
+  - {group: "", resources: [nodes/status], verbs: [patch]}
+{{- end }}
+{{- if has "cloud-node-lifecycle" $enabled }}
+  - {group: "", resources: [nodes], verbs: [get, list, watch, patch, delete]}
+{{- end }}
+{{- if $v.poolCoordinator.enabled }}
+  - {group: "", resources: [nodes], verbs: [get, list, watch, patch]}
+  - {group: "", resources: [nodes/status], verbs: [patch]}
+  - {group: "", resources: [pods], verbs: [get, list, watch, patch, delete]}
+  - {namespace: kube-node-lease, group: coordination.k8s.io, resources: [leases], verbs: [get, list, watch]}
+{{- end }}
+{{- if $v.nodepoolLabel.enabled }}
+  - {group: "", resources: [nodes], verbs: [list, watch, patch]}
+  {{- if not $v.nodepoolLabel.managementKubeconfigSecret }}
+  - {namespace: {{ $v.nodepoolLabel.managementNamespace | quote }}, group: cluster.x-k8s.io, resources: [machines], verbs: [list, watch]}
+  {{- end }}
+{{- end }}
+{{- if not $v.dryRun }}
+  {{- $leases := list }}
+  {{- range $enabled }}
+  {{- $leases = append $leases ($v.leaderElection.resourceName | default (printf "controller-manager-%s" .)) }}
+  {{- end }}
+  - {namespace: {{ $own }}, group: coordination.k8s.io, resources: [leases], verbs: [create]}
+  - {namespace: {{ $own }}, group: coordination.k8s.io, resources: [leases], names: {{ uniq $leases | toJson }}, verbs: [get, update]}
+{{- end }}
+{{- if eq (include "cm.certificate" .) "self-managed" }}
+  - {namespace: {{ $own }}, group: "", resources: [secrets], verbs: [create]}
+  - {namespace: {{ $own }}, group: "", resources: [secrets], names: [{{ include "cm.name" . }}-tls], verbs: [get, patch]}
+  - group: admissionregistration.k8s.io
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    names: [{{ include "cm.clusterName" . }}]
+    verbs: [get, patch]
+{{- end }}
+{{- end -}}

@@ -1,0 +1,131 @@
+{{- $v := .Values }}
+{{- $certificate := include "cm.certificate" . }}
+{{- $management := and $v.nodepoolLabel.enabled $v.nodepoolLabel.managementKubeconfigSecret }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ include "cm.name" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "cm.labels" . | nindent 4 }}
+spec:
+  {{- /* With no Lease, a second replica would only log everything twice. */}}
+  replicas: {{ ternary (min 1 $v.replicas) $v.replicas $v.dryRun }}
+  selector:
+    matchLabels: {{- include "cm.selector" . | nindent 6 }}
+  strategy:
+    {{- /* On the host's network, a surging pod would find its ports taken. */}}
+    rollingUpdate:
+      maxSurge: {{ ternary 0 1 $v.hostNetwork }}
+      maxUnavailable: {{ ternary 1 0 $v.hostNetwork }}
+  template:
+    metadata:
+      labels:
+        {{- include "cm.labels" . | nindent 8 }}
+        controller-manager.internal/manager: "true"
+      annotations:
+        {{- /* The only file that is not reloaded. */}}
+        controller-manager.internal/cloud-config: {{ sha256sum $v.cloud.config | quote }}
+        {{- with $v.podAnnotations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+    spec:
+      serviceAccountName: {{ include "cm.name" . }}
+      {{- with $v.priorityClassName }}
+      priorityClassName: {{ quote . }}
+      {{- end }}
+      {{- if $v.hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: Default
+      {{- end }}
+      {{- with $v.imagePullSecrets }}
+      imagePullSecrets: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      nodeSelector: {{- toYaml $v.nodeSelector | nindent 8 }}
+      tolerations: {{- toYaml $v.tolerations | nindent 8 }}
+      affinity:
+        {{- with $v.affinity }}
+        {{- toYaml . | nindent 8 }}
+        {{- else }}
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels: {{- include "cm.selector" . | nindent 20 }}
+        {{- end }}
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: manager
+          image: {{ printf "%s:%s" $v.image.repository ($v.image.tag | default .Chart.AppVersion) | quote }}
+          imagePullPolicy: {{ $v.image.pullPolicy }}
+          args: {{- concat (include "cm.args" . | splitList "\n") $v.extraArgs | toYaml | nindent 12 }}
+          {{- if or $v.apiServer.host $v.extraEnv }}
+          env:
+            {{- with $v.apiServer.host }}
+            - {name: KUBERNETES_SERVICE_HOST, value: {{ quote . }}}
+            - {name: KUBERNETES_SERVICE_PORT, value: {{ quote $v.apiServer.port }}}
+            {{- end }}
+            {{- with $v.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          {{- end }}
+          {{- with $v.cloud.credentialsSecret }}
+          envFrom:
+            - secretRef: {name: {{ quote . }}}
+          {{- end }}
+          ports:
+            - {name: metrics, containerPort: {{ $v.metrics.port }}}
+            {{- if $certificate }}
+            - {name: webhooks, containerPort: {{ $v.webhooks.port }}}
+            {{- end }}
+          {{- range $probe, $path := dict "livenessProbe" "/livez" "readinessProbe" "/readyz" }}
+          {{ $probe }}:
+            timeoutSeconds: 5
+            httpGet:
+              path: {{ $path }}
+              port: metrics
+              {{- if $v.hostNetwork }}
+              {{- /* An uninitialised node has no address yet, and so neither has this pod. */}}
+              host: 127.0.0.1
+              {{- end }}
+          {{- end }}
+          {{- if $certificate }}
+          lifecycle:
+            {{- /* API servers keep calling a pod for a moment after it has begun to stop. */}}
+            preStop:
+              sleep: {seconds: 5}
+          {{- end }}
+          resources: {{- toYaml $v.resources | nindent 12 }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - {name: files, mountPath: /etc/controller-manager, readOnly: true}
+            {{- if eq $certificate "cert-manager" }}
+            - {name: webhook-tls, mountPath: /var/run/webhook-tls, readOnly: true}
+            {{- end }}
+            {{- if $management }}
+            - {name: management, mountPath: /var/run/management, readOnly: true}
+            {{- end }}
+            {{- with $v.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+      volumes:
+        - name: files
+          configMap: {name: {{ include "cm.name" . }}-files}
+        {{- if eq $certificate "cert-manager" }}
+        - name: webhook-tls
+          secret: {secretName: {{ include "cm.name" . }}-issued}
+        {{- end }}
+        {{- with $management }}
+        - name: management
+          secret: {secretName: {{ quote . }}}
+        {{- end }}
+        {{- with $v.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}

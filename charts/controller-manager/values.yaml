@@ -1,0 +1,114 @@
+image:
+  # No image is published: build one from the Dockerfile, and name it here.
+  repository: controller-manager
+  # Default: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+replicas: 2
+
+# Log what would change. The role can only read, and there are no webhooks or Leases.
+dryRun: false
+
+podgroup:
+  enabled: true
+  schedulerNames: [volcano]
+  inheritOwnerAnnotations: true
+
+hypernode:
+  enabled: true
+  # The entries of networkTopologyDiscovery.
+  discovery: []
+  # Or NAMESPACE/NAME of a ConfigMap that has them, such as
+  # volcano-system/volcano-controller-configmap.
+  existingConfigMap: ""
+  # The Secrets that an existing ConfigMap refers to, each as NAMESPACE/NAME.
+  existingSecrets: []
+  # The text of a topology.conf or of ibnetdiscover's output, which appears at
+  # /etc/controller-manager/topology. Use --set-file.
+  topologyFile: ""
+
+cloud:
+  # static, aws or hetzner. Without one, neither cloud controller runs.
+  provider: ""
+  node:
+    enabled: true
+  lifecycle:
+    enabled: true
+  # For static: the inventory's instances.
+  instances: []
+  # For aws: the text of the INI file.
+  config: ""
+  # A Secret whose keys become environment variables, such as HCLOUD_TOKEN.
+  credentialsSecret: ""
+
+poolCoordinator:
+  enabled: true
+  nodeAliveTimeout: 40s
+  minAliveRatio: 0.35
+  evictorUsers:
+    - system:serviceaccount:kube-system:node-controller
+    - system:kube-controller-manager
+
+nodepoolLabel:
+  enabled: true
+  # A Secret with the key kubeconfig, if the Machines are in another cluster.
+  managementKubeconfigSecret: ""
+  # Default: all.
+  managementNamespace: ""
+  # once or continuous.
+  sync: once
+
+webhooks:
+  enabled: true
+  port: 9443
+  certManager:
+    # Take the certificate from cert-manager. Otherwise the manager makes its own.
+    enabled: false
+    # Default: a self-signed Issuer that the chart creates.
+    issuerRef: {}
+
+leaderElection:
+  # One Lease for all controllers, to share with a Go process that this release replaces whole.
+  resourceName: ""
+
+metrics:
+  port: 8081
+  # Labels for the ServiceMonitor and PrometheusRule, by which a Prometheus selects them.
+  labels: {}
+  serviceMonitor: false
+  alerts: false
+  # A ConfigMap with the label that Grafana's sidecar looks for.
+  dashboard: false
+
+# Both are needed where no node is initialised yet, so that there is no pod or Service network.
+hostNetwork: false
+apiServer:
+  host: ""
+  port: 6443
+
+resources:
+  requests:
+    cpu: 20m
+    memory: 64Mi
+  limits:
+    memory: 256Mi
+
+tolerations:
+  - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
+  - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoSchedule}
+  - {key: node.kubernetes.io/network-unavailable, operator: Exists, effect: NoSchedule}
+  - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists, effect: NoSchedule}
+nodeSelector:
+  kubernetes.io/os: linux
+# Default: replicas prefer different nodes.
+affinity: {}
+priorityClassName: system-cluster-critical
+
+serviceAccountAnnotations: {}
+podAnnotations: {}
+extraArgs: []
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []

@@ -1,0 +1,263 @@
+//! Real etcd, kube-apiserver and kube-controller-manager on loopback.
+
+use std::{fs, process::Command};
+
+use anyhow::Result;
+use rcgen::KeyPair;
+use serde_json::{Value, json};
+
+use crate::{Certificate, Kube, Process, Scratch, crd, crds, eventually, free_port, program, web};
+
+/// Who a client is.
+#[derive(Clone, Copy, Debug)]
+pub enum User {
+    /// The test itself. Its requests are not audited.
+    Admin,
+    /// The manager, with every permission.
+    Manager,
+    /// A second replica.
+    Rival,
+    /// A user called `limited`, with only the permissions that a test binds.
+    Limited,
+    /// `system:kube-controller-manager`.
+    KubeControllerManager,
+}
+
+impl User {
+    const ALL: [Self; 5] =
+        [Self::Admin, Self::Manager, Self::Rival, Self::Limited, Self::KubeControllerManager];
+
+    /// Its name in the audit log.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Admin => "admin",
+            Self::Manager => "manager",
+            Self::Rival => "rival",
+            Self::Limited => "limited",
+            Self::KubeControllerManager => "system:kube-controller-manager",
+        }
+    }
+}
+
+/// A request, as the API server's audit log has it.
+#[derive(Debug)]
+pub struct Request {
+    /// Who made it.
+    pub user: String,
+    /// Such as `patch`.
+    pub verb: String,
+    /// Such as `nodes`.
+    pub resource: String,
+    /// The object's name, if it has one.
+    pub name: String,
+    /// The answer's status code.
+    pub code: u64,
+}
+
+impl Request {
+    /// Whether it asked for a change, successfully or not.
+    pub fn is_write(&self) -> bool {
+        !matches!(self.verb.as_str(), "get" | "list" | "watch")
+    }
+}
+
+/// A running control plane.
+pub struct ControlPlane {
+    /// A client with every permission.
+    pub kube: Kube,
+    /// The API server's certificate, which also suits any other server on 127.0.0.1.
+    pub certificate: Certificate,
+    /// The API server's address.
+    pub url: String,
+    api_server: Option<Process>,
+    api_server_flags: Vec<String>,
+    _etcd: Process,
+    /// Tokens start with this, so that other users of the machine cannot guess them.
+    secret: u128,
+    /// Its folder, in which tests may put their own files.
+    pub files: Scratch,
+}
+
+impl ControlPlane {
+    /// Starts one with the three CRDs.
+    pub fn start() -> Result<Self> {
+        let cluster = Self::start_without_crds()?;
+        for kind in crds::KINDS {
+            cluster.kube.create(crd(kind)?)?;
+        }
+        crds::KINDS.into_iter().try_for_each(|kind| {
+            eventually("a CRD to be served", || cluster.kube.list(kind).map(drop))
+        })?;
+        Ok(cluster)
+    }
+
+    /// Starts one with no CRD.
+    pub fn start_without_crds() -> Result<Self> {
+        let (files, certificate, secret) =
+            (Scratch::new()?, Certificate::for_loopback()?, fastrand::u128(..));
+        let (etcd_program, _) = (program("etcd")?, program("kube-apiserver")?);
+        let [etcd_url, peer_url] =
+            [free_port()?, free_port()?].map(|port| format!("http://127.0.0.1:{port}"));
+        let etcd = Process::start(
+            Command::new(etcd_program).env("ETCD_UNSUPPORTED_ARCH", "arm64").args([
+                format!("--data-dir={}", files.path("etcd")),
+                format!("--listen-client-urls={etcd_url}"),
+                format!("--advertise-client-urls={etcd_url}"),
+                format!("--listen-peer-urls={peer_url}"),
+                format!("--initial-advertise-peer-urls={peer_url}"),
+                format!("--initial-cluster=default={peer_url}"),
+                "--quota-backend-bytes=8000000000".into(),
+                "--unsafe-no-fsync".into(),
+            ]),
+        )?;
+
+        let token = |user: User| {
+            let group = if matches!(user, User::Limited) { "nobody" } else { "system:masters" };
+            format!("{secret:x}-{0},{0},{0},{group}\n", user.name())
+        };
+        let unaudited = json!({"level": "None", "users": ["admin", "system:apiserver", User::KubeControllerManager.name()]});
+        let rules = json!([unaudited, {"level": "None", "userGroups": ["system:serviceaccounts:kube-system"]}, {"level": "Metadata"}]);
+        let policy = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived", "ResponseStarted"], "rules": rules});
+        let (port, signing_key) = (free_port()?, KeyPair::generate()?);
+        let api_server_flags = vec![
+            format!("--etcd-servers={etcd_url}"),
+            format!("--secure-port={port}"),
+            format!("--tls-cert-file={}", files.write("tls.crt", &certificate.certificate)?),
+            format!("--tls-private-key-file={}", files.write("tls.key", &certificate.key)?),
+            format!("--token-auth-file={}", files.write("tokens", User::ALL.map(token).concat())?),
+            format!(
+                "--service-account-signing-key-file={}",
+                files.write("signing.key", signing_key.serialize_pem())?
+            ),
+            format!(
+                "--service-account-key-file={}",
+                files.write("signing.pub", signing_key.public_key_pem())?
+            ),
+            format!("--audit-policy-file={}", files.write("audit-policy", policy.to_string())?),
+            format!("--audit-log-path={}", files.path("audit.log")),
+        ];
+        let url = format!("https://127.0.0.1:{port}");
+        let kube =
+            Kube::new(web::kubeconfig(&url, Some(&certificate), &format!("{secret:x}-admin")))?;
+        let mut cluster = Self {
+            kube,
+            certificate,
+            url,
+            api_server: None,
+            api_server_flags,
+            _etcd: etcd,
+            secret,
+            files,
+        };
+        cluster.start_api_server()?;
+        Ok(cluster)
+    }
+
+    /// Starts the API server, on the same port and etcd as before, and waits until it is ready.
+    pub fn start_api_server(&mut self) -> Result<()> {
+        self.kill_api_server();
+        let mut server = Process::start(
+            Command::new(program("kube-apiserver")?).args(&self.api_server_flags).args([
+                "--bind-address=127.0.0.1",
+                "--advertise-address=127.0.0.1",
+                "--endpoint-reconciler-type=none",
+                "--authorization-mode=RBAC",
+                "--service-account-issuer=https://kubernetes.default.svc",
+                // The API server dials a webhook at its Service's address, which this keeps on loopback.
+                "--service-cluster-ip-range=127.96.0.0/16",
+                "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+            ]),
+        )?;
+        server.wait_until("the API server", |_| {
+            self.kube.text("/readyz")?;
+            ["default", "kube-node-lease"]
+                .into_iter()
+                .try_for_each(|name| self.kube.get("Namespace", name).map(drop))
+        })?;
+        self.api_server = Some(server);
+        Ok(())
+    }
+
+    /// Kills the API server.
+    pub fn kill_api_server(&mut self) {
+        self.api_server = None;
+    }
+
+    /// Starts kube-controller-manager with some of its controllers, until the result is dropped.
+    pub fn start_controllers(&self, controllers: &str, flags: &[&str]) -> Result<Process> {
+        let kubeconfig = format!("--kubeconfig={}", self.kubeconfig(User::KubeControllerManager)?);
+        let own = [
+            "--secure-port=0",
+            "--leader-elect=false",
+            "--use-service-account-credentials",
+            "--kube-api-qps=200",
+            "--kube-api-burst=200",
+        ];
+        let mut command = Command::new(program("kube-controller-manager")?);
+        Process::start(
+            command
+                .args([kubeconfig, format!("--controllers={controllers}")])
+                .args(own)
+                .args(flags),
+        )
+    }
+
+    /// A user's token.
+    pub fn token(&self, user: User) -> String {
+        format!("{:x}-{}", self.secret, user.name())
+    }
+
+    /// A client for a user.
+    pub fn client(&self, user: User) -> Result<Kube> {
+        Kube::new(web::kubeconfig(&self.url, Some(&self.certificate), &self.token(user)))
+    }
+
+    /// Writes a user's kubeconfig, and returns its path.
+    pub fn kubeconfig(&self, user: User) -> Result<String> {
+        self.kubeconfig_for(&self.token(user))
+    }
+
+    /// The same for any token.
+    pub fn kubeconfig_for(&self, token: &str) -> Result<String> {
+        let kubeconfig = web::kubeconfig(&self.url, Some(&self.certificate), token);
+        self.files.write(&format!("kubeconfig-{:08x}", fastrand::u32(..)), kubeconfig.to_string())
+    }
+
+    /// The finished requests of everyone but the test and Kubernetes itself.
+    pub fn requests(&self) -> Result<Vec<Request>> {
+        let log = fs::read_to_string(self.files.path("audit.log"))?;
+        // The last line may be half written.
+        let events = log
+            .lines()
+            .filter_map(|line| serde_json::from_str::<Value>(line.trim_start_matches('\0')).ok());
+        let request = |event: Value| {
+            let text = |pointer| {
+                event.pointer(pointer).and_then(Value::as_str).unwrap_or_default().to_owned()
+            };
+            let code = event["responseStatus"]["code"].as_u64().unwrap_or_default();
+            Request {
+                user: text("/user/username"),
+                verb: text("/verb"),
+                resource: text("/objectRef/resource"),
+                name: text("/objectRef/name"),
+                code,
+            }
+        };
+        Ok(events.map(request).collect())
+    }
+
+    /// Those that are writes to anything but Leases and Events, as `"<verb> <resource> <name>"`.
+    pub fn writes(&self) -> Result<Vec<String>> {
+        let writes = self.requests()?.into_iter().filter(|request| {
+            request.is_write() && !["leases", "events"].contains(&&*request.resource)
+        });
+        Ok(writes
+            .map(|Request { verb, resource, name, .. }| format!("{verb} {resource} {name}"))
+            .collect())
+    }
+
+    /// Empties the audit log.
+    pub fn forget_requests(&self) -> Result<()> {
+        Ok(fs::write(self.files.path("audit.log"), "")?)
+    }
+}

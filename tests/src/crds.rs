@@ -1,0 +1,55 @@
+//! The three CRDs: upstream's own if a folder of them is named, and otherwise small ones of ours.
+
+use std::{env, path::Path};
+
+use anyhow::{Result, bail};
+use controllers::input::{parse_yaml, read_text};
+use serde_json::{Value, json};
+
+/// Names a folder with files such as `scheduling.volcano.sh_podgroups.yaml`.
+pub const CRD_FOLDER_VARIABLE: &str = "UPSTREAM_CRDS";
+
+pub(crate) const KINDS: [&str; 3] = ["PodGroup", "HyperNode", "Machine"];
+
+/// The CRD of `PodGroup`, `HyperNode` or `Machine`.
+pub fn crd(kind: &str) -> Result<Value> {
+    let open = |properties: Value| json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true, "properties": properties});
+    // Only the rules that the controllers' behaviour depends on.
+    let (group, scope, versions, spec) = match kind {
+        "PodGroup" => (
+            "scheduling.volcano.sh",
+            "Namespaced",
+            &["v1beta1"][..],
+            json!({"queue": {"type": "string", "default": "default"}}),
+        ),
+        "HyperNode" => (
+            "topology.volcano.sh",
+            "Cluster",
+            &["v1alpha1"][..],
+            json!({"members": {"type": "array", "minItems": 1, "items": open(json!({}))}}),
+        ),
+        "Machine" => ("cluster.x-k8s.io", "Namespaced", &["v1beta2", "v1beta1"][..], json!({})),
+        _ => bail!("there is no CRD for {kind}"),
+    };
+    let plural = format!("{}s", kind.to_lowercase());
+    if let Some(folder) = env::var_os(CRD_FOLDER_VARIABLE) {
+        return parse_yaml(&read_text(
+            &Path::new(&folder).join(format!("{group}_{plural}.yaml")),
+            1,
+        )?);
+    }
+    let version = |name: &&str| {
+        json!({
+            "name": name,
+            "served": true,
+            "storage": *name == versions[0],
+            "subresources": if kind == "PodGroup" { json!({}) } else { json!({"status": {}}) },
+            "schema": {"openAPIV3Schema": open(json!({"spec": open(spec.clone())}))},
+        })
+    };
+    Ok(json!({
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("{plural}.{group}")},
+        "spec": {"group": group, "scope": scope, "names": {"kind": kind, "plural": plural}, "versions": versions.iter().map(version).collect::<Vec<_>>()},
+    }))
+}
