@@ -40,7 +40,7 @@ pub struct Timeouts {
 
 impl Default for Timeouts {
     fn default() -> Self {
-        Self { page: REQUEST_TIMEOUT, watch: Duration::from_secs(60) }
+        Self { page: REQUEST_TIMEOUT, watch: Duration::from_secs(30) }
     }
 }
 

@@ -33,8 +33,13 @@ pub(crate) fn client_config(kubeconfig: Value) -> Result<kube::Config> {
 impl Web {
     /// A client that trusts one CA, if `url` is HTTPS.
     pub fn new(url: &str, trusted: Option<&Certificate>) -> Result<Self> {
+        Self::from_kubeconfig(kubeconfig(url, trusted, ""))
+    }
+
+    /// A client with any other TLS settings.
+    pub fn from_kubeconfig(kubeconfig: Value) -> Result<Self> {
         let _inside = runtime().enter();
-        Ok(Self(client_config(kubeconfig(url, trusted, ""))?.try_into()?))
+        Ok(Self(client_config(kubeconfig)?.try_into()?))
     }
 
     /// The status code and body of the answer.

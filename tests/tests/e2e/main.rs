@@ -1,1 +1,20 @@
-//! x
+//! End-to-end tests of the real binary on a real API server. One test binary keeps linking short.
+#![allow(clippy::unwrap_used, clippy::panic, reason = "test helpers may fail the test")]
+
+mod certificates;
+mod chart;
+mod cli;
+mod cloud;
+mod fabrics;
+mod faults;
+mod hypernode;
+mod informers;
+mod leadership;
+mod manager;
+mod monitoring;
+mod nodepool_label;
+mod podgroup;
+mod podgroup_workloads;
+mod pool_coordinator;
+mod support;
+mod webhook_server;

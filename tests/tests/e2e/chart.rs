@@ -1,0 +1,341 @@
+//! The real `helm`, and the binary run as the chart's Deployment would run it.
+
+use std::{collections::BTreeSet, process::Command};
+
+use tests::{Scratch, manager_command, output, program, repository};
+
+use crate::support::*;
+
+fn helm(files: &Scratch, verb: &str, release: &str, values: &Value) -> Result<Command> {
+    let mut helm = Command::new(program("helm")?);
+    helm.env_clear()
+        .env("HOME", files.path("helm"))
+        .args([verb, release])
+        .arg(repository().join("charts/controller-manager"));
+    helm.args([
+        "--namespace=default",
+        "--values",
+        &files.write("values.json", values.to_string())?,
+    ]);
+    Ok(helm)
+}
+
+fn render(files: &Scratch, values: &Value) -> Result<Vec<Value>> {
+    Ok(serde_saphyr::from_multiple(&output(
+        helm(files, "template", "r", values)?.arg("--kube-version=1.34.3"),
+    )?)?)
+}
+
+fn items(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
+}
+
+/// The container's arguments, with the files of its ConfigMap in `files`.
+fn arguments(deployment: &Value, config_map: &Value, files: &Scratch) -> Result<Vec<String>> {
+    for (name, text) in config_map["data"].as_object().unwrap() {
+        files.write(name, text.as_str().unwrap())?;
+    }
+    let arguments = items(&deployment["spec"]["template"]["spec"]["containers"][0]["args"]);
+    Ok(arguments
+        .map(|argument| {
+            argument.as_str().unwrap().replace("/etc/controller-manager/", &files.path(""))
+        })
+        .collect())
+}
+
+fn install(cluster: &ControlPlane, release: &str, values: Value) -> Result<()> {
+    output(
+        helm(&cluster.files, "install", release, &values)?
+            .args(["--kubeconfig", &cluster.kubeconfig(User::Admin)?]),
+    )
+    .map(drop)
+}
+
+/// Stands in for the kubelet. Only the addresses differ from the Deployment's, to stay on loopback.
+fn run(cluster: &ControlPlane, release: &str) -> Result<Manager> {
+    let (kube, name) = (&cluster.kube, format!("{release}-controller-manager"));
+    let token = kube.send(
+        http::Method::POST,
+        &format!("{}/token", Kube::path("ServiceAccount", &name)?),
+        &json!({}),
+    )?;
+    let service = &kube.get("Service", &name)?["spec"];
+    let mut command = manager_command()?;
+    command.args(arguments(
+        &kube.get("Deployment", &name)?,
+        &kube.get("ConfigMap", &format!("{name}-files"))?,
+        &cluster.files,
+    )?);
+    command.env("KUBECONFIG", cluster.kubeconfig_for(token["status"]["token"].as_str().unwrap())?);
+    if let Some(port) = items(&service["ports"]).find(|port| port["name"] == "webhooks") {
+        command.arg(format!(
+            "--webhook-address={}:{}",
+            service["clusterIP"].as_str().unwrap(),
+            port["port"]
+        ));
+    }
+    Manager::spawn(&mut command)?.ready()
+}
+
+fn check_nothing_was_forbidden(cluster: &ControlPlane) -> Result<()> {
+    let forbidden: Vec<_> =
+        cluster.requests()?.into_iter().filter(|request| request.code == 403).collect();
+    ensure!(forbidden.is_empty(), "{forbidden:?}");
+    Ok(())
+}
+
+fn everything() -> Value {
+    json!({
+        "hypernode": {"discovery": [label_source(&["example.com/spine", "example.com/rack"])]},
+        "cloud": {"provider": "static", "instances": sample::instances()},
+        "poolCoordinator": {"nodeAliveTimeout": "2s"},
+    })
+}
+
+fn only(controller: &str) -> Value {
+    let switches = ["podgroup", "hypernode", "poolCoordinator", "nodepoolLabel"]
+        .map(|name| (name.into(), json!({"enabled": name == controller})));
+    Value::Object(switches.into_iter().collect())
+}
+
+fn wait_for_hypernode_webhook(kube: &Kube) -> Result<()> {
+    eventually("a refusal", || {
+        kube.create_with(hypernode("a", 2, &["a"]), "?dryRun=All")
+            .err()
+            .map(drop)
+            .context("it was admitted")
+    })
+}
+
+#[test]
+fn every_controller_and_webhook_works_and_pods_do_not_depend_on_them() -> Result<()> {
+    let cluster = ControlPlane::start()?;
+    let kube = &cluster.kube;
+    install(&cluster, "all", everything())?;
+    let mut manager = run(&cluster, "all")?;
+    sample::create(kube)?;
+    sample::wait_until_done(kube)?;
+
+    wait_for_hypernode_webhook(kube)?;
+    let gang = kube.get("ReplicaSet", "gang")?;
+    let admitted = eventually("the webhooks", || {
+        let admitted = kube.create_with(
+            pod("new", merged(owned_by(&gang), json!({"spec": {"nodeName": "edge"}}))),
+            "?dryRun=All",
+        )?;
+        admitted.pointer(GROUP_OF_POD).is_some().then_some(admitted).context("it has no group")
+    })?;
+    assert_eq!(admitted["spec"]["tolerations"], outage_tolerations(None));
+    let calls = manager.metric("controller_runtime_webhook_requests_total", &[])?;
+    kube.create(pod("unrelated", json!({"spec": {"schedulerName": "default-scheduler"}})))?;
+    kube.delete("Pod", "unrelated")?;
+    assert_eq!(
+        manager.metric("controller_runtime_webhook_requests_total", &[])?,
+        calls,
+        "unrelated requests never arrive"
+    );
+
+    kube.create_all([
+        merged(edge_node("down", "p"), unreachable()),
+        edge_pod("pooled", "down", "pool"),
+        edge_pod("pinned", "down", "node"),
+    ])?;
+    manager.settle()?;
+    assert!(
+        evict_for_taint(&cluster, "pooled").unwrap_err().to_string().contains("its link is down")
+    );
+    kube.patch("Node", "down", labelled(json!({"apps.openyurt.io/nodepool": null})))?;
+    wait_for_eviction(kube, "pooled")?;
+    kube.delete("Node", "gpu-3")?;
+    tree::wait_for_shape(kube, "((gpu-1 gpu-2))")?;
+    manager.stop("TERM")?;
+    check_nothing_was_forbidden(&cluster)?;
+
+    let own = merged(
+        edge_pod("own", "down", "pool"),
+        labelled(json!({"controller-manager.internal/manager": "true"})),
+    );
+    kube.create_all([
+        pod("gang-3", owned_by(&gang)),
+        edge_pod("ordinary", "down", ""),
+        edge_pod("drained", "edge", ""),
+        own,
+    ])?;
+    kube.delete("Pod", "gang-3")?;
+    evict_for_taint(&cluster, "ordinary")?;
+    evict_for_taint(&cluster, "own")?;
+    let eviction =
+        json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "drained"}});
+    kube.send(
+        http::Method::POST,
+        &format!("{}/eviction", Kube::path("Pod", "drained")?),
+        &eviction,
+    )?;
+    assert!(
+        evict_for_taint(&cluster, "pinned")
+            .unwrap_err()
+            .to_string()
+            .contains("failed calling webhook"),
+        "it fails closed"
+    );
+    kube.delete("Pod", "pinned")
+}
+
+#[test]
+fn hypernode_alone_cannot_read_pods_and_coexists_with_other_releases() -> Result<()> {
+    let cluster = ControlPlane::start()?;
+    let kube = &cluster.kube;
+    sample::create(kube)?;
+    install(
+        &cluster,
+        "net",
+        merged(only("hypernode"), json!({"hypernode": {"existingConfigMap": "default/discovery"}})),
+    )?;
+    install(&cluster, "rest", merged(everything(), json!({"hypernode": {"enabled": false}})))?;
+    install(&cluster, "trial", merged(everything(), json!({"dryRun": true})))?;
+    let trial = run(&cluster, "trial")?;
+    trial.wait_for_log("would delete")?;
+    let _managers = [run(&cluster, "net")?, run(&cluster, "rest")?];
+    sample::wait_until_done(kube)?;
+    wait_for_hypernode_webhook(kube)?;
+    check_nothing_was_forbidden(&cluster)?;
+
+    let may_list = |resource| {
+        let spec = json!({"user": "system:serviceaccount:default:net-controller-manager", "resourceAttributes": {"verb": "list", "resource": resource}});
+        kube.send(
+            http::Method::POST,
+            "/apis/authorization.k8s.io/v1/subjectaccessreviews",
+            &json!({"spec": spec}),
+        )
+        .unwrap()["status"]["allowed"]
+            == true
+    };
+    assert_eq!(
+        ["nodes", "pods", "secrets", "configmaps"].map(may_list),
+        [true, false, false, false]
+    );
+    assert!(!kube.exists("ValidatingWebhookConfiguration", "trial-controller-manager.default")?);
+    Ok(())
+}
+
+#[test]
+fn roles_and_webhooks_are_exactly_what_the_controllers_declare() -> Result<()> {
+    let files = Scratch::new()?;
+    let cloud = |node, lifecycle| {
+        merged(
+            only(""),
+            json!({"cloud": {"provider": "static", "node": {"enabled": node}, "lifecycle": {"enabled": lifecycle}}}),
+        )
+    };
+    let variations = [
+        json!({}),
+        json!({"dryRun": true}),
+        json!({"leaderElection": {"resourceName": "one"}, "nodepoolLabel": {"managementNamespace": "clusters"}}),
+        json!({"webhooks": {"certManager": {"enabled": true}}}),
+        json!({"webhooks": {"enabled": false}, "hypernode": {"discovery": [], "existingConfigMap": "volcano-system/c"}}),
+    ];
+    let alone = ["podgroup", "hypernode", "poolCoordinator", "nodepoolLabel"]
+        .map(only)
+        .into_iter()
+        .chain([cloud(true, false), cloud(false, true)]);
+    for values in alone.chain(variations.map(|variation| merged(everything(), variation))) {
+        let objects = render(&files, &values)?;
+        let of_kind = |end: &'static str| {
+            objects.iter().filter(move |object| object["kind"].as_str().unwrap().ends_with(end))
+        };
+        let config_map =
+            of_kind("ConfigMap").find(|object| name_of(object).ends_with("-files")).unwrap();
+        let arguments = arguments(of_kind("Deployment").next().unwrap(), config_map, &files)?;
+        let declared: Value = serde_json::from_str(&output(
+            manager_command()?.args(arguments).arg("--print-requirements"),
+        )?)?;
+
+        let (mut permissions, mut webhooks) = (BTreeSet::new(), BTreeSet::new());
+        for (role, rule) in
+            of_kind("Role").flat_map(|role| items(&role["rules"]).map(move |rule| (role, rule)))
+        {
+            let names = rule.get("resourceNames").cloned().unwrap_or(json!([null]));
+            for (resource, verb) in items(&rule["resources"])
+                .flat_map(|resource| items(&rule["verbs"]).map(move |verb| (resource, verb)))
+            {
+                let (namespace, group) = (&role["metadata"]["namespace"], &rule["apiGroups"][0]);
+                let permission = |name| {
+                    json!({"namespace": namespace, "group": group, "resource": resource, "name": name, "verb": verb}).to_string()
+                };
+                permissions.extend(items(&names).map(permission));
+            }
+        }
+        for configuration in of_kind("WebhookConfiguration") {
+            webhooks.extend(items(&configuration["webhooks"]).map(|webhook| {
+                let (rule, mutating) = (&webhook["rules"][0], configuration["kind"] == "MutatingWebhookConfiguration");
+                let path = &webhook["clientConfig"]["service"]["path"];
+                json!({"path": path, "mutating": mutating, "group": rule["apiGroups"][0], "resource": rule["resources"][0], "operations": rule["operations"]}).to_string()
+            }));
+        }
+        assert_eq!(
+            permissions,
+            items(&declared["permissions"]).map(Value::to_string).collect(),
+            "{values}"
+        );
+        assert_eq!(
+            webhooks,
+            items(&declared["webhooks"]).map(Value::to_string).collect(),
+            "{values}"
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn options_reach_the_objects_and_mistakes_are_refused() -> Result<()> {
+    let files = Scratch::new()?;
+    let ufm = json!({"source": "ufm", "enabled": true, "credentials": {"secretRef": {"name": "ufm", "namespace": "fabric"}}});
+    let objects = render(
+        &files,
+        &json!({
+            "hostNetwork": true,
+            "apiServer": {"host": "192.0.2.1"},
+            "hypernode": {"discovery": [ufm], "topologyFile": " {{ odd }}\r\n\ttext"},
+            "cloud": {"provider": "hetzner", "credentialsSecret": "hcloud"},
+            "nodepoolLabel": {"managementKubeconfigSecret": "management"},
+            "metrics": {"serviceMonitor": true, "alerts": true, "dashboard": true},
+        }),
+    )?;
+    let has = |kind: &str, pointer: &str, value: Value| {
+        objects
+            .iter()
+            .any(|object| object["kind"] == kind && object.pointer(pointer) == Some(&value))
+    };
+    assert!(has("Deployment", "/spec/strategy/rollingUpdate/maxSurge", json!(0)));
+    assert!(has("Deployment", "/spec/template/spec/containers/0/env/0/value", json!("192.0.2.1")));
+    assert!(has(
+        "Deployment",
+        "/spec/template/spec/containers/0/envFrom/0/secretRef/name",
+        json!("hcloud")
+    ));
+    assert!(has(
+        "Deployment",
+        "/spec/template/spec/volumes/1/secret/secretName",
+        json!("management")
+    ));
+    assert!(has(
+        "Role",
+        "/rules",
+        json!([{"apiGroups": [""], "resources": ["secrets"], "resourceNames": ["ufm"], "verbs": ["get"]}])
+    ));
+    assert!(has("ConfigMap", "/data/topology", json!(" {{ odd }}\r\n\ttext")));
+    assert!(has("ConfigMap", "/metadata/labels/grafana_dashboard", json!("1")));
+    assert!(has("PrometheusRule", "/spec/groups/0/name", json!("controller-manager")));
+    assert!(has("ServiceMonitor", "/spec/endpoints/0/port", json!("metrics")));
+
+    for (values, expected) in [
+        (json!({"podGroup": {}}), "podGroup"),
+        (json!({"cloud": {"provider": "gce"}}), "/cloud/provider"),
+        (only(""), "no controller is enabled"),
+        (merged(everything(), json!({"hypernode": {"existingConfigMap": "a/b"}})), "not both"),
+    ] {
+        let error = render(&files, &values).unwrap_err().to_string();
+        assert!(error.contains(expected), "{error}");
+    }
+    Ok(())
+}

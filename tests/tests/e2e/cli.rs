@@ -1,0 +1,140 @@
+//! What needs no cluster.
+
+use std::{collections::BTreeSet, fs, net::TcpListener};
+
+use tests::{Scratch, manager_command, output, repository};
+
+use crate::support::*;
+
+/// Nothing listens on port 0.
+const KUBECONFIG: &str = "current-context: c\ncontexts: [{name: c, context: {cluster: c, user: u}}]\n\
+    clusters: [{name: c, cluster: {server: 'http://127.0.0.1:0'}}]\nusers: [{name: u, user: {token: hunter2}}]\n";
+
+#[test]
+fn a_wrong_flag_or_file_gives_one_clear_message() -> Result<()> {
+    let files = Scratch::new()?;
+    files.write("good", KUBECONFIG)?;
+    files.write("cut", KUBECONFIG.replace("hunter2}}]", "hunter2"))?;
+    files.write("no-context", KUBECONFIG.replace("current-context: c", "current-context: d"))?;
+    files.write("no-scheme", KUBECONFIG.replace("http://", ""))?;
+    files.write(
+        "bad-ca",
+        KUBECONFIG.replace("server:", "certificate-authority-data: '!', server:"),
+    )?;
+    files.write("binary", [0xff, 0x00, 0x9f, 0x92])?;
+    files.write("typo", "instances:\n  - name: a\n    zome: b\n")?;
+    files.write("override", "[Global]\n[ServiceOverride \"1\"]\n")?;
+    let taken = TcpListener::bind("127.0.0.1:0")?;
+    for (flags, expected) in [
+        ("--controlers=podgroup", "unexpected argument '--controlers'"),
+        (
+            "--controllers=podgrp",
+            "no controller \"podgrp\". The choices are: podgroup, hypernode, cloud-node,",
+        ),
+        ("--controllers=podgroup,-PG-controller", "podgroup is both added and removed"),
+        ("--controllers -podgroup", "no controller is left to run"),
+        (
+            "--controllers=cloud-node-lifecycle-controller",
+            "cloud-node-lifecycle needs --cloud-provider",
+        ),
+        ("--leader-elect=maybe", "invalid value 'maybe' for '--leader-elect"),
+        ("--leader-elect-retry-period=2", "expected a duration with a unit"),
+        ("--leader-elect-renew-deadline=1m30s", "--leader-elect-lease-duration must be longer"),
+        ("--listen-address=8081", "expected HOST:PORT or :PORT"),
+        (
+            &format!("--listen-address={}", taken.local_addr()?),
+            "--listen-address: cannot listen on",
+        ),
+        ("--namespace=../x", "a namespace has up to 63"),
+        ("--pool-min-alive-ratio=NaN", "expected a number from 0 to 1"),
+        ("--kube-api-qps=1e-30", "expected 0, or 0.01"),
+        ("--hypernode-configmap=name", "expected NAMESPACE/NAME"),
+        ("--scheduler-name=", "names no scheduler"),
+        ("--worker-threads-for-podgroup=0", "--worker-threads-for-podgroup"),
+        ("--kubeconfig=absent", "cannot use the kubeconfig absent: No such file"),
+        ("--kubeconfig=cut", "cannot use the kubeconfig cut: it is not a valid kubeconfig at line"),
+        ("--kubeconfig=binary", "cannot use the kubeconfig binary"),
+        ("--kubeconfig=no-context", "failed to load current context: d"),
+        ("--kubeconfig=no-scheme", "server must start with https://"),
+        ("--kubeconfig=bad-ca", "certificate authority"),
+        ("--management-kubeconfig=cut", "--management-kubeconfig: cannot use the kubeconfig cut"),
+        ("--cloud-provider=gce", "possible values: static, aws, hetzner"),
+        ("--cloud-provider=static", "needs an inventory in --cloud-config"),
+        ("--cloud-provider=static --cloud-config=absent", "cannot read absent"),
+        ("--cloud-provider=static --cloud-config=binary", "cannot use the inventory binary"),
+        ("--cloud-provider=static --cloud-config=typo", "line 3"),
+        (
+            "--cloud-provider=aws --cloud-config=override",
+            "line 2: [ServiceOverride] is not supported",
+        ),
+        ("--cloud-provider=hcloud", "needs HCLOUD_TOKEN"),
+        ("--webhook-address=127.0.0.1:0", "needs --tls-cert-file or --webhook-service"),
+        ("--tls-cert-file=good", "--tls-private-key-file"),
+        ("--tls-cert-file=good --tls-private-key-file=good", "there is no PEM certificate"),
+        ("topology --from-file=typo", "cannot read typo as a slurm file: line 1"),
+    ] {
+        let mut command = manager_command()?;
+        command
+            .current_dir(files.path(""))
+            .args(["--kubeconfig=good", "--listen-address=127.0.0.1:0"])
+            .args(flags.split(' '));
+        let mut process = tests::Process::start(command.env("RUST_LOG", "error"))?;
+        let status = eventually(flags, || process.status()?.context("it still runs"))?;
+        let message = process.log();
+        assert!(matches!(status.code(), Some(1 | 2)), "{flags}: {status}");
+        assert!(message.starts_with("error: ") && message.contains(expected), "{flags}: {message}");
+        assert!(!message.contains("hunter2") && !message.contains("panic"), "{flags}: {message}");
+    }
+    let error =
+        output(manager_command()?.arg("--listen-address=127.0.0.1:0")).unwrap_err().to_string();
+    assert!(error.contains("there is no cluster to work on"), "{error}");
+    Ok(())
+}
+
+#[test]
+fn the_manual_has_exactly_the_flags_of_help() -> Result<()> {
+    let flags_in = |text: &str, pattern: &str| -> Result<BTreeSet<String>> {
+        Ok(regex::Regex::new(pattern)?
+            .captures_iter(text)
+            .map(|found| found[1].to_owned())
+            .collect())
+    };
+    let help = output(manager_command()?.arg("--help"))?
+        + &output(manager_command()?.args(["topology", "--help"]))?;
+    let manual = fs::read_to_string(repository().join("docs/flags.md"))?;
+    assert_eq!(
+        flags_in(&help, r"(?m)^ {2}(?:-\w,| {3}) (--[\w-]+)")?,
+        flags_in(&manual, r"(?m)^\| `(--[\w-]+)")?
+    );
+    assert!(help.contains("--controllers") && !help.contains("logtostderr"));
+    Ok(())
+}
+
+/// The node counts at each tier, sorted.
+fn preview(file: &str, flags: &[&str]) -> Result<Option<Vec<Vec<u32>>>> {
+    let Some(path) = upstream_file(file) else { return Ok(None) };
+    let text = output(manager_command()?.args(["topology", "--from-file"]).arg(path).args(flags))?;
+    let mut tiers = vec![Vec::new(); 3];
+    for row in regex::Regex::new(r"hypernode-\S+ +(\d+) +(\d+)")?.captures_iter(&text) {
+        tiers[row[1].parse::<usize>()? - 1].push(row[2].parse()?);
+    }
+    tiers.iter_mut().for_each(|counts| counts.sort());
+    Ok(Some(tiers))
+}
+
+#[test]
+fn real_topology_files_give_their_known_trees() -> Result<()> {
+    for (file, flags, expected) in [
+        (
+            "ibnetdiscover-dgx.txt",
+            &["--nodes=-dgx-"][..],
+            [vec![10, 11, 14, 15, 16, 17, 18, 18], vec![119], vec![]],
+        ),
+        ("ibnetdiscover-lab.txt", &["--nodes=^r-"], [vec![5], vec![], vec![]]),
+        ("slurm-tree.conf", &[], [vec![8; 12], vec![16; 6], vec![96]]),
+        ("slurm-block.conf", &[], [vec![8; 12], vec![96], vec![]]),
+    ] {
+        preview(file, flags)?.inspect(|tiers| assert_eq!(**tiers, expected, "{file}"));
+    }
+    Ok(())
+}

@@ -1,0 +1,67 @@
+//! `cloud-node` and `cloud-node-lifecycle`, with each provider.
+
+mod aws;
+mod conformance;
+mod ec2_stand_in;
+mod hetzner;
+mod hetzner_stand_in;
+mod inventory;
+mod moto;
+
+use std::process::Command;
+
+use crate::support::*;
+
+const SHUTDOWN: &str = "node.cloudprovider.kubernetes.io/shutdown";
+
+/// Both controllers, quicker than by default.
+fn command(cluster: &ControlPlane) -> Result<Command> {
+    let mut command = Manager::command(cluster, User::Manager)?;
+    command.args([
+        "--controllers=cloud-node,cloud-node-lifecycle",
+        "--node-monitor-period=500ms",
+        "--node-deletion-grace=3s",
+    ]);
+    Ok(command)
+}
+
+/// With dummy keys and a loopback endpoint, so that the SDK's chain goes nowhere else.
+fn use_aws<'a>(command: &'a mut Command, endpoint: &str) -> &'a mut Command {
+    let variables = [
+        ("AWS_ACCESS_KEY_ID", "dummy"),
+        ("AWS_SECRET_ACCESS_KEY", "dummy"),
+        ("AWS_REGION", "us-east-1"),
+        ("AWS_ENDPOINT_URL", endpoint),
+    ];
+    command.arg("--cloud-provider=aws").envs(variables)
+}
+
+fn with_id(id: &str) -> Value {
+    json!({"spec": {"providerID": id}})
+}
+
+fn down(name: &str, id: &str) -> Value {
+    node(name, merged(with_id(id), json!({"status": readiness("Unknown")})))
+}
+
+fn deletions(cluster: &ControlPlane) -> Result<Vec<String>> {
+    Ok(cluster
+        .writes()?
+        .iter()
+        .filter_map(|write| write.strip_prefix("delete nodes "))
+        .map(Into::into)
+        .collect())
+}
+
+fn addresses(node: &Value) -> String {
+    let pair = |address: &Value| {
+        format!("{}={}", address["type"].as_str().unwrap(), address["address"].as_str().unwrap())
+    };
+    node["status"]["addresses"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .map(pair)
+        .collect::<Vec<_>>()
+        .join(" ")
+}

@@ -1,0 +1,137 @@
+pub mod proxy;
+pub mod sample;
+pub mod server;
+pub mod tree;
+
+use std::{
+    env,
+    io::Write,
+    ops::Deref,
+    path::{Path, PathBuf},
+};
+
+pub use anyhow::{Context, Result, ensure};
+use parking_lot::Mutex;
+pub use serde_json::{Value, json};
+pub use tests::{ControlPlane, Kube, Kubelets, Manager, User, eventually, holds_for, objects::*};
+
+/// For tests that wait for a Lease to expire.
+pub const SHORT_LEASES: [&str; 3] = [
+    "--leader-elect-lease-duration=5s",
+    "--leader-elect-renew-deadline=4s",
+    "--leader-elect-retry-period=500ms",
+];
+
+static IDLE: Mutex<Vec<ControlPlane>> = Mutex::new(Vec::new());
+
+/// An empty control plane for one test alone. Emptying a used one is quicker than starting one, so
+/// a test that leaves more behind than the kinds below must start its own.
+pub fn empty_cluster() -> Result<Lent> {
+    let Some(cluster) = IDLE.lock().pop() else { return Ok(Lent(Some(ControlPlane::start()?))) };
+    let webhooks = ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"];
+    webhooks.into_iter().try_for_each(|kind| cluster.kube.delete(kind, ""))?;
+    for kind in [
+        "ReplicaSet",
+        "StatefulSet",
+        "Pod",
+        "PodGroup",
+        "Node",
+        "HyperNode",
+        "Machine",
+        "Lease",
+        "ConfigMap",
+        "Secret",
+        "Event",
+    ] {
+        // The API server may still call a webhook that is gone.
+        eventually("a used cluster to empty", || cluster.kube.delete(kind, ""))?;
+    }
+    cluster.kube.delete("Lease", "kube-node-lease/")?;
+    cluster.forget_requests()?;
+    Ok(Lent(Some(cluster)))
+}
+
+pub struct Lent(Option<ControlPlane>);
+
+impl Deref for Lent {
+    type Target = ControlPlane;
+
+    fn deref(&self) -> &ControlPlane {
+        self.0.as_ref().unwrap()
+    }
+}
+
+impl Drop for Lent {
+    fn drop(&mut self) {
+        IDLE.lock().extend(self.0.take());
+    }
+}
+
+/// Another project's file. If its folder is not named, says that the test is left out.
+pub fn upstream_file(name: &str) -> Option<PathBuf> {
+    let folder = env::var_os("UPSTREAM_DATA");
+    if folder.is_none() {
+        // Not with eprintln!, which the harness would swallow.
+        let test = std::thread::current().name().unwrap_or_default().to_owned();
+        writeln!(
+            std::io::stderr(),
+            "left out: {test}, which needs {name} in the folder UPSTREAM_DATA"
+        )
+        .ok();
+    }
+    folder.map(|folder| Path::new(&folder).join(name))
+}
+
+pub fn is_evicted(kube: &Kube, pod: &str) -> Result<bool> {
+    Ok(!kube.get("Pod", pod)?["metadata"]["deletionTimestamp"].is_null())
+}
+
+pub fn wait_for_eviction(kube: &Kube, pod: &str) -> Result<()> {
+    eventually(&format!("the eviction of {pod}"), || {
+        is_evicted(kube, pod)?.then_some(()).context("it is still there")
+    })
+}
+
+/// Does what Kubernetes' taint eviction does: sets the condition, and deletes as its user.
+pub fn evict_for_taint(cluster: &ControlPlane, pod: &str) -> Result<Value> {
+    let condition =
+        json!({"type": "DisruptionTarget", "status": "True", "reason": "DeletionByTaintManager"});
+    cluster.kube.patch_status("Pod", pod, json!({"conditions": [condition]}))?;
+    cluster.client(User::KubeControllerManager)?.send(
+        http::Method::DELETE,
+        &Kube::path("Pod", pod)?,
+        &Value::Null,
+    )
+}
+
+/// A patch that makes a Node unreachable since an hour ago.
+pub fn unreachable() -> Value {
+    let since = jiff::Timestamp::now() - jiff::SignedDuration::from_hours(1);
+    json!({"spec": {"taints": [{"key": "node.kubernetes.io/unreachable", "effect": "NoExecute", "timeAdded": format!("{since:.0}")}]}})
+}
+
+pub fn wait_for_taints(kube: &Kube, node: &str, expected: &[&str]) -> Result<Value> {
+    eventually(&format!("the taints of {node}"), || {
+        let node = kube.get("Node", node)?;
+        ensure!(taint_keys(&node) == expected, "they are {:?}", taint_keys(&node));
+        Ok(node)
+    })
+}
+
+/// Makes the API server refuse to create objects of a type, until the configurations are deleted.
+pub fn refuse_creation(
+    cluster: &ControlPlane,
+    group: &str,
+    resource: &str,
+    message: &'static str,
+) -> Result<server::Server> {
+    let server = server::Server::start(Some(&cluster.certificate), move |request, body| {
+        let uid = serde_json::from_slice::<Value>(body).unwrap()["request"]["uid"].clone();
+        let response = json!({"uid": uid, "allowed": false, "status": {"message": message}});
+        let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response});
+        server::answer(if request.uri.path() == "/refuse" { 200 } else { 404 }, review)
+    })?;
+    let webhook = json!({"path": "/refuse", "mutating": false, "group": group, "resource": resource, "operations": ["CREATE"]});
+    tests::register_webhooks(cluster, &server.url, &[webhook])?;
+    Ok(server)
+}

@@ -1,0 +1,153 @@
+//! Stands between the manager and the real API server, and breaks things on request.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use axum::{
+    Router,
+    body::{Body, Bytes},
+    response::Response,
+};
+use futures::{StreamExt, stream};
+use http::{Request, request::Parts};
+use http_body_util::BodyExt;
+use parking_lot::Mutex;
+use tests::{ControlPlane, User, Web};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use super::server::{Server, answer};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Fault {
+    None,
+    /// Ends all open answers, and refuses new watches.
+    CutWatches,
+    /// Open answers stall for ever, and so do new requests.
+    Silence,
+    /// Half of all requests get 429 or 500. Some of the 500s have taken effect all the same.
+    Storm,
+}
+
+pub struct Proxy {
+    pub server: Server,
+    state: Arc<Mutex<State>>,
+}
+
+struct State {
+    fault: Fault,
+    /// The resource whose watch events wait.
+    held_back: watch::Sender<Option<&'static str>>,
+    cut: CancellationToken,
+    silenced: CancellationToken,
+    random: fastrand::Rng,
+}
+
+impl Proxy {
+    pub fn start(cluster: &ControlPlane) -> Result<Self> {
+        let state = State {
+            fault: Fault::None,
+            held_back: watch::Sender::new(None),
+            cut: CancellationToken::new(),
+            silenced: CancellationToken::new(),
+            random: fastrand::Rng::with_seed(1),
+        };
+        let (state, upstream) =
+            (Arc::new(Mutex::new(state)), Web::new(&cluster.url, Some(&cluster.certificate))?);
+        let shared = state.clone();
+        let serve = move |request: Parts, body: Bytes| async move {
+            forward(&upstream, &shared, request, body)
+                .await
+                .or(answer(502, "the API server is away"))
+                .unwrap()
+        };
+        Ok(Self { server: Server::route(None, Router::new().fallback(serve))?, state })
+    }
+
+    /// The flag that sends a manager through the proxy.
+    pub fn flag(&self) -> String {
+        format!("--master={}", self.server.url)
+    }
+
+    pub fn config(&self, cluster: &ControlPlane) -> Result<kube::Config> {
+        let mut config = kube::Config::new(self.server.url.parse()?);
+        (config.root_cert, config.auth_info.token) =
+            (Some(Vec::new()), Some(cluster.token(User::Manager).into()));
+        Ok(config)
+    }
+
+    /// Delays the watch events of one resource until the next [`set`](Self::set).
+    pub fn hold_back(&self, resource: &'static str) {
+        self.state.lock().held_back.send_replace(Some(resource));
+    }
+
+    pub fn set(&self, fault: Fault) {
+        let mut state = self.state.lock();
+        state.held_back.send_replace(None);
+        state.fault = fault;
+        match fault {
+            Fault::CutWatches => std::mem::take(&mut state.cut).cancel(),
+            Fault::Silence => std::mem::take(&mut state.silenced).cancel(),
+            _ => {}
+        }
+    }
+}
+
+async fn forward(
+    upstream: &Web,
+    state: &Mutex<State>,
+    mut request: Parts,
+    body: Bytes,
+) -> Option<Response> {
+    let (fault, cut, silenced, roll) = {
+        let mut state = state.lock();
+        (state.fault, state.cut.clone(), state.silenced.clone(), state.random.u8(..6))
+    };
+    match (fault, roll) {
+        (Fault::Silence, _) => return std::future::pending().await,
+        (Fault::CutWatches, _) if request.uri.to_string().contains("watch=true") => {
+            return answer(503, "no watches");
+        }
+        (Fault::Storm, 0) => {
+            return Response::builder()
+                .status(429)
+                .header("retry-after", "1")
+                .body("Too many requests".into())
+                .ok();
+        }
+        (Fault::Storm, 1) => return answer(500, "a storm"),
+        _ => {}
+    }
+    request.headers.remove("host");
+    let (uri, held_back) = (request.uri.to_string(), state.lock().held_back.subscribe());
+    let gate = move |data| {
+        let (uri, mut held_back) = (uri.clone(), held_back.clone());
+        async move {
+            held_back
+                .wait_for(|resource| {
+                    resource.is_none_or(|resource| !uri.contains(&format!("/{resource}?watch")))
+                })
+                .await
+                .ok();
+            data
+        }
+    };
+    let (head, body) = upstream
+        .0
+        .send(Request::from_parts(request, body.to_vec().into()))
+        .await
+        .ok()?
+        .into_parts();
+    if (fault, roll) == (Fault::Storm, 2) {
+        return answer(500, "a storm");
+    }
+    let body = body
+        .into_data_stream()
+        .then(gate)
+        .take_until(cut.cancelled_owned())
+        .take_until(silenced.clone().cancelled_owned());
+    let stall = stream::once(async move {
+        if silenced.is_cancelled() { std::future::pending().await } else { Ok(Bytes::new()) }
+    });
+    Some(Response::from_parts(head, Body::from_stream(body.chain(stall))))
+}

@@ -1,0 +1,99 @@
+//! The HyperNodes as the scheduler would read them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::*;
+
+fn members(hypernode: &Value, kind: &str) -> Vec<String> {
+    let members = hypernode["spec"]["members"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter(|member| member["type"] == kind);
+    members
+        .filter_map(|member| member["selector"]["exactMatch"]["name"].as_str().map(Into::into))
+        .collect()
+}
+
+fn by_name(kube: &Kube) -> Result<BTreeMap<String, Value>> {
+    Ok(kube
+        .list("HyperNode")?
+        .into_iter()
+        .map(|hypernode| (name_of(&hypernode).into(), hypernode))
+        .collect())
+}
+
+/// Such as `"((a b) (c))"`. It is an error until each `nodeCount` is the number of Nodes below.
+pub fn shape(kube: &Kube) -> Result<String> {
+    fn draw(name: &str, all: &BTreeMap<String, Value>) -> Result<(String, usize)> {
+        let hypernode = all.get(name).with_context(|| format!("{name} is missing"))?;
+        let mut parts: Vec<_> =
+            members(hypernode, "Node").into_iter().map(|node| (node, 1)).collect();
+        for child in members(hypernode, "HyperNode") {
+            parts.push(draw(&child, all)?);
+        }
+        parts.sort();
+        let (parts, counts): (Vec<_>, Vec<_>) = parts.into_iter().unzip();
+        let count = counts.into_iter().sum();
+        ensure!(
+            hypernode["status"]["nodeCount"] == count,
+            "{name} has {count} Nodes, and the status {}",
+            hypernode["status"]
+        );
+        Ok((format!("({})", parts.join(" ")), count))
+    }
+    let all = by_name(kube)?;
+    let children: BTreeSet<_> =
+        all.values().flat_map(|hypernode| members(hypernode, "HyperNode")).collect();
+    let roots =
+        all.keys().filter(|name| !children.contains(*name)).map(|root| Ok(draw(root, &all)?.0));
+    Ok(Vec::from_iter(roots.collect::<Result<BTreeSet<_>>>()?).join(" "))
+}
+
+pub fn wait_for_shape(kube: &Kube, expected: &str) -> Result<()> {
+    eventually(&format!("the tree {expected}"), || {
+        let actual = shape(kube)?;
+        ensure!(actual == expected, "it is {actual}");
+        Ok(())
+    })
+}
+
+pub fn names(kube: &Kube) -> Result<Vec<String>> {
+    Ok(by_name(kube)?.into_keys().collect())
+}
+
+pub fn named(kube: &Kube, part: &str) -> Result<String> {
+    names(kube)?
+        .into_iter()
+        .find(|name| name.contains(part))
+        .with_context(|| format!("no HyperNode is called *{part}*"))
+}
+
+/// Replays the watch from a version at which there was no HyperNode, and checks every moment.
+pub fn was_always_valid(kube: &Kube, since: &str) -> Result<()> {
+    let (mut all, history) = (BTreeMap::new(), kube.history("HyperNode", since)?);
+    ensure!(!history.is_empty(), "nothing happened");
+    for event in history {
+        let name = name_of(&event["object"]).to_owned();
+        all.insert(name.clone(), event["object"].clone());
+        all.retain(|known, _| *known != name || event["type"] != "DELETED");
+        let mut listed = BTreeSet::new();
+        for (kind, member) in all.values().flat_map(|hypernode| {
+            ["Node", "HyperNode"].map(|kind| (kind, members(hypernode, kind)))
+        }) {
+            for member in member {
+                ensure!(
+                    kind == "Node" || all.contains_key(&member),
+                    "after {} {name}, the child {member} is missing",
+                    event["type"]
+                );
+                ensure!(
+                    listed.insert((kind, member.clone())),
+                    "after {} {name}, {member} has two parents",
+                    event["type"]
+                );
+            }
+        }
+    }
+    Ok(())
+}
