@@ -4,12 +4,14 @@ ARG RUNTIME_IMAGE=debian:12.11-slim
 
 FROM ${BUILD_IMAGE} AS build
 ARG FEATURES=default
+ARG PROFILE=release
 WORKDIR /src
 COPY . .
-RUN cargo build --release --locked --package controller-manager --no-default-features --features "${FEATURES}"
+RUN cargo install --locked --path controller-manager --root /out --profile "${PROFILE}" \
+    --no-default-features --features "${FEATURES}"
 
 FROM ${RUNTIME_IMAGE}
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
-COPY --from=build /src/target/release/controller-manager /usr/local/bin/
+COPY --from=build /out/bin/controller-manager /usr/local/bin/
 USER 65532:65532
 ENTRYPOINT ["/usr/local/bin/controller-manager"]

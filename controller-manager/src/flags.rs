@@ -10,6 +10,7 @@ use crate::{Module, certificates, cluster, election, listen::Address, logging};
 /// OpenYurt's pool coordinator and HyperShift's NodePool labels
 #[derive(clap::Parser)]
 #[command(name = "controller-manager", version, args_override_self = true, max_term_width = 100)]
+#[group(id = "process")]
 #[command(disable_help_flag = true, disable_help_subcommand = true)]
 pub(crate) struct Flags {
     /// Controllers to run, comma-separated: * is all, NAME or +NAME adds one, -NAME removes one

@@ -71,5 +71,7 @@ pub fn metric_sum(text: &str, name: &str, labels: &[&str]) -> f64 {
         .filter_map(|line| line.strip_prefix(name))
         .filter(|rest| rest.starts_with(['{', ' ']));
     let matching = series.filter(|rest| labels.iter().all(|label| rest.contains(label)));
-    matching.filter_map(|rest| rest.rsplit(' ').next()?.parse::<f64>().ok()).sum()
+    matching
+        .filter_map(|rest| rest.rsplit(' ').next()?.parse::<f64>().ok())
+        .fold(0.0, |sum, value| sum + value)
 }

@@ -170,7 +170,9 @@ impl Term<'_> {
                 outcome => {
                     outcome?;
                     self.attempted.lock().remove(node.meta.name());
-                    observe_age(&metrics.taint_removal_delay, &node);
+                    if !self.writer.is_dry_run() {
+                        observe_age(&metrics.taint_removal_delay, &node);
+                    }
                     return Ok(None);
                 }
             }

@@ -18,8 +18,8 @@ use super::{
 };
 use crate::{Change, Context, Controller, Outcome, Plan, Setup, Writer};
 
-/// Checking the account looks up every Node, so a doubt is taken to hold for a while.
-const LONGEST_DOUBT: Duration = Duration::from_secs(60);
+/// Checking the account looks up every Node, so its result is used for a while.
+const ACCOUNT_CHECK_LASTS: Duration = Duration::from_secs(60);
 
 pub(super) struct Lifecycle {
     provider: Arc<dyn Provider>,
@@ -33,7 +33,8 @@ pub(super) struct Lifecycle {
 #[derive(Default)]
 struct Memory {
     unfound_since: HashMap<Text, Instant>,
-    doubt: Option<(String, Instant)>,
+    /// When the account was last checked, and the doubt that this found.
+    account_check: Option<(Instant, Option<String>)>,
     last_error: Option<String>,
 }
 
@@ -145,17 +146,16 @@ impl Lifecycle {
     }
 
     async fn doubt(&self, nodes: &Store<Node>, memory: &mut Memory) -> Option<String> {
-        if memory
-            .doubt
-            .as_ref()
-            .is_none_or(|(_, since)| since.elapsed() >= self.grace.min(LONGEST_DOUBT))
-        {
+        // Never longer than the grace, so that it dates from when the instance was already unfound.
+        let is_recent = |(at, _): &(Instant, _)| at.elapsed() < self.grace.min(ACCOUNT_CHECK_LASTS);
+        if !memory.account_check.as_ref().is_some_and(is_recent) {
+            let started = Instant::now();
             // By ID only: another account may well have instances with the same names.
             let answers = self.look_up(nodes, |node| node.provider_id.is_some()).await;
-            memory.doubt = doubt(answers.iter().map(|(node, lookup)| (&**node, lookup)))
-                .map(|doubt| (doubt, Instant::now()));
+            let doubt = doubt(answers.iter().map(|(node, lookup)| (&**node, lookup)));
+            memory.account_check = Some((started, doubt));
         }
-        memory.doubt.as_ref().map(|(doubt, _)| doubt.clone())
+        memory.account_check.as_ref()?.1.clone()
     }
 }
 

@@ -219,6 +219,53 @@ fn hypernode_alone_cannot_read_pods_and_coexists_with_other_releases() -> Result
 }
 
 #[test]
+fn a_dry_run_goes_live_is_upgraded_and_is_uninstalled() -> Result<()> {
+    let cluster = ControlPlane::start()?;
+    let (kube, kubeconfig) = (&cluster.kube, cluster.kubeconfig(User::Admin)?);
+    let upgrade = |values| {
+        output(helm(&cluster.files, "upgrade", "r", &values)?.args([
+            "--reuse-values",
+            "--kubeconfig",
+            &kubeconfig,
+        ]))
+    };
+    install(&cluster, "r", json!({"dryRun": true}))?;
+    upgrade(json!({"dryRun": false}))?;
+    let mut manager = run(&cluster, "r")?;
+    wait_for_hypernode_webhook(kube)?;
+    manager.stop("TERM")?;
+
+    // The CA is the manager's field in Helm's object, and neither may trip over the other.
+    let (configuration, ca) = ("r-controller-manager.default", "/webhooks/0/clientConfig/caBundle");
+    let secret = kube.get("Secret", "r-controller-manager-tls")?;
+    upgrade(json!({"podgroup": {"schedulerNames": ["other"]}}))?;
+    kube.check(
+        "MutatingWebhookConfiguration",
+        configuration,
+        ca,
+        secret["data"]["ca.crt"].clone(),
+    )?;
+    let cleanup = || output(Manager::command(&cluster, User::Admin)?.arg("cleanup"));
+    cleanup()?;
+    assert!(kube.exists("Secret", name_of(&secret))?, "its Service still exists");
+
+    let mut uninstall = Command::new(program("helm")?);
+    uninstall.env_clear().env("HOME", cluster.files.path("helm"));
+    output(uninstall.args(["uninstall", "r", "--namespace=default", "--kubeconfig", &kubeconfig]))?;
+    cleanup()?;
+    for kind in [
+        "Secret",
+        "Lease",
+        "Deployment",
+        "MutatingWebhookConfiguration",
+        "ValidatingWebhookConfiguration",
+    ] {
+        assert_eq!(kube.list(kind)?, [Value::Null; 0], "{kind}");
+    }
+    Ok(())
+}
+
+#[test]
 fn roles_and_webhooks_are_exactly_what_the_controllers_declare() -> Result<()> {
     let files = Scratch::new()?;
     let cloud = |node, lifecycle| {

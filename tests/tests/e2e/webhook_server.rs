@@ -27,6 +27,18 @@ fn unsynced(files: &Scratch, certificate: &Certificate) -> Result<(Manager, Stri
     Ok((manager, address))
 }
 
+/// The same server in this process, so that a test can send half a request.
+fn without_tls() -> Result<server::Server> {
+    let mut webhooks = webhook_server::Webhooks::new(&prometheus::Registry::new(), false)?;
+    webhooks.add("/hook", || true, Box::new(|_| webhook_server::Verdict::allow()));
+    server::Server::route(None, webhooks.into_router())
+}
+
+fn head(length: usize, more_headers: &str) -> String {
+    let headers = format!("Content-Type: application/json\r\nContent-Length: {length}\r\n");
+    format!("POST /hook HTTP/1.1\r\nHost: x\r\n{headers}{more_headers}\r\n")
+}
+
 #[test]
 fn bad_requests_get_a_4xx_and_unsynced_stores_a_503() -> Result<()> {
     let (files, certificate) = (Scratch::new()?, Certificate::for_loopback()?);
@@ -58,22 +70,14 @@ fn bad_requests_get_a_4xx_and_unsynced_stores_a_503() -> Result<()> {
 
 #[test]
 fn huge_and_slow_requests_are_cut_short() -> Result<()> {
-    // Without TLS, so that the test can send half a request.
-    let mut webhooks = webhook_server::Webhooks::new(&prometheus::Registry::new(), false)?;
-    webhooks.add("/hook", || true, Box::new(|_| webhook_server::Verdict::allow()));
-    let plain = server::Server::route(None, webhooks.into_router())?;
+    let plain = without_tls()?;
     let (files, certificate) = (Scratch::new()?, Certificate::for_loopback()?);
     let (_manager, tls_address) = unsynced(&files, &certificate)?;
 
-    let head = |length: usize| {
-        format!(
-            "POST /hook HTTP/1.1\r\nHost: x\r\nContent-Type: application/json\r\nContent-Length: {length}\r\n\r\n"
-        )
-    };
     let address = plain.url.trim_start_matches("http://");
     let cases = [
-        (address, head((8 << 20) + 1), "HTTP/1.1 413"),
-        (address, head(100) + "{", "HTTP/1.1 408"),
+        (address, head((8 << 20) + 1, ""), "HTTP/1.1 413"),
+        (address, head(100, "") + "{", "HTTP/1.1 408"),
         (address, "POST /hook HTT".into(), ""),
         (&tls_address, String::new(), ""),
     ];
@@ -88,6 +92,27 @@ fn huge_and_slow_requests_are_cut_short() -> Result<()> {
         connection.read_to_string(&mut answer).context("the server kept the connection open")?;
         assert_eq!(answer.get(..12).unwrap_or_default(), expected);
     }
+    Ok(())
+}
+
+#[test]
+fn a_request_under_way_is_answered_after_the_server_stops_listening() -> Result<()> {
+    let server = without_tls()?;
+    let address = server.url.trim_start_matches("http://").to_owned();
+    let body =
+        r#"{"apiVersion": "admission.k8s.io/v1", "request": {"uid": "1", "operation": "CREATE"}}"#;
+    let mut connection = TcpStream::connect(&address)?;
+    connection.write_all(head(body.len(), "Expect: 100-continue\r\n").as_bytes())?;
+    connection.read_exact(&mut [0; b"HTTP/1.1 100".len()])?;
+
+    drop(server);
+    eventually("the listener to close", || {
+        TcpStream::connect(&address).err().context("it is open")
+    })?;
+    connection.write_all(body.as_bytes())?;
+    let mut answer = String::new();
+    connection.read_to_string(&mut answer)?;
+    assert!(answer.contains(r#""allowed":true"#), "{answer}");
     Ok(())
 }
 

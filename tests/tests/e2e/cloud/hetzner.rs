@@ -151,8 +151,12 @@ fn the_stand_in_answers_as_hetzners_description_says() -> Result<()> {
                 "{name}"
             );
         }
-        let schema = &operation["responses"][if status == 200 { "200" } else { "4xx" }]["content"]
-            ["application/json"]["schema"];
+        let response = &operation["responses"][if status == 200 { "200" } else { "4xx" }];
+        let response = response["$ref"]
+            .as_str()
+            .and_then(|reference| document.pointer(&reference[1..]))
+            .unwrap_or(response);
+        let schema = &response["content"]["application/json"]["schema"];
         assert!(
             validate(&json!({}), schema, &document, url).is_err(),
             "the schema is there, and can fail"
