@@ -19,8 +19,10 @@ use prometheus::Registry;
 use serde::Deserialize;
 
 use crate::{
-    DecodeError, Decoder, Kind, ObjectKey, Record, Scope, metrics::Metrics, resource::escaped,
-    wire::Page,
+    DecodeError, Decoder, Kind, ObjectKey, Record, Scope,
+    metrics::Metrics,
+    page::{PageMetadata, PageReader},
+    resource::escaped,
 };
 
 /// The content type of a JSON merge patch.
@@ -31,8 +33,9 @@ pub const STRATEGIC_MERGE_PATCH: &str = "application/strategic-merge-patch+json"
 /// The API server gives up on a request after 60 s, so a longer silence is a dead connection.
 pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(65);
 const USER_AGENT: &str = concat!("controller-manager/", env!("CARGO_PKG_VERSION"));
-/// One page is the only place where whole objects are held.
 const PAGE_SIZE: usize = 500;
+/// etcd holds no object near this size.
+const LARGEST_OBJECT: usize = 32 << 20;
 
 /// Why a request failed.
 #[derive(Debug, thiserror::Error)]
@@ -218,15 +221,28 @@ impl Api {
         loop {
             let path = format!("{query}limit={PAGE_SIZE}&continue={}", escaped(&next));
             let api = self.take_turn().await;
-            let body = tokio::time::timeout(page_timeout, api.get(&path)).await;
-            let body = body.map_err(|_| ApiError::Timeout)??;
-            let page: Page<'_> = serde_json::from_slice(&body)?;
-            page.items.iter().flatten().for_each(|item| visit(item.get().as_bytes()));
-            next = page.metadata.next;
+            let page = tokio::time::timeout(page_timeout, api.read_page(&path, &mut visit)).await;
+            let metadata = page.map_err(|_| ApiError::Timeout)??;
+            next = metadata.next;
             if next.is_empty() {
-                return Ok(page.metadata.resource_version);
+                return Ok(metadata.resource_version);
             }
         }
+    }
+
+    async fn read_page(
+        &self,
+        path: &str,
+        visit: &mut impl FnMut(&[u8]),
+    ) -> Result<PageMetadata, ApiError> {
+        let mut body =
+            self.open(Method::GET, path, "application/json", Vec::new()).await?.into_body();
+        let mut reader = PageReader::default();
+        while let Some(data) = next_data(&mut body).await? {
+            reader.feed(&data, visit)?;
+            check_object_size(reader.pending())?;
+        }
+        Ok(reader.finish()?)
     }
 
     /// Returns as soon as the headers of a successful answer are in. Not rate-limited.
@@ -273,10 +289,20 @@ async fn read_body(response: Response<Body>) -> Result<Bytes, ApiError> {
     let mut body = response.into_body();
     let mut all = Vec::new();
     // Copying frame by frame lets the connection reuse its buffer; collecting would hold both.
-    while let Some(frame) = body.frame().await {
-        if let Some(data) = frame.map_err(ApiError::connection)?.data_ref() {
-            all.extend_from_slice(data);
-        }
+    while let Some(data) = next_data(&mut body).await? {
+        all.extend_from_slice(&data);
     }
     Ok(all.into())
+}
+
+pub(crate) async fn next_data(body: &mut Body) -> Result<Option<Bytes>, ApiError> {
+    let frame = body.frame().await.transpose().map_err(ApiError::connection)?;
+    Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
+}
+
+pub(crate) fn check_object_size(size: usize) -> Result<(), ApiError> {
+    if size > LARGEST_OBJECT {
+        return Err(ApiError::Connection("it sent an object of over 32 MiB".into()));
+    }
+    Ok(())
 }

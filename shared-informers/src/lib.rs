@@ -10,6 +10,7 @@ mod index;
 mod intern;
 mod meta;
 mod metrics;
+mod page;
 mod quantity;
 pub mod records;
 mod reflector;

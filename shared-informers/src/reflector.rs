@@ -4,13 +4,12 @@ use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use http::Method;
-use http_body_util::BodyExt;
 use tokio::time::{Instant, sleep, timeout_at};
 use tracing::{debug, info, warn};
 
 use crate::{
     Api, ApiError, Decoder, Record, Resource, Scope, Store, StoreState, Text,
-    api::{REQUEST_TIMEOUT, Status},
+    api::{REQUEST_TIMEOUT, Status, check_object_size, next_data},
     resource::escaped,
     wire::{EventKind, Identity, WatchEvent},
 };
@@ -24,8 +23,6 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
 const LONGEST_WAIT_WHILE_BLOCKED: Duration = Duration::from_secs(3);
 /// Only a watch that lasted this long resets the backoff, so that list-then-fail cannot spin.
 const HEALTHY_WATCH: Duration = Duration::from_secs(10);
-/// etcd holds no object near this size.
-const LARGEST_EVENT: usize = 32 << 20;
 
 /// How long a reflector waits before it gives up on a connection.
 #[derive(Clone, Copy, Debug)]
@@ -156,18 +153,16 @@ impl<R: Record> Reflector<R> {
 
         let mut body = response.into_body();
         let mut partial_line = Vec::new();
-        while let Some(frame) = body.frame().await {
-            let Ok(data) = frame.map_err(ApiError::connection)?.into_data() else { continue };
+        while let Some(data) = next_data(&mut body).await? {
             self.store.clock().lock().heard();
             for piece in data.split_inclusive(|byte| *byte == b'\n') {
                 partial_line.extend_from_slice(piece);
                 if piece.ends_with(b"\n") {
                     self.handle(&partial_line)?;
                     partial_line.clear();
-                } else if partial_line.len() > LARGEST_EVENT {
-                    return Err(ApiError::Connection("a watch event is over 32 MiB".into()));
                 }
             }
+            check_object_size(partial_line.len())?;
             self.publish_size();
         }
         Ok(())

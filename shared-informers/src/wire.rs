@@ -1,25 +1,9 @@
-//! The envelopes around objects in lists and watches.
+//! The envelope around an object in a watch.
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::{ObjectKey, Text};
-
-/// Items stay unparsed, so that one bad object does not fail its page.
-#[derive(Deserialize)]
-pub(crate) struct Page<'a> {
-    pub(crate) metadata: PageMetadata,
-    #[serde(borrow)]
-    pub(crate) items: Option<Vec<&'a RawValue>>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct PageMetadata {
-    pub(crate) resource_version: String,
-    #[serde(default, rename = "continue")]
-    pub(crate) next: String,
-}
 
 #[derive(Deserialize)]
 pub(crate) struct WatchEvent<'a> {

@@ -1,0 +1,163 @@
+//! Takes a page of a list apart as it arrives, so that only one whole object is held at a time.
+
+use serde::{Deserialize, de::Error as _};
+use serde_json::{Deserializer, Error, Result, value::RawValue};
+
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct PageMetadata {
+    pub(crate) resource_version: String,
+    #[serde(default, rename = "continue")]
+    pub(crate) next: String,
+}
+
+#[derive(Default)]
+pub(crate) struct PageReader {
+    unread: Vec<u8>,
+    place: Place,
+    has_items: bool,
+    metadata: Option<PageMetadata>,
+}
+
+#[derive(Default, PartialEq)]
+enum Place {
+    #[default]
+    Start,
+    BeforeKey,
+    AfterKey(String),
+    BeforeValue(String),
+    InItems,
+    End,
+}
+
+impl PageReader {
+    /// Hands each object that is now complete to `visit`, unparsed.
+    pub(crate) fn feed(&mut self, data: &[u8], visit: &mut impl FnMut(&[u8])) -> Result<()> {
+        let mut unread = std::mem::take(&mut self.unread);
+        unread.extend_from_slice(data);
+        let mut rest = unread.trim_ascii_start();
+        while let Some(length) = self.step(rest, visit)? {
+            rest = rest[length..].trim_ascii_start();
+        }
+        unread.drain(..unread.len() - rest.len());
+        self.unread = unread;
+        Ok(())
+    }
+
+    /// The size of the object that is still arriving.
+    pub(crate) fn pending(&self) -> usize {
+        self.unread.len()
+    }
+
+    /// An error unless the page was whole: what a list lacks is taken to be deleted.
+    pub(crate) fn finish(self) -> Result<PageMetadata> {
+        let is_whole = self.place == Place::End && self.has_items;
+        self.metadata.filter(|_| is_whole).ok_or_else(|| Error::custom("the list is incomplete"))
+    }
+
+    /// Reads one token or value, and returns its length. `None` if it has not all arrived.
+    fn step(&mut self, json: &[u8], visit: &mut impl FnMut(&[u8])) -> Result<Option<usize>> {
+        let Some(first) = json.first() else { return Ok(None) };
+        self.place = match (&self.place, first) {
+            (Place::Start, b'{') | (Place::BeforeKey, b',') | (Place::InItems, b']') => {
+                Place::BeforeKey
+            }
+            (Place::BeforeKey, b'}') => Place::End,
+            (Place::AfterKey(key), b':') => Place::BeforeValue(key.clone()),
+            (Place::BeforeValue(key), b'[') if key == "items" => Place::InItems,
+            (Place::InItems, b',') => Place::InItems,
+            (Place::Start | Place::AfterKey(_) | Place::End, _) => {
+                return Err(Error::custom("this is no list"));
+            }
+            _ => return self.value(json, visit),
+        };
+        Ok(Some(1))
+    }
+
+    fn value(&mut self, json: &[u8], visit: &mut impl FnMut(&[u8])) -> Result<Option<usize>> {
+        let value = match <&RawValue>::deserialize(&mut Deserializer::from_slice(json)) {
+            Err(error) if error.is_eof() => return Ok(None),
+            // Half a number counts as invalid. A real error is still there when more has come.
+            Err(_) if json.last().is_some_and(|last| b"+-.eE".contains(last)) => return Ok(None),
+            value => value?.get(),
+        };
+        // A number at the very end may have more digits to come.
+        if value.len() == json.len() {
+            return Ok(None);
+        }
+        match &self.place {
+            Place::BeforeKey => {
+                let key: String = serde_json::from_str(value)?;
+                self.has_items |= key == "items";
+                self.place = Place::AfterKey(key);
+            }
+            Place::BeforeValue(key) => {
+                if key == "metadata" {
+                    self.metadata = Some(serde_json::from_str(value)?);
+                }
+                self.place = Place::BeforeKey;
+            }
+            _ => visit(value.as_bytes()),
+        }
+        Ok(Some(value.len()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ITEM: &str = r#"{"items": [1e-3, -2.5, null], "text": "é]}\"\u00e9\\", "ok": true}"#;
+
+    fn read(page: &[u8], piece_size: usize) -> Result<(Vec<String>, PageMetadata)> {
+        let (mut reader, mut items) = (PageReader::default(), Vec::new());
+        for piece in page.chunks(piece_size) {
+            reader.feed(piece, &mut |item| items.push(String::from_utf8(item.into()).unwrap()))?;
+            assert!(reader.pending() <= ITEM.len());
+        }
+        Ok((items, reader.finish()?))
+    }
+
+    /// Built-in types have their metadata first, and custom resources last.
+    fn pages() -> [String; 2] {
+        let (items, metadata) = (
+            format!(r#""items" : [ {ITEM},{ITEM} ]"#),
+            r#""metadata":{"resourceVersion":"7","continue":"c"}"#,
+        );
+        [
+            format!("{{\"kind\":\"List\",{metadata},{items}}}"),
+            format!(" {{{items},\n\"n\": 12, {metadata}}}"),
+        ]
+    }
+
+    #[test]
+    fn a_page_reads_the_same_however_it_is_split() {
+        for page in pages() {
+            for piece_size in 1..=page.len() {
+                let metadata = PageMetadata { resource_version: "7".into(), next: "c".into() };
+                assert_eq!(
+                    read(page.as_bytes(), piece_size).unwrap(),
+                    (vec![ITEM.to_owned(); 2], metadata)
+                );
+            }
+        }
+        assert!(
+            read(br#"{"metadata": {"resourceVersion": "7"}, "items": null}"#, 5)
+                .unwrap()
+                .0
+                .is_empty()
+        );
+    }
+
+    #[test]
+    fn a_page_that_is_cut_off_or_no_list_is_an_error() {
+        for page in pages() {
+            (0..page.len()).for_each(|end| assert!(read(&page.as_bytes()[..end], 16).is_err()));
+        }
+        for other in
+            ["<html>", "[]", r#"{"items": []}"#, r#"{"metadata": {"resourceVersion": "7"}}"#]
+        {
+            assert!(read(other.as_bytes(), 16).is_err(), "{other}");
+        }
+    }
+}
