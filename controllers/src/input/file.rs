@@ -18,11 +18,12 @@ pub fn read_text(path: &Path, limit_mib: u64) -> Result<String> {
         String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
     };
     // Lossy, because names are ASCII and a comment in another encoding does no harm.
-    Ok(match bytes.as_slice() {
+    let text = match bytes.as_slice() {
         [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
         [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
         [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
-    })
+    };
+    Ok(if text.contains('\n') { text } else { text.replace('\r', "\n") })
 }
 
 #[cfg(test)]
@@ -40,6 +41,11 @@ mod tests {
         for bytes in [&b"ab"[..], b"\xef\xbb\xbfab", b"\xff\xfea\0b\0", b"\xfe\xff\0a\0b"] {
             assert_eq!(read(bytes).unwrap(), "ab");
         }
+    }
+
+    #[test]
+    fn carriage_returns_alone_end_lines() {
+        assert_eq!(read(b"a\rb\r").unwrap(), "a\nb\n");
     }
 
     #[test]

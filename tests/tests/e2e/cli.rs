@@ -1,6 +1,6 @@
 //! What needs no cluster.
 
-use std::{collections::BTreeSet, fs, net::TcpListener};
+use std::{collections::BTreeSet, fs, net::TcpListener, path::Path};
 
 use tests::{Scratch, manager_command, output, repository};
 
@@ -71,7 +71,7 @@ fn a_wrong_flag_or_file_gives_one_clear_message() -> Result<()> {
         ("--webhook-address=127.0.0.1:0", "needs --tls-cert-file or --webhook-service"),
         ("--tls-cert-file=good", "--tls-private-key-file"),
         ("--tls-cert-file=good --tls-private-key-file=good", "there is no PEM certificate"),
-        ("topology --from-file=typo", "cannot read typo as a slurm file: line 1"),
+        ("topology --from-file=typo", "cannot read typo in the format of slurm: line 1"),
     ] {
         let mut command = manager_command()?;
         command
@@ -111,19 +111,19 @@ fn the_manual_has_exactly_the_flags_of_help() -> Result<()> {
 }
 
 /// The node counts at each tier, sorted.
-fn preview(file: &str, flags: &[&str]) -> Result<Option<Vec<Vec<u32>>>> {
-    let Some(path) = upstream_file(file) else { return Ok(None) };
+fn preview(path: &Path, flags: &[&str]) -> Result<Vec<Vec<u32>>> {
     let text = output(manager_command()?.args(["topology", "--from-file"]).arg(path).args(flags))?;
     let mut tiers = vec![Vec::new(); 3];
     for row in regex::Regex::new(r"hypernode-\S+ +(\d+) +(\d+)")?.captures_iter(&text) {
         tiers[row[1].parse::<usize>()? - 1].push(row[2].parse()?);
     }
     tiers.iter_mut().for_each(|counts| counts.sort());
-    Ok(Some(tiers))
+    Ok(tiers)
 }
 
 #[test]
 fn real_topology_files_give_their_known_trees() -> Result<()> {
+    let Some(folder) = upstream("UPSTREAM_DATA") else { return Ok(()) };
     for (file, flags, expected) in [
         (
             "ibnetdiscover-dgx.txt",
@@ -134,7 +134,7 @@ fn real_topology_files_give_their_known_trees() -> Result<()> {
         ("slurm-tree.conf", &[], [vec![8; 12], vec![16; 6], vec![96]]),
         ("slurm-block.conf", &[], [vec![8; 12], vec![96], vec![]]),
     ] {
-        preview(file, flags)?.inspect(|tiers| assert_eq!(**tiers, expected, "{file}"));
+        assert_eq!(preview(&folder.join(file), flags)?, expected, "{file}");
     }
     Ok(())
 }

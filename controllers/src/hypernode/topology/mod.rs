@@ -90,8 +90,8 @@ fn preview(path: &Path, pattern: Option<&Regex>) -> Result<Objects> {
     } else {
         (Source::Slurm, slurm::parse(&text))
     };
-    let graph =
-        graph.with_context(|| format!("cannot read {} as a {source} file", path.display()))?;
+    let graph = graph
+        .with_context(|| format!("cannot read {} in the format of {source}", path.display()))?;
 
     let is_node = |host: &str| {
         pattern.is_none_or(|pattern| {
