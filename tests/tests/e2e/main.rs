@@ -17,4 +17,5 @@ mod podgroup;
 mod podgroup_workloads;
 mod pool_coordinator;
 mod support;
+mod volcano;
 mod webhook_server;

@@ -129,9 +129,11 @@ fn validate(value: &Value, schema: &Value, document: &Value, path: &str) -> Resu
 
 #[test]
 fn the_stand_in_answers_as_hetzners_description_says() -> Result<()> {
-    let Some(path) = upstream_file("hcloud-openapi.json") else { return Ok(()) };
-    let (document, hetzner): (Value, _) =
-        (serde_json::from_slice(&std::fs::read(path)?)?, Hetzner::start(1..=60)?);
+    let Some(folder) = upstream("UPSTREAM_DATA") else { return Ok(()) };
+    let (document, hetzner): (Value, _) = (
+        serde_json::from_slice(&std::fs::read(folder.join("hcloud-openapi.json"))?)?,
+        Hetzner::start(1..=60)?,
+    );
     let web = tests::Web::new(&hetzner.server.url, None)?;
     let check = |route: &str, url: &str, token: &str, expected: u16| {
         let request = http::Request::get(format!("/v1{url}"))
@@ -152,13 +154,9 @@ fn the_stand_in_answers_as_hetzners_description_says() -> Result<()> {
             );
         }
         let response = &operation["responses"][if status == 200 { "200" } else { "4xx" }];
-        let response = response["$ref"]
-            .as_str()
-            .and_then(|reference| document.pointer(&reference[1..]))
-            .unwrap_or(response);
         let schema = &response["content"]["application/json"]["schema"];
         assert!(
-            validate(&json!({}), schema, &document, url).is_err(),
+            validate(&json!({"stray": 1}), schema, &document, url).is_err(),
             "the schema is there, and can fail"
         );
         validate(&serde_json::from_str(&body)?, schema, &document, url)

@@ -3,12 +3,7 @@ pub mod sample;
 pub mod server;
 pub mod tree;
 
-use std::{
-    env,
-    io::Write,
-    ops::Deref,
-    path::{Path, PathBuf},
-};
+use std::{env, io::Write, ops::Deref, path::PathBuf};
 
 pub use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
@@ -67,19 +62,15 @@ impl Drop for Lent {
     }
 }
 
-/// Another project's file. If its folder is not named, says that the test is left out.
-pub fn upstream_file(name: &str) -> Option<PathBuf> {
-    let folder = env::var_os("UPSTREAM_DATA");
-    if folder.is_none() {
+/// The path in an environment variable. If there is none, says that the test is left out.
+pub fn upstream(variable: &str) -> Option<PathBuf> {
+    let path = env::var_os(variable);
+    if path.is_none() {
         // Not with eprintln!, which the harness would swallow.
         let test = std::thread::current().name().unwrap_or_default().to_owned();
-        writeln!(
-            std::io::stderr(),
-            "left out: {test}, which needs {name} in the folder UPSTREAM_DATA"
-        )
-        .ok();
+        writeln!(std::io::stderr(), "left out: {test}, which needs {variable}").ok();
     }
-    folder.map(|folder| Path::new(&folder).join(name))
+    path.map(PathBuf::from)
 }
 
 pub fn is_evicted(kube: &Kube, pod: &str) -> Result<bool> {
