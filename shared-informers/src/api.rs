@@ -31,7 +31,7 @@ pub const MERGE_PATCH: &str = "application/merge-patch+json";
 pub const STRATEGIC_MERGE_PATCH: &str = "application/strategic-merge-patch+json";
 
 /// The API server gives up on a request after 60 s, so a longer silence is a dead connection.
-pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(65);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(65);
 const USER_AGENT: &str = concat!("controller-manager/", env!("CARGO_PKG_VERSION"));
 const PAGE_SIZE: usize = 500;
 /// etcd holds no object near this size.
@@ -203,10 +203,7 @@ impl Api {
         let query = format!("{query}labelSelector={}&", escaped(label_selector));
         let mut decoder = Decoder::new(kind.resource);
         let mut records = Vec::new();
-        self.list_pages(&query, REQUEST_TIMEOUT, |json| {
-            records.push(R::decode(json, &mut decoder))
-        })
-        .await?;
+        self.list_pages(&query, |json| records.push(R::decode(json, &mut decoder))).await?;
         Ok(records.into_iter().collect::<Result<_, _>>()?)
     }
 
@@ -214,14 +211,14 @@ impl Api {
     pub(crate) async fn list_pages(
         &self,
         query: &str,
-        page_timeout: Duration,
         mut visit: impl FnMut(&[u8]),
     ) -> Result<String, ApiError> {
         let mut next = String::new();
         loop {
             let path = format!("{query}limit={PAGE_SIZE}&continue={}", escaped(&next));
             let api = self.take_turn().await;
-            let page = tokio::time::timeout(page_timeout, api.read_page(&path, &mut visit)).await;
+            let page =
+                tokio::time::timeout(REQUEST_TIMEOUT, api.read_page(&path, &mut visit)).await;
             let metadata = page.map_err(|_| ApiError::Timeout)??;
             next = metadata.next;
             if next.is_empty() {

@@ -5,14 +5,11 @@ use std::{any::Any, sync::Arc};
 use futures::{FutureExt, future::BoxFuture};
 use tokio::{sync::Notify, task::JoinSet};
 
-use crate::{
-    Api, Kind, ObjectKey, Record, Resource, Scope, Store, Text, Timeouts, reflector::Reflector,
-};
+use crate::{Api, Kind, ObjectKey, Record, Resource, Scope, Store, Text, reflector::Reflector};
 
 /// Collects which stores are wanted from one cluster. Nothing is watched until it is started.
 pub struct InformerFactory {
     api: Api,
-    timeouts: Timeouts,
     stores: Vec<Entry>,
     reflectors: Vec<BoxFuture<'static, ()>>,
 }
@@ -41,12 +38,7 @@ impl<R: Record> AnyStore for Store<R> {
 impl InformerFactory {
     /// A factory for the cluster behind `api`.
     pub fn new(api: Api) -> Self {
-        Self::with_timeouts(api, Timeouts::default())
-    }
-
-    /// A factory whose reflectors have other time limits than the default ones.
-    pub fn with_timeouts(api: Api, timeouts: Timeouts) -> Self {
-        Self { api, timeouts, stores: Vec::new(), reflectors: Vec::new() }
+        Self { api, stores: Vec::new(), reflectors: Vec::new() }
     }
 
     /// The store of a type's objects in a scope. Asking again gives the same store.
@@ -60,8 +52,7 @@ impl InformerFactory {
             return store.clone();
         }
         let store = Store::new();
-        let reflector =
-            Reflector::new(self.api.clone(), resource, scope.clone(), store.clone(), self.timeouts);
+        let reflector = Reflector::new(self.api.clone(), resource, scope.clone(), store.clone());
         self.reflectors.push(reflector.run().boxed());
         self.stores.push(Entry { resource, scope, store: Box::new(store.clone()) });
         store

@@ -26,7 +26,6 @@ pub use factory::{InformerFactory, Informers};
 pub use index::Index;
 pub use meta::{Meta, ObjectKey, Owner, Pairs};
 pub use quantity::{InvalidQuantity, Quantity, Resources};
-pub use reflector::Timeouts;
 pub use resource::{Kind, Resource, Scope};
 pub use state::{StoreState, StoreStatus};
 pub use store::{Store, Subscription, Update};

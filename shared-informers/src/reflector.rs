@@ -9,7 +9,7 @@ use tracing::{debug, info, warn};
 
 use crate::{
     Api, ApiError, Decoder, Record, Resource, Scope, Store, StoreState, Text,
-    api::{REQUEST_TIMEOUT, Status, check_object_size, next_data},
+    api::{Status, check_object_size, next_data},
     resource::escaped,
     wire::{EventKind, Identity, WatchEvent},
 };
@@ -23,23 +23,9 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
 const LONGEST_WAIT_WHILE_BLOCKED: Duration = Duration::from_secs(3);
 /// Only a watch that lasted this long resets the backoff, so that list-then-fail cannot spin.
 const HEALTHY_WATCH: Duration = Duration::from_secs(10);
-
-/// How long a reflector waits before it gives up on a connection.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Timeouts {
-    /// For each page of a list.
-    pub page: Duration,
-    /// The server is asked to end a watch after one to one and a half times this. A watch that is
-    /// still open a fifth later has gone silent.
-    pub watch: Duration,
-}
-
-impl Default for Timeouts {
-    fn default() -> Self {
-        Self { page: REQUEST_TIMEOUT, watch: Duration::from_secs(30) }
-    }
-}
+/// The server is asked to end a watch after one to one and a half times this. One that is still open
+/// a fifth later has gone silent.
+const WATCH_TIME: Duration = Duration::from_secs(30);
 
 pub(crate) struct Reflector<R> {
     api: Api,
@@ -47,7 +33,6 @@ pub(crate) struct Reflector<R> {
     name: String,
     scope: Scope,
     store: Store<R>,
-    timeouts: Timeouts,
     decoder: Decoder,
     served_version: &'static str,
     /// Where the next watch starts. `None` calls for a list.
@@ -60,7 +45,6 @@ impl<R: Record> Reflector<R> {
         resource: &'static Resource,
         scope: Scope,
         store: Store<R>,
-        timeouts: Timeouts,
     ) -> Self {
         Self {
             api,
@@ -68,7 +52,6 @@ impl<R: Record> Reflector<R> {
             name: resource.qualified_name(),
             scope,
             store,
-            timeouts,
             decoder: Decoder::new(resource),
             served_version: resource.version,
             resume_at: None,
@@ -89,7 +72,7 @@ impl<R: Record> Reflector<R> {
                     (self.watch(&version).await, started.elapsed())
                 }
             };
-            if watched_for >= HEALTHY_WATCH.min(self.timeouts.watch) {
+            if watched_for >= HEALTHY_WATCH {
                 backoff = BACKOFF.build();
                 if outcome.is_ok() {
                     continue;
@@ -126,17 +109,16 @@ impl<R: Record> Reflector<R> {
         self.served_version = version;
         self.store.begin_list();
         let query = self.resource.query(version, &self.scope);
-        let (api, page_timeout) = (self.api.clone(), self.timeouts.page);
-        api.list_pages(&query, page_timeout, |json| drop(self.accept(json))).await
+        self.api.clone().list_pages(&query, |json| drop(self.accept(json))).await
     }
 
     async fn watch(&mut self, from: &str) -> Result<(), ApiError> {
-        let lifetime = self.timeouts.watch.mul_f64(1.0 + fastrand::f64() / 2.0);
-        let deadline = Instant::now() + lifetime + self.timeouts.watch / 5;
+        let lifetime = WATCH_TIME.mul_f64(1.0 + fastrand::f64() / 2.0);
+        let deadline = Instant::now() + lifetime + WATCH_TIME / 5;
         let path = format!(
             "{}watch=true&allowWatchBookmarks=true&timeoutSeconds={}&resourceVersion={}",
             self.resource.query(self.served_version, &self.scope),
-            lifetime.as_secs().max(1),
+            lifetime.as_secs(),
             escaped(from),
         );
         timeout_at(deadline, self.follow(&path)).await.unwrap_or(Err(ApiError::Timeout))

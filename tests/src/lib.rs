@@ -28,7 +28,7 @@ pub use process::{Process, Scratch, free_port, output};
 pub use programs::{moto_server, program};
 pub use wait::{eventually, holds_for};
 pub use web::{Web, metric_sum};
-pub use webhooks::register_webhooks;
+pub use webhooks::{register_webhooks, unregister_webhooks};
 
 /// The root of the repository.
 pub fn repository() -> &'static Path {

@@ -7,6 +7,9 @@ use serde_json::{Value, json};
 
 use crate::{ControlPlane, Manager, eventually, free_port, output};
 
+/// The label of a probe that every configuration stops.
+const ANY: &str = "any";
+
 impl Manager {
     /// Starts a command with a webhook server, and registers every webhook that it declares.
     pub fn start_with_webhooks(cluster: &ControlPlane, command: &mut Command) -> Result<Self> {
@@ -56,24 +59,18 @@ pub fn register_webhooks(cluster: &ControlPlane, url: &str, declared: &[Value]) 
             .map(entry)
             .collect();
         // A configuration takes effect as a whole, and this entry shows when it has.
-        let (labels, name) = (
-            json!({"probe": fastrand::u32(..).to_string()}),
-            format!("tests-{}", fastrand::u32(..)),
-        );
+        let name = format!("tests-{}", fastrand::u32(..));
         let mut probe = entry((
             &json!({"path": "/no-such-path", "group": "", "resource": "configmaps", "operations": ["CREATE"]}),
             0,
         ));
-        probe["objectSelector"] = json!({"matchLabels": labels});
+        probe["objectSelector"] = json!({"matchExpressions": [{"key": "probe", "operator": "In", "values": [name, ANY]}]});
         webhooks.push(probe);
         cluster
             .kube
             .create(json!({"kind": kind, "metadata": {"name": name}, "webhooks": webhooks}))?;
         eventually("the webhooks to be called", || {
-            let attempt = cluster.kube.create_with(
-                json!({"kind": "ConfigMap", "metadata": {"name": "probe", "labels": labels}}),
-                "?dryRun=All",
-            );
+            let attempt = send_probe(cluster, &name);
             attempt
                 .err()
                 .filter(|error| error.to_string().contains("webhook-0"))
@@ -81,4 +78,17 @@ pub fn register_webhooks(cluster: &ControlPlane, url: &str, declared: &[Value]) 
         })?;
     }
     Ok(())
+}
+
+/// Deletes all webhook configurations, and waits until the API server calls none of them.
+pub fn unregister_webhooks(cluster: &ControlPlane) -> Result<()> {
+    let kinds = ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"];
+    kinds.into_iter().try_for_each(|kind| cluster.kube.delete(kind, ""))?;
+    eventually("the webhooks to be gone", || send_probe(cluster, ANY).map(drop))
+}
+
+fn send_probe(cluster: &ControlPlane, label: &str) -> Result<Value> {
+    let probe =
+        json!({"kind": "ConfigMap", "metadata": {"name": "probe", "labels": {"probe": label}}});
+    cluster.kube.create_with(probe, "?dryRun=All")
 }

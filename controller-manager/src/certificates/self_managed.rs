@@ -48,7 +48,7 @@ impl SelfManaged {
         memory: &mut Memory,
         writer: &Writer,
     ) -> Outcome {
-        let period = (self.lifetime / 30).min(LONGEST_POLL_PERIOD);
+        let period = (self.lifetime / 60).min(LONGEST_POLL_PERIOD);
         // Before the Secret: if another replica renews in between, our patch of these must fail.
         let mut configurations = Vec::new();
         for kind in CONFIGURATIONS {

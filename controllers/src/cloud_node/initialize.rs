@@ -19,6 +19,7 @@ use shared_informers::{
     ObjectKey, Store, Text,
     records::{NODES, Node},
 };
+use tokio::time::sleep;
 use tracing::warn;
 
 use super::{
@@ -33,6 +34,7 @@ use crate::{Context, Controller, Outcome, Plan, Queue, Setup, WriteError, Writer
 /// Workers mostly wait for the batcher, so this is the largest batch, not a load on anyone.
 const WORKERS: usize = 1000;
 const REVISION_PERIOD: Duration = Duration::from_secs(2);
+const PAUSE_AFTER_FAILED_REFRESH: Duration = Duration::from_secs(30);
 /// A new Node has many writers. One lost race is no reason to ask the cloud again.
 const WRITE_ATTEMPTS: usize = 5;
 
@@ -211,7 +213,12 @@ impl Term<'_> {
         }
         plan.then(changes);
         plan.recheck_in(self.controller.refresh_period);
-        self.writer.apply(plan).await
+        let outcome = self.writer.apply(plan).await;
+        if outcome.is_err() {
+            // A retry asks the cloud about every Node, which the queue's quick ones must not.
+            sleep(self.controller.refresh_period.min(PAUSE_AFTER_FAILED_REFRESH)).await;
+        }
+        outcome
     }
 
     async fn check_revision(&self) -> Outcome {

@@ -138,3 +138,25 @@ fn real_topology_files_give_their_known_trees() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn the_defaults_name_volcanos_config_map_and_kube_system() -> Result<()> {
+    let text =
+        output(manager_command()?.args(["--controllers=hypernode", "--print-requirements"]))?;
+    let declared: Value = serde_json::from_str(&text)?;
+    let place_of = |resource: &str, verb: &str| {
+        let mut permissions = declared["permissions"].as_array().unwrap().iter();
+        let found = permissions
+            .find(|known| known["resource"] == resource && known["verb"] == verb)
+            .unwrap();
+        ["namespace", "name"].map(|field| found[field].as_str().unwrap().to_owned())
+    };
+    assert_eq!(place_of("configmaps", "watch"), ["volcano-system", "volcano-controller-configmap"]);
+    // In a pod, the service account's namespace comes first.
+    let mounted = fs::read_to_string("/var/run/secrets/kubernetes.io/serviceaccount/namespace");
+    assert_eq!(
+        place_of("leases", "update"),
+        [mounted.as_deref().unwrap_or("kube-system").trim(), "controller-manager-hypernode"]
+    );
+    Ok(())
+}

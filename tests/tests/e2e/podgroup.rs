@@ -256,3 +256,15 @@ fn a_refused_group_is_a_warning_on_the_pod_and_is_retried() -> Result<()> {
     kube.delete("ValidatingWebhookConfiguration", "")?;
     kube.wait_for("Pod", "p", GROUP_OF_POD, group_of(&pod)).map(drop)
 }
+
+#[test]
+fn an_owner_of_the_same_name_but_another_uid_is_not_the_owner() -> Result<()> {
+    let cluster = empty_cluster()?;
+    let successor = cluster.kube.create(workload("ReplicaSet", "web", 3, json!({})))?;
+    let former = merged(successor, json!({"metadata": {"uid": "former"}}));
+    cluster.kube.create(pod("left-behind", owned_by(&former)))?;
+    let manager = start(&cluster, &["--worker-threads-for-podgroup=1"])?;
+    manager.wait_for_metric("controller_runtime_reconcile_total", &["requeue_after"], 1.0)?;
+    assert_eq!(cluster.writes()?, [""; 0]);
+    Ok(())
+}

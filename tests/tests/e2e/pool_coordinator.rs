@@ -253,3 +253,29 @@ fn a_pool_is_cut_off_and_returns_under_kubernetes_real_evictions() -> Result<()>
     kube.wait_for_event("pooled-c", "Normal EvictionFinished")?;
     only_evicted_for(2, kube, &["ordinary", "pooled-c"])
 }
+
+#[test]
+fn a_new_leader_waits_a_whole_timeout_and_then_evicts_at_a_limited_rate() -> Result<()> {
+    let cluster = empty_cluster()?;
+    let kube = &cluster.kube;
+    kube.create(node("n", unreachable()))?;
+    let names: Vec<_> = (10..30).map(|number| format!("p{number}")).collect();
+    for name in &names {
+        kube.create(edge_pod(name, "n", ""))?;
+        let given_up = json!({"type": "DisruptionTarget", "status": "False"});
+        kube.patch_status("Pod", name, json!({"conditions": [given_up]}))?;
+    }
+    let started = std::time::Instant::now();
+    let _manager =
+        Manager::start(&cluster, &["--controllers=pool-coordinator", "--node-alive-timeout=3s"])?;
+    eventually("all evictions", || {
+        let count = evicted(kube)?.len();
+        // A burst of 5, and then 5 a second.
+        let allowed = (started.elapsed().as_secs_f64() - 3.0) * 5.0;
+        assert!(
+            count == 0 || (allowed >= 0.0 && count as f64 <= allowed + 5.0),
+            "{count} are evicted"
+        );
+        (count == names.len()).then_some(()).context("some remain")
+    })
+}

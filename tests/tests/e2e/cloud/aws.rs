@@ -196,3 +196,20 @@ fn a_node_that_is_ready_again_is_not_deleted_from_a_lagging_store() -> Result<()
     assert_eq!(deletions(&cluster)?, [""; 0]);
     Ok(())
 }
+
+#[test]
+fn addresses_are_refreshed_periodically_and_written_only_on_change() -> Result<()> {
+    let (cluster, ec2) = (empty_cluster()?, Ec2::start([0])?);
+    let (kube, _manager) =
+        (&cluster.kube, start(&cluster, &ec2, &["--node-status-update-frequency=300ms"])?);
+    kube.create(joining(0))?;
+    wait_for_taints(kube, "n0", &[])?;
+    ec2.state().instances.insert(0, Instance { name: Some("renamed"), ..Instance::default() });
+    kube.wait_for("Node", "n0", "/status/addresses/3/address", "renamed")?;
+    let calls = ec2.calls(INSTANCES);
+    eventually("more refreshes", || {
+        (ec2.calls(INSTANCES) > calls + 2).then_some(()).context("not yet")
+    })?;
+    assert_eq!(cluster.writes()?.len(), 3, "two to initialise it, and one for the new name");
+    Ok(())
+}

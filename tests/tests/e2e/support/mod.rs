@@ -23,8 +23,7 @@ static IDLE: Mutex<Vec<ControlPlane>> = Mutex::new(Vec::new());
 /// a test that leaves more behind than the kinds below must start its own.
 pub fn empty_cluster() -> Result<Lent> {
     let Some(cluster) = IDLE.lock().pop() else { return Ok(Lent(Some(ControlPlane::start()?))) };
-    let webhooks = ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"];
-    webhooks.into_iter().try_for_each(|kind| cluster.kube.delete(kind, ""))?;
+    tests::unregister_webhooks(&cluster)?;
     for kind in [
         "ReplicaSet",
         "StatefulSet",
@@ -38,8 +37,7 @@ pub fn empty_cluster() -> Result<Lent> {
         "Secret",
         "Event",
     ] {
-        // The API server may still call a webhook that is gone.
-        eventually("a used cluster to empty", || cluster.kube.delete(kind, ""))?;
+        cluster.kube.delete(kind, "")?;
     }
     cluster.kube.delete("Lease", "kube-node-lease/")?;
     cluster.forget_requests()?;
