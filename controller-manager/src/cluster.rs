@@ -28,7 +28,14 @@ pub(crate) struct Flags {
     namespace: Option<String>,
 
     /// Requests a second, apart from watches and Lease renewals. 0 is no limit
-    #[arg(long, global = true, value_name = "N", default_value = "0", allow_negative_numbers = true, value_parser = rate)]
+    #[arg(
+        long,
+        global = true,
+        value_name = "N",
+        default_value = "0",
+        allow_negative_numbers = true,
+        value_parser = rate,
+    )]
     kube_api_qps: f64,
 
     /// Requests that may go out at once under that limit [default: one second's worth]

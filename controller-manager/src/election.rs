@@ -28,23 +28,48 @@ pub(crate) struct Flags {
     pub(crate) enabled: bool,
 
     /// How long a standby waits after the last renewal that it saw
-    #[arg(long = "leader-elect-lease-duration", value_name = "DURATION", default_value = "15s", value_parser = positive_duration)]
+    #[arg(
+        long = "leader-elect-lease-duration",
+        value_name = "DURATION",
+        default_value = "15s",
+        value_parser = positive_duration,
+    )]
     lease_duration: Duration,
 
     /// How long a leader goes on without a renewal
-    #[arg(long = "leader-elect-renew-deadline", value_name = "DURATION", default_value = "10s", value_parser = positive_duration)]
+    #[arg(
+        long = "leader-elect-renew-deadline",
+        value_name = "DURATION",
+        default_value = "10s",
+        value_parser = positive_duration,
+    )]
     renew_deadline: Duration,
 
     /// Time between renewals, and between a standby's attempts
-    #[arg(long = "leader-elect-retry-period", value_name = "DURATION", default_value = "2s", value_parser = positive_duration)]
+    #[arg(
+        long = "leader-elect-retry-period",
+        value_name = "DURATION",
+        default_value = "2s",
+        value_parser = positive_duration,
+    )]
     retry_period: Duration,
 
     /// Where the Leases live [default: --namespace]
-    #[arg(long = "leader-elect-resource-namespace", global = true, value_name = "NAMESPACE", value_parser = names::namespace)]
+    #[arg(
+        long = "leader-elect-resource-namespace",
+        global = true,
+        value_name = "NAMESPACE",
+        value_parser = names::namespace,
+    )]
     lease_namespace: Option<String>,
 
     /// One Lease of this name for all controllers [default: controller-manager-<name> for each]
-    #[arg(long = "leader-elect-resource-name", global = true, value_name = "NAME", value_parser = names::object_name)]
+    #[arg(
+        long = "leader-elect-resource-name",
+        global = true,
+        value_name = "NAME",
+        value_parser = names::object_name,
+    )]
     shared_lease: Option<String>,
 }
 

@@ -44,15 +44,31 @@ pub(crate) fn describe(
         .retain(|permission| !flags.dry_run || matches!(permission.verb, "get" | "list" | "watch"));
     webhooks.retain(|_| flags.webhooks.webhook_address.is_some());
 
-    let permissions = permissions.iter().map(|Permission { namespace, group, resource, name, verb, .. }| {
-        json!({"namespace": namespace, "group": group, "resource": resource, "name": name, "verb": verb})
-    });
+    let permissions =
+        permissions.iter().map(|Permission { namespace, group, resource, name, verb, .. }| {
+            json!({
+                "namespace": namespace,
+                "group": group,
+                "resource": resource,
+                "name": name,
+                "verb": verb,
+            })
+        });
     let webhooks = webhooks.iter().map(|webhook| {
         let resource = webhook.resource;
-        json!({"path": webhook.path, "mutating": webhook.mutating, "group": resource.group, "resource": resource.plural, "operations": webhook.operations})
+        json!({
+            "path": webhook.path,
+            "mutating": webhook.mutating,
+            "group": resource.group,
+            "resource": resource.plural,
+            "operations": webhook.operations,
+        })
     });
     Ok(format!(
         "{:#}\n",
-        json!({"permissions": permissions.collect::<Vec<_>>(), "webhooks": webhooks.collect::<Vec<_>>()})
+        json!({
+            "permissions": permissions.collect::<Vec<_>>(),
+            "webhooks": webhooks.collect::<Vec<_>>(),
+        })
     ))
 }

@@ -179,7 +179,11 @@ impl Seat {
         tokio::select! {
             // First, so that a process that wakes from a freeze notices before it works.
             biased;
-            reason = elector.hold(&term.permit) => warn!(lease, reason, "lost the Lease; standing by"),
+            reason = elector.hold(&term.permit) => warn!(
+                lease,
+                reason,
+                "lost the Lease; standing by",
+            ),
             () = self.run_members(&term.permit) => {}
         }
     }

@@ -183,7 +183,12 @@ impl<R: Record> Reflector<R> {
                 let identity = Identity::of(json).ok();
                 let key = identity.as_ref().map(Identity::key);
                 let object = key.as_ref().map(ToString::to_string);
-                warn!(resource = self.name, object, %error, "skipping an object that cannot be read");
+                warn!(
+                    resource = self.name,
+                    object,
+                    %error,
+                    "skipping an object that cannot be read",
+                );
                 self.api.metrics.undecodable.with_label_values(&[&self.name]).inc();
                 key.inspect(|key| self.store.keep(key));
                 identity.map(|identity| identity.resource_version)

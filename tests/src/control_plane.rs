@@ -115,9 +115,21 @@ impl ControlPlane {
             let group = if matches!(user, User::Limited) { "nobody" } else { "system:masters" };
             format!("{secret:x}-{0},{0},{0},{group}\n", user.name())
         };
-        let unaudited = json!({"level": "None", "users": ["admin", "system:apiserver", User::KubeControllerManager.name()]});
-        let rules = json!([unaudited, {"level": "None", "userGroups": ["system:serviceaccounts:kube-system"]}, {"level": "Metadata"}]);
-        let policy = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived", "ResponseStarted"], "rules": rules});
+        let unaudited = json!({
+            "level": "None",
+            "users": ["admin", "system:apiserver", User::KubeControllerManager.name()],
+        });
+        let rules = json!([
+            unaudited,
+            {"level": "None", "userGroups": ["system:serviceaccounts:kube-system"]},
+            {"level": "Metadata"},
+        ]);
+        let policy = json!({
+            "apiVersion": "audit.k8s.io/v1",
+            "kind": "Policy",
+            "omitStages": ["RequestReceived", "ResponseStarted"],
+            "rules": rules,
+        });
         let (port, signing_key) = (free_port()?, KeyPair::generate()?);
         let api_server_flags = vec![
             format!("--etcd-servers={etcd_url}"),
@@ -163,7 +175,8 @@ impl ControlPlane {
                 "--endpoint-reconciler-type=none",
                 "--authorization-mode=RBAC",
                 "--service-account-issuer=https://kubernetes.default.svc",
-                // The API server dials a webhook at its Service's address, which this keeps on loopback.
+                // The API server dials a webhook at its Service's address, which this keeps on
+                // loopback.
                 "--service-cluster-ip-range=127.96.0.0/16",
                 "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
             ]),

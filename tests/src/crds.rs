@@ -13,7 +13,13 @@ pub(crate) const KINDS: [&str; 3] = ["PodGroup", "HyperNode", "Machine"];
 
 /// The CRD of `PodGroup`, `HyperNode` or `Machine`.
 pub fn crd(kind: &str) -> Result<Value> {
-    let open = |properties: Value| json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true, "properties": properties});
+    let open = |properties: Value| {
+        json!({
+            "type": "object",
+            "x-kubernetes-preserve-unknown-fields": true,
+            "properties": properties,
+        })
+    };
     // Only the rules that the controllers' behaviour depends on.
     let (group, scope, versions, spec) = match kind {
         "PodGroup" => (
@@ -50,6 +56,11 @@ pub fn crd(kind: &str) -> Result<Value> {
     Ok(json!({
         "kind": "CustomResourceDefinition",
         "metadata": {"name": format!("{plural}.{group}")},
-        "spec": {"group": group, "scope": scope, "names": {"kind": kind, "plural": plural}, "versions": versions.iter().map(version).collect::<Vec<_>>()},
+        "spec": {
+            "group": group,
+            "scope": scope,
+            "names": {"kind": kind, "plural": plural},
+            "versions": versions.iter().map(version).collect::<Vec<_>>(),
+        },
     }))
 }

@@ -23,7 +23,8 @@ pub(crate) fn release_of(name: &str) -> Result<Release> {
         ("linux", "x86_64") => "amd64",
         ("linux", "aarch64") => "arm64",
         _ => bail!(
-            "Kubernetes releases its servers for Linux only. Set KUBEBUILDER_ASSETS to a folder with {name}"
+            "Kubernetes releases its servers for Linux only. Set KUBEBUILDER_ASSETS to a folder \
+             with {name}"
         ),
     };
     let on_github = |repository: &str, version: &str, stem: String, checksums: &str| {

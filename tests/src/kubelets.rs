@@ -61,7 +61,13 @@ impl Kubelets {
             json!({"metadata": {"annotations": annotations}, "spec": spec}),
         );
         if kube.patch("Lease", &name, patch.clone()).is_err() {
-            kube.create(objects::merged(json!({"kind": "Lease", "metadata": {"namespace": "kube-node-lease", "name": node}}), patch))?;
+            kube.create(objects::merged(
+                json!({
+                    "kind": "Lease",
+                    "metadata": {"namespace": "kube-node-lease", "name": node},
+                }),
+                patch,
+            ))?;
         }
         Ok(())
     }

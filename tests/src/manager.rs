@@ -49,7 +49,8 @@ pub fn build_manager(arguments: &[&str]) -> Result<PathBuf> {
 pub fn manager_command() -> Result<Command> {
     static BINARY: OnceLock<Result<PathBuf, String>> = OnceLock::new();
     let binary = BINARY.get_or_init(|| {
-        // Asking for what is running now keeps the features as they were, so nothing is built twice.
+        // Asking for what is running now keeps the features as they were, so nothing is built
+        // twice.
         let is_test = env::current_exe()
             .is_ok_and(|path| path.parent().is_some_and(|folder| folder.ends_with("deps")));
         build_manager(if is_test { &["--workspace", "--test=e2e"] } else { &["--workspace"] })

@@ -36,7 +36,13 @@ pub fn annotated(annotations: Value) -> Value {
 /// A patch that makes a stored object the controlling owner.
 pub fn owned_by(owner: &Value) -> Value {
     let (name, uid) = (&owner["metadata"]["name"], &owner["metadata"]["uid"]);
-    let reference = json!({"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name, "uid": uid, "controller": true});
+    let reference = json!({
+        "apiVersion": owner["apiVersion"],
+        "kind": owner["kind"],
+        "name": name,
+        "uid": uid,
+        "controller": true,
+    });
     json!({"metadata": {"ownerReferences": [reference], "labels": {"app": name}}})
 }
 
@@ -65,7 +71,14 @@ pub fn taint_keys(node: &Value) -> Vec<&str> {
 /// A Node's status, with `Ready` as `True`, `False` or `Unknown`.
 pub fn readiness(status: &str) -> Value {
     let now = format!("{:.0}", Timestamp::now());
-    json!({"conditions": [{"type": "Ready", "status": status, "lastHeartbeatTime": now, "lastTransitionTime": now}]})
+    json!({
+        "conditions": [{
+            "type": "Ready",
+            "status": status,
+            "lastHeartbeatTime": now,
+            "lastTransitionTime": now,
+        }],
+    })
 }
 
 /// A Node that is Ready.
@@ -101,21 +114,36 @@ pub fn of_machine(name: &str) -> Value {
 pub fn machine(name: &str, pool: &str, patch: Value) -> Value {
     let infrastructure =
         json!({"apiGroup": "infrastructure.example.com", "kind": "Box", "name": name});
-    let spec = json!({"clusterName": "c", "bootstrap": {"dataSecretName": "s"}, "infrastructureRef": infrastructure});
-    let metadata = json!({"name": name, "annotations": {"hypershift.openshift.io/nodePool": format!("clusters/{pool}")}});
+    let spec = json!({
+        "clusterName": "c",
+        "bootstrap": {"dataSecretName": "s"},
+        "infrastructureRef": infrastructure,
+    });
+    let metadata = json!({
+        "name": name,
+        "annotations": {"hypershift.openshift.io/nodePool": format!("clusters/{pool}")},
+    });
     merged(json!({"kind": "Machine", "metadata": metadata, "spec": spec}), patch)
 }
 
 /// The containers of a pod that asks for half a CPU and some GPUs.
 pub fn containers(gpus: u32) -> Value {
     let limits = if gpus > 0 { json!({"nvidia.com/gpu": gpus}) } else { json!({}) };
-    json!([{"name": "main", "image": "example.com/app", "resources": {"requests": {"cpu": "500m"}, "limits": limits}}])
+    json!([{
+        "name": "main",
+        "image": "example.com/app",
+        "resources": {"requests": {"cpu": "500m"}, "limits": limits},
+    }])
 }
 
 /// A pod for Volcano's scheduler.
 pub fn pod(name: &str, patch: Value) -> Value {
     merged(
-        json!({"kind": "Pod", "metadata": {"name": name}, "spec": {"schedulerName": "volcano", "containers": containers(0)}}),
+        json!({
+            "kind": "Pod",
+            "metadata": {"name": name},
+            "spec": {"schedulerName": "volcano", "containers": containers(0)},
+        }),
         patch,
     )
 }
@@ -133,7 +161,11 @@ pub fn outage_tolerations(seconds: Option<u32>) -> Value {
 
 /// A pod on a node, which it leaves a second after that goes down. `autonomy` may be empty.
 pub fn edge_pod(name: &str, node: &str, autonomy: &str) -> Value {
-    let spec = json!({"schedulerName": null, "nodeName": node, "tolerations": outage_tolerations(Some(1))});
+    let spec = json!({
+        "schedulerName": null,
+        "nodeName": node,
+        "tolerations": outage_tolerations(Some(1)),
+    });
     let annotations =
         json!({"apps.openyurt.io/autonomy": (!autonomy.is_empty()).then_some(autonomy)});
     pod(name, json!({"metadata": {"annotations": annotations}, "spec": spec}))
@@ -146,7 +178,10 @@ pub fn workload(kind: &str, name: &str, size: u32, patch: Value) -> Value {
     let selector = json!({"matchLabels": {"app": name}});
     let spec = match kind {
         "Job" => {
-            json!({"parallelism": size, "template": merged(template, json!({"spec": {"restartPolicy": "Never"}}))})
+            json!({
+                "parallelism": size,
+                "template": merged(template, json!({"spec": {"restartPolicy": "Never"}})),
+            })
         }
         "DaemonSet" => json!({"selector": selector, "template": template}),
         _ => json!({"replicas": size, "selector": selector, "template": template}),
@@ -165,7 +200,11 @@ pub fn hypernode(name: &str, tier: u32, members: &[&str]) -> Value {
         .iter()
         .map(|name| json!({"type": kind, "selector": {"exactMatch": {"name": name}}}))
         .collect();
-    json!({"kind": "HyperNode", "metadata": {"name": name}, "spec": {"tier": tier, "members": members}})
+    json!({
+        "kind": "HyperNode",
+        "metadata": {"name": name},
+        "spec": {"tier": tier, "members": members},
+    })
 }
 
 /// An entry of the discovery configuration for label keys, top first.
@@ -181,7 +220,11 @@ pub fn label_source(keys: &[&str]) -> Value {
 /// The ConfigMap `discovery`, with one entry.
 pub fn discovery(entry: Value) -> Value {
     let text = json!({"networkTopologyDiscovery": [entry]}).to_string();
-    json!({"kind": "ConfigMap", "metadata": {"name": "discovery"}, "data": {"volcano-controller.conf": text}})
+    json!({
+        "kind": "ConfigMap",
+        "metadata": {"name": "discovery"},
+        "data": {"volcano-controller.conf": text},
+    })
 }
 
 /// The same for the spines and racks of [`racked_node`].

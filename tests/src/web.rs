@@ -13,14 +13,20 @@ pub struct Web(pub kube::Client);
 
 /// A kubeconfig for a server, with a token if `token` is not empty.
 pub(crate) fn kubeconfig(url: &str, trusted: Option<&Certificate>, token: &str) -> Value {
-    let cluster = json!({"server": url, "certificate-authority-data": trusted.map(Certificate::ca_base64).unwrap_or_default()});
+    let cluster = json!({
+        "server": url,
+        "certificate-authority-data": trusted.map(Certificate::ca_base64).unwrap_or_default(),
+    });
     json!({
         "apiVersion": "v1",
         "kind": "Config",
         "current-context": "local",
         "contexts": [{"name": "local", "context": {"cluster": "local", "user": "local"}}],
         "clusters": [{"name": "local", "cluster": cluster}],
-        "users": [{"name": "local", "user": if token.is_empty() { json!({}) } else { json!({"token": token}) }}],
+        "users": [{
+            "name": "local",
+            "user": if token.is_empty() { json!({}) } else { json!({"token": token}) },
+        }],
     })
 }
 

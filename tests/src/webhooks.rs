@@ -45,8 +45,16 @@ pub fn register_webhooks(cluster: &ControlPlane, url: &str, declared: &[Value]) 
             "name": format!("webhook-{number}.tests.example.com"),
             "admissionReviewVersions": ["v1"],
             "sideEffects": "None",
-            "clientConfig": {"url": format!("{url}{}", webhook["path"].as_str().unwrap_or_default()), "caBundle": cluster.certificate.ca_base64()},
-            "rules": [{"apiGroups": [webhook["group"]], "apiVersions": ["*"], "resources": [webhook["resource"]], "operations": webhook["operations"]}],
+            "clientConfig": {
+                "url": format!("{url}{}", webhook["path"].as_str().unwrap_or_default()),
+                "caBundle": cluster.certificate.ca_base64(),
+            },
+            "rules": [{
+                "apiGroups": [webhook["group"]],
+                "apiVersions": ["*"],
+                "resources": [webhook["resource"]],
+                "operations": webhook["operations"],
+            }],
         })
     };
     for (kind, mutating) in
@@ -61,10 +69,17 @@ pub fn register_webhooks(cluster: &ControlPlane, url: &str, declared: &[Value]) 
         // A configuration takes effect as a whole, and this entry shows when it has.
         let name = format!("tests-{}", fastrand::u32(..));
         let mut probe = entry((
-            &json!({"path": "/no-such-path", "group": "", "resource": "configmaps", "operations": ["CREATE"]}),
+            &json!({
+                "path": "/no-such-path",
+                "group": "",
+                "resource": "configmaps",
+                "operations": ["CREATE"],
+            }),
             0,
         ));
-        probe["objectSelector"] = json!({"matchExpressions": [{"key": "probe", "operator": "In", "values": [name, ANY]}]});
+        probe["objectSelector"] = json!({
+            "matchExpressions": [{"key": "probe", "operator": "In", "values": [name, ANY]}],
+        });
         webhooks.push(probe);
         cluster
             .kube

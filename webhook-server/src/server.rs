@@ -99,7 +99,10 @@ async fn converse(
     tokio::pin!(connection);
     tokio::select! {
         result = &mut connection => return result.map_err(io::Error::other),
-        Err(elapsed) = timeout(OPENING_TIMEOUT, first_request.cancelled()) => return Err(elapsed.into()),
+        Err(elapsed) = timeout(
+            OPENING_TIMEOUT,
+            first_request.cancelled(),
+        ) => return Err(elapsed.into()),
         () = shutdown.cancelled() => connection.as_mut().graceful_shutdown(),
     }
     connection.await.map_err(io::Error::other)

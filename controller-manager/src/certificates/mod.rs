@@ -39,11 +39,21 @@ pub(crate) struct Flags {
     ca_cert_file: Option<PathBuf>,
 
     /// Without files: make and renew a certificate for this Service, in the Secret <NAME>-tls
-    #[arg(long, value_name = "NAME", requires_all = ["webhook_address", "webhook_configuration"], value_parser = service_name)]
+    #[arg(
+        long,
+        value_name = "NAME",
+        requires_all = ["webhook_address", "webhook_configuration"],
+        value_parser = service_name,
+    )]
     webhook_service: Option<String>,
 
     /// The mutating and validating webhook configurations that are given its CA
-    #[arg(long, value_name = "NAME", requires = "webhook_service", value_parser = names::object_name)]
+    #[arg(
+        long,
+        value_name = "NAME",
+        requires = "webhook_service",
+        value_parser = names::object_name,
+    )]
     webhook_configuration: Option<String>,
 
     /// How long that certificate lasts. It is renewed after two thirds

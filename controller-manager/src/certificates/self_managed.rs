@@ -106,7 +106,11 @@ impl SelfManaged {
     fn create_secret(&self, keyring: &Keyring, reason: &str) -> Change {
         let mut data = secret_data(keyring);
         data.as_object_mut().into_iter().for_each(|data| data.retain(|_, value| !value.is_null()));
-        let secret = json!({"metadata": {"labels": {SERVICE_LABEL: self.service}}, "type": "kubernetes.io/tls", "data": data});
+        let secret = json!({
+            "metadata": {"labels": {SERVICE_LABEL: self.service}},
+            "type": "kubernetes.io/tls",
+            "data": data,
+        });
         Change::create(SECRETS.resource, self.secret.clone(), secret, reason)
     }
 }

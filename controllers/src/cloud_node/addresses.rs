@@ -80,7 +80,10 @@ mod tests {
         node_ip: &str,
         provided: &str,
     ) -> Result<Option<Vec<Address>>, String> {
-        let node = json!({"metadata": {"annotations": {keys::PROVIDED_NODE_IP: node_ip}}, "status": {"addresses": list(present)}});
+        let node = json!({
+            "metadata": {"annotations": {keys::PROVIDED_NODE_IP: node_ip}},
+            "status": {"addresses": list(present)},
+        });
         wanted(&record(NODES, &node), &list(provided))
     }
 
@@ -99,7 +102,8 @@ mod tests {
 
     #[test]
     fn node_ips_go_first_and_displace_their_type() {
-        let provided = "Hostname=p InternalIP=192.0.2.1 InternalIP=192.0.2.2 InternalIP=2001:db8::1 ExternalIP=192.0.2.9";
+        let provided = "Hostname=p InternalIP=192.0.2.1 InternalIP=192.0.2.2 \
+            InternalIP=2001:db8::1 ExternalIP=192.0.2.9";
         let expected =
             "InternalIP=2001:db8::1 InternalIP=192.0.2.2 Hostname=p ExternalIP=192.0.2.9";
         assert_eq!(addresses("", "2001:DB8:0::1,192.0.2.2", provided), Ok(Some(list(expected))));

@@ -106,7 +106,8 @@ impl Lifecycle {
                 (Fate::MarkShutDown, _) => changes.extend(mark_shut_down(node)),
                 (Fate::DeleteIfAccountIsRight, Some(doubt)) => {
                     let message = format!(
-                        "its instance is not found, but {doubt}. Check the account, project and region"
+                        "its instance is not found, but {doubt}. Check the account, project and \
+                         region"
                     );
                     plan.warn(&node.meta, "DeletionHeld", message);
                 }

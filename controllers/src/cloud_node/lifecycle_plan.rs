@@ -78,7 +78,11 @@ mod tests {
         let status = json!({"conditions": [{"type": "Ready", "status": ready}]});
         record(
             NODES,
-            &json!({"metadata": {"name": "n"}, "spec": merged(json!({"providerID": "p://1"}), &spec), "status": status}),
+            &json!({
+                "metadata": {"name": "n"},
+                "spec": merged(json!({"providerID": "p://1"}), &spec),
+                "status": status,
+            }),
         )
     }
 

@@ -34,7 +34,10 @@ pub(super) fn initialize(node: &Node, instance: &Instance) -> Result<Plan, Strin
     {
         labels.extend(value.iter().flat_map(|value| keys.map(|key| (key, value))));
     }
-    let mut patch = json!({"metadata": {"labels": labels}, "spec": {"taints": taints::without(node, UNINITIALIZED)}});
+    let mut patch = json!({
+        "metadata": {"labels": labels},
+        "spec": {"taints": taints::without(node, UNINITIALIZED)},
+    });
     if node.provider_id.is_none() {
         patch["spec"]["providerID"] = json!(instance.provider_id);
     }
@@ -83,7 +86,10 @@ mod tests {
     #[test]
     fn addresses_come_first_and_the_rest_is_one_write() {
         let taint = |key| json!({"key": key, "effect": "NoSchedule"});
-        let node = json!({"metadata": {"labels": {"a.com/taken": "mine"}}, "spec": {"taints": [taint(UNINITIALIZED), taint("other")]}});
+        let node = json!({
+            "metadata": {"labels": {"a.com/taken": "mine"}},
+            "spec": {"taints": [taint(UNINITIALIZED), taint("other")]},
+        });
         let labels =
             ["a.com/taken", "a.com/free", "notk8s.io/x", "k8s.io/x", "node-role.kubernetes.io/x"];
         let instance = Instance {
@@ -96,7 +102,9 @@ mod tests {
         let plan = initialize(&record(NODES, &node), &instance).unwrap();
         let [zone, old_zone] = STANDARD_LABELS[1];
         let rest = json!({
-            "metadata": {"labels": {"a.com/free": "v", "notk8s.io/x": "v", zone: "z", old_zone: "z"}},
+            "metadata": {
+                "labels": {"a.com/free": "v", "notk8s.io/x": "v", zone: "z", old_zone: "z"},
+            },
             "spec": {"providerID": "p://1", "taints": [taint("other")]},
         });
         assert_eq!(plan.bodies(), [json!({"status": {"addresses": instance.addresses}}), rest]);

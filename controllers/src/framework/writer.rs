@@ -230,7 +230,8 @@ impl Writer {
             });
         }
         match change.action {
-            // A finalizer or a grace period keeps it for now, and later stages may count on its absence.
+            // A finalizer or a grace period keeps it for now, and later stages may count on its
+            // absence.
             Action::Delete if metadata.deletion_timestamp.is_some() => Err(WriteError::Outdated),
             Action::Delete => Ok(None),
             _ => Ok(metadata.resource_version),

@@ -41,8 +41,9 @@ impl Contest {
     ) -> Outcome {
         if let Some((name, left)) = self.contested(&plan, goal) {
             let message = format!(
-                "another process keeps undoing our writes to HyperNode {name}, so two controllers own the HyperNodes. \
-                 Switch off the other one, such as Volcano's hyperNode-controller"
+                "another process keeps undoing our writes to HyperNode {name}, so two \
+                 controllers own the HyperNodes. Switch off the other one, such as Volcano's \
+                 hyperNode-controller"
             );
             about(&name).inspect(|about| plan.warn(about, "TwoOwners", message));
             if !left.is_zero() {

@@ -66,7 +66,13 @@ mod tests {
 
     #[test]
     fn other_conditions_survive_and_a_right_status_is_not_written_again() {
-        let theirs = json!({"type": "Healthy", "status": "True", "reason": "R", "message": "", "lastTransitionTime": "t"});
+        let theirs = json!({
+            "type": "Healthy",
+            "status": "True",
+            "reason": "R",
+            "message": "",
+            "lastTransitionTime": "t",
+        });
         let hypernode = merged(leaf("a", &["n"]), &json!({"status": {"conditions": [theirs]}}));
         let patch = patches(&hypernode, 0).remove(0);
         assert_eq!(patch["status"]["nodeCount"], 1);

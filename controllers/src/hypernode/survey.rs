@@ -209,7 +209,13 @@ mod tests {
 
     #[test]
     fn each_selector_counts_the_existing_nodes_that_it_matches() {
-        let expression = |operator, values: &[&str]| json!({"labelMatch": {"matchExpressions": [{"key": "rack", "operator": operator, "values": values}]}});
+        let expression = |operator, values: &[&str]| {
+            json!({
+                "labelMatch": {
+                    "matchExpressions": [{"key": "rack", "operator": operator, "values": values}],
+                },
+            })
+        };
         for (selector, count) in [
             (json!({"exactMatch": {"name": "cpu"}}), 1),
             (json!({"exactMatch": {"name": "gone"}}), 0),

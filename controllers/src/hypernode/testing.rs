@@ -33,7 +33,10 @@ pub(super) fn parent(name: &str, tier: u64, children: &[&str]) -> Value {
 }
 
 pub(super) fn selecting(name: &str, kind: &str, selector: &Value) -> Value {
-    json!({"metadata": {"name": name}, "spec": {"tier": 1, "members": [{"type": kind, "selector": selector}]}})
+    json!({
+        "metadata": {"name": name},
+        "spec": {"tier": 1, "members": [{"type": kind, "selector": selector}]},
+    })
 }
 
 /// The same text as other editors and systems save it.

@@ -22,8 +22,13 @@ pub fn parse_yaml<T: DeserializeOwned + PartialEq>(text: &str) -> Result<T> {
 fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
     let options = serde_saphyr::options! {
         with_snippet: false,
-        // Callers limit the size of the text. The default would end an inventory at about 5,000 nodes.
-        budget: serde_saphyr::budget! { max_nodes: 2_000_000, max_events: 4_000_000, enforce_alias_anchor_ratio: false },
+        // Callers limit the size of the text. The default would end an inventory at about 5,000
+        // nodes.
+        budget: serde_saphyr::budget! {
+            max_nodes: 2_000_000,
+            max_events: 4_000_000,
+            enforce_alias_anchor_ratio: false,
+        },
     };
     serde_saphyr::from_str_with_options(text, options)
         .map_err(|error| anyhow!(error.render_with_formatter(&serde_saphyr::UserMessageFormatter)))

@@ -179,7 +179,12 @@ mod tests {
             .iter()
             .map(|(key, value)| (format!("{}{key}", keys::MANAGED_LABEL_PREFIX), value))
             .collect();
-        json!({"metadata": {"labels": labels, "annotations": {keys::NODE_POOL: "clusters/gpu", keys::NODE_POOL_TAINTS: taints}}})
+        json!({
+            "metadata": {
+                "labels": labels,
+                "annotations": {keys::NODE_POOL: "clusters/gpu", keys::NODE_POOL_TAINTS: taints},
+            },
+        })
     }
 
     /// The Node afterwards, and the Warnings. A second look must find nothing to do.
@@ -208,7 +213,12 @@ mod tests {
 
     #[test]
     fn after_the_first_time_only_the_pool_label_is_kept_right() {
-        let node = json!({"metadata": {"labels": {keys::NODE_POOL: "wrong"}, "annotations": {keys::LABELS_SYNCED: "true"}}});
+        let node = json!({
+            "metadata": {
+                "labels": {keys::NODE_POOL: "wrong"},
+                "annotations": {keys::LABELS_SYNCED: "true"},
+            },
+        });
         let (node, _) = synced(node, &machine(&[("k", "v")], TAINT), SyncMode::Once);
         assert_eq!(
             (&node["metadata"]["labels"], &node["spec"]),

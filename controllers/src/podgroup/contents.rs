@@ -65,7 +65,11 @@ impl Contents {
             spec["networkTopology"] = json!(topology);
         }
         json!({
-            "metadata": {"ownerReferences": [owner], "annotations": self.annotations, "labels": self.labels},
+            "metadata": {
+                "ownerReferences": [owner],
+                "annotations": self.annotations,
+                "labels": self.labels,
+            },
             "spec": spec,
             "status": {"phase": "Pending"},
         })

@@ -107,7 +107,11 @@ impl Reconciler {
         members.retain(|pod| {
             let claimed = id.claims(pod, |key| self.groups.get(key));
             if !claimed {
-                debug!(pod = %pod.meta.key, group = ?named_group(pod), "leaving a pod in the group that it names");
+                debug!(
+                    pod = %pod.meta.key,
+                    group = ?named_group(pod),
+                    "leaving a pod in the group that it names",
+                );
             }
             claimed
         });

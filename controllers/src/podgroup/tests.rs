@@ -14,7 +14,13 @@ use crate::framework::testing::{merged, record};
 const OTHER_GROUP: &str = "podgroup-0a1b2c3d-0000-4000-8000-00000000cafe";
 
 fn owned_by(api_version: &str, kind: &str) -> Value {
-    let owner = json!({"apiVersion": api_version, "kind": kind, "name": "web", "uid": "u1", "controller": true});
+    let owner = json!({
+        "apiVersion": api_version,
+        "kind": kind,
+        "name": "web",
+        "uid": "u1",
+        "controller": true,
+    });
     json!({"metadata": {"ownerReferences": [owner]}})
 }
 
@@ -128,16 +134,22 @@ fn nothing_is_inherited_when_that_is_off() {
 
 #[test]
 fn the_pods_annotations_go_over_the_owners() {
-    let owner = annotated(
-        json!({"volcano.sh/x": "1", keys::PREEMPTABLE: "false", "other/x": "1", keys::QUEUE_NAME: "q"}),
-    );
+    let owner = annotated(json!({
+        "volcano.sh/x": "1",
+        keys::PREEMPTABLE: "false",
+        "other/x": "1",
+        keys::QUEUE_NAME: "q",
+    }));
     let own = json!({
         keys::PREEMPTABLE: "true", keys::COOLDOWN_TIME: "5m", keys::REVOCABLE_ZONE: "*",
         keys::JDB_MIN_AVAILABLE: "1", keys::JDB_MAX_UNAVAILABLE: "2", "volcano.sh/unlisted": "1",
     });
     let labels =
         json!({keys::PREEMPTABLE: "true", keys::COOLDOWN_TIME: "1m", keys::REVISION_HASH: "r"});
-    let pod = json!({"metadata": {"annotations": own, "labels": labels}, "spec": {"priorityClassName": "high"}});
+    let pod = json!({
+        "metadata": {"annotations": own, "labels": labels},
+        "spec": {"priorityClassName": "high"},
+    });
     let (group, _) = created(pod, owner);
     let dropped =
         json!({keys::JDB_MAX_UNAVAILABLE: null, "volcano.sh/unlisted": null, "volcano.sh/x": "1"});
@@ -190,7 +202,10 @@ fn only_the_pod_moves_the_queue_and_only_while_pending() {
 #[test]
 fn a_group_that_is_right_in_other_words_is_not_written() {
     let resources = json!({"cpu": "0.5", "requests.cpu": "5e-1", "pods": 1, "memory": "0"});
-    let group = json!({"spec": {"minResources": resources, "queue": "default"}, "status": {"phase": "Completed"}});
+    let group = json!({
+        "spec": {"minResources": resources, "queue": "default"},
+        "status": {"phase": "Completed"},
+    });
     assert!(patches(json!({}), json!({}), group).is_empty());
 }
 
@@ -198,8 +213,14 @@ fn a_group_that_is_right_in_other_words_is_not_written() {
 fn only_fields_that_we_or_volcano_set_are_removed() {
     let group = |manager: &str| {
         let fields = json!({
-            "f:metadata": {"f:annotations": {".": {}, "f:volcano.sh/a": {}}, "f:labels": {"f:volcano.sh/l": {}}},
-            "f:spec": {"f:priorityClassName": {}, "f:networkTopology": {"f:mode": {}, "f:highestTierAllowed": {}}},
+            "f:metadata": {
+                "f:annotations": {".": {}, "f:volcano.sh/a": {}},
+                "f:labels": {"f:volcano.sh/l": {}},
+            },
+            "f:spec": {
+                "f:priorityClassName": {},
+                "f:networkTopology": {"f:mode": {}, "f:highestTierAllowed": {}},
+            },
         });
         json!({
             "metadata": {
@@ -207,7 +228,10 @@ fn only_fields_that_we_or_volcano_set_are_removed() {
                 "labels": {"volcano.sh/l": "1"},
                 "managedFields": [{"manager": manager, "fieldsV1": fields}],
             },
-            "spec": {"priorityClassName": "high", "networkTopology": {"mode": "hard", "highestTierAllowed": 1}},
+            "spec": {
+                "priorityClassName": "high",
+                "networkTopology": {"mode": "hard", "highestTierAllowed": 1},
+            },
         })
     };
     let removal = [json!({
@@ -222,7 +246,10 @@ fn only_fields_that_we_or_volcano_set_are_removed() {
 #[test]
 fn contents_come_from_the_newest_pod_of_the_update_revision() {
     let aged = |name, second: u8, revision| {
-        let metadata = json!({"creationTimestamp": format!("2026-01-01T00:00:0{second}Z"), "labels": {keys::REVISION_HASH: revision}});
+        let metadata = json!({
+            "creationTimestamp": format!("2026-01-01T00:00:0{second}Z"),
+            "labels": {keys::REVISION_HASH: revision},
+        });
         pod(name, json!({"metadata": metadata, "spec": {"priorityClassName": name}}))
     };
     let model = |revision| {

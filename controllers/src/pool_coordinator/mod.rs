@@ -39,7 +39,10 @@ pub struct Flags {
     #[arg(
         long,
         value_name = "USER",
-        default_values = ["system:serviceaccount:kube-system:node-controller", "system:kube-controller-manager"]
+        default_values = [
+            "system:serviceaccount:kube-system:node-controller",
+            "system:kube-controller-manager",
+        ]
     )]
     evictor_user: Vec<String>,
 }

@@ -47,7 +47,11 @@ fn pod(patch: Value) -> Value {
 }
 
 fn disrupted(status: &str, reason: &str) -> Value {
-    json!({"status": {"conditions": [{"type": "DisruptionTarget", "status": status, "reason": reason}]}})
+    json!({
+        "status": {
+            "conditions": [{"type": "DisruptionTarget", "status": status, "reason": reason}],
+        },
+    })
 }
 
 /// Unreachable since second 1000.
@@ -134,7 +138,13 @@ fn an_added_toleration_is_restored_to_what_applied_before() {
 
 #[test]
 fn daemons_mirrors_and_pods_that_openyurt_restored_are_left_alone() {
-    let daemon = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "d", "uid": "1", "controller": true});
+    let daemon = json!({
+        "apiVersion": "apps/v1",
+        "kind": "DaemonSet",
+        "name": "d",
+        "uid": "1",
+        "controller": true,
+    });
     for (patch, autonomy) in [
         (json!({"metadata": {"ownerReferences": [daemon]}}), Autonomy::Unlimited),
         (annotated(keys::MIRROR_POD, "hash"), Autonomy::Unlimited),
@@ -156,7 +166,15 @@ fn the_first_row_of_the_table_that_fits_decides() {
     let tolerating_drain = |seconds: Option<i64>| {
         merged(
             bound(),
-            &json!({"spec": {"tolerations": [{"key": "drain", "operator": "Exists", "tolerationSeconds": seconds}]}}),
+            &json!({
+                "spec": {
+                    "tolerations": [{
+                        "key": "drain",
+                        "operator": "Exists",
+                        "tolerationSeconds": seconds,
+                    }],
+                },
+            }),
         )
     };
     let dead = Liveness::default();
@@ -218,7 +236,12 @@ fn only_an_attempted_eviction_becomes_overdue() {
 #[test]
 fn only_an_evictors_taint_eviction_is_judged() {
     let is_denied = |user: &str, patch| {
-        let request = json!({"uid": "1", "operation": "DELETE", "userInfo": {"username": user}, "oldObject": pod(patch)});
+        let request = json!({
+            "uid": "1",
+            "operation": "DELETE",
+            "userInfo": {"username": user},
+            "oldObject": pod(patch),
+        });
         let review = json!({"apiVersion": "admission.k8s.io/v1", "request": request}).to_string();
         webhooks::validate(&Request::parse(review.as_bytes()).unwrap(), &["evictor".into()], |_| {
             Some("no".into())
@@ -286,7 +309,11 @@ fn four_delegated_renewals_in_a_row_taint_and_an_own_one_untaints() {
         )
         .bodies()
     };
-    let tainted = || json!({"spec": {"taints": [{"key": UNSCHEDULABLE, "value": "true", "effect": "NoSchedule"}]}});
+    let tainted = || {
+        json!({
+            "spec": {"taints": [{"key": UNSCHEDULABLE, "value": "true", "effect": "NoSchedule"}]},
+        })
+    };
     assert_eq!(writes(&[true; 4], json!({}), 4), [tainted()]);
     assert!(writes(&[true, true, true, false, true, true, true], json!({}), 7).is_empty());
     assert!(writes(&[true], tainted(), 1).is_empty());
@@ -297,7 +324,15 @@ fn four_delegated_renewals_in_a_row_taint_and_an_own_one_untaints() {
     let ready = |status, since| {
         merged(
             tainted(),
-            &json!({"status": {"conditions": [{"type": "Ready", "status": status, "lastTransitionTime": at(since)}]}}),
+            &json!({
+                "status": {
+                    "conditions": [{
+                        "type": "Ready",
+                        "status": status,
+                        "lastTransitionTime": at(since),
+                    }],
+                },
+            }),
         )
     };
     assert_eq!(

@@ -25,7 +25,10 @@ pub(super) struct Edit {
 
 impl Edit {
     pub(super) fn into_change(self, pod: &Pod, reason: &str) -> Change {
-        let patch = json!({"metadata": {"annotations": self.annotations}, "spec": {"tolerations": self.tolerations}});
+        let patch = json!({
+            "metadata": {"annotations": self.annotations},
+            "spec": {"tolerations": self.tolerations},
+        });
         Change::patch(&pod.meta, patch, reason)
     }
 }

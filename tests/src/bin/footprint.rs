@@ -20,7 +20,11 @@ struct Flags {
     #[arg(long, default_value = "5000", value_parser = clap::value_parser!(u32).range(1..=5000))]
     nodes: u32,
     /// How many pods. Ten share a ReplicaSet, and a quarter are Volcano's
-    #[arg(long, default_value = "30000", value_parser = clap::value_parser!(u32).range(1..=150_000))]
+    #[arg(
+        long,
+        default_value = "30000",
+        value_parser = clap::value_parser!(u32).range(1..=150_000),
+    )]
     pods: u32,
 }
 
@@ -77,7 +81,8 @@ fn main() -> Result<()> {
         };
         let changes = manager.metric("controller_manager_changes_total", &[])?;
         println!(
-            "{run}:\n  peak {:.1} MiB, settled {:.1} MiB, ready after {ready_after:.1?}, {changes} changes",
+            "{run}:\n  peak {:.1} MiB, settled {:.1} MiB, ready after {ready_after:.1?}, \
+             {changes} changes",
             mib("VmHWM:")?,
             mib("VmRSS:")?
         );
@@ -94,7 +99,12 @@ fn is_volcanos(owner: usize) -> bool {
 fn fill(kube: &Kube, nodes: usize, pods: usize) -> Result<()> {
     kube.create(label_discovery())?;
     kube.create_all((0..nodes).map(full_node))?;
-    let lease = |n| json!({"kind": "Lease", "metadata": {"namespace": "kube-node-lease", "name": format!("node-{n}")}});
+    let lease = |n| {
+        json!({
+            "kind": "Lease",
+            "metadata": {"namespace": "kube-node-lease", "name": format!("node-{n}")},
+        })
+    };
     kube.create_all((0..nodes).map(lease))?;
     let size = PODS_PER_OWNER as u32;
     kube.create_all(
@@ -112,19 +122,37 @@ fn fill(kube: &Kube, nodes: usize, pods: usize) -> Result<()> {
 }
 
 fn addresses(n: usize) -> Value {
-    json!([{"type": "InternalIP", "address": format!("198.18.{}.{}", n / 250, n % 250 + 1)}, {"type": "Hostname", "address": format!("node-{n}")}])
+    json!([
+        {"type": "InternalIP", "address": format!("198.18.{}.{}", n / 250, n % 250 + 1)},
+        {"type": "Hostname", "address": format!("node-{n}")},
+    ])
 }
 
 fn full_node(n: usize) -> Value {
     let (name, rack) = (format!("node-{n}"), n / NODES_PER_RACK);
     let features: serde_json::Map<_, _> =
         (0..20).map(|k| (format!("feature.example.com/capability-{k}"), json!("true"))).collect();
-    let images: Vec<_> = (0..24).map(|k| json!({"names": [format!("example.com/team/image-{k}@sha256:{k:064}"), format!("example.com/team/image-{k}:v1")], "sizeBytes": 1 << 28})).collect();
+    let images: Vec<_> = (0..24)
+        .map(|k| {
+            json!({
+                "names": [
+                    format!("example.com/team/image-{k}@sha256:{k:064}"),
+                    format!("example.com/team/image-{k}:v1"),
+                ],
+                "sizeBytes": 1 << 28,
+            })
+        })
+        .collect();
     let capacity = json!({"cpu": "128", "memory": "1Ti", "pods": "110", "nvidia.com/gpu": "8"});
     let details = json!({
         "metadata": {"labels": features},
         "spec": {"providerID": format!("static://{name}")},
-        "status": {"addresses": addresses(n), "images": images, "capacity": capacity, "allocatable": capacity},
+        "status": {
+            "addresses": addresses(n),
+            "images": images,
+            "capacity": capacity,
+            "allocatable": capacity,
+        },
     });
     merged(
         racked_node(&name, &format!("s{}", rack / RACKS_PER_SPINE), &format!("r{rack}")),
@@ -135,15 +163,38 @@ fn full_node(n: usize) -> Value {
 fn full_pod(n: usize, owner: &Value, node: usize) -> Value {
     let number = n / PODS_PER_OWNER;
     let container = |name: &str| {
-        let env: Vec<_> = (0..16).map(|k| json!({"name": format!("SETTING_{k}"), "value": format!("value-{k}-of-application-{number}")})).collect();
-        let resources = json!({"requests": {"cpu": format!("{}m", 100 + number % 50 * 10), "memory": "1Gi"}, "limits": {"memory": "2Gi"}});
+        let env: Vec<_> = (0..16)
+            .map(|k| {
+                json!({
+                    "name": format!("SETTING_{k}"),
+                    "value": format!("value-{k}-of-application-{number}"),
+                })
+            })
+            .collect();
+        let resources = json!({
+            "requests": {"cpu": format!("{}m", 100 + number % 50 * 10), "memory": "1Gi"},
+            "limits": {"memory": "2Gi"},
+        });
         let probe = json!({"httpGet": {"path": "/healthz", "port": 8080}});
-        json!({"name": name, "image": format!("example.com/team/app-{number}:v1"), "env": env, "resources": resources, "readinessProbe": probe})
+        json!({
+            "name": name,
+            "image": format!("example.com/team/app-{number}:v1"),
+            "env": env,
+            "resources": resources,
+            "readinessProbe": probe,
+        })
     };
     let scheduler = if is_volcanos(number) { "volcano" } else { "default-scheduler" };
     let details = json!({
-        "metadata": {"annotations": {"example.com/checksum": format!("{n:064}")}, "labels": {"pod-template-hash": format!("{number:010}")}},
-        "spec": {"schedulerName": scheduler, "nodeName": format!("node-{node}"), "containers": [container("main"), container("proxy")]},
+        "metadata": {
+            "annotations": {"example.com/checksum": format!("{n:064}")},
+            "labels": {"pod-template-hash": format!("{number:010}")},
+        },
+        "spec": {
+            "schedulerName": scheduler,
+            "nodeName": format!("node-{node}"),
+            "containers": [container("main"), container("proxy")],
+        },
     });
     merged(pod(&format!("app-{number}-{}", n % PODS_PER_OWNER), owned_by(owner)), details)
 }

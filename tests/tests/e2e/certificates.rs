@@ -15,12 +15,31 @@ fn two_replicas_agree_on_a_certificate_and_renew_it_with_no_failed_request() -> 
     )?;
     let webhooks = ports.map(|port| {
         json!({
-            "name": format!("p{port}.example.com"), "admissionReviewVersions": ["v1"], "sideEffects": "None", "failurePolicy": "Fail",
-            "clientConfig": {"service": {"namespace": "default", "name": "hooks", "port": port, "path": "/pods/podgroup"}},
-            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]}],
+            "name": format!("p{port}.example.com"),
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+            "failurePolicy": "Fail",
+            "clientConfig": {
+                "service": {
+                    "namespace": "default",
+                    "name": "hooks",
+                    "port": port,
+                    "path": "/pods/podgroup",
+                },
+            },
+            "rules": [{
+                "apiGroups": [""],
+                "apiVersions": ["v1"],
+                "resources": ["pods"],
+                "operations": ["CREATE"],
+            }],
         })
     });
-    kube.create(json!({"kind": "MutatingWebhookConfiguration", "metadata": {"name": "hooks"}, "webhooks": webhooks}))?;
+    kube.create(json!({
+        "kind": "MutatingWebhookConfiguration",
+        "metadata": {"name": "hooks"},
+        "webhooks": webhooks,
+    }))?;
     let address = service["spec"]["clusterIP"].as_str().unwrap();
     let replicas = ports.map(|port| {
         let mut command = Manager::command(&cluster, User::Manager)?;
@@ -63,8 +82,16 @@ fn two_replicas_agree_on_a_certificate_and_renew_it_with_no_failed_request() -> 
     let handshake = |port: u16| {
         let configuration = kube.get("MutatingWebhookConfiguration", "hooks")?;
         let ca = &configuration["webhooks"][0]["clientConfig"]["caBundle"];
-        let server = json!({"server": format!("https://{address}:{port}"), "tls-server-name": "hooks.default.svc", "certificate-authority-data": ca});
-        let kubeconfig = json!({"current-context": "c", "contexts": [{"name": "c", "context": {"cluster": "c"}}], "clusters": [{"name": "c", "cluster": server}]});
+        let server = json!({
+            "server": format!("https://{address}:{port}"),
+            "tls-server-name": "hooks.default.svc",
+            "certificate-authority-data": ca,
+        });
+        let kubeconfig = json!({
+            "current-context": "c",
+            "contexts": [{"name": "c", "context": {"cluster": "c"}}],
+            "clusters": [{"name": "c", "cluster": server}],
+        });
         tests::Web::from_kubeconfig(kubeconfig)?
             .send(http::Request::get("/").body(Vec::new())?)
             .map(drop)
@@ -91,7 +118,11 @@ fn two_replicas_agree_on_a_certificate_and_renew_it_with_no_failed_request() -> 
 #[test]
 fn a_secret_of_someone_elses_is_not_overwritten() -> Result<()> {
     let cluster = empty_cluster()?;
-    cluster.kube.create(json!({"kind": "Secret", "metadata": {"name": "hooks-tls"}, "stringData": {"tls.crt": "theirs"}}))?;
+    cluster.kube.create(json!({
+        "kind": "Secret",
+        "metadata": {"name": "hooks-tls"},
+        "stringData": {"tls.crt": "theirs"},
+    }))?;
     let flags = [
         "--controllers=podgroup",
         "--webhook-address=127.0.0.1:0",

@@ -24,11 +24,23 @@ fn ports() -> String {
         ("storage", "L1"),
         ("storage", "L3"),
     ];
-    let hosts = hosts.map(|(host, switch)| json!({"description": "Computer IB Port", "system_name": host, "peer_node_name": switch}));
+    let hosts = hosts.map(|(host, switch)| {
+        json!({
+            "description": "Computer IB Port",
+            "system_name": host,
+            "peer_node_name": switch,
+        })
+    });
     let cables = [("L1", "S1"), ("L3", "S2"), ("S1", "C"), ("S2", "C")]
         .into_iter()
         .flat_map(|(a, b)| [(a, b), (b, a)]);
-    let cables = cables.map(|(own, peer)| json!({"description": "Switch IB Port", "system_name": own, "peer_node_name": peer}));
+    let cables = cables.map(|(own, peer)| {
+        json!({
+            "description": "Switch IB Port",
+            "system_name": own,
+            "peer_node_name": peer,
+        })
+    });
     json!(hosts.into_iter().chain(cables).collect::<Vec<_>>()).to_string()
 }
 
@@ -54,7 +66,12 @@ fn ufm(certificate: &Certificate) -> Result<(Server, Reply)> {
 fn ufm_source(server: &Server, patch: Value) -> Value {
     let config = json!({"endpoint": server.url.trim_start_matches("https://")});
     discovery(merged(
-        json!({"source": "ufm", "enabled": true, "credentials": {"secretRef": {"name": "ufm"}}, "config": config}),
+        json!({
+            "source": "ufm",
+            "enabled": true,
+            "credentials": {"secretRef": {"name": "ufm"}},
+            "config": config,
+        }),
         patch,
     ))
 }
@@ -194,7 +211,11 @@ fn ibnetdiscover_output_becomes_a_tree() -> Result<()> {
             peers.split(' ').map(|peer| format!("[1]\t\"{peer}\"[1]\t# lid 1\n")).collect();
         format!("{kind}\t8 \"{id}\"\t# \"{description}\"\n{ports}\n")
     });
-    let source = json!({"source": "ibnetdiscover", "enabled": true, "config": {"path": cluster.files.write("fabric", text.concat())?}});
+    let source = json!({
+        "source": "ibnetdiscover",
+        "enabled": true,
+        "config": {"path": cluster.files.write("fabric", text.concat())?},
+    });
     cluster.kube.create_all([node("a", json!({})), node("b", json!({})), discovery(source)])?;
     let manager = Manager::start(&cluster, &["--controllers=hypernode"])?;
     wait_for_shape(&cluster.kube, "((a) (b))")?;

@@ -99,14 +99,23 @@ fn the_manager_is_killed_during_a_burst() -> Result<()> {
 fn a_permission_is_taken_away_and_given_back() -> Result<()> {
     let cluster = ControlPlane::start()?;
     let (kube, proxy) = (&cluster.kube, Proxy::start(&cluster)?);
-    let everything_in = |groups: &[&str]| json!({"rules": [{"apiGroups": groups, "resources": ["*"], "verbs": ["*"]}]});
+    let everything_in = |groups: &[&str]| {
+        json!({
+            "rules": [{"apiGroups": groups, "resources": ["*"], "verbs": ["*"]}],
+        })
+    };
     let (role, subject) =
         (json!({"kind": "ClusterRole", "name": "r"}), json!({"kind": "User", "name": "limited"}));
     kube.create(merged(
         json!({"kind": "ClusterRole", "metadata": {"name": "r"}}),
         everything_in(&["*"]),
     ))?;
-    kube.create(json!({"kind": "ClusterRoleBinding", "metadata": {"name": "r"}, "roleRef": role, "subjects": [subject]}))?;
+    kube.create(json!({
+        "kind": "ClusterRoleBinding",
+        "metadata": {"name": "r"},
+        "roleRef": role,
+        "subjects": [subject],
+    }))?;
     let manager = start(&cluster, User::Limited, &[&proxy.flag()])?.ready()?;
     manager.wait_for_metric("controller_manager_controller_state", &["running"], 6.0)?;
 

@@ -15,7 +15,11 @@ fn start(cluster: &ControlPlane) -> Result<Manager> {
 }
 
 fn selecting(name: &str, selector: Value) -> Value {
-    json!({"kind": "HyperNode", "metadata": {"name": name}, "spec": {"tier": 1, "members": [{"type": "Node", "selector": selector}]}})
+    json!({
+        "kind": "HyperNode",
+        "metadata": {"name": name},
+        "spec": {"tier": 1, "members": [{"type": "Node", "selector": selector}]},
+    })
 }
 
 fn move_to(kube: &Kube, node: &str, spine: &str, rack: &str) -> Result<()> {
@@ -141,7 +145,14 @@ fn edits_are_undone_and_hand_written_hypernodes_are_respected() -> Result<()> {
     wait_for_shape(kube, "((a) (b))")?;
     let (before, leaf) = (names(kube)?, named(kube, "r1")?);
     kube.delete("HyperNode", &named(kube, "r2")?)?;
-    kube.patch("HyperNode", &leaf, json!({"metadata": {"annotations": {"team": "x"}}, "spec": hypernode("", 1, &["z"])["spec"]}))?;
+    kube.patch(
+        "HyperNode",
+        &leaf,
+        json!({
+            "metadata": {"annotations": {"team": "x"}},
+            "spec": hypernode("", 1, &["z"])["spec"],
+        }),
+    )?;
     wait_for_shape(kube, "((a) (b))")?;
     assert_eq!(names(kube)?, before);
     kube.check("HyperNode", &leaf, "/metadata/annotations/team", "x")?;
@@ -163,7 +174,10 @@ fn volcanos_hypernodes_are_adopted_under_their_names() -> Result<()> {
     let volcanos = |hypernode, key: &str, value| {
         merged(
             hypernode,
-            json!({"metadata": {"labels": {"volcano.sh/network-topology-source": "label", key: value}}, "spec": {"tierName": key}}),
+            json!({
+                "metadata": {"labels": {"volcano.sh/network-topology-source": "label", key: value}},
+                "spec": {"tierName": key},
+            }),
         )
     };
     let (leaf, spine) = ("hypernode-gpu-tier1-x7k2q", "hypernode-gpu-tier2-b9zzt");
@@ -190,7 +204,11 @@ fn a_bad_or_shrinking_configuration_is_not_followed_and_none_deletes_nothing() -
     wait_for_shape(kube, "((a b))")?;
 
     configure(label_source(&["a", "a"]))?;
-    kube.wait_for_event("discovery", "Warning InvalidConfiguration keeping the last good configuration: entry 1 (label) at line 1")?;
+    kube.wait_for_event(
+        "discovery",
+        "Warning InvalidConfiguration keeping the last good configuration: entry 1 (label) at \
+         line 1",
+    )?;
     kube.create(racked_node("c", "s", "r2"))?;
     wait_for_shape(kube, "((a b) (c))")?;
 

@@ -67,8 +67,16 @@ fn deployments_with_overlapping_lists_split_the_work() -> Result<()> {
 fn a_lease_expires_by_our_own_clock_and_never_by_its_renew_time() -> Result<()> {
     let cluster = empty_cluster()?;
     let (kube, name) = (&cluster.kube, "controller-manager-podgroup");
-    let renewed = |year: u32, count: u32| json!({"spec": {"renewTime": format!("{year}-01-01T00:00:00.{count:06}Z")}});
-    let lease = json!({"kind": "Lease", "metadata": {"name": name}, "spec": {"holderIdentity": "other", "leaseDurationSeconds": 4}});
+    let renewed = |year: u32, count: u32| {
+        json!({
+            "spec": {"renewTime": format!("{year}-01-01T00:00:00.{count:06}Z")},
+        })
+    };
+    let lease = json!({
+        "kind": "Lease",
+        "metadata": {"name": name},
+        "spec": {"holderIdentity": "other", "leaseDurationSeconds": 4},
+    });
     kube.create(merged(lease, renewed(2000, 0)))?;
     let _manager = replica(
         &cluster,

@@ -12,7 +12,11 @@ fn prometheus_accepts_every_rule_and_query_and_knows_their_metrics() -> Result<(
     let cluster = empty_cluster()?;
     let kube = &cluster.kube;
     sample::create(kube)?;
-    let slurm = json!({"source": "slurm", "enabled": true, "config": {"path": cluster.files.write("blocks", "BlockName=a Nodes=edge\n")?}});
+    let slurm = json!({
+        "source": "slurm",
+        "enabled": true,
+        "config": {"path": cluster.files.write("blocks", "BlockName=a Nodes=edge\n")?},
+    });
     kube.patch("ConfigMap", "discovery", discovery(slurm))?;
     kube.create(uninitialized_node("unlisted", json!({})))?;
     let manager = Manager::start_with_webhooks(
@@ -29,7 +33,10 @@ fn prometheus_accepts_every_rule_and_query_and_knows_their_metrics() -> Result<(
     let config = json!({
         "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
         "rule_files": [files.join("alerts.yaml")],
-        "scrape_configs": [{"job_name": "manager", "static_configs": [{"targets": [manager.address]}]}],
+        "scrape_configs": [{
+            "job_name": "manager",
+            "static_configs": [{"targets": [manager.address]}],
+        }],
     });
     let storage = tests::Scratch::new()?;
     let flags = [

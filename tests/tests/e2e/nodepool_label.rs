@@ -3,7 +3,12 @@ use crate::support::*;
 const TAINTS: &str = "hypershift.openshift.io/nodePoolTaints";
 
 fn with(label: Option<&str>, taints: &str) -> Value {
-    json!({"metadata": {"labels": {"managed.hypershift.openshift.io.example.com/team": label}, "annotations": {TAINTS: taints}}})
+    json!({
+        "metadata": {
+            "labels": {"managed.hypershift.openshift.io.example.com/team": label},
+            "annotations": {TAINTS: taints},
+        },
+    })
 }
 
 const TEAM: &str = "/metadata/labels/example.com~1team";
@@ -37,7 +42,10 @@ fn the_change_that_completes_a_pair_labels_the_node_once() -> Result<()> {
         (vec!["gpu"], &json!("true"))
     );
 
-    let by_an_admin = json!({"metadata": {"labels": {"example.com/team": "y", "hypershift.openshift.io/nodePool": "z"}}, "spec": {"taints": null}});
+    let by_an_admin = json!({
+        "metadata": {"labels": {"example.com/team": "y", "hypershift.openshift.io/nodePool": "z"}},
+        "spec": {"taints": null},
+    });
     kube.patch("Node", "early", by_an_admin)?;
     kube.wait_for("Node", "early", POOL_OF_NODE, "b")?;
     kube.check("Node", "early", TEAM, "y")?;

@@ -22,7 +22,11 @@ fn a_bare_pod_gets_a_group_of_its_own_and_gets_it_back() -> Result<()> {
     let cluster = empty_cluster()?;
     let (kube, _manager) =
         (&cluster.kube, start(&cluster, &["--scheduler-name=a,b", "--scheduler-name=volcano"])?);
-    let hints = json!({"volcano.sh/network-topology-mode": "SOFT", "volcano.sh/network-topology-highest-tier": "2", "volcano.sh/preemptable": "true"});
+    let hints = json!({
+        "volcano.sh/network-topology-mode": "SOFT",
+        "volcano.sh/network-topology-highest-tier": "2",
+        "volcano.sh/preemptable": "true",
+    });
     let spec = json!({"schedulerName": "b", "priorityClassName": "system-node-critical"});
     let pod = kube.create(pod("p", merged(annotated(hints), json!({"spec": spec}))))?;
     let name = group_of(&pod);
@@ -55,7 +59,12 @@ fn min_resources_agree_with_the_quota_controller() -> Result<()> {
     for case in &cases {
         let (name, mut spec) = (case["name"].as_str().unwrap(), case["spec"].clone());
         if let Some(overhead) = spec.get("overhead") {
-            kube.create(json!({"kind": "RuntimeClass", "metadata": {"name": name}, "handler": "vm", "overhead": {"podFixed": overhead}}))?;
+            kube.create(json!({
+                "kind": "RuntimeClass",
+                "metadata": {"name": name},
+                "handler": "vm",
+                "overhead": {"podFixed": overhead},
+            }))?;
             spec["runtimeClassName"] = name.into();
         }
         let mut expected: Resources = serde_json::from_value(case["used"].clone())?;
@@ -162,17 +171,32 @@ fn volcanos_group_is_taken_over_and_what_others_wrote_survives() -> Result<()> {
     let name = group_of(&owner);
     kube.create(pod("p", merged(owned_by(&owner), naming(&name))))?;
     let resources = json!({"pods": 2, "count/pods": "2", "cpu": "1000m", "requests.cpu": "1e0"});
-    let group = json!({"kind": "PodGroup", "metadata": {"name": name, "annotations": inherited}, "spec": {"minMember": 2, "minResources": resources}});
+    let group = json!({
+        "kind": "PodGroup",
+        "metadata": {"name": name, "annotations": inherited},
+        "spec": {"minMember": 2, "minResources": resources},
+    });
     kube.create_with(merged(group, owned_by(&owner)), "?fieldManager=vc-controller-manager")?;
     let theirs = json!({"volcano.sh/job-allocated-hypernode": "leaf"});
-    let by_others = json!({"metadata": {"annotations": theirs}, "spec": {"networkTopology": {"highestTierName": "rack"}}, "status": {"phase": "Completed"}});
+    let by_others = json!({
+        "metadata": {"annotations": theirs},
+        "spec": {"networkTopology": {"highestTierName": "rack"}},
+        "status": {"phase": "Completed"},
+    });
     kube.patch("PodGroup", &name, by_others.clone())?;
 
     let manager = start(&cluster, &[])?;
     manager.settle()?;
     assert_eq!(cluster.writes()?, [""; 0]);
 
-    kube.patch("ReplicaSet", "gang", annotated(json!({"volcano.sh/sla-waiting-time": null, "scheduling.volcano.sh/group-min-member": "1"})))?;
+    kube.patch(
+        "ReplicaSet",
+        "gang",
+        annotated(json!({
+            "volcano.sh/sla-waiting-time": null,
+            "scheduling.volcano.sh/group-min-member": "1",
+        })),
+    )?;
     let group = kube.wait_for("PodGroup", &name, "/spec/minResources/cpu", "500m")?;
     assert_eq!(group["metadata"]["annotations"], theirs);
     assert_eq!(merged(group.clone(), by_others), group);
@@ -184,9 +208,10 @@ fn what_we_set_goes_with_its_annotation_and_the_queue_moves_only_while_pending()
     let cluster = empty_cluster()?;
     let (kube, _manager) = (&cluster.kube, start(&cluster, &[])?);
     let hints = |queue, mode: Option<&str>| {
-        annotated(
-            json!({"scheduling.volcano.sh/queue-name": queue, "volcano.sh/network-topology-mode": mode}),
-        )
+        annotated(json!({
+            "scheduling.volcano.sh/queue-name": queue,
+            "volcano.sh/network-topology-mode": mode,
+        }))
     };
     let name = group_of(&kube.create(pod("p", hints("first", Some("hard"))))?);
     kube.wait_for("PodGroup", &name, "/spec/queue", "first")?;

@@ -48,7 +48,10 @@ fn template(patch: Value) -> Value {
 }
 
 fn deployment_changes_and_scales(kube: &Kube) -> Result<()> {
-    let patch = json!({"metadata": {"annotations": {"scheduling.volcano.sh/queue-name": "research"}}, "spec": {"strategy": {"type": "Recreate"}}});
+    let patch = json!({
+        "metadata": {"annotations": {"scheduling.volcano.sh/queue-name": "research"}},
+        "spec": {"strategy": {"type": "Recreate"}},
+    });
     kube.create(workload("Deployment", "train", 3, patch))?;
     let old = group_of_app(kube, "train", 3, "")?;
     kube.check("PodGroup", &old, "/spec/queue", "research")?;

@@ -87,9 +87,10 @@ fn tolerations_follow_autonomy_at_creation_and_after_binding() -> Result<()> {
     let cluster = empty_cluster()?;
     let kube = &cluster.kube;
     let autonomy = |on: Option<&str>, duration: Option<&str>| {
-        annotated(
-            json!({"node.beta.openyurt.io/autonomy": on, "node.openyurt.io/autonomy-duration": duration}),
-        )
+        annotated(json!({
+            "node.beta.openyurt.io/autonomy": on,
+            "node.openyurt.io/autonomy-duration": duration,
+        }))
     };
     kube.create(node("n", autonomy(Some("true"), None)))?;
     let manager = with_webhooks(&cluster, &[])?;
@@ -105,7 +106,11 @@ fn tolerations_follow_autonomy_at_creation_and_after_binding() -> Result<()> {
             "300"
         );
     }
-    let daemon_set = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": "d", "uid": "1"}});
+    let daemon_set = json!({
+        "apiVersion": "apps/v1",
+        "kind": "DaemonSet",
+        "metadata": {"name": "d", "uid": "1"},
+    });
     kube.create(pod("daemon", merged(owned_by(&daemon_set), on_node.clone())))?;
     kube.create(pod(
         "forever",
@@ -113,7 +118,12 @@ fn tolerations_follow_autonomy_at_creation_and_after_binding() -> Result<()> {
     ))?;
     let later = kube.create(pod("later", json!({})))?;
     assert_eq!(later["spec"]["tolerations"], outage_tolerations(Some(300)));
-    let binding = json!({"apiVersion": "v1", "kind": "Binding", "metadata": {"name": "later"}, "target": {"name": "n"}});
+    let binding = json!({
+        "apiVersion": "v1",
+        "kind": "Binding",
+        "metadata": {"name": "later"},
+        "target": {"name": "n"},
+    });
     kube.send(http::Method::POST, &format!("{}/binding", Kube::path("Pod", "later")?), &binding)?;
     kube.wait_for("Pod", "later", TOLERATIONS, outage_tolerations(None))?;
 

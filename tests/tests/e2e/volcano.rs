@@ -35,11 +35,24 @@ fn groups(kube: &Kube) -> Result<BTreeMap<String, (Value, Resources)>> {
 fn create_pods(kube: &Kube) -> Result<()> {
     let inherited = annotated(json!({"volcano.sh/sla-waiting-time": "1h"}));
     let hints = json!({
-        "scheduling.volcano.sh/queue-name": "research", "volcano.sh/preemptable": "true", "volcano.sh/jdb-max-unavailable": "1",
+        "scheduling.volcano.sh/queue-name": "research",
+        "volcano.sh/preemptable": "true",
+        "volcano.sh/jdb-max-unavailable": "1",
         "volcano.sh/network-topology-mode": "Soft", "volcano.sh/network-topology-highest-tier": "2",
     });
-    let spec = json!({"containers": containers(8), "initContainers": [{"name": "init", "image": "x", "resources": {"limits": {"memory": "1Gi"}}}], "priorityClassName": "system-node-critical"});
-    let details = json!({"metadata": {"annotations": hints, "labels": {"volcano.sh/cooldown-time": "1m"}}, "spec": spec});
+    let spec = json!({
+        "containers": containers(8),
+        "initContainers": [{
+            "name": "init",
+            "image": "x",
+            "resources": {"limits": {"memory": "1Gi"}},
+        }],
+        "priorityClassName": "system-node-critical",
+    });
+    let details = json!({
+        "metadata": {"annotations": hints, "labels": {"volcano.sh/cooldown-time": "1m"}},
+        "spec": spec,
+    });
     for kind in ["ReplicaSet", "StatefulSet", "Job", "DaemonSet"] {
         let owner = kube.create(workload(kind, &kind.to_lowercase(), 3, inherited.clone()))?;
         kube.create(pod(name_of(&owner), merged(owned_by(&owner), details.clone())))?;

@@ -205,9 +205,16 @@ mod tests {
 
     fn instance(options: Options, location: &str) -> Instance {
         let server = json!({
-            "id": 7, "name": "s", "status": "starting", "server_type": {"name": "cx22"}, "location": {"name": location},
+            "id": 7,
+            "name": "s",
+            "status": "starting",
+            "server_type": {"name": "cx22"},
+            "location": {"name": location},
             "public_net": {"ipv4": {"ip": "192.0.2.1"}, "ipv6": {"ip": "2001:db8:0:1::/64"}},
-            "private_net": [{"network": 1, "ip": "198.51.100.1"}, {"network": 2, "ip": "198.51.100.2"}],
+            "private_net": [
+                {"network": 1, "ip": "198.51.100.1"},
+                {"network": 2, "ip": "198.51.100.2"},
+            ],
         });
         let network = options.network.as_ref().map(|id| id.parse().unwrap());
         options

@@ -203,7 +203,8 @@ impl Inventory {
                     ensure!(!address.is_empty(), "its {kind} is empty")
                 }
                 _ => bail!(
-                    "the address type {kind:?} is not InternalIP, ExternalIP, Hostname, InternalDNS or ExternalDNS"
+                    "the address type {kind:?} is not InternalIP, ExternalIP, Hostname, \
+                     InternalDNS or ExternalDNS"
                 ),
             }
         }
@@ -274,7 +275,8 @@ mod tests {
     fn five_thousand_full_entries_fit() {
         let entry = |n| {
             format!(
-                "- {{name: n{n}, zone: z, region: r, addresses: [{{type: Hostname, address: h}}], labels: {{a: b, c: d}}}}\n"
+                "- {{name: n{n}, zone: z, region: r, addresses: [{{type: Hostname, address: h}}], \
+                 labels: {{a: b, c: d}}}}\n"
             )
         };
         let text = format!("instances:\n{}", (0..5000).map(entry).collect::<String>());

@@ -299,8 +299,16 @@ networkTopologyDiscovery:
         #![proptest_config(seeded(500))]
 
         #[test]
-        fn damaged_text_never_panics_and_errors_name_a_line(cut in 0..SAMPLE.len(), length in 0..400usize, noise in "(?s).{0,6}") {
-            let text = format!("{}{noise}{}", &SAMPLE[..cut], SAMPLE.get(cut + length..).unwrap_or_default());
+        fn damaged_text_never_panics_and_errors_name_a_line(
+            cut in 0..SAMPLE.len(),
+            length in 0..400usize,
+            noise in "(?s).{0,6}",
+        ) {
+            let text = format!(
+                "{}{noise}{}",
+                &SAMPLE[..cut],
+                SAMPLE.get(cut + length..).unwrap_or_default(),
+            );
             if let Err(error) = Config::parse(&text, "home") {
                 let error = format!("{error:#}");
                 prop_assert!(error.contains("line "), "{}", error);

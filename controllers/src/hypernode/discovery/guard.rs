@@ -35,6 +35,9 @@ pub(super) fn objection(
     }
     let (placed, dropped) = (placed.len(), dropped.len());
     (dropped * 2 > placed && !entry.allow_shrink).then(|| {
-        format!("it would drop {dropped} of its {placed} Nodes. If that is right, add allowShrink: true to its entry")
+        format!(
+            "it would drop {dropped} of its {placed} Nodes. If that is right, add \
+            allowShrink: true to its entry"
+        )
     })
 }

@@ -30,7 +30,8 @@ impl Metrics {
             )?,
             healthy: gauge!(
                 "controller_manager_discovery_healthy",
-                "0 while a source fails or is held, and for the source `configuration` while that is invalid.",
+                "0 while a source fails or is held, and for the source `configuration` while that \
+                 is invalid.",
                 &["source"],
                 registry
             )?,

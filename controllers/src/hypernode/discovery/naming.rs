@@ -38,7 +38,10 @@ impl Wanted {
             |name| json!({"type": self.member_kind(), "selector": {"exactMatch": {"name": name}}});
         let mut object = json!({
             "metadata": {"name": self.name, "labels": {SOURCE_LABEL: source.name()}},
-            "spec": {"tier": self.tier, "members": self.members.iter().map(member).collect::<Vec<_>>()},
+            "spec": {
+                "tier": self.tier,
+                "members": self.members.iter().map(member).collect::<Vec<_>>(),
+            },
         });
         if let Some((key, value)) = &self.label {
             object["metadata"]["labels"][key.as_str()] = json!(value);
@@ -65,7 +68,8 @@ pub(in crate::hypernode) fn name(
     let mut unclaimed: BTreeMap<&Text, &HyperNode> =
         ours.iter().map(|hypernode| (hypernode.meta.name(), *hypernode)).collect();
 
-    // A HyperNode stays with most of its Nodes. Failing that it goes by its name, then by its label.
+    // A HyperNode stays with most of its Nodes. Failing that it goes by its name, then by its
+    // label.
     let mut overlaps = overlaps(tree, &ours);
     overlaps
         .sort_by_key(|(at, name, shared)| (Reverse(*shared), **name != own_names[*at], *name, *at));

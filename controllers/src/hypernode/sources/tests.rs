@@ -55,7 +55,8 @@ impl Cabling {
             for (own, peer) in [(a, b), (b, a)] {
                 let header = if is_switch(own) {
                     format!(
-                        "Switch\t65 \"{}\"\t\t# \"MF0;{own}:MQM9701/U1\" enhanced port 0 lid 7 lmc 0",
+                        "Switch\t65 \"{}\"\t\t# \"MF0;{own}:MQM9701/U1\" enhanced port 0 lid 7 \
+                         lmc 0",
                         id(own)
                     )
                 } else {
@@ -77,7 +78,12 @@ impl Cabling {
     fn ufm(&self) -> String {
         let port = |own: &str, peer| {
             let description = if is_switch(own) { "Switch IB Port" } else { "Computer IB Port" };
-            json!({"description": description, "system_name": own, "peer_node_name": peer, "tier": 1})
+            json!({
+                "description": description,
+                "system_name": own,
+                "peer_node_name": peer,
+                "tier": 1,
+            })
         };
         let up = self.0.iter().flat_map(|(a, b)| [port(a, json!(b)), port(b, json!(a))]);
         json!(
@@ -292,8 +298,16 @@ proptest! {
         let cabling = Cabling::of("n1-A n2-B A-S B-S");
         for text in [SLURM, &cabling.ibnetdiscover(), &cabling.ufm()] {
             let at = (text.len() as f64 * cut) as usize;
-            let text = format!("{}{noise}{}", &text[..at], text.get(at + length..).unwrap_or_default());
-            for graph in [slurm::parse(&text), ibnetdiscover::parse(&text), ufm::parse(text.as_bytes(), true)].iter().flatten() {
+            let text = format!(
+                "{}{noise}{}",
+                &text[..at],
+                text.get(at + length..).unwrap_or_default(),
+            );
+            for graph in [
+                slurm::parse(&text),
+                ibnetdiscover::parse(&text),
+                ufm::parse(text.as_bytes(), true),
+            ].iter().flatten() {
                 prop_assert!(tree(graph).iter().all(|domain| domain.nodes.is_empty() != domain.children.is_empty()));
             }
         }

@@ -47,8 +47,15 @@ pub(super) fn yaml(survey: &Survey) -> Result<String> {
         let mut object = json!({
             "apiVersion": HYPER_NODES.resource.api_version(),
             "kind": HYPER_NODES.resource.kind,
-            "metadata": {"name": record.meta.name(), "labels": record.labels.iter().collect::<BTreeMap<_, _>>()},
-            "spec": {"tier": record.tier, "members": record.members.iter().map(member).collect::<Vec<_>>()},
+            "metadata": {
+                "name": record.meta.name(),
+                "labels": record.labels.iter().collect::<BTreeMap<_,
+                _>>(),
+            },
+            "spec": {
+                "tier": record.tier,
+                "members": record.members.iter().map(member).collect::<Vec<_>>(),
+            },
         });
         if let Some(name) = &record.tier_name {
             object["spec"]["tierName"] = json!(name);

@@ -134,7 +134,8 @@ fn the_ini_file_sets_cluster_families_and_role() -> Result<()> {
     )?;
 
     let node = kube.wait_for("Node", "one", "/spec/providerID", provider_id(2))?;
-    let expected = "InternalIP=2001:db8:a0::3 InternalIP=2001:db8:a1::3 InternalIP=198.18.0.2 InternalIP=198.19.0.2 InternalDNS=one Hostname=one";
+    let expected = "InternalIP=2001:db8:a0::3 InternalIP=2001:db8:a1::3 InternalIP=198.18.0.2 \
+        InternalIP=198.19.0.2 InternalDNS=one Hostname=one";
     assert_eq!(addresses(&node), expected);
     kube.wait_for_event("two", "both i-3 and i-4 have this name")?;
     kube.wait_for_event("ip-9.ec2.internal", "does not find its instance")?;
@@ -156,7 +157,11 @@ fn not_found_deletes_only_after_the_grace_and_when_the_account_is_right() -> Res
         down("fargate", "aws:///us-east-1a/x/fargate-ip-1"),
     ])?;
     let mut manager = start(&cluster, &ec2, &[])?;
-    kube.wait_for_event("unfound", "Warning DeletionHeld its instance is not found, but the provider finds no Node of this cluster")?;
+    kube.wait_for_event(
+        "unfound",
+        "Warning DeletionHeld its instance is not found, but the provider finds no Node of this \
+         cluster",
+    )?;
     kube.create_all([ready(2), ready(1)])?;
     manager.settle()?;
     ec2.state().instances.insert(1, Instance::default());

@@ -108,10 +108,18 @@ impl State {
             "DescribeInstanceTopology" => {
                 let topology = |id: &String| {
                     let number: u32 = id[2..].parse().unwrap();
-                    let layers = format!("<item>nn-top</item><item>nn-mid{}</item><item>nn-leaf{}</item>", number / 4, number / 2);
+                    let layers = format!(
+                        "<item>nn-top</item><item>nn-mid{}</item><item>nn-leaf{}</item>",
+                        number / 4,
+                        number / 2,
+                    );
                     format!("<item><instanceId>{id}</instanceId><networkNodeSet>{layers}</networkNodeSet></item>")
                 };
-                page("instanceSet", values("InstanceId.", 100)?.into_iter().map(topology).collect(), TOPOLOGY_PAGE_SIZE)
+                page(
+                    "instanceSet",
+                    values("InstanceId.", 100)?.into_iter().map(topology).collect(),
+                    TOPOLOGY_PAGE_SIZE,
+                )
             }
             "DescribeAvailabilityZones" => {
                 "<availabilityZoneInfo><item><zoneName>us-east-1a</zoneName><zoneId>use1-az6</zoneId></item></availabilityZoneInfo>".into()

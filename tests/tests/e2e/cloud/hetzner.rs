@@ -65,7 +65,8 @@ fn many_servers_are_paged_and_an_exhausted_limit_is_waited_out() -> Result<()> {
     let node = kube.check("Node", "server-120", "/spec/providerID", "hcloud://120")?;
     assert_eq!(
         addresses(&node),
-        "Hostname=server-120 ExternalIP=192.0.2.120 ExternalIP=2001:db8:120::1 InternalIP=198.51.100.120"
+        "Hostname=server-120 ExternalIP=192.0.2.120 ExternalIP=2001:db8:120::1 \
+         InternalIP=198.51.100.120"
     );
     let labels = [
         "instance.hetzner.cloud/provided-by",

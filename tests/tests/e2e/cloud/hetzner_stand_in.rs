@@ -81,11 +81,15 @@ impl State {
             let last = items.len().div_ceil(size).max(1);
             let pagination = json!({
                 "page": page, "per_page": size, "last_page": last, "total_entries": items.len(),
-                "previous_page": (page > 1).then(|| page - 1), "next_page": (page < last).then(|| page + 1),
+                "previous_page": (page > 1).then(|| page - 1),
+                "next_page": (page < last).then(|| page + 1),
             });
             (
                 200,
-                json!({key: items.chunks(size).nth(page - 1).unwrap_or_default(), "meta": {"pagination": pagination}}),
+                json!({
+                    key: items.chunks(size).nth(page - 1).unwrap_or_default(),
+                    "meta": {"pagination": pagination},
+                }),
             )
         };
         let by_id = path
@@ -102,28 +106,67 @@ impl State {
 
 fn network() -> Value {
     json!({
-        "id": 42, "name": "my net", "created": CREATED, "ip_range": "198.51.100.0/24", "labels": {}, "protection": {"delete": false},
+        "id": 42,
+        "name": "my net",
+        "created": CREATED,
+        "ip_range": "198.51.100.0/24",
+        "labels": {},
+        "protection": {"delete": false},
         "routes": [], "servers": [], "subnets": [], "expose_routes_to_vswitch": false,
     })
 }
 
 fn server((id, status): (&u32, &&str)) -> Value {
     let location = json!({
-        "id": 1, "name": "fsn1", "description": "", "country": "DE", "city": "", "latitude": 50.5, "longitude": 12.4, "network_zone": "eu-central",
+        "id": 1,
+        "name": "fsn1",
+        "description": "",
+        "country": "DE",
+        "city": "",
+        "latitude": 50.5,
+        "longitude": 12.4,
+        "network_zone": "eu-central",
     });
     let server_types = json!({"available": [], "available_for_migration": [], "supported": []});
     let server_type = json!({
-        "id": 1, "name": "cx22", "description": "", "architecture": "x86", "cores": 2, "cpu_type": "shared", "deprecated": false, "disk": 40,
+        "id": 1,
+        "name": "cx22",
+        "description": "",
+        "architecture": "x86",
+        "cores": 2,
+        "cpu_type": "shared",
+        "deprecated": false,
+        "disk": 40,
         "memory": 4, "locations": [], "prices": [], "storage_type": "local",
     });
     let ipv4 = json!({"ip": format!("192.0.2.{id}"), "blocked": false, "dns_ptr": "example.com"});
     let ipv6 = json!({"ip": format!("2001:db8:{id}::/64"), "blocked": false, "dns_ptr": []});
     json!({
-        "id": id, "name": format!("server-{id}"), "status": status, "created": CREATED, "server_type": server_type, "location": location,
-        "datacenter": {"id": 1, "name": "fsn1-dc14", "description": "", "location": location, "server_types": server_types},
+        "id": id,
+        "name": format!("server-{id}"),
+        "status": status,
+        "created": CREATED,
+        "server_type": server_type,
+        "location": location,
+        "datacenter": {
+            "id": 1,
+            "name": "fsn1-dc14",
+            "description": "",
+            "location": location,
+            "server_types": server_types,
+        },
         "public_net": {"ipv4": ipv4, "ipv6": ipv6, "floating_ips": []},
         "private_net": [{"network": 42, "ip": format!("198.51.100.{id}")}],
-        "backup_window": null, "image": null, "iso": null, "included_traffic": 0, "ingoing_traffic": 0, "outgoing_traffic": 0, "labels": {},
-        "locked": false, "primary_disk_size": 40, "protection": {"delete": false, "rebuild": false}, "rescue_enabled": false,
+        "backup_window": null,
+        "image": null,
+        "iso": null,
+        "included_traffic": 0,
+        "ingoing_traffic": 0,
+        "outgoing_traffic": 0,
+        "labels": {},
+        "locked": false, "primary_disk_size": 40, "protection": {
+            "delete": false,
+            "rebuild": false,
+        }, "rescue_enabled": false,
     })
 }

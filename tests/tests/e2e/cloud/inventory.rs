@@ -39,7 +39,13 @@ impl Inventory {
 fn instance(name: &str, ips: &[&str]) -> Value {
     let addresses: Vec<_> =
         ips.iter().map(|ip| json!({"type": "InternalIP", "address": ip})).collect();
-    json!({"name": name, "instanceType": "r650", "zone": "hall-a", "region": "berlin", "addresses": addresses})
+    json!({
+        "name": name,
+        "instanceType": "r650",
+        "zone": "hall-a",
+        "region": "berlin",
+        "addresses": addresses,
+    })
 }
 
 impl Cloud for Inventory {
@@ -127,9 +133,9 @@ fn four_controllers_and_an_outside_writer_lose_no_taint() -> Result<()> {
     let (kube, kubelets) = (&cluster.kube, Kubelets::new(&cluster.kube));
     let inventory =
         Inventory::new(vec![merged(instance("n", &["192.0.2.1"]), json!({"state": "stopped"}))])?;
-    let taints = annotated(
-        json!({"hypershift.openshift.io/nodePoolTaints": r#"[{"key": "pool", "effect": "NoSchedule"}]"#}),
-    );
+    let taints = annotated(json!({
+        "hypershift.openshift.io/nodePoolTaints": r#"[{"key": "pool", "effect": "NoSchedule"}]"#,
+    }));
     kube.create(machine("m", "p", taints))?;
     let manager = inventory.start(&cluster, &["--controllers=*"])?;
     manager.settle()?;
@@ -145,7 +151,14 @@ fn four_controllers_and_an_outside_writer_lose_no_taint() -> Result<()> {
             let node = kube.get("Node", "n")?;
             let mut taints = node["spec"]["taints"].as_array().cloned().unwrap_or_default();
             taints.push(json!({"key": key, "effect": "NoSchedule"}));
-            kube.patch("Node", "n", json!({"metadata": {"resourceVersion": node["metadata"]["resourceVersion"]}, "spec": {"taints": taints}}))
+            kube.patch(
+                "Node",
+                "n",
+                json!({
+                    "metadata": {"resourceVersion": node["metadata"]["resourceVersion"]},
+                    "spec": {"taints": taints},
+                }),
+            )
         })?;
         expected.push(key);
     }

@@ -66,7 +66,8 @@ impl Moto {
             )
         };
         let credential = format!(
-            "AWS4-HMAC-SHA256 Credential=test/20260101/us-east-1/{service}/aws4_request, SignedHeaders=host, Signature=0"
+            "AWS4-HMAC-SHA256 Credential=test/20260101/us-east-1/{service}/aws4_request, \
+             SignedHeaders=host, Signature=0"
         );
         let request = Request::post("/")
             .header("authorization", credential)

@@ -96,7 +96,15 @@ pub fn evict_for_taint(cluster: &ControlPlane, pod: &str) -> Result<Value> {
 /// A patch that makes a Node unreachable since an hour ago.
 pub fn unreachable() -> Value {
     let since = jiff::Timestamp::now() - jiff::SignedDuration::from_hours(1);
-    json!({"spec": {"taints": [{"key": "node.kubernetes.io/unreachable", "effect": "NoExecute", "timeAdded": format!("{since:.0}")}]}})
+    json!({
+        "spec": {
+            "taints": [{
+                "key": "node.kubernetes.io/unreachable",
+                "effect": "NoExecute",
+                "timeAdded": format!("{since:.0}"),
+            }],
+        },
+    })
 }
 
 pub fn wait_for_taints(kube: &Kube, node: &str, expected: &[&str]) -> Result<Value> {
@@ -117,10 +125,20 @@ pub fn refuse_creation(
     let server = server::Server::start(Some(&cluster.certificate), move |request, body| {
         let uid = serde_json::from_slice::<Value>(body).unwrap()["request"]["uid"].clone();
         let response = json!({"uid": uid, "allowed": false, "status": {"message": message}});
-        let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response});
+        let review = json!({
+            "apiVersion": "admission.k8s.io/v1",
+            "kind": "AdmissionReview",
+            "response": response,
+        });
         server::answer(if request.uri.path() == "/refuse" { 200 } else { 404 }, review)
     })?;
-    let webhook = json!({"path": "/refuse", "mutating": false, "group": group, "resource": resource, "operations": ["CREATE"]});
+    let webhook = json!({
+        "path": "/refuse",
+        "mutating": false,
+        "group": group,
+        "resource": resource,
+        "operations": ["CREATE"],
+    });
     tests::register_webhooks(cluster, &server.url, &[webhook])?;
     Ok(server)
 }

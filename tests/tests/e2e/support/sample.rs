@@ -5,7 +5,10 @@ use super::*;
 pub const TREE: &str = "((gpu-1 gpu-2) (gpu-3))";
 
 pub fn instances() -> Value {
-    json!([{"name": "metal", "addresses": [{"type": "InternalIP", "address": "192.0.2.1"}]}, {"name": "scrapped", "state": "terminated"}])
+    json!([
+        {"name": "metal", "addresses": [{"type": "InternalIP", "address": "192.0.2.1"}]},
+        {"name": "scrapped", "state": "terminated"},
+    ])
 }
 
 /// The flags that give a manager the sample's inventory.
@@ -18,7 +21,15 @@ pub fn flags(cluster: &ControlPlane) -> Result<[String; 2]> {
 pub fn create(kube: &Kube) -> Result<()> {
     let gang = kube.create(workload("ReplicaSet", "gang", 2, json!({})))?;
     let idle = kube.create(workload("ReplicaSet", "idle", 0, json!({})))?;
-    let delegated = json!({"spec": {"taints": [{"key": "node.openyurt.io/unschedulable", "value": "true", "effect": "NoSchedule"}]}});
+    let delegated = json!({
+        "spec": {
+            "taints": [{
+                "key": "node.openyurt.io/unschedulable",
+                "value": "true",
+                "effect": "NoSchedule",
+            }],
+        },
+    });
     kube.create_all([
         label_discovery(),
         racked_node("gpu-1", "s", "a"),

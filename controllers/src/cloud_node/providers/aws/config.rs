@@ -44,7 +44,8 @@ impl Config {
                 header.strip_suffix(']').context("a [ is not closed")?.trim().to_ascii_lowercase();
             ensure!(
                 !section.starts_with("serviceoverride"),
-                "[ServiceOverride] is not supported. Set AWS_ENDPOINT_URL_EC2 or AWS_ENDPOINT_URL_STS"
+                "[ServiceOverride] is not supported. Set AWS_ENDPOINT_URL_EC2 or \
+                 AWS_ENDPOINT_URL_STS"
             );
             ensure!(section == "global", "the only section is [Global]");
             *is_global = true;

@@ -210,7 +210,8 @@ impl Aws {
                 Err(CallError::Refused { code, .. }) if is_lasting_refusal(&code) => {
                     warn!(
                         code,
-                        "DescribeInstanceTopology is refused, so new Nodes get no network labels for a day"
+                        "DescribeInstanceTopology is refused, so new Nodes get no network labels \
+                         for a day"
                     );
                     *self.topology_refused_at.lock() = Some(Instant::now());
                     break;

@@ -1,4 +1,5 @@
-//! Signed calls to EC2's query API, with the SDK's usual chain for credentials, region and endpoint.
+//! Signed calls to EC2's query API, with the SDK's usual chain for credentials, region and
+// endpoint.
 
 use std::time::{Duration, SystemTime};
 

@@ -1,6 +1,8 @@
 //! The real `helm`, and the binary run as the chart's Deployment would run it.
 
-use std::{collections::BTreeSet, process::Command};
+mod rendered;
+
+use std::process::Command;
 
 use tests::{Scratch, manager_command, output, program, repository};
 
@@ -18,12 +20,6 @@ fn helm(files: &Scratch, verb: &str, release: &str, values: &Value) -> Result<Co
         &files.write("values.json", values.to_string())?,
     ]);
     Ok(helm)
-}
-
-fn render(files: &Scratch, values: &Value) -> Result<Vec<Value>> {
-    Ok(serde_saphyr::from_multiple(&output(
-        helm(files, "template", "r", values)?.arg("--kube-version=1.34.3"),
-    )?)?)
 }
 
 fn items(value: &Value) -> impl Iterator<Item = &Value> {
@@ -201,7 +197,10 @@ fn hypernode_alone_cannot_read_pods_and_coexists_with_other_releases() -> Result
     check_nothing_was_forbidden(&cluster)?;
 
     let may_list = |resource| {
-        let spec = json!({"user": "system:serviceaccount:default:net-controller-manager", "resourceAttributes": {"verb": "list", "resource": resource}});
+        let spec = json!({
+            "user": "system:serviceaccount:default:net-controller-manager",
+            "resourceAttributes": {"verb": "list", "resource": resource},
+        });
         kube.send(
             http::Method::POST,
             "/apis/authorization.k8s.io/v1/subjectaccessreviews",
@@ -261,128 +260,6 @@ fn a_dry_run_goes_live_is_upgraded_and_is_uninstalled() -> Result<()> {
         "ValidatingWebhookConfiguration",
     ] {
         assert_eq!(kube.list(kind)?, [Value::Null; 0], "{kind}");
-    }
-    Ok(())
-}
-
-#[test]
-fn roles_and_webhooks_are_exactly_what_the_controllers_declare() -> Result<()> {
-    let files = Scratch::new()?;
-    let cloud = |node, lifecycle| {
-        merged(
-            only(""),
-            json!({"cloud": {"provider": "static", "node": {"enabled": node}, "lifecycle": {"enabled": lifecycle}}}),
-        )
-    };
-    let variations = [
-        json!({}),
-        json!({"dryRun": true}),
-        json!({"leaderElection": {"resourceName": "one"}, "nodepoolLabel": {"managementNamespace": "clusters"}}),
-        json!({"webhooks": {"certManager": {"enabled": true}}}),
-        json!({"webhooks": {"enabled": false}, "hypernode": {"discovery": [], "existingConfigMap": "volcano-system/c"}}),
-    ];
-    let alone = ["podgroup", "hypernode", "poolCoordinator", "nodepoolLabel"]
-        .map(only)
-        .into_iter()
-        .chain([cloud(true, false), cloud(false, true)]);
-    for values in alone.chain(variations.map(|variation| merged(everything(), variation))) {
-        let objects = render(&files, &values)?;
-        let of_kind = |end: &'static str| {
-            objects.iter().filter(move |object| object["kind"].as_str().unwrap().ends_with(end))
-        };
-        let config_map =
-            of_kind("ConfigMap").find(|object| name_of(object).ends_with("-files")).unwrap();
-        let arguments = arguments(of_kind("Deployment").next().unwrap(), config_map, &files)?;
-        let declared: Value = serde_json::from_str(&output(
-            manager_command()?.args(arguments).arg("--print-requirements"),
-        )?)?;
-
-        let (mut permissions, mut webhooks) = (BTreeSet::new(), BTreeSet::new());
-        for (role, rule) in
-            of_kind("Role").flat_map(|role| items(&role["rules"]).map(move |rule| (role, rule)))
-        {
-            let names = rule.get("resourceNames").cloned().unwrap_or(json!([null]));
-            for (resource, verb) in items(&rule["resources"])
-                .flat_map(|resource| items(&rule["verbs"]).map(move |verb| (resource, verb)))
-            {
-                let (namespace, group) = (&role["metadata"]["namespace"], &rule["apiGroups"][0]);
-                let permission = |name| {
-                    json!({"namespace": namespace, "group": group, "resource": resource, "name": name, "verb": verb}).to_string()
-                };
-                permissions.extend(items(&names).map(permission));
-            }
-        }
-        for configuration in of_kind("WebhookConfiguration") {
-            webhooks.extend(items(&configuration["webhooks"]).map(|webhook| {
-                let (rule, mutating) = (&webhook["rules"][0], configuration["kind"] == "MutatingWebhookConfiguration");
-                let path = &webhook["clientConfig"]["service"]["path"];
-                json!({"path": path, "mutating": mutating, "group": rule["apiGroups"][0], "resource": rule["resources"][0], "operations": rule["operations"]}).to_string()
-            }));
-        }
-        assert_eq!(
-            permissions,
-            items(&declared["permissions"]).map(Value::to_string).collect(),
-            "{values}"
-        );
-        assert_eq!(
-            webhooks,
-            items(&declared["webhooks"]).map(Value::to_string).collect(),
-            "{values}"
-        );
-    }
-    Ok(())
-}
-
-#[test]
-fn options_reach_the_objects_and_mistakes_are_refused() -> Result<()> {
-    let files = Scratch::new()?;
-    let ufm = json!({"source": "ufm", "enabled": true, "credentials": {"secretRef": {"name": "ufm", "namespace": "fabric"}}});
-    let objects = render(
-        &files,
-        &json!({
-            "hostNetwork": true,
-            "apiServer": {"host": "192.0.2.1"},
-            "hypernode": {"discovery": [ufm], "topologyFile": " {{ odd }}\r\n\ttext"},
-            "cloud": {"provider": "hetzner", "credentialsSecret": "hcloud"},
-            "nodepoolLabel": {"managementKubeconfigSecret": "management"},
-            "metrics": {"serviceMonitor": true, "alerts": true, "dashboard": true},
-        }),
-    )?;
-    let has = |kind: &str, pointer: &str, value: Value| {
-        objects
-            .iter()
-            .any(|object| object["kind"] == kind && object.pointer(pointer) == Some(&value))
-    };
-    assert!(has("Deployment", "/spec/strategy/rollingUpdate/maxSurge", json!(0)));
-    assert!(has("Deployment", "/spec/template/spec/containers/0/env/0/value", json!("192.0.2.1")));
-    assert!(has(
-        "Deployment",
-        "/spec/template/spec/containers/0/envFrom/0/secretRef/name",
-        json!("hcloud")
-    ));
-    assert!(has(
-        "Deployment",
-        "/spec/template/spec/volumes/1/secret/secretName",
-        json!("management")
-    ));
-    assert!(has(
-        "Role",
-        "/rules",
-        json!([{"apiGroups": [""], "resources": ["secrets"], "resourceNames": ["ufm"], "verbs": ["get"]}])
-    ));
-    assert!(has("ConfigMap", "/data/topology", json!(" {{ odd }}\r\n\ttext")));
-    assert!(has("ConfigMap", "/metadata/labels/grafana_dashboard", json!("1")));
-    assert!(has("PrometheusRule", "/spec/groups/0/name", json!("controller-manager")));
-    assert!(has("ServiceMonitor", "/spec/endpoints/0/port", json!("metrics")));
-
-    for (values, expected) in [
-        (json!({"podGroup": {}}), "podGroup"),
-        (json!({"cloud": {"provider": "gce"}}), "/cloud/provider"),
-        (only(""), "no controller is enabled"),
-        (merged(everything(), json!({"hypernode": {"existingConfigMap": "a/b"}})), "not both"),
-    ] {
-        let error = render(&files, &values).unwrap_err().to_string();
-        assert!(error.contains(expected), "{error}");
     }
     Ok(())
 }
