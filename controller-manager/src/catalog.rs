@@ -26,10 +26,8 @@ pub fn built_in() -> Vec<Module> {
     modules! {
         "podgroup": podgroup ["podgroup", "pg-controller"],
         "hypernode": hypernode ["hypernode", "hyperNode-controller"],
-        "cloud-node": cloud_node ["cloud-node", "cloud-node-controller"] [
-            "cloud-node-lifecycle",
-            "cloud-node-lifecycle-controller",
-        ],
+        "cloud-node": cloud_node ["cloud-node", "cloud-node-controller"]
+            ["cloud-node-lifecycle", "cloud-node-lifecycle-controller"],
         "pool-coordinator": pool_coordinator ["pool-coordinator", "poolcoordinator"],
         "nodepool-label": nodepool_label ["nodepool-label"],
     }
