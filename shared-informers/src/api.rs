@@ -16,13 +16,11 @@ use http::{Method, Request, Response, header};
 use http_body_util::BodyExt;
 use kube::client::Body;
 use prometheus::Registry;
-use serde::Deserialize;
 
 use crate::{
-    DecodeError, Decoder, Kind, ObjectKey, Record, Scope,
+    DecodeError, Kind, ObjectKey, Record,
     metrics::Metrics,
-    page::{PageMetadata, PageReader},
-    resource::escaped,
+    wire::{Format, Status},
 };
 
 /// The content type of a JSON merge patch.
@@ -31,9 +29,8 @@ pub const MERGE_PATCH: &str = "application/merge-patch+json";
 pub const STRATEGIC_MERGE_PATCH: &str = "application/strategic-merge-patch+json";
 
 /// The API server gives up on a request after 60 s, so a longer silence is a dead connection.
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(65);
+pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(65);
 const USER_AGENT: &str = concat!("controller-manager/", env!("CARGO_PKG_VERSION"));
-const PAGE_SIZE: usize = 500;
 /// etcd holds no object near this size.
 const LARGEST_OBJECT: usize = 32 << 20;
 
@@ -90,13 +87,6 @@ impl From<serde_json::Error> for ApiError {
     fn from(error: serde_json::Error) -> Self {
         Self::Decode(error.into())
     }
-}
-
-#[derive(Deserialize)]
-pub(crate) struct Status {
-    #[serde(default)]
-    pub(crate) code: u16,
-    pub(crate) message: String,
 }
 
 /// A connection pool to one API server. It never retries: callers know how long they can wait.
@@ -174,8 +164,9 @@ impl Api {
         body: Vec<u8>,
     ) -> Result<Bytes, ApiError> {
         self.take_turn().await;
-        let exchange =
-            async { read_body(self.open(method, path, content_type, body).await?).await };
+        let exchange = async {
+            read_body(self.open(method, path, content_type, body, Format::Json).await?).await
+        };
         tokio::time::timeout(REQUEST_TIMEOUT, exchange).await.unwrap_or(Err(ApiError::Timeout))
     }
 
@@ -192,68 +183,29 @@ impl Api {
         }
     }
 
-    /// Lists objects from the server and not from a store. An empty selector matches all.
-    pub async fn list_live<R: Record>(
-        &self,
-        kind: Kind<R>,
-        scope: &Scope,
-        label_selector: &str,
-    ) -> Result<Vec<R>, ApiError> {
-        let query = kind.resource.query(kind.resource.version, scope);
-        let query = format!("{query}labelSelector={}&", escaped(label_selector));
-        let mut decoder = Decoder::new(kind.resource);
-        let mut records = Vec::new();
-        self.list_pages(&query, |json| records.push(R::decode(json, &mut decoder))).await?;
-        Ok(records.into_iter().collect::<Result<_, _>>()?)
-    }
-
-    /// Hands each object of a list to `visit`, and returns the list's resource version.
-    pub(crate) async fn list_pages(
-        &self,
-        query: &str,
-        mut visit: impl FnMut(&[u8]),
-    ) -> Result<String, ApiError> {
-        let mut next = String::new();
-        loop {
-            let path = format!("{query}limit={PAGE_SIZE}&continue={}", escaped(&next));
-            let api = self.take_turn().await;
-            let page =
-                tokio::time::timeout(REQUEST_TIMEOUT, api.read_page(&path, &mut visit)).await;
-            let metadata = page.map_err(|_| ApiError::Timeout)??;
-            next = metadata.next;
-            if next.is_empty() {
-                return Ok(metadata.resource_version);
-            }
-        }
-    }
-
-    async fn read_page(
+    /// Opens a list or a watch, and says which format the server chose. Not rate-limited.
+    pub(crate) async fn stream(
         &self,
         path: &str,
-        visit: &mut impl FnMut(&[u8]),
-    ) -> Result<PageMetadata, ApiError> {
-        let mut body =
-            self.open(Method::GET, path, "application/json", Vec::new()).await?.into_body();
-        let mut reader = PageReader::default();
-        while let Some(data) = next_data(&mut body).await? {
-            reader.feed(&data, visit)?;
-            check_object_size(reader.pending())?;
-        }
-        Ok(reader.finish()?)
+        wanted: Format,
+    ) -> Result<(Format, Body), ApiError> {
+        let response = self.open(Method::GET, path, "application/json", Vec::new(), wanted).await?;
+        Ok((Format::of_answer(response.headers()), response.into_body()))
     }
 
-    /// Returns as soon as the headers of a successful answer are in. Not rate-limited.
-    pub(crate) async fn open(
+    /// Returns as soon as the headers of a successful answer are in.
+    async fn open(
         &self,
         method: Method,
         path: &str,
         content_type: &str,
         body: Vec<u8>,
+        wanted: Format,
     ) -> Result<Response<Body>, ApiError> {
         let request = Request::builder()
             .method(&method)
             .uri(path)
-            .header(header::ACCEPT, "application/json, */*")
+            .header(header::ACCEPT, wanted.accept_header())
             .header(header::CONTENT_TYPE, content_type)
             .header(header::USER_AGENT, USER_AGENT)
             .body(Body::from(body))
@@ -272,11 +224,13 @@ impl Api {
         let retry_after = response.headers().get(header::RETRY_AFTER);
         let retry_after =
             retry_after.and_then(|seconds| seconds.to_str().ok()?.parse::<u64>().ok());
+        let format = Format::of_answer(response.headers());
         let body = read_body(response).await?;
-        let message = match serde_json::from_slice::<Status>(&body) {
-            Ok(status) => status.message,
-            Err(_) => String::from_utf8_lossy(&body).trim().chars().take(200).collect(),
-        };
+        let message =
+            match format.unwrap(body.clone()).and_then(|body| format.parse::<Status>(&body)) {
+                Ok(status) => status.message,
+                Err(_) => String::from_utf8_lossy(&body).trim().chars().take(200).collect(),
+            };
         let retry_after = retry_after.map(|seconds| Duration::from_secs(seconds.min(60)));
         Err(ApiError::Status { code, message, retry_after })
     }

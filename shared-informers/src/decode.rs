@@ -1,16 +1,26 @@
 //! From the wire to a record.
 
-use std::{collections::BTreeMap, hash::Hash, sync::Arc};
+use std::{collections::BTreeMap, fmt::Display, hash::Hash, sync::Arc};
 
-use jiff::Timestamp;
-use serde::{Deserialize, de::IgnoredAny};
+use prost::Message;
+use serde::Deserialize;
 
-use crate::{Kind, Meta, ObjectKey, Owner, Pairs, Resource, Text, intern::Interner};
+use crate::{
+    InvalidQuantity, Kind, Meta, ObjectKey, Owner, Pairs, Resource, Text,
+    intern::Interner,
+    wire::{OwnerReference, Time},
+};
+
+/// Reads a record from an object's protobuf message, without its envelope.
+pub type ProtobufDecoder<R> = fn(&[u8], &mut Decoder) -> Result<R, DecodeError>;
 
 /// The fields of an object that a store keeps.
 ///
 /// Two versions of an object that give equal records cause no notification.
 pub trait Record: PartialEq + Send + Sync + Sized + 'static {
+    /// For a built-in type with many objects. It must give the same record as [`Self::decode`].
+    const DECODE_PROTOBUF: Option<ProtobufDecoder<Self>> = None;
+
     /// Reads the record from the object's JSON.
     fn decode(json: &[u8], decoder: &mut Decoder) -> Result<Self, DecodeError>;
 
@@ -20,8 +30,33 @@ pub trait Record: PartialEq + Send + Sync + Sized + 'static {
 
 /// An object that does not have the shape of its type.
 #[derive(Debug, thiserror::Error)]
-#[error(transparent)]
-pub struct DecodeError(#[from] serde_json::Error);
+#[error("{0}")]
+pub struct DecodeError(String);
+
+impl DecodeError {
+    /// An error with this message.
+    pub fn new(cause: impl Display) -> Self {
+        Self(cause.to_string())
+    }
+}
+
+impl From<serde_json::Error> for DecodeError {
+    fn from(error: serde_json::Error) -> Self {
+        Self::new(error)
+    }
+}
+
+impl From<prost::DecodeError> for DecodeError {
+    fn from(error: prost::DecodeError) -> Self {
+        Self::new(error)
+    }
+}
+
+impl From<InvalidQuantity> for DecodeError {
+    fn from(error: InvalidQuantity) -> Self {
+        Self::new(error)
+    }
+}
 
 impl<R: Record> Kind<R> {
     /// Decodes one object outside any store.
@@ -30,28 +65,37 @@ impl<R: Record> Kind<R> {
     }
 }
 
-/// An object's `metadata` as it arrives, without `managedFields` unless `M` reads them.
-#[derive(Deserialize, Default)]
+/// An object's `metadata` as it arrives, without `managedFields`.
+#[derive(Deserialize, Message)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Metadata<M: Default = IgnoredAny> {
-    pub(crate) namespace: String,
-    pub(crate) name: Text,
-    pub(crate) uid: Text,
-    pub(crate) resource_version: Text,
+pub struct Metadata {
+    #[prost(string, tag = 1)]
+    name: String,
+    #[prost(string, tag = 3)]
+    namespace: String,
+    #[prost(string, tag = 5)]
+    uid: String,
+    #[prost(string, tag = 6)]
+    resource_version: String,
+    #[prost(int64, tag = 7)]
     pub(crate) generation: i64,
-    pub(crate) creation_timestamp: Option<Timestamp>,
-    pub(crate) deletion_timestamp: Option<IgnoredAny>,
-    pub(crate) owner_references: Vec<Owner>,
-    pub(crate) managed_fields: M,
+    #[prost(message, required, tag = 8)]
+    pub(crate) creation_timestamp: Time,
+    #[prost(message, optional, tag = 9)]
+    deletion_timestamp: Option<Time>,
     /// `metadata.labels`.
+    #[prost(btree_map = "string, string", tag = 11)]
     pub labels: BTreeMap<String, String>,
     /// `metadata.annotations`.
+    #[prost(btree_map = "string, string", tag = 12)]
     pub annotations: BTreeMap<String, String>,
+    #[prost(message, repeated, tag = 13)]
+    pub(crate) owner_references: Vec<OwnerReference>,
 }
 
 /// Builds the records of one store, sharing the values that repeat between them.
 pub struct Decoder {
-    resource: &'static Resource,
+    pub(crate) resource: &'static Resource,
     interner: Interner,
 }
 
@@ -61,13 +105,23 @@ impl Decoder {
     }
 
     /// The identity and version in an object's metadata.
-    pub fn meta<M: Default>(&mut self, metadata: &Metadata<M>) -> Meta {
+    pub fn meta(&mut self, metadata: &Metadata) -> Meta {
         Meta {
             resource: self.resource,
-            key: ObjectKey::new(self.text(&metadata.namespace), metadata.name.clone()),
-            uid: metadata.uid.clone(),
-            resource_version: metadata.resource_version.clone(),
+            key: ObjectKey::new(self.text(&metadata.namespace), metadata.name.as_str()),
+            uid: metadata.uid.as_str().into(),
+            resource_version: metadata.resource_version.as_str().into(),
             terminating: metadata.deletion_timestamp.is_some(),
+        }
+    }
+
+    pub(crate) fn owner(&mut self, reference: &OwnerReference) -> Owner {
+        Owner {
+            api_version: self.text(&reference.api_version),
+            kind: self.text(&reference.kind),
+            name: reference.name.as_str().into(),
+            uid: reference.uid.as_str().into(),
+            controller: reference.controller,
         }
     }
 

@@ -1,9 +1,6 @@
-use std::{
-    collections::{HashMap, HashSet},
-    hash::Hash,
-    sync::Arc,
-};
+use std::{hash::Hash, sync::Arc};
 
+use hashbrown::{HashMap, HashSet};
 use parking_lot::Mutex;
 
 use crate::{ObjectKey, Record, Store};

@@ -2,10 +2,11 @@
 
 use std::{
     any::{Any, TypeId},
-    collections::{HashMap, HashSet},
     hash::Hash,
     sync::Arc,
 };
+
+use hashbrown::{HashMap, HashSet};
 
 use crate::Text;
 

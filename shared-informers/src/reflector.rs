@@ -3,15 +3,16 @@
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
-use http::Method;
+use prometheus::IntGauge;
 use tokio::time::{Instant, sleep, timeout_at};
 use tracing::{debug, info, warn};
 
 use crate::{
-    Api, ApiError, Decoder, Record, Resource, Scope, Store, StoreState, Text,
-    api::{Status, check_object_size, next_data},
+    Api, ApiError, DecodeError, Decoder, Record, Resource, Scope, Store, StoreState, Text,
+    api::{check_object_size, next_data},
+    list::Age,
     resource::escaped,
-    wire::{EventKind, Identity, WatchEvent},
+    wire::{Event, EventReader, Format, Identity, Status},
 };
 
 const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
@@ -35,8 +36,13 @@ pub(crate) struct Reflector<R> {
     store: Store<R>,
     decoder: Decoder,
     served_version: &'static str,
-    /// Where the next watch starts. `None` calls for a list.
-    resume_at: Option<Text>,
+    format: Format,
+    size: IntGauge,
+    /// The newest resource version seen. The next watch starts there, and no list is older.
+    position: Option<Text>,
+    must_list: bool,
+    /// Whether the next list must come in pages from etcd, because the server's cache failed.
+    avoid_cache: bool,
 }
 
 impl<R: Record> Reflector<R> {
@@ -46,15 +52,20 @@ impl<R: Record> Reflector<R> {
         scope: Scope,
         store: Store<R>,
     ) -> Self {
+        let name = resource.qualified_name();
         Self {
+            size: api.metrics.objects.with_label_values(&[&name]),
             api,
             resource,
-            name: resource.qualified_name(),
+            name,
             scope,
             store,
             decoder: Decoder::new(resource),
             served_version: resource.version,
-            resume_at: None,
+            format: Format::best_for::<R>(),
+            position: None,
+            must_list: true,
+            avoid_cache: false,
         }
     }
 
@@ -62,7 +73,7 @@ impl<R: Record> Reflector<R> {
         self.api.metrics.undecodable.with_label_values(&[&self.name]);
         let mut backoff = BACKOFF.build();
         loop {
-            let (outcome, watched_for) = match self.resume_at.clone() {
+            let (outcome, watched_for) = match self.position.clone().filter(|_| !self.must_list) {
                 None => match self.list().await {
                     Ok(()) => continue,
                     failure => (failure, Duration::ZERO),
@@ -97,7 +108,8 @@ impl<R: Record> Reflector<R> {
         {
             listed = self.list_version(older).await;
         }
-        self.resume_at = Some(listed?.into());
+        self.position = Some(listed?.into());
+        (self.must_list, self.avoid_cache) = (false, false);
         self.store.finish_list();
         self.api.metrics.lists.with_label_values(&[&self.name]).inc();
         self.publish_size();
@@ -109,7 +121,28 @@ impl<R: Record> Reflector<R> {
         self.served_version = version;
         self.store.begin_list();
         let query = self.resource.query(version, &self.scope);
-        self.api.clone().list_pages(&query, |json| drop(self.accept(json))).await
+        let (api, position, wanted) = (self.api.clone(), self.position.clone(), self.format);
+        let age = match &position {
+            _ if self.avoid_cache => Age::Latest,
+            Some(position) => Age::NotOlderThan(position),
+            None => Age::Any,
+        };
+        let (mut has_begun, mut accepted) = (false, Ok(None));
+        let visit = |format, object: &[u8]| {
+            has_begun = true;
+            if accepted.is_ok() {
+                accepted = self.accept(format, object);
+            }
+        };
+        let listed = api.list_pages(&query, age, wanted, visit).await;
+        if let Err(error) = &listed {
+            // One answer may be too long for the link, and a restored etcd has no such version.
+            self.avoid_cache |= has_begun
+                || matches!(error, ApiError::Timeout)
+                || matches!(error.code(), Some(410 | 504));
+        }
+        accepted?;
+        listed
     }
 
     async fn watch(&mut self, from: &str) -> Result<(), ApiError> {
@@ -125,7 +158,7 @@ impl<R: Record> Reflector<R> {
     }
 
     async fn follow(&mut self, path: &str) -> Result<(), ApiError> {
-        let response = self.api.open(Method::GET, path, "application/json", Vec::new()).await?;
+        let (format, mut body) = self.api.stream(path, self.format).await?;
         // Not before now: a role that may list but not watch would flap between the two states.
         let was_troubled = self.store.status().state() != StoreState::Syncing(None);
         self.store.clock().lock().heard();
@@ -133,73 +166,69 @@ impl<R: Record> Reflector<R> {
             info!(resource = self.name, "watching");
         }
 
-        let mut body = response.into_body();
-        let mut partial_line = Vec::new();
+        let mut events = EventReader::new(format);
         while let Some(data) = next_data(&mut body).await? {
             self.store.clock().lock().heard();
-            for piece in data.split_inclusive(|byte| *byte == b'\n') {
-                partial_line.extend_from_slice(piece);
-                if piece.ends_with(b"\n") {
-                    self.handle(&partial_line)?;
-                    partial_line.clear();
-                }
+            events.feed(&data);
+            while let Some(event) = events.next()? {
+                self.handle(format, event)?;
             }
-            check_object_size(partial_line.len())?;
+            check_object_size(events.pending())?;
             self.publish_size();
         }
         Ok(())
     }
 
-    fn handle(&mut self, line: &[u8]) -> Result<(), ApiError> {
-        let event: WatchEvent<'_> = serde_json::from_slice(line)?;
-        let json = event.object.get().as_bytes();
-        self.resume_at = match event.kind {
-            EventKind::Added | EventKind::Modified => self.accept(json).or(self.resume_at.take()),
-            EventKind::Deleted => {
-                let identity = Identity::of(json)?;
+    fn handle(&mut self, format: Format, event: Event) -> Result<(), ApiError> {
+        let version = match event {
+            Event::Changed(object) => self.accept(format, &object)?,
+            Event::Deleted(object) => {
+                let identity = Identity::of(format, &object)?;
                 self.store.remove(&identity.key());
-                Some(identity.resource_version)
+                Some(identity.resource_version.into())
             }
-            EventKind::Bookmark => Some(Identity::of(json)?.resource_version),
-            EventKind::Error => {
-                let Status { code, message } = serde_json::from_slice(json)?;
+            Event::Bookmark(object) => Some(Identity::of(format, &object)?.resource_version.into()),
+            Event::Error(status) => {
+                let Status { code, message } = format.parse(&status)?;
                 // Whatever the server cannot send from this version, it will not send next time.
-                self.resume_at.take_if(|_| code != 429);
+                self.must_list = code != 429;
+                let code = code.try_into().unwrap_or_default();
                 return Err(ApiError::Status { code, message, retry_after: None });
             }
         };
+        self.position = version.or(self.position.take());
         Ok(())
     }
 
     /// Stores an object, or reports and skips it. Returns its resource version.
-    fn accept(&mut self, json: &[u8]) -> Option<Text> {
-        match R::decode(json, &mut self.decoder) {
+    fn accept(&mut self, format: Format, object: &[u8]) -> Result<Option<Text>, DecodeError> {
+        let error = match format.record::<R>(object, &mut self.decoder) {
             Ok(record) => {
                 let version = record.meta().resource_version.clone();
                 self.store.insert(record);
-                Some(version)
+                return Ok(Some(version));
             }
-            Err(error) => {
-                let identity = Identity::of(json).ok();
-                let key = identity.as_ref().map(Identity::key);
-                let object = key.as_ref().map(ToString::to_string);
-                warn!(
-                    resource = self.name,
-                    object,
-                    %error,
-                    "skipping an object that cannot be read",
-                );
-                self.api.metrics.undecodable.with_label_values(&[&self.name]).inc();
-                key.inspect(|key| self.store.keep(key));
-                identity.map(|identity| identity.resource_version)
-            }
+            Err(error) => error,
+        };
+        let identity = Identity::of(format, object).ok();
+        let key = identity.as_ref().map(Identity::key);
+        let object = key.as_ref().map(ToString::to_string);
+        if format == Format::Protobuf {
+            // A string there can be any bytes, which the server mends only for JSON.
+            warn!(resource = self.name, object, %error, "changing from protobuf to JSON");
+            self.format = Format::Json;
+            return Err(error);
         }
+        warn!(resource = self.name, object, %error, "skipping an object that cannot be read");
+        self.api.metrics.undecodable.with_label_values(&[&self.name]).inc();
+        key.inspect(|key| self.store.keep(key));
+        Ok(identity.map(|identity| identity.resource_version.into()))
     }
 
     /// Sets the store's state after a failure, and returns whether it is blocked.
     fn report(&mut self, error: &ApiError) -> bool {
         if matches!(error, ApiError::Decode(_)) || matches!(error.code(), Some(404 | 410)) {
-            self.resume_at = None;
+            self.must_list = true;
         }
         let reason = format!("cannot follow {}: {error}", self.name);
         let state = match (error.code(), self.store.status().state()) {
@@ -222,6 +251,6 @@ impl<R: Record> Reflector<R> {
     }
 
     fn publish_size(&self) {
-        self.api.metrics.objects.with_label_values(&[&self.name]).set(self.store.len() as i64);
+        self.size.set(self.store.len() as i64);
     }
 }

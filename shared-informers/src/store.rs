@@ -2,12 +2,12 @@
 
 use std::{
     any::Any,
-    collections::HashMap,
-    hash::Hash,
+    hash::{BuildHasher, Hash},
     sync::{Arc, Weak},
     time::Duration,
 };
 
+use hashbrown::{DefaultHashBuilder, HashTable};
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use tokio::sync::{Notify, watch};
 
@@ -32,7 +32,9 @@ struct Shared<R> {
 type Subscriber<R> = dyn Fn(Update<'_, R>) + Send + Sync;
 
 pub(crate) struct Contents<R> {
-    entries: HashMap<ObjectKey, Entry<R>>,
+    /// Not a map, which would keep each key a second time.
+    entries: HashTable<Entry<R>>,
+    hasher: DefaultHashBuilder,
     indexes: Vec<Arc<dyn Refile<R>>>,
 }
 
@@ -42,9 +44,35 @@ struct Entry<R> {
     listed: bool,
 }
 
-impl<R> Contents<R> {
+impl<R: Record> Entry<R> {
+    fn key(&self) -> &ObjectKey {
+        &self.record.meta().key
+    }
+}
+
+impl<R: Record> Contents<R> {
     pub(crate) fn get(&self, key: &ObjectKey) -> Option<Arc<R>> {
-        self.entries.get(key).map(|entry| entry.record.clone())
+        let entry = self.entries.find(self.hasher.hash_one(key), |entry| entry.key() == key)?;
+        Some(entry.record.clone())
+    }
+
+    fn find_mut(&mut self, key: &ObjectKey) -> Option<&mut Entry<R>> {
+        self.entries.find_mut(self.hasher.hash_one(key), |entry| entry.key() == key)
+    }
+
+    /// Returns the record before.
+    fn replace(&mut self, key: &ObjectKey, new: Option<Arc<R>>) -> Option<Arc<R>> {
+        let hash = self.hasher.hash_one(key);
+        let new = new.map(|record| Entry { record, listed: true });
+        match (self.entries.find_entry(hash, |entry| entry.key() == key), new) {
+            (Ok(mut old), Some(new)) => Some(std::mem::replace(old.get_mut(), new).record),
+            (Ok(old), None) => Some(old.remove().0.record),
+            (Err(_), Some(new)) => {
+                self.entries.insert_unique(hash, new, |entry| self.hasher.hash_one(entry.key()));
+                None
+            }
+            (Err(_), None) => None,
+        }
     }
 }
 
@@ -86,7 +114,11 @@ impl<R> Clone for Store<R> {
 impl<R: Record> Store<R> {
     pub(crate) fn new() -> Self {
         Self(Arc::new(Shared {
-            contents: RwLock::new(Contents { entries: HashMap::new(), indexes: Vec::new() }),
+            contents: RwLock::new(Contents {
+                entries: HashTable::new(),
+                hasher: DefaultHashBuilder::default(),
+                indexes: Vec::new(),
+            }),
             subscribers: Mutex::default(),
             state: watch::Sender::new(StoreState::Syncing(None)),
             clock: Mutex::default(),
@@ -101,7 +133,7 @@ impl<R: Record> Store<R> {
 
     /// Every record, in no particular order.
     pub fn all(&self) -> Vec<Arc<R>> {
-        self.contents().entries.values().map(|entry| entry.record.clone()).collect()
+        self.contents().entries.iter().map(|entry| entry.record.clone()).collect()
     }
 
     /// Follows whether the store can be trusted.
@@ -122,7 +154,7 @@ impl<R: Record> Store<R> {
     ) -> Index<R, K> {
         let table = Arc::new(Table::new(Box::new(key_of)));
         let mut contents = self.0.contents.write();
-        for entry in contents.entries.values() {
+        for entry in contents.entries.iter() {
             table.refile(None, Some(&*entry.record));
         }
         contents.indexes.push(table.clone());
@@ -168,7 +200,16 @@ impl<R: Record> Store<R> {
     }
 
     pub(crate) fn insert(&self, record: R) {
-        self.write(&record.meta().key.clone(), Some(Arc::new(record)));
+        let key = record.meta().key.clone();
+        // A relist mostly brings what is here. Keeping that leaves no holes in the heap.
+        if let Some(entry) = self.0.contents.write().find_mut(&key)
+            && entry.record.meta().resource_version == record.meta().resource_version
+            && *entry.record == record
+        {
+            entry.listed = true;
+            return;
+        }
+        self.write(&key, Some(Arc::new(record)));
     }
 
     pub(crate) fn remove(&self, key: &ObjectKey) {
@@ -178,11 +219,7 @@ impl<R: Record> Store<R> {
     fn write(&self, key: &ObjectKey, new: Option<Arc<R>>) {
         let subscribers = self.0.subscribers.lock();
         let mut contents = self.0.contents.write();
-        // Removing first lets the map's key share its text with the new record, not the old one.
-        let old = contents.entries.remove(key).map(|entry| entry.record);
-        if let Some(record) = new.clone() {
-            contents.entries.insert(key.clone(), Entry { record, listed: true });
-        }
+        let old = contents.replace(key, new.clone());
         let (old, new) = (old.as_deref(), new.as_deref());
         let changed = old != new;
         if changed {
@@ -198,12 +235,12 @@ impl<R: Record> Store<R> {
     }
 
     pub(crate) fn begin_list(&self) {
-        self.0.contents.write().entries.values_mut().for_each(|entry| entry.listed = false);
+        self.0.contents.write().entries.iter_mut().for_each(|entry| entry.listed = false);
     }
 
     /// Keeps the last good record of an object that still exists but cannot be read.
     pub(crate) fn keep(&self, key: &ObjectKey) {
-        if let Some(entry) = self.0.contents.write().entries.get_mut(key) {
+        if let Some(entry) = self.0.contents.write().find_mut(key) {
             entry.listed = true;
         }
     }
@@ -211,8 +248,8 @@ impl<R: Record> Store<R> {
     /// Removes and announces what the list no longer had.
     pub(crate) fn finish_list(&self) {
         let contents = self.contents();
-        let unlisted = contents.entries.iter().filter(|(_, entry)| !entry.listed);
-        let vanished: Vec<_> = unlisted.map(|(key, _)| key.clone()).collect();
+        let unlisted = contents.entries.iter().filter(|entry| !entry.listed);
+        let vanished: Vec<_> = unlisted.map(|entry| entry.key().clone()).collect();
         drop(contents);
         vanished.iter().for_each(|key| self.remove(key));
     }

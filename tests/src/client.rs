@@ -1,6 +1,7 @@
 //! A blocking client that names objects as `("Pod", "name")` or `("Lease", "namespace/name")`.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use http::Method;
 use serde_json::{Value, json};
@@ -70,10 +71,11 @@ impl Kube {
 
     /// Any request with a JSON body and answer. A patch is a merge patch.
     pub fn send(&self, method: Method, path: &str, body: &Value) -> Result<Value> {
-        runtime().block_on(self.exchange(method, path, body))
+        Ok(serde_json::from_slice(&runtime().block_on(self.exchange(method, path, body))?)?)
     }
 
-    async fn exchange(&self, method: Method, path: &str, body: &Value) -> Result<Value> {
+    /// The same for many at once, with the answer unparsed.
+    pub async fn exchange(&self, method: Method, path: &str, body: &Value) -> Result<Bytes> {
         let content_type = if method == Method::PATCH { MERGE_PATCH } else { "application/json" };
         let body = if body.is_null() { Vec::new() } else { body.to_string().into_bytes() };
         // Otherwise the server would take the manager's user agent for the field manager.
@@ -86,9 +88,7 @@ impl Kube {
         } else {
             "?fieldManager=test"
         };
-        Ok(serde_json::from_slice(
-            &self.0.send(method, &format!("{path}{manager}"), content_type, body).await?,
-        )?)
+        Ok(self.0.send(method, &format!("{path}{manager}"), content_type, body).await?)
     }
 
     /// The text at a path.
@@ -96,7 +96,7 @@ impl Kube {
         Ok(String::from_utf8(runtime().block_on(self.0.get(path))?.into())?)
     }
 
-    async fn post(&self, mut object: Value, query: &str) -> Result<Value> {
+    async fn post(&self, mut object: Value, query: &str) -> Result<Bytes> {
         let namespace =
             format!("{}/", object["metadata"]["namespace"].as_str().unwrap_or("default"));
         let (version, path) = locate(object["kind"].as_str().unwrap_or_default(), &namespace)?;
@@ -111,7 +111,7 @@ impl Kube {
 
     /// The same with a query such as `?dryRun=All`.
     pub fn create_with(&self, object: Value, query: &str) -> Result<Value> {
-        runtime().block_on(self.post(object, query))
+        Ok(serde_json::from_slice(&runtime().block_on(self.post(object, query))?)?)
     }
 
     /// Creates objects, several at a time.

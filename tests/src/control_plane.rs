@@ -1,12 +1,14 @@
 //! Real etcd, kube-apiserver and kube-controller-manager on loopback.
 
-use std::{fs, process::Command};
+use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use rcgen::KeyPair;
-use serde_json::{Value, json};
 
-use crate::{Certificate, Kube, Process, Scratch, crd, crds, eventually, free_port, program, web};
+use crate::{
+    AuditLog, Certificate, Kube, Process, Request, Scratch, crd, crds, eventually, free_port,
+    program, web,
+};
 
 /// Who a client is.
 #[derive(Clone, Copy, Debug)]
@@ -39,28 +41,6 @@ impl User {
     }
 }
 
-/// A request, as the API server's audit log has it.
-#[derive(Debug)]
-pub struct Request {
-    /// Who made it.
-    pub user: String,
-    /// Such as `patch`.
-    pub verb: String,
-    /// Such as `nodes`.
-    pub resource: String,
-    /// The object's name, if it has one.
-    pub name: String,
-    /// The answer's status code.
-    pub code: u64,
-}
-
-impl Request {
-    /// Whether it asked for a change, successfully or not.
-    pub fn is_write(&self) -> bool {
-        !matches!(self.verb.as_str(), "get" | "list" | "watch")
-    }
-}
-
 /// A running control plane.
 pub struct ControlPlane {
     /// A client with every permission.
@@ -69,6 +49,8 @@ pub struct ControlPlane {
     pub certificate: Certificate,
     /// The API server's address.
     pub url: String,
+    /// What it was asked.
+    pub audit: AuditLog,
     api_server: Option<Process>,
     api_server_flags: Vec<String>,
     _etcd: Process,
@@ -115,23 +97,8 @@ impl ControlPlane {
             let group = if matches!(user, User::Limited) { "nobody" } else { "system:masters" };
             format!("{secret:x}-{0},{0},{0},{group}\n", user.name())
         };
-        let unaudited = json!({
-            "level": "None",
-            "users": ["admin", "system:apiserver", User::KubeControllerManager.name()],
-        });
-        let rules = json!([
-            unaudited,
-            {"level": "None", "userGroups": ["system:serviceaccounts:kube-system"]},
-            {"level": "Metadata"},
-        ]);
-        let policy = json!({
-            "apiVersion": "audit.k8s.io/v1",
-            "kind": "Policy",
-            "omitStages": ["RequestReceived", "ResponseStarted"],
-            "rules": rules,
-        });
         let (port, signing_key) = (free_port()?, KeyPair::generate()?);
-        let api_server_flags = vec![
+        let mut api_server_flags = vec![
             format!("--etcd-servers={etcd_url}"),
             format!("--secure-port={port}"),
             format!("--tls-cert-file={}", files.write("tls.crt", &certificate.certificate)?),
@@ -145,9 +112,9 @@ impl ControlPlane {
                 "--service-account-key-file={}",
                 files.write("signing.pub", signing_key.public_key_pem())?
             ),
-            format!("--audit-policy-file={}", files.write("audit-policy", policy.to_string())?),
-            format!("--audit-log-path={}", files.path("audit.log")),
         ];
+        let (audit, audit_flags) = AuditLog::new(&files)?;
+        api_server_flags.extend(audit_flags);
         let url = format!("https://127.0.0.1:{port}");
         let kube =
             Kube::new(web::kubeconfig(&url, Some(&certificate), &format!("{secret:x}-admin")))?;
@@ -155,6 +122,7 @@ impl ControlPlane {
             kube,
             certificate,
             url,
+            audit,
             api_server: None,
             api_server_flags,
             _etcd: etcd,
@@ -189,6 +157,11 @@ impl ControlPlane {
         })?;
         self.api_server = Some(server);
         Ok(())
+    }
+
+    /// The API server's process ID.
+    pub fn api_server_id(&self) -> Result<u32> {
+        self.api_server.as_ref().map(Process::id).context("the API server is not running")
     }
 
     /// Kills the API server.
@@ -238,25 +211,7 @@ impl ControlPlane {
 
     /// The finished requests of everyone but the test and Kubernetes itself.
     pub fn requests(&self) -> Result<Vec<Request>> {
-        let log = fs::read_to_string(self.files.path("audit.log"))?;
-        // The last line may be half written.
-        let events = log
-            .lines()
-            .filter_map(|line| serde_json::from_str::<Value>(line.trim_start_matches('\0')).ok());
-        let request = |event: Value| {
-            let text = |pointer| {
-                event.pointer(pointer).and_then(Value::as_str).unwrap_or_default().to_owned()
-            };
-            let code = event["responseStatus"]["code"].as_u64().unwrap_or_default();
-            Request {
-                user: text("/user/username"),
-                verb: text("/verb"),
-                resource: text("/objectRef/resource"),
-                name: text("/objectRef/name"),
-                code,
-            }
-        };
-        Ok(events.map(request).collect())
+        self.audit.requests_after(&mut 0)
     }
 
     /// Those that are writes to anything but Leases and Events, as `"<verb> <resource> <name>"`.
@@ -271,6 +226,6 @@ impl ControlPlane {
 
     /// Empties the audit log.
     pub fn forget_requests(&self) -> Result<()> {
-        Ok(fs::write(self.files.path("audit.log"), "")?)
+        self.audit.clear()
     }
 }

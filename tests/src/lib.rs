@@ -2,6 +2,7 @@
 //!
 //! Nothing here reads the user's kubeconfig, or talks to a server that it did not start.
 
+mod audit;
 mod certificate;
 mod client;
 mod control_plane;
@@ -18,12 +19,13 @@ mod webhooks;
 
 use std::{path::Path, sync::LazyLock};
 
+pub use audit::{AuditLog, Request};
 pub use certificate::Certificate;
 pub use client::Kube;
-pub use control_plane::{ControlPlane, Request, User};
+pub use control_plane::{ControlPlane, User};
 pub use crds::{CRD_FOLDER_VARIABLE, crd};
 pub use kubelets::{EVICTION_CONTROLLERS, EVICTION_FLAGS, Kubelets};
-pub use manager::{Manager, build_manager, manager_command};
+pub use manager::{Manager, build, build_beside_tests, manager_command};
 pub use process::{Process, Scratch, free_port, output};
 pub use programs::{moto_server, program};
 pub use wait::{eventually, holds_for};

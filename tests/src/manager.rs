@@ -12,8 +12,9 @@ use serde_json::Value;
 
 use crate::{ControlPlane, Process, User, Web, eventually, metric_sum, repository};
 
-/// Builds the binary with these arguments to `cargo build`, and returns its path.
-pub fn build_manager(arguments: &[&str]) -> Result<PathBuf> {
+/// Builds a target such as `--bin=controller-manager` with further arguments to `cargo build`, and
+/// returns its path.
+pub fn build(target: &str, arguments: &[&str]) -> Result<PathBuf> {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
     // Cargo sets these for the program that it runs, and build scripts would rerun on seeing them.
     let inherited = env::vars_os().map(|(name, _)| name);
@@ -25,36 +26,32 @@ pub fn build_manager(arguments: &[&str]) -> Result<PathBuf> {
         cargo.env_remove(name);
     }
     cargo
-        .args([
-            "build",
-            "--quiet",
-            "--message-format=json-render-diagnostics",
-            "--bin=controller-manager",
-        ])
+        .args(["build", "--quiet", "--message-format=json-render-diagnostics", target])
         .args(arguments);
     let built = cargo.current_dir(repository()).stderr(Stdio::inherit()).output()?;
-    ensure!(built.status.success(), "cannot build controller-manager");
+    let name = target.rsplit('=').next().unwrap_or(target);
+    ensure!(built.status.success(), "cannot build {name}");
     let messages = built
         .stdout
         .split(|byte| *byte == b'\n')
         .filter_map(|line| serde_json::from_slice::<Value>(line).ok());
     let mut programs =
         messages.filter_map(|message| message["executable"].as_str().map(PathBuf::from));
-    programs
-        .find(|path| path.ends_with("controller-manager"))
-        .context("cargo built no controller-manager")
+    programs.find(|path| path.ends_with(name)).with_context(|| format!("cargo built no {name}"))
+}
+
+/// Asking for what is running now too keeps the features as they were, so nothing is built twice.
+pub fn build_beside_tests(target: &str) -> Result<PathBuf> {
+    let is_test = env::current_exe()
+        .is_ok_and(|path| path.parent().is_some_and(|folder| folder.ends_with("deps")));
+    build(target, if is_test { &["--workspace", "--test=e2e"] } else { &["--workspace"] })
 }
 
 /// The debug binary, in an environment that leads it to no cluster or cloud of the user's.
 pub fn manager_command() -> Result<Command> {
     static BINARY: OnceLock<Result<PathBuf, String>> = OnceLock::new();
     let binary = BINARY.get_or_init(|| {
-        // Asking for what is running now keeps the features as they were, so nothing is built
-        // twice.
-        let is_test = env::current_exe()
-            .is_ok_and(|path| path.parent().is_some_and(|folder| folder.ends_with("deps")));
-        build_manager(if is_test { &["--workspace", "--test=e2e"] } else { &["--workspace"] })
-            .map_err(|error| format!("{error:#}"))
+        build_beside_tests("--bin=controller-manager").map_err(|error| format!("{error:#}"))
     });
     Ok(isolated(binary.as_ref().map_err(|error| anyhow!("{error}"))?))
 }

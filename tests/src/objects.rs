@@ -1,6 +1,6 @@
 //! Small objects to create. Each builder takes a merge patch for whatever else a test wants.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 /// The taint of a node that waits for the cloud.
@@ -103,6 +103,20 @@ pub fn edge_node(name: &str, pool: &str) -> Value {
     node(name, labelled(json!({"apps.openyurt.io/nodepool": pool})))
 }
 
+/// A patch that makes a Node unreachable since an hour ago.
+pub fn unreachable() -> Value {
+    let since = Timestamp::now() - SignedDuration::from_hours(1);
+    json!({
+        "spec": {
+            "taints": [{
+                "key": "node.kubernetes.io/unreachable",
+                "effect": "NoExecute",
+                "timeAdded": format!("{since:.0}"),
+            }],
+        },
+    })
+}
+
 /// A patch that makes a Node name a Machine.
 pub fn of_machine(name: &str) -> Value {
     annotated(
@@ -146,6 +160,11 @@ pub fn pod(name: &str, patch: Value) -> Value {
         }),
         patch,
     )
+}
+
+/// A RuntimeClass whose pods have this overhead.
+pub fn runtime_class(name: &str, overhead: &Value) -> Value {
+    json!({"kind": "RuntimeClass", "metadata": {"name": name}, "handler": "h", "overhead": {"podFixed": overhead}})
 }
 
 /// Tolerations of a node that is down, for some seconds or for ever.

@@ -1,7 +1,7 @@
 use std::{sync::Arc, time::Duration};
 
 use serde_json::{Value, json};
-use shared_informers::records::{POD_GROUPS, PODS, Pod, REPLICA_SETS, keys};
+use shared_informers::records::{POD_GROUPS, PODS, Pod, REPLICA_SETS, STATEFUL_SETS, keys};
 use webhook_server::Request;
 
 use super::{
@@ -254,9 +254,10 @@ fn contents_come_from_the_newest_pod_of_the_update_revision() {
     };
     let model = |revision| {
         let pods = vec![aged("z", 1, "new"), aged("b", 2, "new"), aged("a", 3, "old")];
-        plan(&situation(pods, json!({"status": {"updateRevision": revision}}))).bodies()[0]["spec"]
-            ["priorityClassName"]
-            .clone()
+        let set = json!({"metadata": {"uid": "u1"}, "status": {"updateRevision": revision}});
+        let workload = Some(record(STATEFUL_SETS, &set));
+        let plan = plan(&Situation { workload, ..situation(pods, json!({})) });
+        plan.bodies()[0]["spec"]["priorityClassName"].clone()
     };
     assert_eq!((model("new"), model("unborn")), (json!("b"), json!("a")));
 }

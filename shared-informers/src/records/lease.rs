@@ -1,8 +1,12 @@
 use jiff::Timestamp;
+use prost::Message;
 use serde::Deserialize;
 
 use super::keys;
-use crate::{DecodeError, Decoder, Kind, Meta, Metadata, Record, Resource};
+use crate::{
+    DecodeError, Decoder, Kind, Meta, ProtobufDecoder, Record, Resource,
+    wire::{Format, Nothing, Object, Time},
+};
 
 /// Leases.
 pub const LEASES: Kind<Lease> =
@@ -20,33 +24,36 @@ pub struct Lease {
     pub delegated: bool,
 }
 
-#[derive(Deserialize)]
-struct Wire {
-    metadata: Metadata,
-    #[serde(default)]
-    spec: Spec,
-}
-
-#[derive(Deserialize, Default)]
-#[serde(rename_all = "camelCase")]
+#[derive(Deserialize, Message)]
+#[serde(default, rename_all = "camelCase")]
 struct Spec {
-    renew_time: Option<Timestamp>,
+    #[prost(message, required, tag = 4)]
+    renew_time: Time,
 }
 
 impl Record for Lease {
+    const DECODE_PROTOBUF: Option<ProtobufDecoder<Self>> =
+        Some(|message, decoder| Self::read(Format::Protobuf, message, decoder));
+
     fn decode(json: &[u8], decoder: &mut Decoder) -> Result<Self, DecodeError> {
-        let Wire { metadata, spec } = serde_json::from_slice(json)?;
+        Self::read(Format::Json, json, decoder)
+    }
+
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+}
+
+impl Lease {
+    fn read(format: Format, object: &[u8], decoder: &mut Decoder) -> Result<Self, DecodeError> {
+        let Object::<Spec, Nothing> { metadata, spec, .. } = format.parse(object)?;
         Ok(Self {
             meta: decoder.meta(&metadata),
-            renew_time: spec.renew_time,
+            renew_time: spec.renew_time.get(),
             delegated: metadata
                 .annotations
                 .get(keys::DELEGATE_HEARTBEAT)
                 .is_some_and(|mark| mark == "true"),
         })
-    }
-
-    fn meta(&self) -> &Meta {
-        &self.meta
     }
 }

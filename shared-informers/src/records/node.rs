@@ -1,10 +1,14 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use prost::Message;
 use serde::{Deserialize, Serialize};
 
 use super::keys;
-use crate::{DecodeError, Decoder, Kind, Meta, Metadata, Pairs, Record, Resource, Text};
+use crate::{
+    DecodeError, Decoder, Kind, Meta, Pairs, ProtobufDecoder, Record, Resource, Text,
+    wire::{Format, Object, Time},
+};
 
 /// Nodes.
 pub const NODES: Kind<Node> = Kind::new(&Resource::new("", "v1", "Node", "nodes"));
@@ -94,64 +98,99 @@ impl Address {
     }
 }
 
-#[derive(Deserialize)]
-struct Wire {
-    metadata: Metadata,
-    #[serde(default)]
-    spec: Spec,
-    #[serde(default)]
-    status: Status,
-}
-
-#[derive(Deserialize, Default)]
-#[serde(default)]
+#[derive(Deserialize, Message)]
+#[serde(default, rename_all = "camelCase")]
 struct Spec {
+    #[prost(string, tag = 3)]
     #[serde(rename = "providerID")]
-    provider_id: Text,
-    taints: Vec<Taint>,
+    provider_id: String,
+    #[prost(message, repeated, tag = 5)]
+    taints: Vec<WireTaint>,
 }
 
-#[derive(Deserialize, Default)]
-#[serde(default)]
+#[derive(Deserialize, Message)]
+#[serde(default, rename_all = "camelCase")]
+struct WireTaint {
+    #[prost(string, tag = 1)]
+    key: String,
+    #[prost(string, tag = 2)]
+    value: String,
+    #[prost(string, tag = 3)]
+    effect: String,
+    #[prost(message, required, tag = 4)]
+    time_added: Time,
+}
+
+#[derive(Deserialize, Message)]
+#[serde(default, rename_all = "camelCase")]
 struct Status {
-    addresses: Vec<Address>,
+    #[prost(message, repeated, tag = 4)]
     conditions: Vec<Condition>,
+    #[prost(message, repeated, tag = 5)]
+    addresses: Vec<WireAddress>,
 }
 
-#[derive(Deserialize, Default)]
+#[derive(Deserialize, Message)]
 #[serde(default, rename_all = "camelCase")]
 struct Condition {
+    #[prost(string, tag = 1)]
     r#type: String,
+    #[prost(string, tag = 2)]
     status: String,
-    last_transition_time: Option<Timestamp>,
+    #[prost(message, required, tag = 4)]
+    last_transition_time: Time,
+}
+
+#[derive(Deserialize, Message)]
+#[serde(default, rename_all = "camelCase")]
+struct WireAddress {
+    #[prost(string, tag = 1)]
+    r#type: String,
+    #[prost(string, tag = 2)]
+    address: String,
 }
 
 impl Record for Node {
+    const DECODE_PROTOBUF: Option<ProtobufDecoder<Self>> =
+        Some(|message, decoder| Self::read(Format::Protobuf, message, decoder));
+
     fn decode(json: &[u8], decoder: &mut Decoder) -> Result<Self, DecodeError> {
-        let Wire { metadata, spec, status } = serde_json::from_slice(json)?;
+        Self::read(Format::Json, json, decoder)
+    }
+
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+}
+
+impl Node {
+    fn read(format: Format, object: &[u8], decoder: &mut Decoder) -> Result<Self, DecodeError> {
+        let Object::<Spec, Status> { metadata, spec, status } = format.parse(object)?;
         let ready = status.conditions.iter().find(|condition| condition.r#type == "Ready");
-        let shared_kind =
-            |address: Address| Address { kind: decoder.text(&address.kind), ..address };
+        let taint = |taint: &WireTaint| Taint {
+            time_added: taint.time_added.get(),
+            ..Taint::new(&taint.key, &taint.value, &taint.effect)
+        };
+        let address = |WireAddress { r#type, address }| Address {
+            kind: decoder.text(&r#type),
+            address: address.into(),
+        };
         Ok(Self {
-            addresses: status.addresses.into_iter().map(shared_kind).collect(),
+            addresses: status.addresses.into_iter().map(address).collect(),
             meta: decoder.meta(&metadata),
-            created: metadata.creation_timestamp,
+            created: metadata.creation_timestamp.get(),
             labels: decoder.pairs(&metadata.labels, |_| true),
             annotations: decoder
                 .pairs(&metadata.annotations, |key| keys::NODE_ANNOTATIONS.contains(&key)),
-            provider_id: Some(spec.provider_id).filter(|id| !id.is_empty()),
-            taints: decoder.share(spec.taints),
+            provider_id: Some(spec.provider_id).filter(|id| !id.is_empty()).map(Text::from),
+            taints: decoder.share(spec.taints.iter().map(taint).collect()),
             readiness: match ready.map(|ready| ready.status.as_str()) {
                 Some("True") => Readiness::Ready,
                 Some("False") => Readiness::NotReady,
                 Some(_) => Readiness::Unknown,
                 None => Readiness::Unreported,
             },
-            readiness_since: ready.and_then(|ready| ready.last_transition_time),
+            readiness_since: ready.and_then(|ready| ready.last_transition_time.get()),
         })
-    }
-
-    fn meta(&self) -> &Meta {
-        &self.meta
     }
 }

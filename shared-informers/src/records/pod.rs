@@ -1,14 +1,17 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use prost::Message;
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{
     Taint, keys,
-    usage::{self, Container, ContainerStatus, PodResources, Requirements},
+    usage::{self, Amounts, Container, ContainerStatus, PodResources, Requirements},
 };
 use crate::{
-    DecodeError, Decoder, Kind, Meta, Metadata, Owner, Pairs, Record, Resource, Resources, Text,
+    DecodeError, Decoder, Kind, Meta, Owner, Pairs, ProtobufDecoder, Record, Resource, Resources,
+    Text,
+    wire::{Format, Object},
 };
 
 /// Pods.
@@ -100,72 +103,120 @@ impl Toleration {
     }
 }
 
-#[derive(Deserialize)]
-struct Wire {
-    metadata: Metadata,
-    #[serde(default)]
-    spec: Spec,
-    #[serde(default)]
-    status: Status,
-}
-
-#[derive(Deserialize, Default)]
+#[derive(Deserialize, Message)]
 #[serde(default, rename_all = "camelCase")]
 struct Spec {
+    #[prost(message, repeated, tag = 2)]
+    #[serde(deserialize_with = "list_or_null")]
+    containers: Vec<Container>,
+    #[prost(string, tag = 10)]
     node_name: String,
+    #[prost(string, tag = 19)]
     scheduler_name: String,
-    priority_class_name: String,
-    tolerations: Vec<Toleration>,
-    containers: Option<Vec<Container>>,
+    #[prost(message, repeated, tag = 20)]
     init_containers: Vec<Container>,
+    #[prost(message, repeated, tag = 22)]
+    tolerations: Vec<WireToleration>,
+    #[prost(string, tag = 24)]
+    priority_class_name: String,
+    #[prost(btree_map = "string, message", tag = 32)]
+    overhead: Amounts,
+    #[prost(message, required, tag = 40)]
     resources: Requirements,
-    overhead: Resources,
 }
 
-#[derive(Deserialize, Default)]
+/// A mutating webhook sees pods that have not been validated yet.
+fn list_or_null<'de, D: Deserializer<'de>>(json: D) -> Result<Vec<Container>, D::Error> {
+    Option::deserialize(json).map(Option::unwrap_or_default)
+}
+
+#[derive(Deserialize, Message)]
+#[serde(default, rename_all = "camelCase")]
+struct WireToleration {
+    #[prost(string, tag = 1)]
+    key: String,
+    #[prost(string, tag = 2)]
+    operator: String,
+    #[prost(string, tag = 3)]
+    value: String,
+    #[prost(string, tag = 4)]
+    effect: String,
+    #[prost(int64, optional, tag = 5)]
+    toleration_seconds: Option<i64>,
+}
+
+#[derive(Deserialize, Message)]
 #[serde(default, rename_all = "camelCase")]
 struct Status {
+    #[prost(string, tag = 1)]
     phase: String,
+    #[prost(message, repeated, tag = 2)]
     conditions: Vec<Condition>,
+    #[prost(message, repeated, tag = 8)]
     container_statuses: Vec<ContainerStatus>,
+    #[prost(message, repeated, tag = 10)]
     init_container_statuses: Vec<ContainerStatus>,
 }
 
-#[derive(Deserialize, Default)]
-#[serde(default)]
+#[derive(Deserialize, Message)]
+#[serde(default, rename_all = "camelCase")]
 struct Condition {
+    #[prost(string, tag = 1)]
     r#type: String,
+    #[prost(string, tag = 2)]
     status: String,
+    #[prost(string, tag = 5)]
     reason: String,
 }
 
 impl Record for Pod {
+    const DECODE_PROTOBUF: Option<ProtobufDecoder<Self>> =
+        Some(|message, decoder| Self::read(Format::Protobuf, message, decoder));
+
     fn decode(json: &[u8], decoder: &mut Decoder) -> Result<Self, DecodeError> {
-        let Wire { metadata, spec, status } = serde_json::from_slice(json)?;
+        Self::read(Format::Json, json, decoder)
+    }
+
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+}
+
+impl Pod {
+    fn read(format: Format, object: &[u8], decoder: &mut Decoder) -> Result<Self, DecodeError> {
+        let Object::<Spec, Status> { metadata, spec, status } = format.parse(object)?;
         let condition = |name: &str| status.conditions.iter().find(|known| known.r#type == name);
         let usage = usage::of(&PodResources {
-            containers: spec.containers.as_deref().unwrap_or_default(),
+            containers: &spec.containers,
             init_containers: &spec.init_containers,
             statuses: [&status.container_statuses, &status.init_container_statuses],
             resize_infeasible: condition("PodResizePending")
                 .is_some_and(|resize| resize.reason == "Infeasible"),
             pod_level: &spec.resources,
             overhead: &spec.overhead,
-        });
+        })?;
+        let toleration = |wire: WireToleration| Toleration {
+            key: wire.key.into(),
+            operator: wire.operator.into(),
+            value: wire.value.into(),
+            effect: wire.effect.into(),
+            toleration_seconds: wire.toleration_seconds,
+        };
         let disruption =
             condition("DisruptionTarget").map(|known| (&*known.status, &*known.reason));
         let owner = metadata.owner_references.iter().find(|owner| owner.controller);
+        let owner = owner.map(|owner| decoder.owner(owner));
         Ok(Self {
             meta: decoder.meta(&metadata),
-            created: metadata.creation_timestamp.map_or(0, Timestamp::as_second),
-            owner: owner.map(|owner| decoder.share(owner.clone())),
+            created: metadata.creation_timestamp.get().map_or(0, Timestamp::as_second),
+            owner: owner.map(|owner| decoder.share(owner)),
             labels: decoder.pairs(&metadata.labels, |key| keys::POD_LABELS.contains(&key)),
             annotations: decoder
                 .pairs(&metadata.annotations, |key| keys::POD_ANNOTATIONS.contains(&key)),
             node_name: decoder.optional_text(&spec.node_name),
             scheduler_name: decoder.text(&spec.scheduler_name),
             priority_class: decoder.optional_text(&spec.priority_class_name),
-            tolerations: decoder.share(spec.tolerations),
+            tolerations: decoder.share(spec.tolerations.into_iter().map(toleration).collect()),
             usage: decoder.share(usage),
             finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
             taint_eviction: match disruption {
@@ -175,9 +226,5 @@ impl Record for Pod {
                 _ => TaintEviction::None,
             },
         })
-    }
-
-    fn meta(&self) -> &Meta {
-        &self.meta
     }
 }

@@ -65,7 +65,7 @@ pub struct FieldOwner {
 
 #[derive(Deserialize)]
 struct Wire {
-    metadata: Metadata<Vec<ManagedFields>>,
+    metadata: Metadata,
     #[serde(default)]
     spec: Spec,
     #[serde(default)]
@@ -86,6 +86,18 @@ struct Spec {
 #[serde(default)]
 struct Status {
     phase: String,
+}
+
+/// Read in a pass of its own, since [`Metadata`] skips it for every type.
+#[derive(Deserialize)]
+struct Managed {
+    metadata: ManagedMetadata,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default, rename_all = "camelCase")]
+struct ManagedMetadata {
+    managed_fields: Vec<ManagedFields>,
 }
 
 #[derive(Deserialize, Default)]
@@ -139,11 +151,13 @@ fn children<'a>(sets: &'a FieldSets, parent: &str) -> impl Iterator<Item = &'a s
 impl Record for PodGroup {
     fn decode(json: &[u8], decoder: &mut Decoder) -> Result<Self, DecodeError> {
         let Wire { metadata, spec, status } = serde_json::from_slice(json)?;
-        let owners = field_owners(&metadata.managed_fields, decoder);
+        let managed = serde_json::from_slice::<Managed>(json)?.metadata.managed_fields;
+        let owners = field_owners(&managed, decoder);
+        let owner = metadata.owner_references.iter().max_by_key(|owner| owner.controller);
         let volcanos = |key: &str| key.starts_with(keys::VOLCANO_PREFIX);
         Ok(Self {
             meta: decoder.meta(&metadata),
-            owner: metadata.owner_references.iter().max_by_key(|owner| owner.controller).cloned(),
+            owner: owner.map(|owner| decoder.owner(owner)),
             labels: decoder.pairs(&metadata.labels, volcanos),
             annotations: decoder.pairs(&metadata.annotations, volcanos),
             min_member: spec.min_member,

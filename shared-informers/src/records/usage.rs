@@ -1,30 +1,60 @@
 //! What a ResourceQuota counts for a pod.
 
+use std::collections::BTreeMap;
+
+use prost::Message;
 use serde::Deserialize;
+use serde_json::Value;
 
-use crate::{Quantity, Resources};
+use crate::{InvalidQuantity, Quantity, Resources};
 
-#[derive(Deserialize, Default)]
-#[serde(default)]
-pub(super) struct Requirements {
-    requests: Resources,
-    limits: Resources,
+pub(super) type Amounts = BTreeMap<String, Amount>;
+type Totals<'a> = BTreeMap<&'a str, Quantity>;
+type Combine = fn(Quantity, Quantity) -> Quantity;
+
+/// A quantity as it is spelled.
+#[derive(PartialEq, Deserialize, Message)]
+#[serde(from = "Value")]
+pub(super) struct Amount {
+    #[prost(string, tag = 1)]
+    text: String,
 }
 
-#[derive(Deserialize, Default)]
+impl From<Value> for Amount {
+    fn from(json: Value) -> Self {
+        Self { text: if let Value::String(text) = json { text } else { json.to_string() } }
+    }
+}
+
+#[derive(Deserialize, Message)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Requirements {
+    #[prost(btree_map = "string, message", tag = 1)]
+    limits: Amounts,
+    #[prost(btree_map = "string, message", tag = 2)]
+    requests: Amounts,
+}
+
+#[derive(Deserialize, Message)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Container {
+    #[prost(string, tag = 1)]
     name: String,
+    #[prost(message, required, tag = 8)]
     resources: Requirements,
+    #[prost(string, tag = 24)]
     restart_policy: String,
 }
 
-#[derive(Deserialize, Default)]
+#[derive(Deserialize, Message)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct ContainerStatus {
+    #[prost(string, tag = 1)]
     name: String,
+    #[prost(btree_map = "string, message", tag = 10)]
+    allocated_resources: Amounts,
+    #[prost(message, optional, tag = 11)]
     resources: Option<Requirements>,
-    allocated_resources: Resources,
 }
 
 pub(super) struct PodResources<'a> {
@@ -33,7 +63,7 @@ pub(super) struct PodResources<'a> {
     pub(super) statuses: [&'a [ContainerStatus]; 2],
     pub(super) resize_infeasible: bool,
     pub(super) pod_level: &'a Requirements,
-    pub(super) overhead: &'a Resources,
+    pub(super) overhead: &'a Amounts,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -43,7 +73,7 @@ enum Side {
 }
 
 impl Requirements {
-    fn side(&self, side: Side) -> &Resources {
+    fn side(&self, side: Side) -> &Amounts {
         match side {
             Side::Requests => &self.requests,
             Side::Limits => &self.limits,
@@ -51,83 +81,89 @@ impl Requirements {
     }
 }
 
-pub(super) fn of(pod: &PodResources<'_>) -> Resources {
-    let mut requests = pod.peak(Side::Requests);
-    merge(&mut requests, pod.overhead, Quantity::plus);
+pub(super) fn of(pod: &PodResources<'_>) -> Result<Resources, InvalidQuantity> {
+    let (mut requests, overhead) = (pod.peak(Side::Requests)?, parse(pod.overhead)?);
+    merge(&mut requests, &overhead, Quantity::plus);
 
     let mut usage =
         Resources::from([("pods".into(), Quantity::ONE), ("count/pods".into(), Quantity::ONE)]);
     for (name, amount) in requests {
-        let native = is_standard(&name) || name.starts_with("hugepages-");
+        let native = is_standard(name) || name.starts_with("hugepages-");
         let extended = name.contains('/') && !name.contains("kubernetes.io/");
         if native || extended {
             usage.insert(format!("requests.{name}").into(), amount);
         }
         if native {
-            usage.insert(name, amount);
+            usage.insert(name.into(), amount);
         }
     }
-    for (name, amount) in pod.peak(Side::Limits) {
-        if is_standard(&name) {
+    for (name, amount) in pod.peak(Side::Limits)? {
+        if is_standard(name) {
             // A limit of zero is no limit, and overhead does not make it one.
-            let overhead = pod.overhead.get(&name).filter(|_| !amount.is_zero());
+            let overhead = overhead.get(name).filter(|_| !amount.is_zero());
             usage.insert(
                 format!("limits.{name}").into(),
                 amount.plus(overhead.copied().unwrap_or_default()),
             );
         }
     }
-    usage
+    Ok(usage)
 }
 
 fn is_standard(name: &str) -> bool {
     matches!(name, "cpu" | "memory" | "ephemeral-storage")
 }
 
-impl PodResources<'_> {
+impl<'a> PodResources<'a> {
     /// The most that the pod holds at any moment of its life.
-    fn peak(&self, side: Side) -> Resources {
-        let mut running = Resources::new();
-        let mut peak = Resources::new();
+    fn peak(&self, side: Side) -> Result<Totals<'a>, InvalidQuantity> {
+        let (mut running, mut peak) = (Totals::new(), Totals::new());
         for init in self.init_containers {
             if init.restart_policy == "Always" {
-                merge(&mut running, &self.held_by(init, side), Quantity::plus);
+                merge(&mut running, &self.held_by(init, side)?, Quantity::plus);
             } else {
-                let mut beside_sidecars = init.resources.side(side).clone();
+                let mut beside_sidecars = parse(init.resources.side(side))?;
                 merge(&mut beside_sidecars, &running, Quantity::plus);
                 merge(&mut peak, &beside_sidecars, Quantity::max);
             }
         }
         for container in self.containers {
-            merge(&mut running, &self.held_by(container, side), Quantity::plus);
+            merge(&mut running, &self.held_by(container, side)?, Quantity::plus);
         }
         merge(&mut peak, &running, Quantity::max);
-        merge(&mut peak, self.pod_level.side(side), |_, pod_level| pod_level);
-        peak
+        peak.extend(parse(self.pod_level.side(side))?);
+        Ok(peak)
     }
 
     /// During a resize in place, a container holds the larger of its old and new amounts.
-    fn held_by(&self, container: &Container, side: Side) -> Resources {
-        let mut held = container.resources.side(side).clone();
+    fn held_by(&self, container: &'a Container, side: Side) -> Result<Totals<'a>, InvalidQuantity> {
+        let mut held = parse(container.resources.side(side))?;
         let status =
             self.statuses.iter().copied().flatten().find(|status| status.name == container.name);
         if let Some(ContainerStatus { resources: Some(actual), allocated_resources, .. }) = status {
             if self.resize_infeasible {
                 held.clear();
             }
-            merge(&mut held, actual.side(side), Quantity::max);
+            merge(&mut held, &parse(actual.side(side))?, Quantity::max);
             if side == Side::Requests {
-                merge(&mut held, allocated_resources, Quantity::max);
+                merge(&mut held, &parse(allocated_resources)?, Quantity::max);
             }
         }
-        held
+        Ok(held)
     }
 }
 
-fn merge(total: &mut Resources, more: &Resources, combine: fn(Quantity, Quantity) -> Quantity) {
+fn parse(amounts: &Amounts) -> Result<Totals<'_>, InvalidQuantity> {
+    let mut totals = Totals::new();
+    for (name, amount) in amounts {
+        totals.insert(name, amount.text.parse()?);
+    }
+    Ok(totals)
+}
+
+fn merge<'a>(total: &mut Totals<'a>, more: &Totals<'a>, combine: Combine) {
     for (name, amount) in more {
-        let entry = total.entry(name.clone());
-        entry.and_modify(|known| *known = combine(*known, *amount)).or_insert(*amount);
+        total.entry(name).and_modify(|known| *known = combine(*known, *amount)).or_insert(*amount);
     }
 }
 

@@ -1,9 +1,13 @@
 use std::collections::BTreeMap;
 
+use prost::Message;
 use serde::Deserialize;
 
 use super::keys;
-use crate::{DecodeError, Decoder, Kind, Meta, Metadata, Pairs, Record, Resource, Text};
+use crate::{
+    DecodeError, Decoder, Kind, Meta, Metadata, Pairs, ProtobufDecoder, Record, Resource, Text,
+    wire::{Format, Nothing, Object},
+};
 
 /// ReplicaSets.
 pub const REPLICA_SETS: Kind<Workload> =
@@ -35,55 +39,114 @@ pub struct Workload {
     pub update_revision: Option<Text>,
 }
 
-#[derive(Deserialize)]
-struct Wire {
-    metadata: Metadata,
-    #[serde(default)]
-    spec: Spec,
-    #[serde(default)]
-    status: Status,
-}
-
-#[derive(Deserialize, Default)]
-struct Spec {
+/// Of a ReplicaSet or StatefulSet.
+#[derive(Deserialize, Message)]
+#[serde(default, rename_all = "camelCase")]
+struct SetSpec {
+    #[prost(uint32, optional, tag = 1)]
     replicas: Option<u32>,
-    parallelism: Option<u32>,
+    #[prost(message, optional, tag = 2)]
     selector: Option<Selector>,
 }
 
-#[derive(Deserialize, Default)]
+#[derive(Deserialize, Message)]
 #[serde(default, rename_all = "camelCase")]
-struct Selector {
-    match_labels: BTreeMap<String, String>,
+struct StatefulSetStatus {
+    #[prost(string, tag = 7)]
+    update_revision: String,
 }
 
-#[derive(Deserialize, Default)]
-#[serde(rename_all = "camelCase")]
-struct Status {
-    update_revision: Option<Text>,
+#[derive(Deserialize, Message)]
+#[serde(default, rename_all = "camelCase")]
+struct DaemonSetSpec {
+    #[prost(message, optional, tag = 1)]
+    selector: Option<Selector>,
+}
+
+#[derive(Deserialize, Message)]
+#[serde(default, rename_all = "camelCase")]
+struct DaemonSetStatus {
+    #[prost(uint32, optional, tag = 3)]
     desired_number_scheduled: Option<u32>,
 }
 
+#[derive(Deserialize, Message)]
+#[serde(default, rename_all = "camelCase")]
+struct JobSpec {
+    #[prost(uint32, optional, tag = 1)]
+    parallelism: Option<u32>,
+    #[prost(message, optional, tag = 4)]
+    selector: Option<Selector>,
+}
+
+#[derive(Deserialize, Message)]
+#[serde(default, rename_all = "camelCase")]
+struct Selector {
+    #[prost(btree_map = "string, string", tag = 1)]
+    match_labels: BTreeMap<String, String>,
+}
+
 impl Record for Workload {
+    const DECODE_PROTOBUF: Option<ProtobufDecoder<Self>> =
+        Some(|message, decoder| Self::read(Format::Protobuf, message, decoder));
+
     fn decode(json: &[u8], decoder: &mut Decoder) -> Result<Self, DecodeError> {
-        let Wire { metadata, spec, status } = serde_json::from_slice(json)?;
-        let labels = spec.selector.unwrap_or_default().match_labels;
+        Self::read(Format::Json, json, decoder)
+    }
+
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+}
+
+impl Workload {
+    fn read(format: Format, object: &[u8], decoder: &mut Decoder) -> Result<Self, DecodeError> {
+        let resource = decoder.resource;
+        Ok(if resource == JOBS.resource {
+            let Object::<JobSpec, Nothing> { metadata, spec, .. } = format.parse(object)?;
+            Self {
+                concurrent_pods: spec.parallelism,
+                ..Self::new(&metadata, spec.selector, None, decoder)
+            }
+        } else if resource == DAEMON_SETS.resource {
+            let Object::<DaemonSetSpec, DaemonSetStatus> { metadata, spec, status } =
+                format.parse(object)?;
+            Self {
+                concurrent_pods: status.desired_number_scheduled,
+                ..Self::new(&metadata, spec.selector, None, decoder)
+            }
+        } else if resource == STATEFUL_SETS.resource {
+            let Object::<SetSpec, StatefulSetStatus> { metadata, spec, status } =
+                format.parse(object)?;
+            Self {
+                update_revision: decoder.optional_text(&status.update_revision),
+                ..Self::new(&metadata, spec.selector, spec.replicas, decoder)
+            }
+        } else {
+            let Object::<SetSpec, Nothing> { metadata, spec, .. } = format.parse(object)?;
+            Self::new(&metadata, spec.selector, spec.replicas, decoder)
+        })
+    }
+
+    fn new(
+        metadata: &Metadata,
+        selector: Option<Selector>,
+        replicas: Option<u32>,
+        decoder: &mut Decoder,
+    ) -> Self {
+        let labels = selector.unwrap_or_default().match_labels;
         let terms: Vec<_> = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
-        Ok(Self {
-            meta: decoder.meta(&metadata),
+        Self {
+            meta: decoder.meta(metadata),
             annotations: decoder.pairs(&metadata.annotations, |key| {
                 key.starts_with(keys::VOLCANO_PREFIX)
                     || key == keys::GROUP_MIN_MEMBER
                     || key == keys::QUEUE_NAME
             }),
-            replicas: spec.replicas,
-            concurrent_pods: spec.replicas.or(spec.parallelism).or(status.desired_number_scheduled),
+            replicas,
+            concurrent_pods: replicas,
             pod_selector: terms.join(",").into(),
-            update_revision: status.update_revision,
-        })
-    }
-
-    fn meta(&self) -> &Meta {
-        &self.meta
+            update_revision: None,
+        }
     }
 }

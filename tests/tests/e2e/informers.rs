@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use shared_informers::{
-    Api, InformerFactory, ObjectKey, Scope, StoreState,
+    InformerFactory, ObjectKey, Scope, StoreState,
     records::{HYPER_NODES, MACHINES, NODES},
 };
 use tests::{crd, runtime};
@@ -15,26 +15,24 @@ use crate::support::{
     *,
 };
 
-fn start(factory: InformerFactory) -> JoinSet<()> {
+pub fn start(factory: InformerFactory) -> JoinSet<()> {
     let (_inside, mut tasks) = (runtime().enter(), JoinSet::new());
     factory.start(&mut tasks);
     tasks
 }
 
-fn until(what: &str, is_true: impl Fn() -> bool) -> Result<()> {
+pub fn until(what: &str, is_true: impl Fn() -> bool) -> Result<()> {
     eventually(what, || is_true().then_some(()).context("not yet"))
 }
 
 #[test]
-fn a_store_is_shared_paged_and_silent_about_fields_that_it_does_not_keep() -> Result<()> {
+fn a_store_is_shared_and_silent_about_fields_that_it_does_not_keep() -> Result<()> {
     let cluster = empty_cluster()?;
-    cluster.kube.create_all((0..520).map(|n| node(&format!("n{n}"), json!({}))))?;
+    cluster.kube.create_all(["n1", "n2"].map(|name| node(name, json!({}))))?;
     let mut factory = InformerFactory::new(cluster.client(User::Manager)?.api().clone());
     let (nodes, again) = (factory.store(NODES, Scope::All), factory.store(NODES, Scope::All));
     let _tasks = start(factory);
-    until("the first list", || nodes.status().state() == StoreState::Current)?;
-    assert_eq!(again.all().len(), 520);
-    assert_eq!(cluster.requests()?.iter().filter(|request| request.verb == "list").count(), 2);
+    until("the first list", || again.all().len() == 2)?;
 
     let changed = Arc::new(Mutex::new(Vec::new()));
     let heard = changed.clone();
@@ -44,6 +42,23 @@ fn a_store_is_shared_paged_and_silent_about_fields_that_it_does_not_keep() -> Re
     cluster.kube.patch("Node", "n2", labelled(json!({"a": "b"})))?;
     until("the label", || !changed.lock().is_empty())?;
     assert_eq!(*changed.lock(), ["n2"]);
+    Ok(())
+}
+
+#[test]
+fn a_list_comes_whole_from_the_cache_or_else_in_pages() -> Result<()> {
+    let cluster = empty_cluster()?;
+    let (proxy, padding) = (Proxy::start(&cluster)?, annotated(json!({"a": "x".repeat(4000)})));
+    cluster.kube.create_all((0..1020).map(|n| node(&format!("n{n}"), padding.clone())))?;
+    for (fault, requests) in [(Fault::None, 1), (Fault::CutCachedLists, 1 + 3)] {
+        proxy.set(fault);
+        let mut factory = InformerFactory::new(proxy.api(&cluster, &prometheus::Registry::new())?);
+        let (nodes, _tasks) = (factory.store(NODES, Scope::All), start(factory));
+        until("the list", || {
+            nodes.status().state() == StoreState::Current && nodes.all().len() == 1020
+        })?;
+        assert_eq!(proxy.take_content_types().len(), requests + 1, "the lists, and one watch");
+    }
     Ok(())
 }
 
@@ -71,9 +86,7 @@ fn a_bad_object_is_skipped_and_an_older_version_is_found() -> Result<()> {
     })?;
 
     let (registry, proxy) = (prometheus::Registry::new(), Proxy::start(&cluster)?);
-    let api =
-        runtime().block_on(async { Api::new(proxy.config(&cluster).unwrap(), &registry).unwrap() });
-    let mut factory = InformerFactory::new(api);
+    let mut factory = InformerFactory::new(proxy.api(&cluster, &registry)?);
     let (hypernodes, machines) =
         (factory.store(HYPER_NODES, Scope::All), factory.store(MACHINES, Scope::All));
     let _tasks = start(factory);

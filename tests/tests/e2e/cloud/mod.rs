@@ -1,6 +1,7 @@
 //! `cloud-node` and `cloud-node-lifecycle`, with each provider.
 
 mod aws;
+mod cloud_provider_aws;
 mod conformance;
 mod ec2_stand_in;
 mod hetzner;

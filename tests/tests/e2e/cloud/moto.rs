@@ -6,8 +6,8 @@ use tests::{Process, Web, free_port, moto_server, repository};
 
 use super::{conformance::*, *};
 
-struct Moto {
-    url: String,
+pub struct Moto {
+    pub url: String,
     web: Web,
     key_id: String,
     secret: String,
@@ -23,7 +23,7 @@ fn field(xml: &str, name: &str) -> Result<String> {
 
 impl Moto {
     /// Its user has the policy in the manual, but for the one call that moto lacks.
-    fn start() -> Result<Self> {
+    pub fn start() -> Result<Self> {
         let port = free_port()?.to_string();
         let mut command = Command::new(moto_server()?);
         command
@@ -113,6 +113,9 @@ impl Cloud for Moto {
                 ("InstanceType", "m5.large"),
                 ("MinCount", "1"),
                 ("MaxCount", "1"),
+                ("TagSpecification.1.ResourceType", "instance"),
+                ("TagSpecification.1.Tag.1.Key", "kubernetes.io/cluster/test"),
+                ("TagSpecification.1.Tag.1.Value", "owned"),
             ],
         )?;
         let provider_id =

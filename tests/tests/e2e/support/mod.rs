@@ -71,6 +71,20 @@ pub fn upstream(variable: &str) -> Option<PathBuf> {
     path.map(PathBuf::from)
 }
 
+/// Names and specs of pods with sidecars, overhead and the like. Creates their RuntimeClasses.
+pub fn measured_pod_specs(kube: &Kube, prefix: &str) -> Result<Vec<(String, Value)>> {
+    let cases = include_str!("../../../../shared-informers/testdata/pod-usage.json");
+    let spec = |(mut case, number): (Value, u32)| {
+        let (name, mut spec) = (format!("{prefix}-{number}"), case["spec"].take());
+        if !spec["overhead"].is_null() {
+            kube.create(runtime_class(&name, &spec["overhead"]))?;
+            spec["runtimeClassName"] = json!(name);
+        }
+        Ok((name, spec))
+    };
+    serde_json::from_str::<Vec<Value>>(cases)?.into_iter().zip(0..).map(spec).collect()
+}
+
 pub fn is_evicted(kube: &Kube, pod: &str) -> Result<bool> {
     Ok(!kube.get("Pod", pod)?["metadata"]["deletionTimestamp"].is_null())
 }
@@ -91,20 +105,6 @@ pub fn evict_for_taint(cluster: &ControlPlane, pod: &str) -> Result<Value> {
         &Kube::path("Pod", pod)?,
         &Value::Null,
     )
-}
-
-/// A patch that makes a Node unreachable since an hour ago.
-pub fn unreachable() -> Value {
-    let since = jiff::Timestamp::now() - jiff::SignedDuration::from_hours(1);
-    json!({
-        "spec": {
-            "taints": [{
-                "key": "node.kubernetes.io/unreachable",
-                "effect": "NoExecute",
-                "timeAdded": format!("{since:.0}"),
-            }],
-        },
-    })
 }
 
 pub fn wait_for_taints(kube: &Kube, node: &str, expected: &[&str]) -> Result<Value> {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use axum::{
     Router,
     body::{Body, Bytes},
@@ -12,7 +12,9 @@ use futures::{StreamExt, stream};
 use http::{Request, request::Parts};
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
-use tests::{ControlPlane, User, Web};
+use prometheus::Registry;
+use shared_informers::Api;
+use tests::{ControlPlane, User, Web, runtime};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -27,6 +29,10 @@ pub enum Fault {
     Silence,
     /// Half of all requests get 429 or 500. Some of the 500s have taken effect all the same.
     Storm,
+    /// Asks the API server for JSON, whatever the client would like.
+    JsonOnly,
+    /// Answers to lists from the server's cache break off after a few pieces.
+    CutCachedLists,
 }
 
 pub struct Proxy {
@@ -41,6 +47,7 @@ struct State {
     cut: CancellationToken,
     silenced: CancellationToken,
     random: fastrand::Rng,
+    content_types: Vec<String>,
 }
 
 impl Proxy {
@@ -51,6 +58,7 @@ impl Proxy {
             cut: CancellationToken::new(),
             silenced: CancellationToken::new(),
             random: fastrand::Rng::with_seed(1),
+            content_types: Vec::new(),
         };
         let (state, upstream) =
             (Arc::new(Mutex::new(state)), Web::new(&cluster.url, Some(&cluster.certificate))?);
@@ -69,11 +77,18 @@ impl Proxy {
         format!("--master={}", self.server.url)
     }
 
-    pub fn config(&self, cluster: &ControlPlane) -> Result<kube::Config> {
+    /// A client that goes through the proxy.
+    pub fn api(&self, cluster: &ControlPlane, registry: &Registry) -> Result<Api> {
         let mut config = kube::Config::new(self.server.url.parse()?);
         (config.root_cert, config.auth_info.token) =
             (Some(Vec::new()), Some(cluster.token(User::Manager).into()));
-        Ok(config)
+        let _inside = runtime().enter();
+        Api::new(config, registry).map_err(|error| anyhow!(error))
+    }
+
+    /// Of the answers since the last call.
+    pub fn take_content_types(&self) -> Vec<String> {
+        std::mem::take(&mut self.state.lock().content_types)
     }
 
     /// Delays the watch events of one resource until the next [`set`](Self::set).
@@ -116,10 +131,12 @@ async fn forward(
                 .ok();
         }
         (Fault::Storm, 1) => return answer(500, "a storm"),
+        (Fault::JsonOnly, _) => drop(request.headers.remove("accept")),
         _ => {}
     }
     request.headers.remove("host");
     let (uri, held_back) = (request.uri.to_string(), state.lock().held_back.subscribe());
+    let is_cached_list = uri.contains("resourceVersion=") && !uri.contains("watch=true");
     let gate = move |data| {
         let (uri, mut held_back) = (uri.clone(), held_back.clone());
         async move {
@@ -141,8 +158,11 @@ async fn forward(
     if (fault, roll) == (Fault::Storm, 2) {
         return answer(500, "a storm");
     }
+    let content_type = head.headers.get("content-type").and_then(|value| value.to_str().ok());
+    state.lock().content_types.extend(content_type.map(Into::into));
     let body = body
         .into_data_stream()
+        .take(if fault == Fault::CutCachedLists && is_cached_list { 3 } else { usize::MAX })
         .then(gate)
         .take_until(cut.cancelled_owned())
         .take_until(silenced.clone().cancelled_owned());

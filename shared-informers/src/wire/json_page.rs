@@ -1,18 +1,13 @@
-//! Takes a page of a list apart as it arrives, so that only one whole object is held at a time.
+//! A page of a list in JSON.
 
 use serde::{Deserialize, de::Error as _};
 use serde_json::{Deserializer, Error, Result, value::RawValue};
 
-#[derive(Debug, PartialEq, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct PageMetadata {
-    pub(crate) resource_version: String,
-    #[serde(default, rename = "continue")]
-    pub(crate) next: String,
-}
+use super::{PageMetadata, PageReader};
+use crate::DecodeError;
 
 #[derive(Default)]
-pub(crate) struct PageReader {
+pub(super) struct JsonPage {
     unread: Vec<u8>,
     place: Place,
     has_items: bool,
@@ -30,9 +25,12 @@ enum Place {
     End,
 }
 
-impl PageReader {
-    /// Hands each object that is now complete to `visit`, unparsed.
-    pub(crate) fn feed(&mut self, data: &[u8], visit: &mut impl FnMut(&[u8])) -> Result<()> {
+impl PageReader for JsonPage {
+    fn feed(
+        &mut self,
+        data: &[u8],
+        visit: &mut dyn FnMut(&[u8]),
+    ) -> std::result::Result<(), DecodeError> {
         let mut unread = std::mem::take(&mut self.unread);
         unread.extend_from_slice(data);
         let mut rest = unread.trim_ascii_start();
@@ -44,19 +42,18 @@ impl PageReader {
         Ok(())
     }
 
-    /// The size of the object that is still arriving.
-    pub(crate) fn pending(&self) -> usize {
+    fn pending(&self) -> usize {
         self.unread.len()
     }
 
-    /// An error unless the page was whole: what a list lacks is taken to be deleted.
-    pub(crate) fn finish(self) -> Result<PageMetadata> {
-        let is_whole = self.place == Place::End && self.has_items;
-        self.metadata.filter(|_| is_whole).ok_or_else(|| Error::custom("the list is incomplete"))
+    fn finish(&mut self) -> Option<PageMetadata> {
+        self.metadata.take().filter(|_| self.place == Place::End && self.has_items)
     }
+}
 
+impl JsonPage {
     /// Reads one token or value, and returns its length. `None` if it has not all arrived.
-    fn step(&mut self, json: &[u8], visit: &mut impl FnMut(&[u8])) -> Result<Option<usize>> {
+    fn step(&mut self, json: &[u8], visit: &mut dyn FnMut(&[u8])) -> Result<Option<usize>> {
         let Some(first) = json.first() else { return Ok(None) };
         self.place = match (&self.place, first) {
             (Place::Start, b'{') | (Place::BeforeKey, b',') | (Place::InItems, b']') => {
@@ -74,7 +71,7 @@ impl PageReader {
         Ok(Some(1))
     }
 
-    fn value(&mut self, json: &[u8], visit: &mut impl FnMut(&[u8])) -> Result<Option<usize>> {
+    fn value(&mut self, json: &[u8], visit: &mut dyn FnMut(&[u8])) -> Result<Option<usize>> {
         let value = match <&RawValue>::deserialize(&mut Deserializer::from_slice(json)) {
             Err(error) if error.is_eof() => return Ok(None),
             // Half a number counts as invalid. A real error is still there when more has come.
@@ -109,13 +106,15 @@ mod tests {
 
     const ITEM: &str = r#"{"items": [1e-3, -2.5, null], "text": "é]}\"\u00e9\\", "ok": true}"#;
 
-    fn read(page: &[u8], piece_size: usize) -> Result<(Vec<String>, PageMetadata)> {
-        let (mut reader, mut items) = (PageReader::default(), Vec::new());
+    fn read(page: &[u8], piece_size: usize) -> Option<(Vec<String>, PageMetadata)> {
+        let (mut reader, mut items) = (JsonPage::default(), Vec::new());
         for piece in page.chunks(piece_size) {
-            reader.feed(piece, &mut |item| items.push(String::from_utf8(item.into()).unwrap()))?;
+            reader
+                .feed(piece, &mut |item| items.push(String::from_utf8(item.into()).unwrap()))
+                .ok()?;
             assert!(reader.pending() <= ITEM.len());
         }
-        Ok((items, reader.finish()?))
+        Some((items, reader.finish()?))
     }
 
     /// Built-in types have their metadata first, and custom resources last.
@@ -150,14 +149,14 @@ mod tests {
     }
 
     #[test]
-    fn a_page_that_is_cut_off_or_no_list_is_an_error() {
+    fn a_page_that_is_cut_off_or_no_list_is_not_whole() {
         for page in pages() {
-            (0..page.len()).for_each(|end| assert!(read(&page.as_bytes()[..end], 16).is_err()));
+            (0..page.len()).for_each(|end| assert!(read(&page.as_bytes()[..end], 16).is_none()));
         }
         for other in
             ["<html>", "[]", r#"{"items": []}"#, r#"{"metadata": {"resourceVersion": "7"}}"#]
         {
-            assert!(read(other.as_bytes(), 16).is_err(), "{other}");
+            assert!(read(other.as_bytes(), 16).is_none(), "{other}");
         }
     }
 }

@@ -1,0 +1,78 @@
+//! The manager with one more controller, which turns a Node's label into the role that
+//! `kubectl get nodes` shows.
+
+use std::process::ExitCode;
+
+use anyhow::{Context as _, Result};
+use async_trait::async_trait;
+use controller_manager::Module;
+use controllers::{Built, Change, Context, Controller, Plan, Setup, input::names::is_label_key};
+use serde_json::json;
+use shared_informers::{
+    ObjectKey, Store,
+    records::{NODES, Node},
+};
+
+const WORKERS: usize = 4;
+
+#[derive(clap::Args)]
+#[group(id = "node-role")]
+#[command(next_help_heading = "node-role")]
+struct Flags {
+    /// The label whose value becomes a Node's role
+    #[arg(long, value_name = "KEY", default_value = "apps.openyurt.io/nodepool")]
+    role_from_label: String,
+}
+
+fn build(flags: Flags) -> Result<Built> {
+    Ok(Built::one(NodeRole { label: flags.role_from_label, nodes: None }))
+}
+
+struct NodeRole {
+    label: String,
+    nodes: Option<Store<Node>>,
+}
+
+#[async_trait]
+impl Controller for NodeRole {
+    fn name(&self) -> &'static str {
+        "node-role"
+    }
+
+    fn initialize(&mut self, setup: &mut Setup<'_>) -> Result<()> {
+        self.nodes = Some(setup.store(NODES));
+        setup.permit(NODES.resource, &["patch"]);
+        Ok(())
+    }
+
+    async fn run(&self, context: Context) -> Result<()> {
+        let (nodes, queue) = (self.nodes.as_ref().context("not initialized")?, context.queue());
+        let _subscription = queue.follow(nodes, |update| {
+            update.changes(|node| &node.labels).then(|| update.key.clone())
+        });
+        let reconcile = |key: ObjectKey| {
+            let plan = nodes.get(&key).map(|node| decide(&node, &self.label));
+            context.writer.apply(plan.unwrap_or_default())
+        };
+        queue.run(WORKERS, reconcile).await
+    }
+}
+
+fn decide(node: &Node, label: &str) -> Plan {
+    let mut plan = Plan::default();
+    let Some(role) = node.labels.get(label) else { return plan };
+    let key = format!("node-role.kubernetes.io/{role}");
+    if !is_label_key(&key) {
+        plan.warn(&node.meta, "InvalidRole", format!("{label} is {role:?}, which names no role"));
+    } else if node.labels.get(&key).is_none() {
+        let patch = json!({"metadata": {"labels": {key: ""}}});
+        plan.then([Change::patch(&node.meta, patch, format!("its role is {role}"))]);
+    }
+    plan
+}
+
+fn main() -> ExitCode {
+    let mut modules = controller_manager::built_in();
+    modules.push(Module::new(&[&["node-role"]], build));
+    controller_manager::run(&modules)
+}

@@ -1,0 +1,167 @@
+//! The two encodings of the API, and the envelopes around objects in each.
+//!
+//! A struct that derives both `Deserialize` and `Message` reads either. Its tags are those of
+//! Kubernetes' `generated.proto` files, which never change.
+
+mod json_page;
+mod parts;
+mod protobuf_page;
+mod watch;
+
+use bytes::Bytes;
+use http::{HeaderMap, header};
+use prost::Message;
+use serde::{Deserialize, de::DeserializeOwned};
+
+use self::{json_page::JsonPage, protobuf_page::ProtobufPage};
+pub(crate) use self::{
+    parts::{Nothing, Object, OwnerReference, Time},
+    watch::{Event, EventReader},
+};
+use crate::{DecodeError, Decoder, ObjectKey, Record};
+
+const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
+/// Starts every object and list in protobuf.
+const MAGIC: &[u8] = b"k8s\0";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Format {
+    Json,
+    Protobuf,
+}
+
+impl Format {
+    pub(crate) fn best_for<R: Record>() -> Self {
+        if R::DECODE_PROTOBUF.is_some() { Self::Protobuf } else { Self::Json }
+    }
+
+    /// The server has the last word: a proxy may well speak JSON only.
+    pub(crate) fn of_answer(headers: &HeaderMap) -> Self {
+        match headers.get(header::CONTENT_TYPE) {
+            Some(given) if given.as_bytes().starts_with(PROTOBUF.as_bytes()) => Self::Protobuf,
+            _ => Self::Json,
+        }
+    }
+
+    pub(crate) fn accept_header(self) -> &'static str {
+        match self {
+            Self::Json => "application/json, */*",
+            Self::Protobuf => "application/vnd.kubernetes.protobuf, application/json",
+        }
+    }
+
+    pub(crate) fn page_reader(self) -> Box<dyn PageReader> {
+        match self {
+            Self::Json => Box::<JsonPage>::default(),
+            Self::Protobuf => Box::<ProtobufPage>::default(),
+        }
+    }
+
+    /// The object in an answer or an event.
+    pub(crate) fn unwrap(self, wrapped: Bytes) -> Result<Bytes, DecodeError> {
+        #[derive(Message)]
+        struct Envelope {
+            #[prost(bytes = "bytes", tag = 2)]
+            raw: Bytes,
+        }
+
+        match self {
+            Self::Json => Ok(wrapped),
+            Self::Protobuf if wrapped.starts_with(MAGIC) => {
+                Ok(Envelope::decode(wrapped.slice(MAGIC.len()..))?.raw)
+            }
+            Self::Protobuf => Err(DecodeError::new("this is not Kubernetes' protobuf")),
+        }
+    }
+
+    pub(crate) fn parse<T>(self, object: &[u8]) -> Result<T, DecodeError>
+    where
+        T: DeserializeOwned + Message + Default,
+    {
+        Ok(match self {
+            Self::Json => serde_json::from_slice(object)?,
+            Self::Protobuf => T::decode(object)?,
+        })
+    }
+
+    pub(crate) fn record<R: Record>(
+        self,
+        object: &[u8],
+        decoder: &mut Decoder,
+    ) -> Result<R, DecodeError> {
+        match (self, R::DECODE_PROTOBUF) {
+            (Self::Json, _) => R::decode(object, decoder),
+            (Self::Protobuf, Some(decode)) => decode(object, decoder),
+            (Self::Protobuf, None) => Err(DecodeError::new("it is protobuf, and not JSON")),
+        }
+    }
+}
+
+/// Takes a page of a list apart as it arrives, so that only one whole object is held at a time.
+pub(crate) trait PageReader: Send {
+    /// Hands each object that is now complete to `visit`, unparsed.
+    fn feed(&mut self, data: &[u8], visit: &mut dyn FnMut(&[u8])) -> Result<(), DecodeError>;
+
+    /// The size of the object that is still arriving.
+    fn pending(&self) -> usize;
+
+    /// `None` unless the page was whole: what a list lacks is taken to be deleted.
+    fn finish(&mut self) -> Option<PageMetadata>;
+}
+
+#[derive(PartialEq, Deserialize, Message)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct PageMetadata {
+    #[prost(string, tag = 2)]
+    pub(crate) resource_version: String,
+    #[prost(string, tag = 3)]
+    #[serde(default, rename = "continue")]
+    pub(crate) next: String,
+}
+
+/// The server's account of a failure.
+#[derive(Deserialize, Message)]
+pub(crate) struct Status {
+    #[prost(string, tag = 3)]
+    pub(crate) message: String,
+    #[prost(uint32, tag = 6)]
+    #[serde(default)]
+    pub(crate) code: u32,
+}
+
+/// What can be read of any object, even one whose record cannot.
+#[derive(Deserialize, Message)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Identity {
+    #[prost(string, tag = 1)]
+    name: String,
+    #[prost(string, tag = 3)]
+    namespace: String,
+    #[prost(string, tag = 6)]
+    pub(crate) resource_version: String,
+}
+
+impl Identity {
+    pub(crate) fn of(format: Format, object: &[u8]) -> Result<Self, DecodeError> {
+        #[derive(Deserialize, Message)]
+        struct Identified {
+            #[prost(message, required, tag = 1)]
+            metadata: Identity,
+        }
+
+        Ok(format.parse::<Identified>(object)?.metadata)
+    }
+
+    pub(crate) fn key(&self) -> ObjectKey {
+        ObjectKey::new(self.namespace.as_str(), self.name.as_str())
+    }
+}
+
+/// A length-delimited protobuf field.
+#[cfg(test)]
+fn field(tag: u8, value: &[u8]) -> Vec<u8> {
+    let mut field = vec![tag << 3 | 2];
+    prost::encode_length_delimiter(value.len(), &mut field).unwrap();
+    field.extend(value);
+    field
+}
