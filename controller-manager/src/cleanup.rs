@@ -29,7 +29,7 @@ pub(crate) async fn run(flags: &Flags, modules: &[Module]) -> Result<()> {
     let (registry, namespace, mut tasks) =
         (Registry::new(), flags.cluster.namespace()?, JoinSet::new());
     let api = flags.cluster.connect(&registry)?;
-    let no_informers = InformerFactory::new(api.clone()).start(&mut tasks);
+    let no_informers = InformerFactory::new(api.clone()).start(&mut tasks)?;
     let runtime = Runtime::start(api.clone(), no_informers, &registry, flags.dry_run, &mut tasks)?;
     let writer = runtime.context("cleanup", Permit::unlimited()).writer;
 

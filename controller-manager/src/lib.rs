@@ -39,7 +39,7 @@ pub fn run(modules: &[Module]) -> ExitCode {
 
 fn execute(modules: &[Module], mut flags: Flags, matches: &clap::ArgMatches) -> Result<()> {
     flags.logging.install()?;
-    // Two threads are enough for this work, and each more would cost memory on a large host.
+    // Two threads besides the informers' are enough, and each more would cost memory on a large host.
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let result = runtime.block_on(async {

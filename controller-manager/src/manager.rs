@@ -67,7 +67,7 @@ pub(crate) async fn run(flags: &Flags, controllers: Vec<Box<dyn Controller>>) ->
     for (listener, certificate) in probes {
         servers.spawn(serve(listener, health.clone(), certificate, stop_serving.clone()));
     }
-    let (informers, webhooks) = workshop.start(&mut background);
+    let (informers, webhooks) = workshop.start(&mut background)?;
     if let Some(listener) = webhook_listener {
         servers.spawn(serve(
             listener,

@@ -12,7 +12,7 @@ use std::{
 
 use bytes::Bytes;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
-use http::{Method, Request, Response, header};
+use http::{Method, Request, Response, header, request::Builder};
 use http_body_util::BodyExt;
 use kube::client::Body;
 use prometheus::Registry;
@@ -93,6 +93,7 @@ impl From<serde_json::Error> for ApiError {
 #[derive(Clone)]
 pub struct Api {
     client: kube::Client,
+    config: Arc<kube::Config>,
     host: Arc<str>,
     answered: Arc<AtomicBool>,
     limiter: Option<Arc<DefaultDirectRateLimiter>>,
@@ -118,12 +119,19 @@ impl Api {
         let host = config.cluster_url.authority().map_or("", |authority| authority.as_str());
         let host = host.rsplit('@').next().unwrap_or_default().into();
         Ok(Self {
-            client: config.try_into()?,
+            client: config.clone().try_into()?,
+            config: config.into(),
             host,
             answered: Arc::default(),
             limiter: None,
             metrics,
         })
+    }
+
+    /// The same client with another connection pool, or with this one if its credentials fail now.
+    pub(crate) fn with_own_connections(self) -> Self {
+        let client = kube::Config::clone(&self.config).try_into();
+        Self { client: client.unwrap_or(self.client), ..self }
     }
 
     /// The same client, with one request per `interval` and bursts of `burst` shared by its clones.
@@ -164,9 +172,9 @@ impl Api {
         body: Vec<u8>,
     ) -> Result<Bytes, ApiError> {
         self.take_turn().await;
-        let exchange = async {
-            read_body(self.open(method, path, content_type, body, Format::Json).await?).await
-        };
+        let request =
+            Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, content_type);
+        let exchange = async { read_body(self.open(request, body, Format::Json).await?).await };
         tokio::time::timeout(REQUEST_TIMEOUT, exchange).await.unwrap_or(Err(ApiError::Timeout))
     }
 
@@ -186,30 +194,26 @@ impl Api {
     /// Opens a list or a watch, and says which format the server chose. Not rate-limited.
     pub(crate) async fn stream(
         &self,
-        path: &str,
+        request: Builder,
         wanted: Format,
     ) -> Result<(Format, Body), ApiError> {
-        let response = self.open(Method::GET, path, "application/json", Vec::new(), wanted).await?;
+        let response = self.open(request, Vec::new(), wanted).await?;
         Ok((Format::of_answer(response.headers()), response.into_body()))
     }
 
     /// Returns as soon as the headers of a successful answer are in.
     async fn open(
         &self,
-        method: Method,
-        path: &str,
-        content_type: &str,
+        request: Builder,
         body: Vec<u8>,
         wanted: Format,
     ) -> Result<Response<Body>, ApiError> {
-        let request = Request::builder()
-            .method(&method)
-            .uri(path)
+        let request = request
             .header(header::ACCEPT, wanted.accept_header())
-            .header(header::CONTENT_TYPE, content_type)
             .header(header::USER_AGENT, USER_AGENT)
             .body(Body::from(body))
             .map_err(ApiError::connection)?;
+        let method = request.method().clone();
         let response = self.client.send(request).await;
         let status = response.as_ref().map(Response::status).ok();
         let code = status.as_ref().map_or("<error>", |status| status.as_str());

@@ -1,18 +1,23 @@
 //! Hands out stores, and runs the reflectors of those that were asked for.
 
-use std::{any::Any, sync::Arc};
+use std::{any::Any, io, sync::Arc};
 
-use futures::{FutureExt, future::BoxFuture};
 use tokio::{sync::Notify, task::JoinSet};
 
-use crate::{Api, Kind, ObjectKey, Record, Resource, Scope, Store, Text, reflector::Reflector};
+use crate::{
+    Api, Kind, ObjectKey, Record, Resource, Scope, Store, Text,
+    reflector::Reflector,
+    thread::{self, Pace},
+};
 
 /// Collects which stores are wanted from one cluster. Nothing is watched until it is started.
 pub struct InformerFactory {
     api: Api,
     stores: Vec<Entry>,
-    reflectors: Vec<BoxFuture<'static, ()>>,
+    reflectors: Vec<StartReflector>,
 }
+
+type StartReflector = Box<dyn FnOnce(Api, &mut JoinSet<()>) + Send>;
 
 struct Entry {
     resource: &'static Resource,
@@ -52,24 +57,37 @@ impl InformerFactory {
             return store.clone();
         }
         let store = Store::new();
-        let reflector = Reflector::new(self.api.clone(), resource, scope.clone(), store.clone());
-        self.reflectors.push(reflector.run().boxed());
+        let (watched, filled) = (scope.clone(), store.clone());
+        self.reflectors.push(Box::new(move |api, tasks| {
+            tasks.spawn(Reflector::new(api, resource, watched, filled).run());
+        }));
         self.stores.push(Entry { resource, scope, store: Box::new(store.clone()) });
         store
     }
 
-    /// Spawns one reflector per store. They end only by a panic or with the set.
-    pub fn start(self, tasks: &mut JoinSet<()>) -> Informers {
-        for reflector in self.reflectors {
-            tasks.spawn(reflector);
-        }
-        Informers(self.stores.into())
+    /// Starts one reflector per store, on a thread of their own. They stop with the set, and the
+    /// task that is added to it ends only if one of them panics.
+    pub fn start(self, tasks: &mut JoinSet<()>) -> io::Result<Informers> {
+        let Self { api, stores, reflectors } = self;
+        let pace = Pace::new();
+        tasks.spawn(thread::spawn(pace.clone(), async move || {
+            // A connection stays with the thread that opened it, and no write should wait for this one.
+            let (api, mut running) = (api.with_own_connections(), JoinSet::new());
+            reflectors.into_iter().for_each(|start| start(api.clone(), &mut running));
+            if running.join_next().await.is_none() {
+                std::future::pending().await
+            }
+        })?);
+        Ok(Informers { stores: stores.into(), pace })
     }
 }
 
 /// The stores of a started factory.
 #[derive(Clone)]
-pub struct Informers(Arc<[Entry]>);
+pub struct Informers {
+    stores: Arc<[Entry]>,
+    pace: Arc<Pace>,
+}
 
 impl Informers {
     /// Waits until no store holds the object at one of these resource versions, where `None`
@@ -80,14 +98,17 @@ impl Informers {
         key: &ObjectKey,
         outdated: &[Option<Text>],
     ) {
-        let holders =
-            self.0.iter().filter(|entry| entry.resource == resource && entry.scope.covers(key));
+        let holders = self
+            .stores
+            .iter()
+            .filter(|entry| entry.resource == resource && entry.scope.covers(key));
         for entry in holders {
             loop {
                 let written = entry.store.written().notified();
                 if !outdated.contains(&entry.store.version_of(key)) {
                     break;
                 }
+                self.pace.hurry();
                 written.await;
             }
         }

@@ -18,6 +18,7 @@ mod resource;
 mod state;
 mod store;
 mod text;
+mod thread;
 mod wire;
 
 pub use api::{Api, ApiError, MERGE_PATCH, STRATEGIC_MERGE_PATCH};

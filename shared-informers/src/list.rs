@@ -1,5 +1,6 @@
 //! Lists, read page by page and object by object.
 
+use http::{Request, header, request::Builder};
 use tokio::time::timeout;
 
 use crate::{
@@ -48,31 +49,36 @@ impl Api {
         wanted: Format,
         mut visit: impl FnMut(Format, &[u8]),
     ) -> Result<String, ApiError> {
-        let mut path = match age {
+        let path = match age {
             // The cache ignores this limit. It is for a server that has none.
             Age::Any => format!("{query}limit={PAGE_SIZE}&resourceVersion=0"),
             // Here a limit would send the request on to etcd.
             Age::NotOlderThan(version) => format!("{query}resourceVersion={}", escaped(version)),
             Age::Latest => format!("{query}limit={PAGE_SIZE}"),
         };
+        let mut request = Request::get(path);
+        if !matches!(age, Age::Latest) {
+            // A long answer grows its connection's buffer for good.
+            request = request.header(header::CONNECTION, "close");
+        }
         loop {
             let api = self.take_turn().await;
-            let page = timeout(REQUEST_TIMEOUT, api.read_page(&path, wanted, &mut visit)).await;
+            let page = timeout(REQUEST_TIMEOUT, api.read_page(request, wanted, &mut visit)).await;
             let PageMetadata { resource_version, next } = page.map_err(|_| ApiError::Timeout)??;
             if next.is_empty() {
                 return Ok(resource_version);
             }
-            path = format!("{query}limit={PAGE_SIZE}&continue={}", escaped(&next));
+            request = Request::get(format!("{query}limit={PAGE_SIZE}&continue={}", escaped(&next)));
         }
     }
 
     async fn read_page(
         &self,
-        path: &str,
+        request: Builder,
         wanted: Format,
         visit: &mut impl FnMut(Format, &[u8]),
     ) -> Result<PageMetadata, ApiError> {
-        let (format, mut body) = self.stream(path, wanted).await?;
+        let (format, mut body) = self.stream(request, wanted).await?;
         let mut reader = format.page_reader();
         while let Some(data) = next_data(&mut body).await? {
             reader.feed(&data, &mut |object| visit(format, object))?;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
+use http::Request;
 use prometheus::IntGauge;
 use tokio::time::{Instant, sleep, timeout_at};
 use tracing::{debug, info, warn};
@@ -158,7 +159,7 @@ impl<R: Record> Reflector<R> {
     }
 
     async fn follow(&mut self, path: &str) -> Result<(), ApiError> {
-        let (format, mut body) = self.api.stream(path, self.format).await?;
+        let (format, mut body) = self.api.stream(Request::get(path), self.format).await?;
         // Not before now: a role that may list but not watch would flap between the two states.
         let was_troubled = self.store.status().state() != StoreState::Syncing(None);
         self.store.clock().lock().heard();

@@ -11,11 +11,7 @@ use hashbrown::{DefaultHashBuilder, HashTable};
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use tokio::sync::{Notify, watch};
 
-use crate::{
-    Index, ObjectKey, Record, StoreState, StoreStatus,
-    index::{Refile, Table},
-    state::WatchClock,
-};
+use crate::{Index, ObjectKey, Record, StoreState, StoreStatus, index::Refile, state::WatchClock};
 
 /// A handle to the records of one resource type. Only its reflector writes to it.
 pub struct Store<R>(Arc<Shared<R>>);
@@ -31,11 +27,11 @@ struct Shared<R> {
 
 type Subscriber<R> = dyn Fn(Update<'_, R>) + Send + Sync;
 
-pub(crate) struct Contents<R> {
+struct Contents<R> {
     /// Not a map, which would keep each key a second time.
     entries: HashTable<Entry<R>>,
     hasher: DefaultHashBuilder,
-    indexes: Vec<Arc<dyn Refile<R>>>,
+    indexes: Vec<Box<dyn Refile<R>>>,
 }
 
 struct Entry<R> {
@@ -51,7 +47,7 @@ impl<R: Record> Entry<R> {
 }
 
 impl<R: Record> Contents<R> {
-    pub(crate) fn get(&self, key: &ObjectKey) -> Option<Arc<R>> {
+    fn get(&self, key: &ObjectKey) -> Option<Arc<R>> {
         let entry = self.entries.find(self.hasher.hash_one(key), |entry| entry.key() == key)?;
         Some(entry.record.clone())
     }
@@ -148,17 +144,17 @@ impl<R: Record> Store<R> {
     }
 
     /// Files records under `key_of` from now on. Those for which it gives `None` cost nothing.
-    pub fn index<K: Eq + Hash + Send + 'static>(
+    pub fn index<K: Eq + Hash + Send + Sync + 'static>(
         &self,
         key_of: impl Fn(&R) -> Option<K> + Send + Sync + 'static,
     ) -> Index<R, K> {
-        let table = Arc::new(Table::new(Box::new(key_of)));
+        let index = Index::new(Box::new(key_of));
         let mut contents = self.0.contents.write();
         for entry in contents.entries.iter() {
-            table.refile(None, Some(&*entry.record));
+            index.refile(None, Some(&entry.record));
         }
-        contents.indexes.push(table.clone());
-        Index { store: self.clone(), table }
+        contents.indexes.push(Box::new(index.clone()));
+        index
     }
 
     /// Calls `subscriber` for each present record, then after each change.
@@ -178,7 +174,7 @@ impl<R: Record> Store<R> {
         Subscription { _subscriber: Box::new(subscriber) }
     }
 
-    pub(crate) fn contents(&self) -> RwLockReadGuard<'_, Contents<R>> {
+    fn contents(&self) -> RwLockReadGuard<'_, Contents<R>> {
         self.0.contents.read()
     }
 
@@ -220,13 +216,10 @@ impl<R: Record> Store<R> {
         let subscribers = self.0.subscribers.lock();
         let mut contents = self.0.contents.write();
         let old = contents.replace(key, new.clone());
-        let (old, new) = (old.as_deref(), new.as_deref());
-        let changed = old != new;
-        if changed {
-            contents.indexes.iter().for_each(|index| index.refile(old, new));
-        }
+        contents.indexes.iter().for_each(|index| index.refile(old.as_ref(), new.as_ref()));
         drop(contents);
-        if changed {
+        let (old, new) = (old.as_deref(), new.as_deref());
+        if old != new {
             for subscriber in subscribers.iter().filter_map(Weak::upgrade) {
                 subscriber(Update { key, old, new });
             }
@@ -309,7 +302,7 @@ mod tests {
     }
 
     #[test]
-    fn an_index_follows_moves_and_removals() {
+    fn an_index_follows_moves_removals_and_new_versions() {
         let store = Store::new();
         store.insert(node("a", "1", "r1"));
         let racks = store.index(|node: &Node| node.labels.get("rack").map(ToString::to_string));
@@ -319,6 +312,10 @@ mod tests {
         store.insert(node("a", "2", "r2"));
         store.remove(&ObjectKey::cluster("b"));
         assert_eq!((count("r1"), count("r2")), (0, 1));
+        store.insert(node("a", "3", "r2"));
+        let versions =
+            racks.get(&"r2".into()).into_iter().map(|node| node.meta.resource_version.clone());
+        assert_eq!(Vec::from_iter(versions), ["3"], "also of an equal record");
     }
 
     #[test]

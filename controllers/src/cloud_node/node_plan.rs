@@ -119,7 +119,7 @@ mod tests {
             &json!({"metadata": {"labels": {old_kind: "m", old_zone: "old", zone: "new"}}}),
         );
         assert_eq!(
-            *modernize_labels(&node).unwrap().body(),
+            modernize_labels(&node).unwrap().body(),
             json!({"metadata": {"labels": {kind: "m"}}})
         );
     }

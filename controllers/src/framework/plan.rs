@@ -56,9 +56,25 @@ pub struct Change {
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Action {
-    Create(Value),
-    Patch { body: Value, status: bool, strategic: bool },
+    Create(Body),
+    Patch { body: Body, status: bool, strategic: bool },
     Delete,
+}
+
+/// JSON, kept as text. As a [`Value`] it is thirty times the size, and a plan may hold a whole tree.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Body(Box<str>);
+
+impl From<Value> for Body {
+    fn from(json: Value) -> Self {
+        Self(json.to_string().into())
+    }
+}
+
+impl Body {
+    pub(crate) fn parse(&self) -> serde_json::Result<Value> {
+        serde_json::from_str(&self.0)
+    }
 }
 
 impl Change {
@@ -75,7 +91,7 @@ impl Change {
     ) -> Self {
         Self::new(
             Target { resource, key, uid: None, version: None },
-            Action::Create(object),
+            Action::Create(object.into()),
             reason.into(),
         )
     }
@@ -84,7 +100,7 @@ impl Change {
     pub fn patch(object: &Meta, body: Value, reason: impl Into<String>) -> Self {
         Self::new(
             object.into(),
-            Action::Patch { body, status: false, strategic: false },
+            Action::Patch { body: body.into(), status: false, strategic: false },
             reason.into(),
         )
     }
@@ -93,7 +109,7 @@ impl Change {
     pub fn patch_status(object: &Meta, body: Value, reason: impl Into<String>) -> Self {
         Self::new(
             object.into(),
-            Action::Patch { body, status: true, strategic: false },
+            Action::Patch { body: body.into(), status: true, strategic: false },
             reason.into(),
         )
     }
@@ -103,7 +119,7 @@ impl Change {
         let body = serde_json::json!({"status": {"conditions": [condition]}});
         Self::new(
             object.into(),
-            Action::Patch { body, status: true, strategic: true },
+            Action::Patch { body: body.into(), status: true, strategic: true },
             reason.into(),
         )
     }

@@ -144,11 +144,11 @@ impl Workshop {
     }
 
     /// Starts the watches that were asked for.
-    pub fn start(self, tasks: &mut JoinSet<()>) -> (Informers, Webhooks) {
+    pub fn start(self, tasks: &mut JoinSet<()>) -> Result<(Informers, Webhooks)> {
         for factory in self.remote_informers {
-            factory.start(tasks);
+            factory.start(tasks)?;
         }
-        (self.informers.start(tasks), self.webhooks)
+        Ok((self.informers.start(tasks)?, self.webhooks))
     }
 }
 

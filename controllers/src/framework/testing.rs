@@ -1,5 +1,4 @@
 //! For tests of decisions, which need neither a server nor a mock.
-#![allow(dead_code, reason = "each build uses the part that its features need")]
 
 use std::sync::Arc;
 
@@ -39,10 +38,10 @@ pub(crate) fn seeded(cases: u32) -> ProptestConfig {
 }
 
 impl Change {
-    pub(crate) fn body(&self) -> &Value {
+    pub(crate) fn body(&self) -> Value {
         match &self.action {
-            Action::Create(body) | Action::Patch { body, .. } => body,
-            Action::Delete => &Value::Null,
+            Action::Create(body) | Action::Patch { body, .. } => body.parse().unwrap(),
+            Action::Delete => Value::Null,
         }
     }
 }
@@ -54,7 +53,7 @@ impl Plan {
     }
 
     pub(crate) fn bodies(&self) -> Vec<Value> {
-        self.changes().map(|change| change.body().clone()).collect()
+        self.changes().map(Change::body).collect()
     }
 
     pub(crate) fn warning_reasons(&self) -> Vec<&'static str> {

@@ -11,7 +11,7 @@ use futures::{StreamExt, stream};
 use http::Method;
 use parking_lot::Mutex;
 use serde::{Deserialize, de::IgnoredAny};
-use serde_json::{Value, json};
+use serde_json::json;
 use shared_informers::{
     Api, ApiError, Informers, MERGE_PATCH, ObjectKey, Resource, STRATEGIC_MERGE_PATCH, Text,
 };
@@ -207,8 +207,9 @@ impl Writer {
         if !self.permit.is_valid() {
             return Err(WriteError::NotLeading);
         }
-        let (method, path, content_type, body) = request(change);
-        let answer = api.send(method, &path, content_type, body.to_string().into_bytes()).await;
+        let (method, path, content_type, body) =
+            request(change).map_err(|error| self.explain(change, &error.into()))?;
+        let answer = api.send(method, &path, content_type, body.into_bytes()).await;
         let answer = answer.and_then(|json| Ok(serde_json::from_slice::<Answer>(&json)?));
         let metadata = answer.map_err(|error| self.explain(change, &error))?.metadata;
 
@@ -299,11 +300,11 @@ impl Writer {
     }
 }
 
-fn request(change: &Change) -> (Method, String, &'static str, Value) {
+fn request(change: &Change) -> serde_json::Result<(Method, String, &'static str, String)> {
     let Target { resource, key, uid, version } = &change.target;
-    match &change.action {
+    let (method, path, content_type, body) = match &change.action {
         Action::Create(object) => {
-            let mut object = object.clone();
+            let mut object = object.parse()?;
             object["apiVersion"] = resource.api_version().into();
             object["kind"] = resource.kind.into();
             object["metadata"]["name"] = json!(key.name);
@@ -314,7 +315,7 @@ fn request(change: &Change) -> (Method, String, &'static str, Value) {
             (Method::POST, path, "application/json", object)
         }
         Action::Patch { body, status, strategic } => {
-            let mut body = body.clone();
+            let mut body = body.parse()?;
             body["metadata"]["resourceVersion"] = json!(version);
             let subresource = if *status { "/status" } else { "" };
             let path =
@@ -330,5 +331,6 @@ fn request(change: &Change) -> (Method, String, &'static str, Value) {
             let options = json!({"preconditions": {"uid": uid, "resourceVersion": version}});
             (Method::DELETE, resource.object_path(key), "application/json", options)
         }
-    }
+    };
+    Ok((method, path, content_type, body.to_string()))
 }

@@ -75,7 +75,7 @@ impl Controller for HyperNodeController {
         setup.permit_status(HYPER_NODES.resource);
         let (hypernodes, nodes) = (setup.store(HYPER_NODES), setup.store(NODES));
         setup.webhook(webhook::WEBHOOK, move |request| {
-            webhook::admit(request, hypernodes.all(), &nodes.all())
+            webhook::admit(request, hypernodes.all(), &nodes)
         });
         self.reconciler = Some(Reconciler::new(setup, self.config_map.clone())?);
         Ok(())

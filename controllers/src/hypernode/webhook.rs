@@ -1,8 +1,11 @@
 //! Refuses a HyperNode that is wrong in itself, and warns of what depends on others.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
-use shared_informers::records::{HYPER_NODES, HyperNode, MemberKind, Node};
+use shared_informers::{
+    ObjectKey, Store,
+    records::{HYPER_NODES, HyperNode, MemberKind, Node, Selector},
+};
 use webhook_server::{Operation, Request, Verdict};
 
 use super::{matching::Matcher, survey::Survey};
@@ -17,7 +20,7 @@ pub(super) const WEBHOOK: Webhook = Webhook::validating(
 pub(super) fn admit(
     request: &Request<'_>,
     mut others: Vec<Arc<HyperNode>>,
-    nodes: &[Arc<Node>],
+    nodes: &Store<Node>,
 ) -> Verdict {
     let subject = match HYPER_NODES.decode(request.subject()) {
         Ok(subject) => Arc::new(subject),
@@ -32,11 +35,21 @@ pub(super) fn admit(
     }
     others.retain(|other| other.meta.key != subject.meta.key);
     others.push(subject.clone());
-    let survey = Survey::new(others, nodes);
+    let survey = Survey::new(others, &candidates(&subject, nodes));
     let problems =
         survey.position(subject.meta.name()).into_iter().flat_map(|at| &survey.0[at].problems);
     Verdict::allow()
         .warn(problems.map(|problem| format!("{}: {}", subject.meta.name(), problem.message)))
+}
+
+/// The Nodes that a HyperNode may select. No other Node has a part in its problems.
+fn candidates(subject: &HyperNode, nodes: &Store<Node>) -> Vec<Arc<Node>> {
+    let mut members = subject.members.iter();
+    if !members.all(|member| matches!(member.selector, Some(Selector::Exact(_)))) {
+        return nodes.all();
+    }
+    let names: BTreeSet<_> = subject.exact_members(MemberKind::Node).collect();
+    names.into_iter().filter_map(|name| nodes.get(&ObjectKey::cluster(name.clone()))).collect()
 }
 
 fn check(subject: &HyperNode) -> Result<(), String> {

@@ -9,6 +9,7 @@ pub fn read_text(path: &Path, limit_mib: u64) -> Result<String> {
     let mut bytes = Vec::new();
     let stated_size = file.metadata().with_context(unreadable)?.len();
     if stated_size <= limit {
+        bytes.reserve_exact(stated_size as usize);
         file.take(limit + 1).read_to_end(&mut bytes).with_context(unreadable)?;
     }
     let size = stated_size.max(bytes.len() as u64);

@@ -8,7 +8,7 @@ use shared_informers::{
     Api, Index, ObjectKey, Owner, Resource, Scope, Store, Subscription,
     records::{POD_GROUPS, PODS, Pod, PodGroup, Workload},
 };
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 use tracing::debug;
 
 use super::{
@@ -19,6 +19,10 @@ use crate::{Context, Outcome, Queue, Setup, Writer};
 
 /// Before a second live read, when the first found pods that the store lacks.
 const RECHECK_DELETION_AFTER: Duration = Duration::from_secs(60);
+/// Each look at a group goes through all its pods. Without a pause that grows with it, pods that
+/// arrive one by one would cost the square of their number.
+const PAUSE_PER_POD: Duration = Duration::from_micros(20);
+const SMALLEST_GROUP_THAT_PAUSES: usize = 100;
 
 pub(super) struct Reconciler {
     schedulers: Schedulers,
@@ -93,12 +97,16 @@ impl Reconciler {
         }
         let mut plan = plan(&situation);
         if plan.recheck.is_some() {
-            waiting.lock().insert(situation.id, since);
+            waiting.lock().insert(situation.id.clone(), since);
         }
         if deletion_was_due && situation.in_use {
             plan.recheck_in(RECHECK_DELETION_AFTER);
         }
-        writer.apply(plan).await
+        let outcome = writer.apply(plan).await;
+        if let size @ SMALLEST_GROUP_THAT_PAUSES.. = situation.members.len() {
+            sleep(PAUSE_PER_POD.saturating_mul(size as u32)).await;
+        }
+        outcome
     }
 
     fn gather(&self, id: GroupId, waited: Duration) -> Situation {

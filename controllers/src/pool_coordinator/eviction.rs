@@ -75,6 +75,6 @@ fn time_tolerated(pod: &Pod, taint: &Taint, now: Timestamp) -> Option<SignedDura
     if seconds <= 0 {
         return Some(SignedDuration::ZERO);
     }
-    let since = taint.time_added?.as_second().max(pod.created);
+    let since = taint.time_added?.as_second().max(pod.created.into());
     Some(SignedDuration::from_secs(since.saturating_add(seconds).saturating_sub(now.as_second())))
 }

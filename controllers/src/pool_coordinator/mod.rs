@@ -1,6 +1,7 @@
 //! Keeps the pods of edge nodes where they are while those nodes are cut off.
 
 mod autonomy;
+mod census;
 mod cleanup;
 mod delegation;
 mod eviction;

@@ -73,7 +73,7 @@ fn edited(pod: Value, autonomy: Autonomy) -> Value {
     let edit = |pod: &Value| {
         Some(tolerations::edit(&record(PODS, pod), autonomy)?.into_change(&record(PODS, pod), ""))
     };
-    let pod = edit(&pod).iter().map(|change| change.body()).fold(pod, merged);
+    let pod = edit(&pod).iter().fold(pod, |pod, change| merged(pod, &change.body()));
     assert!(edit(&pod).is_none(), "a second look finds nothing to do");
     pod
 }

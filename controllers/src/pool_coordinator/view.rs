@@ -11,6 +11,7 @@ use shared_informers::{
 
 use super::{
     autonomy::{moves_with_its_pool, pool_of},
+    census::Census,
     eviction::{self, Liveness},
     heartbeats::{Heartbeat, Heartbeats},
 };
@@ -30,6 +31,7 @@ pub(super) struct View {
     pub(super) alive_timeout: Duration,
     nodes_by_pool: Index<Node, Text>,
     min_alive_ratio: f64,
+    census: Census,
     heartbeats: Arc<RwLock<Heartbeats>>,
     _heartbeats_subscription: Subscription,
 }
@@ -57,6 +59,7 @@ impl View {
             leases,
             alive_timeout,
             min_alive_ratio,
+            census: Census::new(alive_timeout),
             heartbeats,
             _heartbeats_subscription: subscription,
         }
@@ -81,14 +84,18 @@ impl View {
     }
 
     fn liveness(&self, node: &Node) -> Liveness {
-        let pool = pool_of(node).map(|pool| self.nodes_by_pool.get(&pool)).unwrap_or_default();
-        let (now, heartbeats) = (self.leases.time_watched(), self.heartbeats.read());
-        let steady =
-            pool.iter().filter(|member| heartbeats.is_steady(member.meta.name(), now)).count();
+        let now = self.leases.time_watched();
+        let is_cut_off = |pool: &Text| {
+            let (members, heartbeats) = (self.nodes_by_pool.get(pool), self.heartbeats.read());
+            let steady =
+                members.iter().filter(|member| heartbeats.is_steady(member.meta.name(), now));
+            !members.is_empty()
+                && (steady.count() as f64 / members.len() as f64) < self.min_alive_ratio
+        };
         Liveness {
-            node_is_alive: heartbeats.get(node.meta.name()).is_some_and(|beat| beat.is_alive(now)),
-            pool_is_cut_off: !pool.is_empty()
-                && (steady as f64 / pool.len() as f64) < self.min_alive_ratio,
+            node_is_alive: self.heartbeat(node.meta.name()).is_some_and(|beat| beat.is_alive(now)),
+            pool_is_cut_off: pool_of(node)
+                .is_some_and(|pool| self.census.is_cut_off(pool, is_cut_off)),
         }
     }
 }

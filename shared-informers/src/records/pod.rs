@@ -1,6 +1,5 @@
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use prost::Message;
 use serde::{Deserialize, Deserializer, Serialize};
 
@@ -24,7 +23,7 @@ pub struct Pod {
     /// Identity and version.
     pub meta: Meta,
     /// When it was created, in Unix seconds.
-    pub created: i64,
+    pub created: u32,
     /// Its controlling owner.
     pub owner: Option<Arc<Owner>>,
     /// Those of its labels that [`keys`] names.
@@ -208,7 +207,11 @@ impl Pod {
         let owner = owner.map(|owner| decoder.owner(owner));
         Ok(Self {
             meta: decoder.meta(&metadata),
-            created: metadata.creation_timestamp.get().map_or(0, Timestamp::as_second),
+            created: metadata
+                .creation_timestamp
+                .get()
+                .and_then(|time| time.as_second().try_into().ok())
+                .unwrap_or(0),
             owner: owner.map(|owner| decoder.share(owner)),
             labels: decoder.pairs(&metadata.labels, |key| keys::POD_LABELS.contains(&key)),
             annotations: decoder

@@ -17,7 +17,7 @@ use crate::support::{
 
 pub fn start(factory: InformerFactory) -> JoinSet<()> {
     let (_inside, mut tasks) = (runtime().enter(), JoinSet::new());
-    factory.start(&mut tasks);
+    factory.start(&mut tasks).unwrap();
     tasks
 }
 

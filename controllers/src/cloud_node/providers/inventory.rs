@@ -6,6 +6,7 @@ use std::{
     net::IpAddr,
     path::{Path, PathBuf},
     sync::Arc,
+    time::SystemTime,
 };
 
 use anyhow::{Context, Result, bail, ensure};
@@ -21,6 +22,7 @@ use super::super::{
     provider::{Detail, Instance, Lookup, Provider, Query},
 };
 use crate::input::{
+    EditDetector,
     names::{is_dns_subdomain, is_label_key, is_label_value},
     parse_yaml, read_text,
 };
@@ -40,6 +42,7 @@ struct State {
     /// Of the text last read, good or not, or of the error in reading it.
     digest: u64,
     is_broken: bool,
+    edits: EditDetector,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -79,11 +82,17 @@ enum InstanceState {
 
 impl Static {
     pub(in crate::cloud_node) fn new(path: &Path, metrics: &Metrics) -> Result<Self> {
+        let mut edits = EditDetector::default();
+        edits.may_have_changed(path, SystemTime::now());
         let text = read_text(path, LARGEST_FILE_MIB)?;
         let inventory = Inventory::parse(&text)
             .with_context(|| format!("cannot use the inventory {}", path.display()))?;
-        let state =
-            State { last_good: inventory.into(), digest: digest(&Ok(text)), is_broken: false };
+        let state = State {
+            last_good: inventory.into(),
+            digest: digest(&Ok(text)),
+            is_broken: false,
+            edits,
+        };
         Ok(Self(Arc::new(Reloader {
             path: path.into(),
             calls: metrics.calls.clone(),
@@ -106,6 +115,15 @@ fn digest(text: &Result<String, String>) -> u64 {
 impl Reloader {
     fn reload(&self) -> (Arc<Inventory>, u64) {
         let mut state = self.state.lock();
+        if state.edits.may_have_changed(&self.path, SystemTime::now()) || state.is_broken {
+            self.read(&mut state);
+        }
+        let result = if state.is_broken { "error" } else { "success" };
+        self.calls.with_label_values(&["static", "ReadInventory", result]).inc();
+        (state.last_good.clone(), state.digest)
+    }
+
+    fn read(&self, state: &mut State) {
         let text = read_text(&self.path, LARGEST_FILE_MIB).map_err(|error| format!("{error:#}"));
         if std::mem::replace(&mut state.digest, digest(&text)) != state.digest {
             let inventory =
@@ -121,9 +139,6 @@ impl Reloader {
                 }
             }
         }
-        let result = if state.is_broken { "error" } else { "success" };
-        self.calls.with_label_values(&["static", "ReadInventory", result]).inc();
-        (state.last_good.clone(), state.digest)
     }
 }
 
@@ -157,7 +172,7 @@ impl Inventory {
         let entries = parse_yaml::<Option<File>>(text)?.and_then(|file| file.instances);
         let entries =
             entries.context("it has no list under instances. For none, write instances: []")?;
-        let mut inventory = Self::default();
+        let mut inventory = Self { answers: Vec::with_capacity(entries.len()), ..Self::default() };
         for (entry, number) in entries.into_iter().zip(1..) {
             let place =
                 format!("instance {number} ({:.64})", entry.name.escape_debug().to_string());

@@ -41,7 +41,7 @@ impl<'a> Bench<'a> {
         let pods = factory.store(PODS, Scope::Namespace(ARENA.into()));
         let groups = factory.store(POD_GROUPS, Scope::Namespace(ARENA.into()));
         let hypernodes = factory.store(HYPER_NODES, Scope::All);
-        factory.start(&mut reflectors);
+        factory.start(&mut reflectors)?;
         Ok(Self { flags, report, pods, groups, hypernodes, _reflectors: reflectors, cluster })
     }
 

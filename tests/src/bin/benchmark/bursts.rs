@@ -18,7 +18,7 @@ use crate::{
 
 pub fn measure(bench: &Bench<'_>, running: &Running) -> Result<()> {
     let (cluster, runs, size) =
-        (&bench.cluster, bench.flags.runs, (bench.flags.pods / 30).min(1000));
+        (&bench.cluster, bench.flags.runs, (bench.flags.pods / 3).min(1000));
     let kube = &cluster.kube;
     for _ in 0..runs {
         let pods =
@@ -79,9 +79,12 @@ fn time(
     work: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
     bench.cluster.forget_requests()?;
-    let started = Instant::now();
+    let (started, api_server) = (Instant::now(), bench.api_server()?);
+    let cpu_before = api_server.cpu_seconds()?;
     work()?;
+    let cpu = api_server.cpu_seconds()? - cpu_before;
     bench.record(running, &format!("{name}: time"), "s", started.elapsed().as_secs_f64());
+    bench.record(running, &format!("{name}: the API server's CPU"), "s", cpu);
     let requests = bench.wait_for_no_requests()?;
     let writes = requests.iter().filter(|request| request.is_write()).count();
     bench.record(running, &format!("{name}: writes"), "", writes as f64);

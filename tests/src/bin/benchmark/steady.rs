@@ -37,7 +37,7 @@ pub fn measure(bench: &Bench<'_>, running: &Running, run: u32) -> Result<()> {
     runtime().block_on(futures::future::try_join(renewals, updates))?;
     let (used, window) = (running.usage().cpu_seconds()? - before, flags.window.as_secs_f64());
     bench.record(running, "Steady: CPU", "millicores", used / window * 1000.0);
-    let share = window / started.elapsed().as_secs_f64();
+    let share = (window / started.elapsed().as_secs_f64()).min(1.0);
     bench.record(running, "Steady: share of the set rate that was reached", "%", share * 100.0);
     Ok(())
 }

@@ -87,7 +87,7 @@ impl Cluster {
                 if change.verb() != "delete" {
                     assert!(is_dns_subdomain(&name) && name.len() <= 63, "{name}");
                     assert_ne!(change.body()["spec"]["members"], json!([]));
-                    self.add(merged(before.unwrap_or_default(), change.body()));
+                    self.add(merged(before.unwrap_or_default(), &change.body()));
                 }
                 let has_foreign = self
                     .hypernodes

@@ -1,0 +1,45 @@
+//! Remembers for a moment which pools are cut off. Every held pod asks, and each answer takes a walk
+//! over the whole pool.
+
+use std::{collections::HashMap, time::Duration};
+
+use parking_lot::Mutex;
+use shared_informers::Text;
+use tokio::time::Instant;
+
+/// 100 ms by default: nothing beside the time that it takes to find a node dead.
+const COUNTS_PER_TIMEOUT: u32 = 400;
+
+pub(super) struct Census {
+    lasts: Duration,
+    answers: Mutex<(Instant, HashMap<Text, bool>)>,
+}
+
+impl Census {
+    pub(super) fn new(alive_timeout: Duration) -> Self {
+        let answers = Mutex::new((Instant::now(), HashMap::new()));
+        Self { lasts: alive_timeout / COUNTS_PER_TIMEOUT, answers }
+    }
+
+    pub(super) fn is_cut_off(&self, pool: Text, count: impl FnOnce(&Text) -> bool) -> bool {
+        let (since, answers) = &mut *self.answers.lock();
+        if since.elapsed() >= self.lasts {
+            (*since, *answers) = (Instant::now(), HashMap::new());
+        }
+        *answers.entry(pool).or_insert_with_key(count)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn each_pool_is_counted_once_in_a_moment() {
+        let census = Census::new(Duration::from_secs(40));
+        let ask = |pool: &str, truth| census.is_cut_off(pool.into(), |_| truth);
+        assert_eq!([ask("a", false), ask("b", true), ask("a", true)], [false, true, false]);
+        tokio::time::advance(Duration::from_millis(100)).await;
+        assert!(ask("a", true));
+    }
+}
