@@ -33,6 +33,12 @@ pub fn built_in() -> Vec<Module> {
     }
 }
 
+/// The names of the controllers in this build, for people to read.
+pub(crate) fn choices(modules: &[Module]) -> String {
+    let built = modules.iter().filter(|module| module.parts.is_ok());
+    built.flat_map(Module::controller_names).collect::<Vec<_>>().join(", ")
+}
+
 /// One or more controllers that share their flags.
 pub struct Module {
     pub(crate) names: Names,

@@ -4,7 +4,7 @@ use clap::{
     Arg, ArgAction, ArgMatches, CommandFactory, FromArgMatches, builder::BoolishValueParser,
 };
 
-use crate::{Module, certificates, cluster, election, listen::Address, logging};
+use crate::{Module, catalog, certificates, cluster, election, listen::Address, logging};
 
 /// One small process for Volcano's PodGroup and HyperNode controllers, the cloud node controllers,
 /// OpenYurt's pool coordinator and HyperShift's NodePool labels
@@ -85,6 +85,10 @@ pub(crate) fn parse(modules: &[Module]) -> (Flags, ArgMatches) {
     let parts = modules.iter().filter_map(|module| module.parts.as_ref().ok());
     let about = Flags::command().get_about().cloned().unwrap_or_default();
     let command = parts.fold(Flags::command(), |command, parts| (parts.add_flags)(command));
+    let command = command.mut_arg("controllers", |flag| {
+        let help = flag.get_help().cloned().unwrap_or_default();
+        flag.help(format!("{help} [names: {}]", catalog::choices(modules)))
+    });
     // Volcano's chart has this among its arguments, though no shell is there to read it.
     let arguments = std::env::args_os().filter(|argument| argument != "2>&1");
     let matches =

@@ -51,6 +51,7 @@ pub(crate) async fn run(flags: &Flags, controllers: Vec<Box<dyn Controller>>) ->
     info!(
         version = env!("CARGO_PKG_VERSION"),
         controllers = names.join(","),
+        api_server = api.host(),
         dry_run = flags.dry_run,
         "starting"
     );

@@ -7,7 +7,7 @@ use clap::ArgMatches;
 use controllers::{Built, Controller};
 use tracing::info;
 
-use crate::Module;
+use crate::{Module, catalog};
 
 #[derive(Default)]
 struct Selection {
@@ -21,9 +21,7 @@ pub(crate) fn build(
     modules: &[Module],
     matches: &ArgMatches,
 ) -> Result<Vec<Box<dyn Controller>>> {
-    let available =
-        modules.iter().filter(|module| module.parts.is_ok()).flat_map(Module::controller_names);
-    let choices = available.collect::<Vec<_>>().join(", ");
+    let choices = catalog::choices(modules);
     let refusal =
         |problem: anyhow::Error| anyhow!("--controllers: {problem}. The choices are: {choices}");
     let selection = Selection::parse(items, modules).map_err(refusal)?;

@@ -153,6 +153,11 @@ impl Api {
         self.without_rate_limit()
     }
 
+    /// The server's host and port.
+    pub fn host(&self) -> &str {
+        &self.host
+    }
+
     /// Whether the server has ever answered, even with an error.
     pub fn has_answered(&self) -> bool {
         self.answered.load(Ordering::Relaxed)

@@ -106,7 +106,7 @@ fn the_manual_has_exactly_the_flags_of_help() -> Result<()> {
         flags_in(&help, r"(?m)^ {2}(?:-\w,| {3}) (--[\w-]+)")?,
         flags_in(&manual, r"(?m)^\| `(--[\w-]+)")?
     );
-    assert!(help.contains("--controllers") && !help.contains("logtostderr"));
+    assert!(help.contains("nodepool-label]") && !help.contains("logtostderr"));
     Ok(())
 }
 
