@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result};
 use tests::objects::pod;
 
 use crate::{
@@ -55,12 +55,16 @@ impl QuietMeter {
 /// The start on a cluster with no group and no tree, which leaves it settled.
 pub fn measure_first(bench: &Bench<'_>, ours: &Contender) -> Result<()> {
     let running = ours.start(&bench.cluster, &[])?;
-    wait_until("the tree", || Ok(!bench.hypernodes.all().is_empty()))?;
-    let writes = bench.wait_for_no_requests()?.iter().filter(|request| request.is_write()).count();
-    if let Some(manager) = running.manager() {
+    let manager = running.manager().context("this is a peer")?;
+    // A long list is one request, so a silent audit log does not yet mean that the work is done.
+    wait_until("every pod to be stored, and the queues to be empty", || {
+        sleep(QUIET_TIME);
         let stored = manager.metric("controller_manager_informer_objects", &["\"pods\""])?;
-        ensure!(stored == f64::from(bench.flags.pods), "the store has {stored} pods");
-    }
+        let is_running = manager.metric("controller_manager_changes_total", &["podgroup"])? > 0.0;
+        let is_done = is_running && manager.metric("workqueue_depth", &[])? == 0.0;
+        Ok(stored == f64::from(bench.flags.pods) && is_done && !bench.hypernodes.all().is_empty())
+    })?;
+    let writes = bench.wait_for_no_requests()?.iter().filter(|request| request.is_write()).count();
     bench.record(&running, "First start: writes", "", writes as f64);
     bench.record(&running, "First start: peak memory", "MiB", running.usage().peak_mib()?);
     Ok(())
