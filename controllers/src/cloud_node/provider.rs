@@ -53,7 +53,6 @@ pub(super) enum Lookup {
     /// The provider knows the instance, and says that it is gone for good.
     Terminated,
     /// The provider does not know it, which a wrong account would also explain.
-    #[cfg_attr(not(any(feature = "aws", feature = "hetzner", test)), expect(dead_code))]
     NotFound,
     /// It is not this provider's to judge, for this reason.
     Unknown(&'static str),
