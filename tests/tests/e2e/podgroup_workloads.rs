@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use jiff::Timestamp;
 use tests::Process;
 
 use crate::support::*;
@@ -136,6 +137,15 @@ fn groups_follow_real_workloads() -> Result<()> {
 fn a_deployment_of_1000_pods_costs_at_most_50_writes() -> Result<()> {
     let (cluster, _kubernetes, manager) = start()?;
     manager.settle()?;
+    // The API server holds each creation for 2 s while its CRD is under 2 s old, and hundreds of
+    // pods would arrive before their group.
+    let crd = cluster.kube.get("CustomResourceDefinition", "podgroups.scheduling.volcano.sh")?;
+    let conditions = crd["status"]["conditions"].as_array().unwrap();
+    let established = conditions.iter().find(|known| known["type"] == "Established").unwrap();
+    let since: Timestamp = serde_json::from_value(established["lastTransitionTime"].clone())?;
+    eventually("the CRD to age", || {
+        (Timestamp::now().duration_since(since).as_secs() >= 2).then_some(()).context("not yet")
+    })?;
     cluster.kube.create(workload("Deployment", "large", 1000, json!({})))?;
     manager.wait_for_metric("controller_manager_informer_objects", &["\"pods\""], 1000.0)?;
     let group = group_of_app(&cluster.kube, "large", 1000, "")?;
