@@ -31,7 +31,7 @@ pub enum Fault {
     Storm,
     /// Asks the API server for JSON, whatever the client would like.
     JsonOnly,
-    /// Answers to lists from the server's cache break off after a few pieces.
+    /// Answers to lists from the server's cache break off after 100 kB.
     CutCachedLists,
 }
 
@@ -162,7 +162,11 @@ async fn forward(
     state.lock().content_types.extend(content_type.map(Into::into));
     let body = body
         .into_data_stream()
-        .take(if fault == Fault::CutCachedLists && is_cached_list { 3 } else { usize::MAX })
+        .scan(0, move |sent, piece| {
+            let is_cut = fault == Fault::CutCachedLists && is_cached_list && *sent > 100_000;
+            *sent += piece.as_ref().map_or(0, Bytes::len);
+            std::future::ready((!is_cut).then_some(piece))
+        })
         .then(gate)
         .take_until(cut.cancelled_owned())
         .take_until(silenced.clone().cancelled_owned());
