@@ -10,6 +10,7 @@ mod crds;
 mod download;
 mod kubelets;
 mod manager;
+mod metrics;
 pub mod objects;
 mod process;
 mod programs;
@@ -26,10 +27,11 @@ pub use control_plane::{ControlPlane, User};
 pub use crds::{CRD_FOLDER_VARIABLE, crd};
 pub use kubelets::{EVICTION_CONTROLLERS, EVICTION_FLAGS, Kubelets};
 pub use manager::{Manager, build, build_beside_tests, manager_command};
+pub use metrics::metric_sum;
 pub use process::{Process, Scratch, free_port, output};
 pub use programs::{moto_server, program};
 pub use wait::{eventually, holds_for};
-pub use web::{Web, metric_sum};
+pub use web::Web;
 pub use webhooks::{register_webhooks, unregister_webhooks};
 
 /// The root of the repository.

@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::Value;
 
-use crate::{ControlPlane, Process, User, Web, eventually, metric_sum, repository};
+use crate::{ControlPlane, Process, User, Web, eventually, metrics, repository};
 
 /// Builds a target such as `--bin=controller-manager` with further arguments to `cargo build`, and
 /// returns its path.
@@ -47,8 +47,12 @@ pub fn build_beside_tests(target: &str) -> Result<PathBuf> {
     build(target, if is_test { &["--workspace", "--test=e2e"] } else { &["--workspace"] })
 }
 
-/// The debug binary, in an environment that leads it to no cluster or cloud of the user's.
+/// The debug binary, or the one that `CONTROLLER_MANAGER_BINARY` names, in an environment that leads
+/// it to no cluster or cloud of the user's.
 pub fn manager_command() -> Result<Command> {
+    if let Some(other) = env::var_os("CONTROLLER_MANAGER_BINARY") {
+        return Ok(isolated(other.as_ref()));
+    }
     static BINARY: OnceLock<Result<PathBuf, String>> = OnceLock::new();
     let binary = BINARY.get_or_init(|| {
         build_beside_tests("--bin=controller-manager").map_err(|error| format!("{error:#}"))
@@ -142,7 +146,12 @@ impl Manager {
 
     /// The sum of a metric's series that contain each of `labels`.
     pub fn metric(&self, name: &str, labels: &[&str]) -> Result<f64> {
-        Ok(metric_sum(&self.web.get("/metrics")?, name, labels))
+        metrics::metric_sum(&self.web.get("/metrics")?, name, labels)
+    }
+
+    /// How many changes with each of `labels` it has made, or would make in a dry run.
+    pub fn changes(&self, labels: &[&str]) -> Result<f64> {
+        Ok(metrics::changes(&self.web.get("/metrics")?, labels))
     }
 
     /// Waits for [`metric`](Self::metric) to reach a value.
@@ -154,17 +163,11 @@ impl Manager {
         })
     }
 
-    /// Waits until no controller stands by, and for a second no queue has waited or change been made.
+    /// Waits until for a second no controller has stood by, had work, or made a change.
     pub fn settle(&self) -> Result<()> {
         let progress = || {
-            let metrics = self.web.get("/metrics")?;
-            let standing_by =
-                metric_sum(&metrics, "controller_manager_controller_state", &["standby"]);
-            ensure!(
-                standing_by + metric_sum(&metrics, "workqueue_depth", &[]) == 0.0,
-                "it is busy"
-            );
-            Ok(metric_sum(&metrics, "controller_manager_changes_total", &[]))
+            let text = self.web.get("/metrics")?;
+            metrics::check_idle(&text).map(|()| metrics::changes(&text, &[]))
         };
         eventually("the manager to settle", || {
             let before = progress()?;

@@ -1,19 +1,24 @@
 use std::{
+    env,
+    sync::LazyLock,
     thread::sleep,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
 
-const PATIENCE: Duration = Duration::from_secs(90);
+static PATIENCE: LazyLock<Duration> = LazyLock::new(|| {
+    let seconds = env::var("PATIENCE_SECONDS").ok().and_then(|seconds| seconds.parse().ok());
+    Duration::from_secs(seconds.unwrap_or(90))
+});
 
-/// Repeats `check` until it succeeds. After 90 s, gives its last error.
+/// Repeats `check` until it succeeds. After 90 s, or `PATIENCE_SECONDS`, gives its last error.
 pub fn eventually<T>(what: &str, mut check: impl FnMut() -> Result<T>) -> Result<T> {
     let started = Instant::now();
     loop {
         let asked = Instant::now();
         match check() {
-            Err(_) if started.elapsed() < PATIENCE => sleep(
+            Err(_) if started.elapsed() < *PATIENCE => sleep(
                 Duration::from_millis(50).max(asked.elapsed() * 2).min(Duration::from_secs(1)),
             ),
             result => return result.with_context(|| format!("gave up waiting for {what}")),

@@ -69,15 +69,3 @@ impl Web {
         Ok(body)
     }
 }
-
-/// Adds up the series of a metric in Prometheus' text format that contain each of `labels`.
-pub fn metric_sum(text: &str, name: &str, labels: &[&str]) -> f64 {
-    let series = text
-        .lines()
-        .filter_map(|line| line.strip_prefix(name))
-        .filter(|rest| rest.starts_with(['{', ' ']));
-    let matching = series.filter(|rest| labels.iter().all(|label| rest.contains(label)));
-    matching
-        .filter_map(|rest| rest.rsplit(' ').next()?.parse::<f64>().ok())
-        .fold(0.0, |sum, value| sum + value)
-}

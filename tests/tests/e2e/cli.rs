@@ -122,8 +122,9 @@ fn preview(path: &Path, flags: &[&str]) -> Result<Vec<Vec<u32>>> {
 }
 
 #[test]
+#[cfg_attr(not(UPSTREAM_DATA), ignore = "needs UPSTREAM_DATA")]
 fn real_topology_files_give_their_known_trees() -> Result<()> {
-    let Some(folder) = upstream("UPSTREAM_DATA") else { return Ok(()) };
+    let folder = upstream("UPSTREAM_DATA")?;
     for (file, flags, expected) in [
         (
             "ibnetdiscover-dgx.txt",

@@ -32,7 +32,9 @@ fn a_store_is_shared_and_silent_about_fields_that_it_does_not_keep() -> Result<(
     let mut factory = InformerFactory::new(cluster.client(User::Manager)?.api().clone());
     let (nodes, again) = (factory.store(NODES, Scope::All), factory.store(NODES, Scope::All));
     let _tasks = start(factory);
-    until("the first list", || again.all().len() == 2)?;
+    until("the first list", || [&nodes, &again].iter().all(|store| store.all().len() == 2))?;
+    let [one, other] = [&nodes, &again].map(|store| store.get(&ObjectKey::cluster("n1")).unwrap());
+    assert!(Arc::ptr_eq(&one, &other), "each store has a record of its own");
 
     let changed = Arc::new(Mutex::new(Vec::new()));
     let heard = changed.clone();
@@ -102,7 +104,7 @@ fn a_bad_object_is_skipped_and_an_older_version_is_found() -> Result<()> {
     );
     let metrics = prometheus::TextEncoder::new().encode_to_string(&registry.gather())?;
     assert_eq!(
-        tests::metric_sum(&metrics, "controller_manager_informer_undecodable_total", &[]),
+        tests::metric_sum(&metrics, "controller_manager_informer_undecodable_total", &[])?,
         2.0
     );
 

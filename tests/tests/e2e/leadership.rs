@@ -1,7 +1,5 @@
 use std::collections::BTreeSet;
 
-use jiff::Timestamp;
-
 use crate::support::*;
 
 fn replica(cluster: &ControlPlane, user: User, flags: &[&str]) -> Result<Manager> {
@@ -22,11 +20,13 @@ fn holder(kube: &Kube, lease: &str) -> Result<String> {
 }
 
 #[test]
-fn one_replica_acts_and_the_other_takes_over_within_3_seconds_of_sigterm() -> Result<()> {
+fn one_replica_acts_and_the_other_takes_over_the_leases_that_sigterm_releases() -> Result<()> {
     let cluster = empty_cluster()?;
-    let (kube, mut first) = (&cluster.kube, replica(&cluster, User::Manager, &[])?);
+    // These Leases do not expire while the test runs, so only their release lets the other in.
+    let long_leases = ["--leader-elect-lease-duration=1h"];
+    let (kube, mut first) = (&cluster.kube, replica(&cluster, User::Manager, &long_leases)?);
     first.settle()?;
-    let second = replica(&cluster, User::Rival, &[])?;
+    let second = replica(&cluster, User::Rival, &long_leases)?;
     sample::create(kube)?;
     sample::wait_until_done(kube)?;
     first.settle()?;
@@ -39,12 +39,9 @@ fn one_replica_acts_and_the_other_takes_over_within_3_seconds_of_sigterm() -> Re
         "a standby's stores are warm"
     );
 
-    let signalled = Timestamp::now();
     first.stop("TERM")?;
     second.wait_for_metric("leader_election_master_status", &[], 6.0)?;
     for lease in kube.list("Lease")? {
-        let acquired: Timestamp = lease["spec"]["acquireTime"].as_str().unwrap().parse()?;
-        assert!((0.0..3.0).contains(&acquired.duration_since(signalled).as_secs_f64()), "{lease}");
         assert_eq!(lease["spec"]["leaseTransitions"], 1);
     }
     let pod = kube.create(pod("later", json!({})))?;

@@ -18,9 +18,9 @@ fn all_controllers_share_one_watch_on_pods_and_one_on_nodes() -> Result<()> {
     let cluster = ControlPlane::start()?;
     let watches = || -> Result<[f64; 2]> {
         let metrics = cluster.kube.text("/metrics")?;
-        Ok([r#"resource="pods""#, r#"resource="nodes""#].map(|resource| {
-            metric_sum(&metrics, "apiserver_longrunning_requests", &[resource, "WATCH"])
-        }))
+        let of =
+            |resource| metric_sum(&metrics, "apiserver_longrunning_requests", &[resource, "WATCH"]);
+        Ok([of(r#"resource="pods""#)?, of(r#"resource="nodes""#)?])
     };
     // The API server has watches of its own.
     let own = watches()?;

@@ -60,7 +60,7 @@ pub fn measure_first(bench: &Bench<'_>, ours: &Contender) -> Result<()> {
     wait_until("every pod to be stored, and the queues to be empty", || {
         sleep(QUIET_TIME);
         let stored = manager.metric("controller_manager_informer_objects", &["\"pods\""])?;
-        let is_running = manager.metric("controller_manager_changes_total", &["podgroup"])? > 0.0;
+        let is_running = manager.changes(&["podgroup"])? > 0.0;
         let is_done = is_running && manager.metric("workqueue_depth", &[])? == 0.0;
         Ok(stored == f64::from(bench.flags.pods) && is_done && !bench.hypernodes.all().is_empty())
     })?;

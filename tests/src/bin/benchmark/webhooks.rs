@@ -64,10 +64,12 @@ fn reviews(bench: &Bench<'_>) -> Result<[(&'static str, Value); 4]> {
 fn bucket_of_p99(before: &str, after: &str, path: &str) -> Result<f64> {
     let count = |bound: &str| {
         let labels = [path, &format!("le=\"{bound}\"")];
-        metric_sum(after, BUCKETS, &labels) - metric_sum(before, BUCKETS, &labels)
+        anyhow::Ok(metric_sum(after, BUCKETS, &labels)? - metric_sum(before, BUCKETS, &labels)?)
     };
+    let all = count("+Inf")?;
+    ensure!(all > 0.0, "{path} counted no request");
     let lines = after.lines().filter(|line| line.starts_with(BUCKETS) && line.contains(path));
     let mut bounds = lines.filter_map(|line| line.split("le=\"").nth(1)?.split('"').next());
-    ensure!(count("+Inf") > 0.0, "{path} counted no request");
-    Ok(bounds.find(|bound| count(bound) >= count("+Inf") * 0.99).context("no bucket")?.parse()?)
+    let bound = bounds.find(|bound| count(bound).is_ok_and(|count| count >= all * 0.99));
+    Ok(bound.context("no bucket")?.parse()?)
 }

@@ -95,8 +95,9 @@ fn contents(kube: &Kube) -> Result<BTreeMap<String, Value>> {
 }
 
 #[test]
+#[cfg_attr(not(AWS_CLOUD_CONTROLLER_MANAGER), ignore = "needs AWS_CLOUD_CONTROLLER_MANAGER")]
 fn upstream_makes_the_same_nodes_and_each_carries_on_after_the_other() -> Result<()> {
-    let Some(program) = upstream("AWS_CLOUD_CONTROLLER_MANAGER") else { return Ok(()) };
+    let program = upstream("AWS_CLOUD_CONTROLLER_MANAGER")?;
     let (mut moto, [left, right]) =
         (Moto::start()?, [ControlPlane::start()?, ControlPlane::start()?]);
     let ((nodes, [stopped, gone]), clusters) = (nodes(&mut moto)?, [&left.kube, &right.kube]);
@@ -122,7 +123,7 @@ fn upstream_makes_the_same_nodes_and_each_carries_on_after_the_other() -> Result
     let rehearsal = start_ours(&left, &moto, &["--dry-run"])?;
     rehearsal.wait_for_metric("controller_manager_cloud_calls_total", &[], 2.0)?;
     rehearsal.settle()?;
-    assert_eq!(rehearsal.metric("controller_manager_changes_total", &[])?, 0.0);
+    assert_eq!(rehearsal.changes(&[])?, 0.0);
 
     // They change places.
     drop((rehearsal, theirs));

@@ -129,8 +129,9 @@ fn validate(value: &Value, schema: &Value, document: &Value, path: &str) -> Resu
 }
 
 #[test]
+#[cfg_attr(not(UPSTREAM_DATA), ignore = "needs UPSTREAM_DATA")]
 fn the_stand_in_answers_as_hetzners_description_says() -> Result<()> {
-    let Some(folder) = upstream("UPSTREAM_DATA") else { return Ok(()) };
+    let folder = upstream("UPSTREAM_DATA")?;
     let (document, hetzner): (Value, _) = (
         serde_json::from_slice(&std::fs::read(folder.join("hcloud-openapi.json"))?)?,
         Hetzner::start(1..=60)?,

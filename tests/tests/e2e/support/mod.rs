@@ -3,7 +3,7 @@ pub mod sample;
 pub mod server;
 pub mod tree;
 
-use std::{env, io::Write, ops::Deref, path::PathBuf};
+use std::{env, ops::Deref, path::PathBuf};
 
 pub use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
@@ -60,15 +60,9 @@ impl Drop for Lent {
     }
 }
 
-/// The path in an environment variable. If there is none, says that the test is left out.
-pub fn upstream(variable: &str) -> Option<PathBuf> {
-    let path = env::var_os(variable);
-    if path.is_none() {
-        // Not with eprintln!, which the harness would swallow.
-        let test = std::thread::current().name().unwrap_or_default().to_owned();
-        writeln!(std::io::stderr(), "left out: {test}, which needs {variable}").ok();
-    }
-    path.map(PathBuf::from)
+/// The path in an environment variable. A test that needs one is ignored without it: see `build.rs`.
+pub fn upstream(variable: &str) -> Result<PathBuf> {
+    env::var_os(variable).map(PathBuf::from).with_context(|| format!("{variable} is not set"))
 }
 
 /// Names and specs of pods with sidecars, overhead and the like. Creates their RuntimeClasses.
@@ -122,13 +116,42 @@ pub fn refuse_creation(
     resource: &str,
     message: &'static str,
 ) -> Result<server::Server> {
+    refuse(cluster, group, resource, &["CREATE"], move |_| Some(message))
+}
+
+/// The same for every write to one object and its status, by anyone but the test itself.
+#[allow(dead_code)]
+pub fn refuse_writes(
+    cluster: &ControlPlane,
+    group: &str,
+    resource: &str,
+    name: &str,
+) -> Result<server::Server> {
+    let (name, resources) = (name.to_owned(), format!("{resource}/*"));
+    refuse(cluster, group, &resources, &["CREATE", "UPDATE", "DELETE"], move |request| {
+        let is_by_test = request["userInfo"]["username"] == User::Admin.name();
+        (request["name"] == *name && !is_by_test).then_some("a policy forbids this")
+    })
+}
+
+fn refuse(
+    cluster: &ControlPlane,
+    group: &str,
+    resource: &str,
+    operations: &[&str],
+    objection: impl Fn(&Value) -> Option<&'static str> + Send + Sync + 'static,
+) -> Result<server::Server> {
     let server = server::Server::start(Some(&cluster.certificate), move |request, body| {
-        let uid = serde_json::from_slice::<Value>(body).unwrap()["request"]["uid"].clone();
-        let response = json!({"uid": uid, "allowed": false, "status": {"message": message}});
+        let asked = serde_json::from_slice::<Value>(body).unwrap()["request"].take();
+        let message = objection(&asked);
         let review = json!({
             "apiVersion": "admission.k8s.io/v1",
             "kind": "AdmissionReview",
-            "response": response,
+            "response": {
+                "uid": asked["uid"],
+                "allowed": message.is_none(),
+                "status": {"message": message},
+            },
         });
         server::answer(if request.uri.path() == "/refuse" { 200 } else { 404 }, review)
     })?;
@@ -137,7 +160,7 @@ pub fn refuse_creation(
         "mutating": false,
         "group": group,
         "resource": resource,
-        "operations": ["CREATE"],
+        "operations": operations,
     });
     tests::register_webhooks(cluster, &server.url, &[webhook])?;
     Ok(server)

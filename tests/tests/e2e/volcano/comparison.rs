@@ -64,8 +64,9 @@ fn create_gangs_of_seven(kube: &Kube) -> Result<()> {
 }
 
 #[test]
+#[cfg_attr(not(VOLCANO_CONTROLLER_MANAGER), ignore = "needs VOLCANO_CONTROLLER_MANAGER")]
 fn the_same_workloads_give_the_same_groups() -> Result<()> {
-    let Some(program) = upstream(CONTROLLER_MANAGER) else { return Ok(()) };
+    let program = upstream(CONTROLLER_MANAGER)?;
     let cluster = ControlPlane::start()?;
     let kube = &cluster.kube;
     create_pods(kube)?;
@@ -100,9 +101,10 @@ fn the_same_workloads_give_the_same_groups() -> Result<()> {
 }
 
 #[test]
+#[cfg_attr(not(VOLCANO_CONTROLLER_MANAGER), ignore = "needs VOLCANO_CONTROLLER_MANAGER")]
 fn the_same_labels_give_the_same_tree() -> Result<()> {
     const HYPERNODES: usize = 8;
-    let Some(program) = upstream(CONTROLLER_MANAGER) else { return Ok(()) };
+    let program = upstream(CONTROLLER_MANAGER)?;
     let cluster = ControlPlane::start()?;
     let kube = &cluster.kube;
     let mut source = label_source(&["example.com/spine", "example.com/rack"]);

@@ -1,4 +1,4 @@
-//! Volcano's real programs judge. Each test is left out unless a variable names its program.
+//! Volcano's real programs judge. Each test is ignored unless a variable names its program.
 
 mod comparison;
 mod scheduler;

@@ -103,8 +103,9 @@ fn stays_unbound(kube: &Kube, gang: &str) -> Result<()> {
 }
 
 #[test]
+#[cfg_attr(not(VOLCANO_SCHEDULER), ignore = "needs VOLCANO_SCHEDULER")]
 fn the_scheduler_binds_gangs_whole_and_within_the_leaves_that_we_discover() -> Result<()> {
-    let Some(program) = upstream("VOLCANO_SCHEDULER") else { return Ok(()) };
+    let program = upstream("VOLCANO_SCHEDULER")?;
     let cluster = ControlPlane::start()?;
     let kube = &cluster.kube;
     kube.create_all(["a1", "a2", "b1", "b2", "b3", "c1"].map(gpu_node))?;

@@ -10,8 +10,9 @@ fn identities(kube: &Kube) -> Result<BTreeSet<String>> {
 }
 
 #[test]
+#[cfg_attr(not(VOLCANO_CONTROLLER_MANAGER), ignore = "needs VOLCANO_CONTROLLER_MANAGER")]
 fn volcanos_objects_are_taken_over_unchanged_and_handed_back() -> Result<()> {
-    let Some(program) = upstream(CONTROLLER_MANAGER) else { return Ok(()) };
+    let program = upstream(CONTROLLER_MANAGER)?;
     let cluster = ControlPlane::start()?;
     let kube = &cluster.kube;
     kube.create_all([
@@ -29,7 +30,7 @@ fn volcanos_objects_are_taken_over_unchanged_and_handed_back() -> Result<()> {
     let rehearsal = start_ours(&cluster, &["--dry-run"])?;
     rehearsal.wait_for_metric("controller_manager_changes_total", &["hypernodes"], 3.0)?;
     rehearsal.settle()?;
-    let foretold = rehearsal.metric("controller_manager_changes_total", &[])?;
+    let foretold = rehearsal.changes(&[])?;
     drop((rehearsal, theirs));
 
     cluster.forget_requests()?;
