@@ -8,6 +8,6 @@ pub mod names;
 mod yaml;
 
 pub use duration::{go_duration, positive_duration};
-pub(crate) use edits::EditDetector;
+pub(crate) use edits::{Edit, EditDetector};
 pub use file::read_text;
 pub use yaml::parse_yaml;

@@ -6,7 +6,7 @@ use std::{
     net::IpAddr,
     path::{Path, PathBuf},
     sync::Arc,
-    time::SystemTime,
+    time::Instant,
 };
 
 use anyhow::{Context, Result, bail, ensure};
@@ -22,7 +22,7 @@ use super::super::{
     provider::{Detail, Instance, Lookup, Provider, Query},
 };
 use crate::input::{
-    EditDetector,
+    Edit, EditDetector,
     names::{is_dns_subdomain, is_label_key, is_label_value},
     parse_yaml, read_text,
 };
@@ -83,7 +83,7 @@ enum InstanceState {
 impl Static {
     pub(in crate::cloud_node) fn new(path: &Path, metrics: &Metrics) -> Result<Self> {
         let mut edits = EditDetector::default();
-        edits.may_have_changed(path, SystemTime::now());
+        edits.poll(path, Instant::now());
         let text = read_text(path, LARGEST_FILE_MIB)?;
         let inventory = Inventory::parse(&text)
             .with_context(|| format!("cannot use the inventory {}", path.display()))?;
@@ -115,7 +115,7 @@ fn digest(text: &Result<String, String>) -> u64 {
 impl Reloader {
     fn reload(&self) -> (Arc<Inventory>, u64) {
         let mut state = self.state.lock();
-        if state.edits.may_have_changed(&self.path, SystemTime::now()) || state.is_broken {
+        if state.edits.poll(&self.path, Instant::now()) == Edit::Finished {
             self.read(&mut state);
         }
         let result = if state.is_broken { "error" } else { "success" };
@@ -125,6 +125,9 @@ impl Reloader {
 
     fn read(&self, state: &mut State) {
         let text = read_text(&self.path, LARGEST_FILE_MIB).map_err(|error| format!("{error:#}"));
+        if state.edits.changed_since_poll(&self.path) {
+            return;
+        }
         if std::mem::replace(&mut state.digest, digest(&text)) != state.digest {
             let inventory =
                 text.and_then(|text| Inventory::parse(&text).map_err(|error| format!("{error:#}")));
