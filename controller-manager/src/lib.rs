@@ -55,7 +55,9 @@ fn execute(modules: &[Module], mut flags: Flags, matches: &clap::ArgMatches) -> 
             None => {
                 let controllers = selection::build(&flags.controllers, modules, matches)?;
                 if flags.print_requirements {
-                    return print(&requirements::describe(&flags, controllers, &Registry::new())?);
+                    return print(
+                        &requirements::describe(&flags, controllers, &Registry::new()).await?,
+                    );
                 }
                 manager::run(&flags, controllers).await
             }

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::{Context, Result, anyhow};
 use controllers::{Controller, Runtime, Workshop};
+use futures::{FutureExt, future::select_ok};
 use prometheus::{Registry, register_int_gauge_vec_with_registry};
 use shared_informers::{Api, ObjectKey};
 use tokio::{
@@ -87,12 +88,13 @@ pub(crate) async fn run(flags: &Flags, controllers: Vec<Box<dyn Controller>>) ->
         ));
     }
     let mut seats =
-        take_seats(flags, &namespace, controllers, &api, &runtime, &registry, &stop_working)?;
+        take_seats(flags, &namespace, &controllers, &api, &runtime, &registry, &stop_working)?;
 
     // Nothing here ends by itself. If something does, a restart is safer than stale stores.
     let result = tokio::select! {
         _ = terminate.recv() => Ok(()),
         _ = interrupt.recv() => Ok(()),
+        Err(error) = check_inputs(&controllers) => Err(error),
         Some(ended) = background.join_next() => Err(anyhow!("a background task ended: {ended:?}")),
         Some(ended) = seats.join_next() => Err(anyhow!("an election ended: {ended:?}")),
         Some(ended) = servers.join_next() => Err(anyhow!("a server ended: {ended:?}")),
@@ -116,10 +118,16 @@ pub(crate) fn initialize(
     controllers.into_iter().map(initialize).collect()
 }
 
+/// A broken file makes its controllers wait. It is an error only if that leaves none to run.
+pub(crate) async fn check_inputs(controllers: &[Arc<Supervised>]) -> Result<()> {
+    let checks = controllers.iter().map(|supervised| supervised.needs.check_inputs().boxed());
+    select_ok(checks).await.map(drop)
+}
+
 fn take_seats(
     flags: &Flags,
     namespace: &str,
-    controllers: Vec<Arc<Supervised>>,
+    controllers: &[Arc<Supervised>],
     api: &Api,
     runtime: &Runtime,
     registry: &Registry,
@@ -136,7 +144,7 @@ fn take_seats(
         by_lease
             .entry(flags.election.lease_of(supervised.controller.name(), namespace))
             .or_default()
-            .push(supervised);
+            .push(supervised.clone());
     }
     let (mut seats, identity) = (JoinSet::new(), election::identity());
     for (lease, members) in by_lease {

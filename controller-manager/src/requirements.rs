@@ -8,7 +8,7 @@ use shared_informers::{Api, Scope, records::LEASES};
 
 use crate::{flags::Flags, manager};
 
-pub(crate) fn describe(
+pub(crate) async fn describe(
     flags: &Flags,
     controllers: Vec<Box<dyn Controller>>,
     registry: &Registry,
@@ -21,9 +21,10 @@ pub(crate) fn describe(
 
     let (mut permissions, mut webhooks) = (std::collections::BTreeSet::new(), Vec::new());
     permissions.extend(flags.webhooks.permissions(&namespace));
-    for supervised in
-        manager::initialize(&mut Workshop::new(api, registry, flags.dry_run)?, controllers)?
-    {
+    let controllers =
+        manager::initialize(&mut Workshop::new(api, registry, flags.dry_run)?, controllers)?;
+    manager::check_inputs(&controllers).await?;
+    for supervised in controllers {
         permissions.extend(supervised.needs.permissions.clone());
         webhooks.extend(supervised.needs.webhooks.clone());
         if flags.election.enabled && !flags.dry_run {

@@ -5,14 +5,45 @@ use std::net::IpAddr;
 use shared_informers::records::{Address, Node, keys};
 
 const HOSTNAME: &str = "Hostname";
+const INTERNAL_IP: &str = "InternalIP";
 
-/// `None` if they are right already, or if the provider has none to offer.
+/// `None` if they are right already.
 pub(super) fn wanted(node: &Node, provided: &[Address]) -> Result<Option<Vec<Address>>, String> {
-    if provided.is_empty() {
-        return Ok(None);
+    let node_ips = node_ips(node)?;
+    let addresses = if provided.iter().any(is_ip) {
+        arrange(node, provided, &node_ips)?
+    } else {
+        with_kubelets_ips(node, provided, &node_ips)
+    };
+    let mut unique: Vec<Address> = Vec::new();
+    for address in addresses {
+        // The API server refuses a list with a duplicate.
+        if !unique.contains(&address) {
+            unique.push(address);
+        }
     }
+    Ok((*node.addresses != unique).then_some(unique))
+}
+
+/// A provider that knows no IP is no evidence against those that the Node has.
+fn with_kubelets_ips(node: &Node, names: &[Address], node_ips: &[IpAddr]) -> Vec<Address> {
+    let is_present =
+        |ip: &IpAddr| node.addresses.iter().any(|known| parse_ip(&known.address) == Some(*ip));
+    let mut addresses = node.addresses.to_vec();
+    if !node_ips.iter().all(is_present) {
+        addresses.retain(|address| address.kind != INTERNAL_IP);
+        addresses.splice(..0, node_ips.iter().map(|ip| Address::new(INTERNAL_IP, &ip.to_string())));
+    }
+    if !names.is_empty() {
+        addresses.retain(is_ip);
+        addresses.extend(names.iter().chain(kubelets_hostname(node, names)).cloned());
+    }
+    addresses
+}
+
+fn arrange(node: &Node, provided: &[Address], node_ips: &[IpAddr]) -> Result<Vec<Address>, String> {
     let mut first = Vec::new();
-    for ip in node_ips(node)? {
+    for &ip in node_ips {
         let known = first.len();
         first.extend(provided.iter().filter(|address| parse_ip(&address.address) == Some(ip)));
         if first.len() == known {
@@ -25,18 +56,25 @@ pub(super) fn wanted(node: &Node, provided: &[Address]) -> Result<Option<Vec<Add
     }
     let rest =
         provided.iter().filter(|address| first.iter().all(|chosen| chosen.kind != address.kind));
-    let has_hostname = provided.iter().any(|address| address.kind == HOSTNAME);
-    let kubelets =
-        node.addresses.iter().filter(|address| address.kind == HOSTNAME && !has_hostname);
+    Ok(first
+        .iter()
+        .copied()
+        .chain(rest)
+        .chain(kubelets_hostname(node, provided))
+        .cloned()
+        .collect())
+}
 
-    let mut addresses: Vec<Address> = Vec::new();
-    for address in first.iter().copied().chain(rest).chain(kubelets) {
-        // The API server refuses a list with a duplicate.
-        if !addresses.contains(address) {
-            addresses.push(address.clone());
-        }
-    }
-    Ok((*node.addresses != addresses).then_some(addresses))
+fn kubelets_hostname<'a>(
+    node: &'a Node,
+    provided: &[Address],
+) -> impl Iterator<Item = &'a Address> {
+    let has_hostname = provided.iter().any(|address| address.kind == HOSTNAME);
+    node.addresses.iter().filter(move |address| address.kind == HOSTNAME && !has_hostname)
+}
+
+fn is_ip(address: &Address) -> bool {
+    matches!(address.kind.as_str(), INTERNAL_IP | "ExternalIP")
 }
 
 fn parse_ip(text: &str) -> Option<IpAddr> {
@@ -54,6 +92,8 @@ fn node_ips(node: &Node) -> Result<Vec<IpAddr>, String> {
         [one, other] => one.is_ipv4() != other.is_ipv4(),
         _ => false,
     });
+    // `0.0.0.0` and `::` only tell the kubelet which family to prefer.
+    let ips = ips.map(|ips| ips.into_iter().filter(|ip| !ip.is_unspecified()).collect());
     ips.ok_or_else(|| {
         format!("{} is {text:?}, and not one IP or one of each family", keys::PROVIDED_NODE_IP)
     })
@@ -97,7 +137,25 @@ mod tests {
         );
         assert_eq!(addresses(expected, "", provided), Ok(None));
         assert_eq!(addresses("Hostname=k", "", "Hostname=p"), Ok(Some(list("Hostname=p"))));
-        assert_eq!(addresses("Hostname=k", "192.0.2.1", ""), Ok(None));
+    }
+
+    #[test]
+    fn a_provider_without_ips_leaves_them_to_the_kubelet() {
+        for (present, node_ip, provided, expected) in [
+            ("Hostname=k", "192.0.2.1", "", Some("InternalIP=192.0.2.1 Hostname=k")),
+            ("", "::2,192.0.2.1", "", Some("InternalIP=::2 InternalIP=192.0.2.1")),
+            ("Hostname=k", "192.0.2.1", "Hostname=p", Some("InternalIP=192.0.2.1 Hostname=p")),
+            ("InternalIP=192.0.2.7", "192.0.2.1", "", Some("InternalIP=192.0.2.1")),
+            ("InternalIP=192.0.2.7", "", "Hostname=p", Some("InternalIP=192.0.2.7 Hostname=p")),
+            ("Hostname=k InternalIP=192.0.2.7 InternalIP=192.0.2.1", "192.0.2.1", "", None),
+            ("Hostname=k InternalIP=192.0.2.7", "", "", None),
+            ("Hostname=k", "0.0.0.0", "", None),
+        ] {
+            assert_eq!(addresses(present, node_ip, provided), Ok(expected.map(list)));
+            if let Some(written) = expected {
+                assert_eq!(addresses(written, node_ip, provided), Ok(None));
+            }
+        }
     }
 
     #[test]

@@ -1,27 +1,36 @@
 //! Turns many workers' single look-ups into few calls.
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
 use anyhow::{Context, Result};
+use parking_lot::Mutex;
 use tokio::{
     sync::{mpsc, oneshot},
-    time::sleep,
+    time::{Instant, sleep},
 };
 
-use super::provider::{Detail, Lookup, Provider, Query};
+use super::provider::{Lookup, Provider, Purpose, Query};
 
 /// How long the first Node of a batch waits for company.
 const GATHERING_TIME: Duration = Duration::from_millis(250);
 const PAUSE_BETWEEN_BATCHES: Duration = Duration::from_millis(750);
+/// An older answer is no evidence any more.
+const ANSWER_LASTS: Duration = Duration::from_secs(10);
 
 type Request = (Query, oneshot::Sender<Lookup>);
 
 /// Its backlog is bounded by the number of workers, each of which waits for its answer.
-pub(super) struct Batcher(mpsc::UnboundedSender<Request>);
+pub(super) struct Batcher {
+    requests: mpsc::UnboundedSender<Request>,
+    offered: Mutex<HashMap<Query, (Lookup, Instant)>>,
+}
 
 impl Batcher {
     /// The future does the look-ups, and must be polled for as long as the batcher is used.
-    pub(super) fn new(provider: &dyn Provider) -> (Self, impl Future<Output = ()>) {
+    pub(super) fn new(
+        provider: &dyn Provider,
+        purpose: Purpose,
+    ) -> (Self, impl Future<Output = ()>) {
         let (sender, mut requests) = mpsc::unbounded_channel::<Request>();
         let serve = async move {
             while let Some(first) = requests.recv().await {
@@ -30,19 +39,58 @@ impl Batcher {
                     std::iter::once(first).chain(std::iter::from_fn(|| requests.try_recv().ok()));
                 let (queries, askers): (Vec<_>, Vec<_>) = batch.unzip();
                 for (asker, lookup) in
-                    askers.into_iter().zip(provider.look_up(&queries, Detail::WithLabels).await)
+                    askers.into_iter().zip(provider.look_up(&queries, purpose).await)
                 {
                     asker.send(lookup).ok();
                 }
                 sleep(PAUSE_BETWEEN_BATCHES).await;
             }
         };
-        (Self(sender), serve)
+        (Self { requests: sender, offered: Mutex::default() }, serve)
+    }
+
+    /// Hands over answers that were just received, in place of all earlier ones. Each saves one
+    /// look-up, if that comes soon.
+    pub(super) fn offer(&self, answers: impl IntoIterator<Item = (Query, Lookup)>) {
+        let dated = answers.into_iter().map(|(query, lookup)| (query, (lookup, Instant::now())));
+        *self.offered.lock() = dated.collect();
     }
 
     pub(super) async fn look_up(&self, query: Query) -> Result<Lookup> {
+        let offered = self.offered.lock().remove(&query);
+        if let Some((lookup, _)) = offered.filter(|(_, since)| since.elapsed() < ANSWER_LASTS) {
+            return Ok(lookup);
+        }
         let (asker, answer) = oneshot::channel();
-        self.0.send((query, asker)).ok();
+        self.requests.send((query, asker)).ok();
         answer.await.context("the look-up was dropped")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct KnowsNothing;
+
+    #[async_trait::async_trait]
+    impl Provider for KnowsNothing {
+        async fn look_up(&self, queries: &[Query], _: Purpose) -> Vec<Lookup> {
+            vec![Lookup::NotFound; queries.len()]
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_offered_answer_is_used_once_and_only_while_it_is_new() {
+        let (batcher, batches) = Batcher::new(&KnowsNothing, Purpose::Monitor);
+        tokio::spawn(batches);
+        let query = Query { name: "n".into(), provider_id: None, region: None };
+        let offer = || batcher.offer([(query.clone(), Lookup::Terminated)]);
+        let look_up = async || batcher.look_up(query.clone()).await.unwrap();
+        offer();
+        assert_eq!([look_up().await, look_up().await], [Lookup::Terminated, Lookup::NotFound]);
+        offer();
+        sleep(ANSWER_LASTS).await;
+        assert_eq!(look_up().await, Lookup::NotFound);
     }
 }

@@ -14,7 +14,7 @@ pub(super) enum Fate {
     Keep,
     MarkShutDown,
     Delete,
-    /// Only if [`doubt`] finds none.
+    /// Only if the check of the account leaves no doubt.
     DeleteIfAccountIsRight,
 }
 
@@ -32,29 +32,17 @@ pub(super) fn fate(node: &Node, lookup: &Lookup, unfound_for: Duration, grace: D
     }
 }
 
-/// Why "not found" might only mean a wrong account or project, given answers about all Nodes.
-pub(super) fn doubt<'a>(
-    answers: impl IntoIterator<Item = (&'a Node, &'a Lookup)>,
-) -> Option<String> {
-    let mut finds_some = false;
-    for (node, lookup) in answers {
-        let name = node.meta.name();
-        match (lookup, node.readiness) {
-            (Lookup::NotFound, Readiness::Ready) => {
-                return Some(format!("the provider does not find the Ready Node {name} either"));
-            }
-            (Lookup::Error(_), Readiness::Ready) => {
-                return Some(format!("the provider cannot tell about the Ready Node {name}"));
-            }
-            (Lookup::Running(_) | Lookup::Stopped(_) | Lookup::Terminated, _) => finds_some = true,
-            _ => {}
+/// What a Node's fate takes. `None` if that is done.
+pub(super) fn change(node: &Node, fate: &Fate) -> Option<Change> {
+    let delete = |reason| Some(Change::delete(&node.meta, reason).announced_as("DeletingNode"));
+    match fate {
+        Fate::Keep => None,
+        Fate::MarkShutDown => {
+            taints::add(node, &Taint::new(SHUTDOWN, "", "NoSchedule"), "its instance is stopped")
         }
+        Fate::Delete => delete("its instance is terminated"),
+        Fate::DeleteIfAccountIsRight => delete("its instance no longer exists"),
     }
-    (!finds_some).then(|| "the provider finds no Node of this cluster".into())
-}
-
-pub(super) fn mark_shut_down(node: &Node) -> Option<Change> {
-    taints::add(node, &Taint::new(SHUTDOWN, "", "NoSchedule"), "its instance is stopped")
 }
 
 pub(super) fn unmark_if_ready(node: &Node) -> Option<Change> {
@@ -122,16 +110,5 @@ mod tests {
         let down = node("False", json!({}));
         assert_eq!(fate(&down, &Lookup::NotFound, GRACE / 2, GRACE), Keep);
         assert_eq!(fate(&down, &Lookup::Terminated, Duration::ZERO, GRACE), Delete);
-    }
-
-    #[test]
-    fn not_found_is_believed_only_if_others_are_found_and_no_ready_one_is_missed() {
-        let (ready, down) = (&*node("True", json!({})), &*node("False", json!({})));
-        let (found, missed) = (&Lookup::Running(Instance::default()), &Lookup::NotFound);
-        assert_eq!(doubt([(down, missed), (ready, found), (ready, &Lookup::Unknown(""))]), None);
-        assert_eq!(doubt([(down, missed), (down, found)]), None);
-        assert!(doubt([(down, missed), (ready, &Lookup::Unknown(""))]).is_some());
-        assert!(doubt([(ready, found), (ready, missed)]).is_some());
-        assert!(doubt([(ready, found), (ready, &Lookup::Error(String::new()))]).is_some());
     }
 }

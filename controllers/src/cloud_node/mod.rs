@@ -1,9 +1,11 @@
 //! The two node controllers of a cloud-controller-manager: `cloud-node` initialises Nodes and
 //! keeps their addresses current, and `cloud-node-lifecycle` follows their instances' end.
 
+mod account;
 mod addresses;
 mod batcher;
 mod initialize;
+mod labels;
 mod lifecycle;
 mod lifecycle_plan;
 mod metrics;

@@ -1,43 +1,31 @@
 //! The decisions of `cloud-node`.
 
-use std::collections::BTreeMap;
-
 use serde_json::json;
 use shared_informers::records::Node;
 
 use super::{
-    UNINITIALIZED, addresses,
-    provider::{Instance, REGION_LABEL},
+    UNINITIALIZED, addresses, labels,
+    provider::{Instance, Lookup},
 };
 use crate::{Change, Plan, taints};
 
-/// Instance type, zone and region, each under its present and its old key.
-const STANDARD_LABELS: [[&str; 2]; 3] = [
-    ["node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type"],
-    ["topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone"],
-    [REGION_LABEL, "failure-domain.beta.kubernetes.io/region"],
-];
-
 /// An error says why the Node must stay tainted.
-pub(super) fn initialize(node: &Node, instance: &Instance) -> Result<Plan, String> {
+pub(super) fn initialize(
+    node: &Node,
+    instance: &Instance,
+    follows_labels: bool,
+) -> Result<Plan, String> {
     let mut plan = Plan::default();
     // First, so that no pod starts on a node without addresses.
     plan.then(set_addresses(node, instance)?);
 
-    let others = instance
-        .labels
-        .iter()
-        .filter(|(key, _)| node.labels.get(key).is_none() && !is_reserved(key));
-    let mut labels: BTreeMap<_, _> = others.map(|(key, value)| (key.as_str(), value)).collect();
-    for (keys, value) in
-        STANDARD_LABELS.into_iter().zip([&instance.instance_type, &instance.zone, &instance.region])
-    {
-        labels.extend(value.iter().flat_map(|value| keys.map(|key| (key, value))));
-    }
-    let mut patch = json!({
-        "metadata": {"labels": labels},
-        "spec": {"taints": taints::without(node, UNINITIALIZED)},
-    });
+    let metadata = if follows_labels {
+        labels::follow(node, instance, true, &mut plan).unwrap_or(json!({}))
+    } else {
+        json!({"labels": labels::initial(node, instance)})
+    };
+    let mut patch =
+        json!({"metadata": metadata, "spec": {"taints": taints::without(node, UNINITIALIZED)}});
     if node.provider_id.is_none() {
         patch["spec"]["providerID"] = json!(instance.provider_id);
     }
@@ -46,7 +34,40 @@ pub(super) fn initialize(node: &Node, instance: &Instance) -> Result<Plan, Strin
     Ok(plan)
 }
 
-pub(super) fn set_addresses(node: &Node, instance: &Instance) -> Result<Option<Change>, String> {
+/// Brings an initialised Node up to date.
+pub(super) fn refresh(node: &Node, lookup: &Lookup, follows_labels: bool) -> Plan {
+    let mut plan = Plan::default();
+    // A stopped instance has given up its public address, which is no news worth a write.
+    if let Lookup::Running(instance) = lookup {
+        match set_addresses(node, instance) {
+            Ok(change) => plan.then(change),
+            Err(problem) => plan.warn(&node.meta, "AddressesNotRefreshed", problem),
+        }
+    }
+    if follows_labels
+        && let Ok(instance) = lookup.instance()
+        && let Some(metadata) = labels::follow(node, instance, false, &mut plan)
+    {
+        let reason = format!("it follows the inventory's labels: {}", metadata["labels"]);
+        plan.then([Change::patch(&node.meta, json!({"metadata": metadata}), reason)]);
+    }
+    plan
+}
+
+/// Warns if the provider has another ID for the Node's name.
+pub(super) fn check_provider_id(node: &Node, listed: Option<String>, plan: &mut Plan) {
+    if let Some((id, listed)) = node.provider_id.as_ref().zip(listed)
+        && *id != listed.as_str()
+    {
+        let message = format!(
+            "its providerID is {id}, but the inventory has {listed} for its name. Kubernetes does \
+             not let a providerID change, so correct the entry or register the Node again"
+        );
+        plan.warn(&node.meta, "ProviderIDMismatch", message);
+    }
+}
+
+fn set_addresses(node: &Node, instance: &Instance) -> Result<Option<Change>, String> {
     Ok(addresses::wanted(node, &instance.addresses)?.map(|addresses| {
         let listed: Vec<_> = addresses.iter().map(|address| address.address.as_str()).collect();
         let reason = format!("its addresses are {}", listed.join(", "));
@@ -56,23 +77,13 @@ pub(super) fn set_addresses(node: &Node, instance: &Instance) -> Result<Option<C
 
 /// Adds the present form of a label of which a Node has only the old one.
 pub(super) fn modernize_labels(node: &Node) -> Option<Change> {
-    let missing =
-        STANDARD_LABELS.into_iter().filter(|[present, _]| node.labels.get(present).is_none());
-    let labels: BTreeMap<_, _> =
-        missing.filter_map(|[present, old]| Some((present, node.labels.get(old)?))).collect();
+    let labels = labels::modernized(node);
     (!labels.is_empty()).then(|| {
         Change::patch(
             &node.meta,
             json!({"metadata": {"labels": labels}}),
             "it has only the old form of a label",
         )
-    })
-}
-
-fn is_reserved(key: &str) -> bool {
-    let domain = key.split_once('/').map_or("", |(domain, _)| domain);
-    ["kubernetes.io", "k8s.io"].iter().any(|reserved| {
-        domain.strip_suffix(reserved).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
     })
 }
 
@@ -99,8 +110,9 @@ mod tests {
             labels: labels.map(|key| (key.into(), "v".into())).into(),
             ..Instance::default()
         };
-        let plan = initialize(&record(NODES, &node), &instance).unwrap();
-        let [zone, old_zone] = STANDARD_LABELS[1];
+        let plan = initialize(&record(NODES, &node), &instance, false).unwrap();
+        let [zone, old_zone] =
+            ["topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone"];
         let rest = json!({
             "metadata": {
                 "labels": {"a.com/free": "v", "notk8s.io/x": "v", zone: "z", old_zone: "z"},
@@ -109,18 +121,5 @@ mod tests {
         });
         assert_eq!(plan.bodies(), [json!({"status": {"addresses": instance.addresses}}), rest]);
         assert_eq!(plan.stages.len(), 2);
-    }
-
-    #[test]
-    fn only_a_missing_new_label_is_added() {
-        let [[kind, old_kind], [zone, old_zone], _] = STANDARD_LABELS;
-        let node = record(
-            NODES,
-            &json!({"metadata": {"labels": {old_kind: "m", old_zone: "old", zone: "new"}}}),
-        );
-        assert_eq!(
-            modernize_labels(&node).unwrap().body(),
-            json!({"metadata": {"labels": {kind: "m"}}})
-        );
     }
 }

@@ -8,21 +8,36 @@ use shared_informers::{
     records::{Address, Node},
 };
 
+use crate::Setup;
+
 pub(super) const REGION_LABEL: &str = "topology.kubernetes.io/region";
 
 #[async_trait]
 pub(super) trait Provider: Send + Sync {
+    /// Declares what the controllers must wait for.
+    fn initialize(&self, _: &mut Setup<'_>) {}
+
     /// One answer per query, in order, from as few calls as the cloud allows. It always ends.
-    async fn look_up(&self, queries: &[Query], detail: Detail) -> Vec<Lookup>;
+    async fn look_up(&self, queries: &[Query], purpose: Purpose) -> Vec<Lookup>;
 
     /// Changes when answers are known to have changed, so that waiting Nodes are retried at once.
-    async fn revision(&self) -> u64 {
+    fn revision(&self) -> u64 {
         0
+    }
+
+    /// Whether people edit its labels, so that initialised Nodes must follow them.
+    fn has_editable_labels(&self) -> bool {
+        false
+    }
+
+    /// The provider ID that goes with a Node's name, if that is known without a call.
+    fn id_for_name(&self, _name: &str) -> Option<String> {
+        None
     }
 }
 
 /// A Node, to be found by its provider ID if it has one, and otherwise by name.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Query {
     pub(super) name: Text,
     pub(super) provider_id: Option<Text>,
@@ -40,10 +55,12 @@ impl From<&Node> for Query {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Detail {
-    /// [`Instance::labels`] may be left out if they cost more calls.
-    Basic,
-    WithLabels,
+pub(super) enum Purpose {
+    /// The answer must have all [`Instance::labels`].
+    Initialize,
+    /// The answer may cost a Node its addresses or its existence, so it must be current. Labels
+    /// that take more calls are left out.
+    Monitor,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -1,14 +1,15 @@
 //! What a controller declares before anything runs.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, future::pending};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
+use futures::{FutureExt, TryFutureExt, future::select_all};
 use prometheus::Registry;
 use shared_informers::{
     Api, InformerFactory, Informers, Kind, Record, Resource, Scope, Store, StoreState, StoreStatus,
     Text,
 };
-use tokio::task::JoinSet;
+use tokio::{sync::watch, task::JoinSet};
 use webhook_server::{Handler, Operation, Request, Verdict, Webhooks};
 
 use super::events::EVENTS;
@@ -39,6 +40,20 @@ pub struct Needs {
     /// The admission requests that it wants to see.
     pub webhooks: Vec<Webhook>,
     stores: Vec<Dependency>,
+    inputs: Vec<watch::Receiver<InputState>>,
+}
+
+/// How far the first read of a file has come, for a controller that cannot run without it.
+#[derive(Clone, PartialEq)]
+pub(crate) enum InputState {
+    /// It takes a few seconds at most, and the process is not ready meanwhile.
+    Loading,
+    /// It takes longer, for this reason.
+    Delayed(String),
+    /// Someone must mend the file.
+    Broken(String),
+    /// This state is final.
+    Loaded,
 }
 
 #[derive(Clone)]
@@ -180,6 +195,11 @@ impl Setup<'_> {
         Ok(store)
     }
 
+    /// Makes the controller wait for an input, as it waits for its stores.
+    pub(crate) fn input(&mut self, state: watch::Receiver<InputState>) {
+        self.needs.inputs.push(state);
+    }
+
     /// Declares what the controller does to a type besides watching it.
     pub fn permit(&mut self, resource: &Resource, verbs: &[&'static str]) {
         self.permit_within(resource, &Scope::All, verbs);
@@ -220,7 +240,7 @@ impl Setup<'_> {
 }
 
 impl Needs {
-    /// The state of the store that is furthest from usable.
+    /// The state of the store, or other input, that is furthest from usable.
     pub fn stores_state(&self) -> StoreState {
         let states = self.stores.iter().map(|store| match store.status.state() {
             StoreState::Syncing(Some(error)) | StoreState::Interrupted(error) if store.remote => {
@@ -231,21 +251,41 @@ impl Needs {
             }
             state => state,
         });
+        let inputs = self.inputs.iter().map(|input| match &*input.borrow() {
+            InputState::Loading => StoreState::Syncing(None),
+            InputState::Delayed(reason) | InputState::Broken(reason) => {
+                StoreState::Blocked(reason.clone())
+            }
+            InputState::Loaded => StoreState::Current,
+        });
         let distance = |state: &StoreState| match state {
             StoreState::Current => 0,
             StoreState::Interrupted(_) => 1,
             StoreState::Blocked(_) => 3,
             _ => 2,
         };
-        states.max_by_key(distance).unwrap_or(StoreState::Current)
+        states.chain(inputs).max_by_key(distance).unwrap_or(StoreState::Current)
     }
 
-    /// Waits until one of the stores changes state.
+    /// Waits until one of the stores or other inputs changes state.
     pub async fn stores_changed(&mut self) {
-        if self.stores.is_empty() {
-            return std::future::pending().await;
+        let stores = self.stores.iter_mut().map(|store| store.status.changed().boxed());
+        let inputs = self
+            .inputs
+            .iter_mut()
+            .map(|input| input.changed().or_else(|_| pending::<Result<()>>()).map(drop).boxed());
+        select_all(stores.chain(inputs).chain([pending().boxed()])).await;
+    }
+
+    /// Waits for the first read of the files that the controller needs, and says if one is broken.
+    pub async fn check_inputs(&self) -> Result<()> {
+        for mut input in self.inputs.clone() {
+            let is_read =
+                |state: &InputState| matches!(state, InputState::Broken(_) | InputState::Loaded);
+            if let InputState::Broken(reason) = &*input.wait_for(is_read).await? {
+                bail!("{reason}");
+            }
         }
-        let changes = self.stores.iter_mut().map(|store| Box::pin(store.status.changed()));
-        futures::future::select_all(changes).await;
+        Ok(())
     }
 }

@@ -29,6 +29,8 @@ pub const DISCOVERY_CONFIG: &str = "volcano-controller.conf";
 
 /// On a Node: the addresses that its kubelet was given with `--node-ip`.
 pub const PROVIDED_NODE_IP: &str = "alpha.kubernetes.io/provided-node-ip";
+/// On a Node: the labels that this manager set from the inventory, with their values.
+pub const INVENTORY_LABELS: &str = "controller-manager.internal/inventory-labels";
 
 /// On a Lease: a peer renewed it.
 pub const DELEGATE_HEARTBEAT: &str = "openyurt.io/delegate-heartbeat";
@@ -82,6 +84,7 @@ pub(super) const POD_ANNOTATIONS: &[&str] = &[
 
 pub(super) const NODE_ANNOTATIONS: &[&str] = &[
     PROVIDED_NODE_IP,
+    INVENTORY_LABELS,
     NODE_AUTONOMY,
     NODE_BINDING,
     NODE_AUTONOMY_DURATION,

@@ -10,6 +10,9 @@ use crate::support::*;
 const KUBECONFIG: &str = "current-context: c\ncontexts: [{name: c, context: {cluster: c, user: u}}]\n\
     clusters: [{name: c, cluster: {server: 'http://127.0.0.1:0'}}]\nusers: [{name: u, user: {token: hunter2}}]\n";
 
+/// With other controllers beside them, a broken inventory only makes these wait.
+const ONLY_STATIC: &str = "--controllers=cloud-node,cloud-node-lifecycle --cloud-provider=static";
+
 #[test]
 fn a_wrong_flag_or_file_gives_one_clear_message() -> Result<()> {
     let files = Scratch::new()?;
@@ -60,9 +63,10 @@ fn a_wrong_flag_or_file_gives_one_clear_message() -> Result<()> {
         ("--management-kubeconfig=cut", "--management-kubeconfig: cannot use the kubeconfig cut"),
         ("--cloud-provider=gce", "possible values: static, aws, hetzner"),
         ("--cloud-provider=static", "needs an inventory in --cloud-config"),
-        ("--cloud-provider=static --cloud-config=absent", "cannot read absent"),
-        ("--cloud-provider=static --cloud-config=binary", "cannot use the inventory binary"),
-        ("--cloud-provider=static --cloud-config=typo", "line 3"),
+        (&format!("{ONLY_STATIC} --cloud-config=absent"), "cannot read absent"),
+        (&format!("{ONLY_STATIC} --cloud-config=binary"), "cannot use the inventory binary"),
+        (&format!("{ONLY_STATIC} --cloud-config=typo"), "line 3"),
+        (&format!("{ONLY_STATIC} --cloud-config=typo --print-requirements"), "line 3"),
         (
             "--cloud-provider=aws --cloud-config=override",
             "line 2: [ServiceOverride] is not supported",
@@ -78,6 +82,12 @@ fn a_wrong_flag_or_file_gives_one_clear_message() -> Result<()> {
             .current_dir(files.path(""))
             .args(["--kubeconfig=good", "--listen-address=127.0.0.1:0"])
             .args(flags.split(' '));
+        command.envs([
+            ("AWS_ACCESS_KEY_ID", "dummy"),
+            ("AWS_SECRET_ACCESS_KEY", "dummy"),
+            ("AWS_ENDPOINT_URL", "http://127.0.0.1:0"),
+            ("HCLOUD_ENDPOINT", "http://127.0.0.1:0"),
+        ]);
         let mut process = tests::Process::start(command.env("RUST_LOG", "error"))?;
         let status = eventually(flags, || process.status()?.context("it still runs"))?;
         let message = process.log();

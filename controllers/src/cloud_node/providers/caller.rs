@@ -29,6 +29,22 @@ pub(super) enum CallError {
     Other(#[from] anyhow::Error),
 }
 
+/// A [`CallError`] with the name of its call.
+#[derive(Debug, thiserror::Error)]
+#[error("{error} (in {operation})")]
+struct FailedCall {
+    operation: &'static str,
+    error: CallError,
+}
+
+/// The cloud's own error code, if it refused a call.
+pub(super) fn refusal_code(error: &anyhow::Error) -> Option<&str> {
+    match &error.downcast_ref::<FailedCall>()?.error {
+        CallError::Refused { code, .. } => Some(code),
+        _ => None,
+    }
+}
+
 pub(super) struct Caller {
     provider: &'static str,
     calls: IntCounterVec,
@@ -53,9 +69,9 @@ impl Caller {
     /// Makes a call, and repeats it a few times if it is throttled.
     pub(super) async fn call<T, F>(
         &self,
-        operation: &str,
+        operation: &'static str,
         attempt: impl Fn() -> F,
-    ) -> Result<T, CallError>
+    ) -> Result<T>
     where
         F: Future<Output = Result<T, CallError>>,
     {
@@ -71,12 +87,12 @@ impl Caller {
             self.calls.with_label_values(&[self.provider, operation, label]).inc();
             let next = std::mem::replace(&mut self.pause.lock().next, FIRST_PAUSE);
             if !matches!(result, Err(CallError::Throttled)) {
-                return result;
+                return Ok(result.map_err(|error| FailedCall { operation, error })?);
             }
             self.pause.lock().next = (next * 2).min(LONGEST_PAUSE);
             self.pause_for(next.mul_f64(1.0 + fastrand::f64() / 2.0));
         }
-        Err(CallError::Throttled)
+        Err(FailedCall { operation, error: CallError::Throttled }.into())
     }
 
     pub(super) fn pause_for(&self, time: Duration) {
@@ -118,7 +134,8 @@ mod tests {
                 })
                 .await
         };
-        assert!(matches!(call(|| Err(CallError::Throttled)).await, Err(CallError::Throttled)));
+        let error = call(|| Err(CallError::Throttled)).await.unwrap_err();
+        assert_eq!(error.to_string(), "throttled (in Op)");
         call(|| Ok(())).await.unwrap();
         call(|| Ok(())).await.unwrap();
         let gaps: Vec<_> = times.lock().windows(2).map(|pair| pair[1] - pair[0]).collect();

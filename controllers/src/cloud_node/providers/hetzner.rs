@@ -15,9 +15,8 @@ use tokio::sync::OnceCell;
 use super::{
     super::{
         metrics::Metrics,
-        provider::{Detail, Instance, Lookup, Provider, Query},
+        provider::{Instance, Lookup, Provider, Purpose, Query},
     },
-    caller::CallError,
     hetzner_api::{HetznerApi, Server},
 };
 use crate::{http_client::parse_endpoint, input::read_text};
@@ -81,7 +80,7 @@ impl Hetzner {
         })
     }
 
-    async fn network_id(&self) -> Result<Option<u64>, CallError> {
+    async fn network_id(&self) -> Result<Option<u64>> {
         let resolve = async || match &self.options.network {
             None => Ok(None),
             Some(id) if id.parse::<u64>().is_ok() => Ok(id.parse().ok()),
@@ -91,10 +90,7 @@ impl Hetzner {
     }
 
     /// Lists all servers, or asks for each, whichever takes fewer requests.
-    async fn answers<'a>(
-        &self,
-        wanted: &[Wanted<'a>],
-    ) -> Result<HashMap<Wanted<'a>, Lookup>, CallError> {
+    async fn answers<'a>(&self, wanted: &[Wanted<'a>]) -> Result<HashMap<Wanted<'a>, Lookup>> {
         let mut answers = HashMap::new();
         if wanted.is_empty() {
             return Ok(answers);
@@ -133,7 +129,7 @@ impl Hetzner {
 
 #[async_trait]
 impl Provider for Hetzner {
-    async fn look_up(&self, queries: &[Query], _: Detail) -> Vec<Lookup> {
+    async fn look_up(&self, queries: &[Query], _: Purpose) -> Vec<Lookup> {
         let wanted: Vec<_> = queries.iter().filter_map(|query| identify(query).ok()).collect();
         let answers = self.answers(&wanted).await;
         let answer = |query| match (identify(query), &answers) {

@@ -13,7 +13,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 
 use super::{
     super::metrics::Metrics,
-    caller::{CallError, Caller, exchange},
+    caller::{CallError, Caller, exchange, refusal_code},
 };
 use crate::http_client::{HttpClient, Trust};
 
@@ -96,7 +96,7 @@ impl HetznerApi {
     }
 
     /// All servers, and the number of pages that they took.
-    pub(super) async fn all_servers(&self) -> Result<(Vec<Server>, usize), CallError> {
+    pub(super) async fn all_servers(&self) -> Result<(Vec<Server>, usize)> {
         let mut servers = Vec::new();
         for page in 1..=MOST_PAGES {
             let answer: ServerPage = self
@@ -107,26 +107,26 @@ impl HetznerApi {
                 return Ok((servers, page as usize));
             }
         }
-        Err(anyhow!("the list of servers has over {MOST_PAGES} pages").into())
+        Err(anyhow!("the list of servers has over {MOST_PAGES} pages"))
     }
 
-    pub(super) async fn server_with_id(&self, id: u64) -> Result<Option<Server>, CallError> {
+    pub(super) async fn server_with_id(&self, id: u64) -> Result<Option<Server>> {
         #[derive(Deserialize)]
         struct Answer {
             server: Server,
         }
         match self.get::<Answer>("GetServer", &format!("/servers/{id}")).await {
-            Err(CallError::Refused { code, .. }) if code == "not_found" => Ok(None),
+            Err(error) if refusal_code(&error) == Some("not_found") => Ok(None),
             answer => Ok(Some(answer?.server)),
         }
     }
 
-    pub(super) async fn server_named(&self, name: &str) -> Result<Option<Server>, CallError> {
+    pub(super) async fn server_named(&self, name: &str) -> Result<Option<Server>> {
         let page: ServerPage = self.get("ListServers", &by_name("/servers", name)).await?;
         Ok(page.servers.into_iter().find(|server| server.name == name))
     }
 
-    pub(super) async fn network_named(&self, name: &str) -> Result<u64, CallError> {
+    pub(super) async fn network_named(&self, name: &str) -> Result<u64> {
         #[derive(Deserialize)]
         struct Answer {
             networks: Vec<Network>,
@@ -143,7 +143,7 @@ impl HetznerApi {
             .id)
     }
 
-    async fn get<T: DeserializeOwned>(&self, operation: &str, path: &str) -> Result<T, CallError> {
+    async fn get<T: DeserializeOwned>(&self, operation: &'static str, path: &str) -> Result<T> {
         #[derive(Deserialize)]
         struct Failure {
             error: Details,

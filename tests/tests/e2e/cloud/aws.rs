@@ -1,4 +1,4 @@
-//! The `aws` provider against the stand-in, and through it the guards on deletion.
+//! The `aws` provider against the stand-in.
 
 use super::{ec2_stand_in::*, *};
 
@@ -10,7 +10,7 @@ const LAYERS: [&str; 3] = [
     "topology.k8s.aws/network-node-layer-3",
 ];
 
-fn start(cluster: &ControlPlane, ec2: &Ec2, flags: &[&str]) -> Result<Manager> {
+pub fn start(cluster: &ControlPlane, ec2: &Ec2, flags: &[&str]) -> Result<Manager> {
     Manager::spawn(use_aws(&mut command(cluster)?, &ec2.server.url).args(flags))?.ready()
 }
 
@@ -94,6 +94,29 @@ fn a_node_waits_through_failures_throttling_and_an_instance_not_yet_visible() ->
 }
 
 #[test]
+fn only_types_that_have_a_topology_wait_while_that_call_fails() -> Result<()> {
+    let (cluster, ec2) = (empty_cluster()?, Ec2::start([0])?);
+    let plain = || Instance { instance_type: Some("m5.large"), ..Instance::default() };
+    ec2.state().instances.extend([(1, plain()), (2, plain()), (3, plain())]);
+    let (kube, _manager) = (&cluster.kube, start(&cluster, &ec2, &[])?);
+    for (code, numbers) in [("InternalError", &[0, 1][..]), ("Unavailable", &[2])] {
+        ec2.state().failures.insert(TOPOLOGY, code);
+        kube.create_all(numbers.iter().copied().map(joining))?;
+        let node = wait_for_taints(kube, &format!("n{}", numbers[numbers.len() - 1]), &[])?;
+        assert_eq!(node["metadata"]["labels"]["topology.k8s.aws/zone-id"], "use1-az6");
+        kube.wait_for_event("n0", &format!("{code}: no (in DescribeInstanceTopology)"))?;
+    }
+    wait_for_taints(kube, "n0", &[UNINITIALIZED])?;
+
+    ec2.state().failures.clear();
+    kube.create(joining(3))?;
+    for name in ["n0", "n3"] {
+        assert_eq!(wait_for_taints(kube, name, &[])?["metadata"]["labels"][LAYERS[0]], "nn-top");
+    }
+    Ok(())
+}
+
+#[test]
 fn a_forbidden_topology_call_blocks_nothing_and_is_not_repeated() -> Result<()> {
     let (cluster, ec2) = (empty_cluster()?, Ec2::start(0..2)?);
     ec2.state().failures.insert(TOPOLOGY, "UnauthorizedOperation");
@@ -122,6 +145,7 @@ fn the_ini_file_sets_cluster_families_and_role() -> Result<()> {
         name: Some(name),
         tag,
         is_terminated,
+        ..Instance::default()
     })));
     let ini = "[Global]\nKubernetesClusterID=prod\nNodeIPFamilies=ipv6\nNodeIPFamilies=ipv4\nRoleARN=arn:aws:iam::123456789012:role/nodes\n";
     let (kube, _manager) = (
@@ -147,62 +171,6 @@ fn the_ini_file_sets_cluster_families_and_role() -> Result<()> {
 }
 
 #[test]
-fn not_found_deletes_only_after_the_grace_and_when_the_account_is_right() -> Result<()> {
-    let (cluster, ec2) = (empty_cluster()?, Ec2::start([])?);
-    let kube = &cluster.kube;
-    let ready = |number| node(&format!("n{number}"), with_id(&provider_id(number)));
-    kube.create_all([
-        down("unfound", &provider_id(0)),
-        down("far", "aws:///eu-west-1a/i-5"),
-        down("fargate", "aws:///us-east-1a/x/fargate-ip-1"),
-    ])?;
-    let mut manager = start(&cluster, &ec2, &[])?;
-    kube.wait_for_event(
-        "unfound",
-        "Warning DeletionHeld its instance is not found, but the provider finds no Node of this \
-         cluster",
-    )?;
-    kube.create_all([ready(2), ready(1)])?;
-    manager.settle()?;
-    ec2.state().instances.insert(1, Instance::default());
-    kube.wait_for_event("unfound", "does not find the Ready Node n2 either")?;
-    assert_eq!(manager.metric("controller_manager_cloud_node_deletions_held", &[])?, 1.0);
-    manager.stop("TERM")?;
-
-    ec2.state().instances.insert(2, Instance::default());
-    let mut patient = start(&cluster, &ec2, &["--node-deletion-grace=1h"])?;
-    patient.wait_for_metric("controller_runtime_reconcile_total", &["lifecycle"], 5.0)?;
-    patient.stop("TERM")?;
-    assert_eq!(deletions(&cluster)?, [""; 0]);
-
-    let manager = start(&cluster, &ec2, &[])?;
-    kube.wait_to_go("Node", "unfound")?;
-    manager.settle()?;
-    assert_eq!(deletions(&cluster)?, ["unfound"]);
-    Ok(())
-}
-
-#[test]
-fn a_node_that_is_ready_again_is_not_deleted_from_a_lagging_store() -> Result<()> {
-    let (cluster, ec2) = (empty_cluster()?, Ec2::start([0])?);
-    let (kube, proxy) = (&cluster.kube, proxy::Proxy::start(&cluster)?);
-    kube.create(down("n", &provider_id(0)))?;
-    let manager = start(&cluster, &ec2, &[&proxy.flag()])?;
-    manager.settle()?;
-    proxy.hold_back("nodes");
-    kube.patch_status("Node", "n", readiness("True"))?;
-    ec2.state().instances.insert(0, Instance { is_terminated: true, ..Instance::default() });
-    let is_live_read =
-        |request: &tests::Request| request.verb == "get" && request.resource == "nodes";
-    eventually("a live read", || {
-        cluster.requests()?.iter().any(is_live_read).then_some(()).context("not yet")
-    })?;
-    manager.settle()?;
-    assert_eq!(deletions(&cluster)?, [""; 0]);
-    Ok(())
-}
-
-#[test]
 fn addresses_are_refreshed_periodically_and_written_only_on_change() -> Result<()> {
     let (cluster, ec2) = (empty_cluster()?, Ec2::start([0])?);
     let (kube, _manager) =
@@ -217,4 +185,24 @@ fn addresses_are_refreshed_periodically_and_written_only_on_change() -> Result<(
     })?;
     assert_eq!(cluster.writes()?.len(), 3, "two to initialise it, and one for the new name");
     Ok(())
+}
+
+#[test]
+fn a_refused_refresh_is_retried_for_its_node_alone() -> Result<()> {
+    let (cluster, ec2) = (empty_cluster()?, Ec2::start(0..2)?);
+    let kube = &cluster.kube;
+    kube.create_all((0..2).map(|n| node(&format!("n{n}"), with_id(&provider_id(n)))))?;
+    let policy = refuse_writes(&cluster, "", "nodes", "n0")?;
+    wait_until_refused(&cluster, "n0")?;
+    let manager = start(&cluster, &ec2, &["--node-status-update-frequency=1h"])?;
+    kube.wait_for("Node", "n1", "/status/addresses/0/address", "198.18.0.1")?;
+    ec2.state().instances.insert(1, Instance { name: Some("renamed"), ..Instance::default() });
+    manager.wait_for_metric("controller_runtime_reconcile_errors_total", &["cloud-node\""], 3.0)?;
+
+    tests::unregister_webhooks(&cluster)?;
+    kube.wait_for("Node", "n0", "/status/addresses/0/address", "198.18.0.0")?;
+    manager.settle()?;
+    drop(policy);
+    // Had the retries asked about it, it would have its new name.
+    kube.check("Node", "n1", "/status/addresses/3/address", "ip-1.ec2.internal").map(drop)
 }

@@ -29,7 +29,10 @@ pub struct State {
 pub struct Instance {
     pub name: Option<&'static str>,
     pub tag: Option<(&'static str, &'static str)>,
+    /// By default `p5.48xlarge`.
+    pub instance_type: Option<&'static str>,
     pub is_terminated: bool,
+    pub is_stopped: bool,
 }
 
 impl Ec2 {
@@ -47,7 +50,11 @@ impl Ec2 {
             match shared.lock().answer(&form_urlencoded::parse(body).into_owned().collect(), key) {
                 Ok(xml) => answer(200, xml),
                 Err(code) => answer(
-                    400,
+                    match code {
+                        "InternalError" => 500,
+                        "Unavailable" => 503,
+                        _ => 400,
+                    },
                     format!(
                         "<Response><Errors><Error><Code>{code}</Code><Message>no</Message></Error></Errors></Response>"
                     ),
@@ -157,11 +164,16 @@ impl Instance {
             .map(|(key, value)| format!("<item><key>{key}</key><value>{value}</value></item>"))
             .unwrap_or_default();
         format!(
-            "<item><instancesSet><item><instanceId>i-{number}</instanceId><instanceType>p5.48xlarge</instanceType>\
+            "<item><instancesSet><item><instanceId>i-{number}</instanceId><instanceType>{}</instanceType>\
              <instanceState><name>{}</name></instanceState><privateDnsName>{}</privateDnsName><dnsName/>\
              <placement><availabilityZone>us-east-1a</availabilityZone></placement><tagSet>{tag}</tagSet>\
              <networkInterfaceSet>{}{}</networkInterfaceSet></item></instancesSet></item>",
-            if self.is_terminated { "terminated" } else { "running" },
+            self.instance_type.unwrap_or("p5.48xlarge"),
+            match self {
+                Self { is_terminated: true, .. } => "terminated",
+                Self { is_stopped: true, .. } => "stopped",
+                _ => "running",
+            },
             self.dns_name(number),
             interface(1),
             interface(0),

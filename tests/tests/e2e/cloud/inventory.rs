@@ -4,18 +4,18 @@ use tests::Scratch;
 
 use super::{conformance::*, *};
 
-struct Inventory {
-    files: Scratch,
-    instances: Vec<Value>,
+pub struct Inventory {
+    pub files: Scratch,
+    pub instances: Vec<Value>,
 }
 
 impl Inventory {
-    fn new(instances: Vec<Value>) -> Result<Self> {
+    pub fn new(instances: Vec<Value>) -> Result<Self> {
         let inventory = Self { files: Scratch::new()?, instances };
         inventory.save().map(|()| inventory)
     }
 
-    fn save(&self) -> Result<()> {
+    pub fn save(&self) -> Result<()> {
         self.files
             .write("inventory", serde_saphyr::to_string(&json!({"instances": self.instances}))?)
             .map(drop)
@@ -29,14 +29,14 @@ impl Inventory {
         self.save()
     }
 
-    fn start(&self, cluster: &ControlPlane, flags: &[&str]) -> Result<Manager> {
+    pub fn start(&self, cluster: &ControlPlane, flags: &[&str]) -> Result<Manager> {
         let mut command = command(cluster)?;
         self.configure(&mut command);
         Manager::spawn(command.args(flags))?.ready()
     }
 }
 
-fn instance(name: &str, ips: &[&str]) -> Value {
+pub fn instance(name: &str, ips: &[&str]) -> Value {
     let addresses: Vec<_> =
         ips.iter().map(|ip| json!({"type": "InternalIP", "address": ip})).collect();
     json!({
@@ -77,33 +77,23 @@ fn the_static_provider_conforms() -> Result<()> {
 }
 
 #[test]
-fn the_inventory_is_reloaded_and_a_broken_edit_keeps_the_last_good_one() -> Result<()> {
+fn an_entry_without_addresses_gives_the_node_its_kubelets() -> Result<()> {
     let cluster = empty_cluster()?;
-    let (kube, mut inventory) =
-        (&cluster.kube, Inventory::new(vec![instance("a", &["192.0.2.1"])])?);
-    let manager = inventory.start(&cluster, &[])?;
-    inventory.files.write("inventory", "instances:\n  - name: a\n    zome: b\n")?;
-    manager.wait_for_log("keeping the last good inventory")?;
-    let kubelets = json!({"status": {"addresses": [{"type": "Hostname", "address": "a"}]}});
+    let (kube, inventory) =
+        (&cluster.kube, Inventory::new(["new", "old"].map(|name| instance(name, &[])).into())?);
+    let kubelet = |ip| {
+        merged(
+            annotated(json!({"alpha.kubernetes.io/provided-node-ip": ip})),
+            json!({"status": {"addresses": [{"type": "Hostname", "address": "k"}]}}),
+        )
+    };
     kube.create_all([
-        uninitialized_node("a", kubelets),
-        uninitialized_node("b", json!({})),
-        down("unlisted", "static://unlisted"),
+        uninitialized_node("new", kubelet("192.0.2.1")),
+        node("old", merged(kubelet("192.0.2.2"), with_id("static://old"))),
     ])?;
-    assert_eq!(addresses(&wait_for_taints(kube, "a", &[])?), "InternalIP=192.0.2.1 Hostname=a");
-    kube.wait_for_event(
-        "b",
-        "Warning NotInitialized it stays tainted: its name is not in the inventory",
-    )?;
-
-    inventory.instances = vec![
-        instance("a", &["192.0.2.9"]),
-        merged(instance("b", &[]), json!({"labels": {"example.com/rack": "r7"}})),
-    ];
-    inventory.save()?;
-    kube.wait_for("Node", "b", "/metadata/labels/example.com~1rack", "r7")?;
-    kube.wait_for("Node", "a", "/status/addresses/0/address", "192.0.2.9")?;
-    holds_for(4, "an unlisted Node stays", || kube.get("Node", "unlisted").map(drop))
+    let _manager = inventory.start(&cluster, &[])?;
+    assert_eq!(addresses(&wait_for_taints(kube, "new", &[])?), "InternalIP=192.0.2.1 Hostname=k");
+    kube.wait_for("Node", "old", "/status/addresses/0/address", "192.0.2.2").map(drop)
 }
 
 #[test]

@@ -7,6 +7,8 @@ mod ec2_stand_in;
 mod hetzner;
 mod hetzner_stand_in;
 mod inventory;
+mod inventory_edits;
+mod lifecycle;
 mod moto;
 
 use std::process::Command;
@@ -33,6 +35,7 @@ fn use_aws<'a>(command: &'a mut Command, endpoint: &str) -> &'a mut Command {
         ("AWS_SECRET_ACCESS_KEY", "dummy"),
         ("AWS_REGION", "us-east-1"),
         ("AWS_ENDPOINT_URL", endpoint),
+        ("AWS_EC2_METADATA_DISABLED", "true"),
     ];
     command.arg("--cloud-provider=aws").envs(variables)
 }
@@ -52,6 +55,17 @@ fn deletions(cluster: &ControlPlane) -> Result<Vec<String>> {
         .filter_map(|write| write.strip_prefix("delete nodes "))
         .map(Into::into)
         .collect())
+}
+
+/// A new admission webhook takes a moment to come into force.
+fn wait_until_refused(cluster: &ControlPlane, node: &str) -> Result<()> {
+    let (other, path) = (cluster.client(User::Rival)?, Kube::path("Node", node)?);
+    eventually("the policy", || {
+        let change = labelled(json!({"probe": "1"}));
+        let answer = other.send(http::Method::PATCH, &format!("{path}?dryRun=All"), &change);
+        ensure!(answer.is_err_and(|error| error.to_string().contains("a policy forbids this")));
+        Ok(())
+    })
 }
 
 fn addresses(node: &Value) -> String {

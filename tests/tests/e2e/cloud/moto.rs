@@ -22,7 +22,7 @@ fn field(xml: &str, name: &str) -> Result<String> {
 }
 
 impl Moto {
-    /// Its user has the policy in the manual, but for the one call that moto lacks.
+    /// Its user has the policy in the manual. moto answers `DescribeInstanceTopology` with 500.
     pub fn start() -> Result<Self> {
         let port = free_port()?.to_string();
         let mut command = Command::new(moto_server()?);
@@ -40,7 +40,7 @@ impl Moto {
         let policy = Regex::new(r#"(?s)```json\n(.*?)```"#)?
             .captures(&manual)
             .context("no policy in the manual")?[1]
-            .replace("Topology", "Types");
+            .to_owned();
         moto.call("iam", &[("Action", "CreateUser"), ("UserName", "u")])?;
         moto.call(
             "iam",

@@ -120,7 +120,6 @@ pub fn refuse_creation(
 }
 
 /// The same for every write to one object and its status, by anyone but the test itself.
-#[allow(dead_code)]
 pub fn refuse_writes(
     cluster: &ControlPlane,
     group: &str,

@@ -15,6 +15,8 @@ pub(super) struct Config {
     pub(super) role_arn: Option<String>,
     /// Empty for the default, IPv4.
     pub(super) families: Vec<Family>,
+    /// A pattern for the instance types that wait for their topology.
+    pub(super) topology_types: Option<String>,
     cluster_tag: Option<String>,
     zone: Option<String>,
 }
@@ -68,6 +70,10 @@ impl Config {
             "region" => self.region = value,
             "zone" => self.zone = value,
             "rolearn" => self.role_arn = value,
+            "supportedtopologyinstancetypepattern" => {
+                // Upstream's INI dialect writes a backslash as two.
+                self.topology_types = value.map(|pattern| pattern.replace(r"\\", r"\"))
+            }
             "sourcearn" => ensure!(value.is_none(), "SourceARN is not supported"),
             "nodeipfamilies" => {
                 self.families.push(match value.unwrap_or_default().to_ascii_lowercase().as_str() {

@@ -1,40 +1,38 @@
 //! The `aws` provider, which gives the same Node as kubernetes/cloud-provider-aws.
 
 mod config;
+mod labels;
 mod model;
 mod session;
 
 use std::{
     collections::{BTreeSet, HashMap},
     path::Path,
-    time::Duration,
 };
 
 use anyhow::{Context, Result, anyhow};
 use async_trait::async_trait;
 use parking_lot::Mutex;
+use regex::Regex;
 use serde::de::DeserializeOwned;
 use tokio::{sync::OnceCell, time::Instant};
-use tracing::warn;
 
 use self::{
     config::{Config, region_of_zone},
-    model::{Ec2Instance, Page, Reservation, Topology, Zone},
+    model::{Ec2Instance, Page, Reservation},
     session::Session,
 };
 use super::{
     super::{
         metrics::Metrics,
-        provider::{Detail, Instance, Lookup, Provider, Query},
+        provider::{Instance, Lookup, Provider, Purpose, Query},
     },
-    caller::{CallError, Caller, within_time_limit},
+    caller::{Caller, within_time_limit},
 };
 use crate::input::read_text;
 
 const MOST_FILTER_VALUES: usize = 200;
-const MOST_TOPOLOGY_IDS: usize = 100;
 const MOST_PAGES: usize = 1000;
-const NO_TOPOLOGY_FOR: Duration = Duration::from_secs(24 * 3600);
 
 pub(in crate::cloud_node) struct Aws {
     config: Config,
@@ -42,6 +40,7 @@ pub(in crate::cloud_node) struct Aws {
     /// Opened at the first look-up, since finding the region may take a call of its own.
     session: OnceCell<Session>,
     zone_ids: Mutex<HashMap<String, String>>,
+    topology_types: Regex,
     topology_refused_at: Mutex<Option<Instant>>,
 }
 
@@ -56,8 +55,10 @@ impl Aws {
             Config::parse(&read_text(path, 1)?)
                 .with_context(|| format!("cannot use {}", path.display()))
         };
+        let config = path.map(read).transpose()?.unwrap_or_default();
         Ok(Self {
-            config: path.map(read).transpose()?.unwrap_or_default(),
+            topology_types: labels::topology_types(&config)?,
+            config,
             caller: Caller::new("aws", metrics),
             session: OnceCell::new(),
             zone_ids: Mutex::default(),
@@ -68,9 +69,9 @@ impl Aws {
     async fn all_pages<T: DeserializeOwned>(
         &self,
         session: &Session,
-        action: &str,
+        action: &'static str,
         mut parameters: Vec<(String, String)>,
-    ) -> Result<Vec<T>, CallError> {
+    ) -> Result<Vec<T>> {
         let (mut items, fixed) = (Vec::new(), parameters.len());
         for _ in 0..MOST_PAGES {
             let page: Page<T> =
@@ -82,7 +83,7 @@ impl Aws {
             parameters.truncate(fixed);
             parameters.push(("NextToken".into(), token));
         }
-        Err(anyhow!("{action} has over {MOST_PAGES} pages").into())
+        Err(anyhow!("{action} has over {MOST_PAGES} pages"))
     }
 
     async fn describe<'a>(
@@ -165,77 +166,11 @@ impl Aws {
             Lookup::Running(instance)
         }
     }
-
-    async fn add_zone_ids(
-        &self,
-        session: &Session,
-        instances: &mut [&mut Instance],
-    ) -> Result<(), CallError> {
-        let id_of =
-            |instance: &Instance| self.zone_ids.lock().get(instance.zone.as_ref()?).cloned();
-        if instances.iter().any(|instance| id_of(instance).is_none()) {
-            let zones =
-                self.all_pages::<Zone>(session, "DescribeAvailabilityZones", Vec::new()).await?;
-            self.zone_ids
-                .lock()
-                .extend(zones.into_iter().map(|zone| (zone.zone_name, zone.zone_id)));
-        }
-        for instance in instances {
-            instance
-                .labels
-                .extend(id_of(instance).map(|id| ("topology.k8s.aws/zone-id".into(), id)));
-        }
-        Ok(())
-    }
-
-    async fn add_network_nodes(
-        &self,
-        session: &Session,
-        instances: &mut [&mut Instance],
-    ) -> Result<(), CallError> {
-        let id_of = |instance: &Instance| {
-            instance.provider_id.rsplit('/').next().unwrap_or_default().to_owned()
-        };
-        for batch in instances.chunks_mut(MOST_TOPOLOGY_IDS) {
-            if self.topology_refused_at.lock().is_some_and(|then| then.elapsed() < NO_TOPOLOGY_FOR)
-            {
-                break;
-            }
-            let ids: BTreeSet<_> = batch.iter().map(|instance| id_of(instance)).collect();
-            let parameters = numbered("InstanceId", ids.iter().map(String::as_str));
-            let topologies = match self
-                .all_pages::<Topology>(session, "DescribeInstanceTopology", parameters)
-                .await
-            {
-                Err(CallError::Refused { code, .. }) if is_lasting_refusal(&code) => {
-                    warn!(
-                        code,
-                        "DescribeInstanceTopology is refused, so new Nodes get no network labels \
-                         for a day"
-                    );
-                    *self.topology_refused_at.lock() = Some(Instant::now());
-                    break;
-                }
-                topologies => topologies?,
-            };
-            for instance in batch {
-                let id = id_of(instance);
-                let layers = topologies
-                    .iter()
-                    .filter(|topology| topology.instance_id == id)
-                    .flat_map(|topology| &topology.network_node_set.item);
-                instance.labels.extend(layers.zip(1..).map(|(node, layer)| {
-                    (format!("topology.k8s.aws/network-node-layer-{layer}"), node.clone())
-                }));
-            }
-        }
-        Ok(())
-    }
 }
 
 #[async_trait]
 impl Provider for Aws {
-    async fn look_up(&self, queries: &[Query], detail: Detail) -> Vec<Lookup> {
+    async fn look_up(&self, queries: &[Query], purpose: Purpose) -> Vec<Lookup> {
         if queries.is_empty() {
             return Vec::new();
         }
@@ -249,36 +184,16 @@ impl Provider for Aws {
         };
         let wanted: Vec<_> = queries.iter().map(|query| identify(query, &session.region)).collect();
         let mut answers = self.describe(session, wanted.iter().flatten().copied().collect()).await;
-        if detail == Detail::WithLabels {
-            let found = answers.values_mut().filter_map(|answer| match answer {
-                Lookup::Running(instance) | Lookup::Stopped(instance) => Some(instance),
-                _ => None,
-            });
-            let mut found: Vec<_> = found.collect();
-            let labelled = async {
-                self.add_zone_ids(session, &mut found).await?;
-                self.add_network_nodes(session, &mut found).await
-            };
-            // Labels are set only once, so a Node waits until they are known.
-            if let Err(error) = labelled.await {
-                answers
-                    .values_mut()
-                    .filter(|answer| answer.instance().is_ok())
-                    .for_each(|answer| *answer = Lookup::Error(error.to_string()));
-            }
+        if purpose == Purpose::Initialize {
+            let mut answers: Vec<_> = answers.values_mut().collect();
+            self.add_zone_ids(session, &mut answers).await;
+            self.add_network_nodes(session, &mut answers).await;
         }
         let answer = |wanted: Result<Wanted<'_>, _>| {
             answers.get(&wanted?).cloned().ok_or("it was not looked up")
         };
         wanted.into_iter().map(|wanted| answer(wanted).unwrap_or_else(Lookup::Unknown)).collect()
     }
-}
-
-fn is_lasting_refusal(code: &str) -> bool {
-    matches!(
-        code,
-        "UnsupportedOperation" | "UnauthorizedOperation" | "InvalidAction" | "AccessDenied"
-    )
 }
 
 fn numbered<'a>(name: &str, values: impl Iterator<Item = &'a str>) -> Vec<(String, String)> {

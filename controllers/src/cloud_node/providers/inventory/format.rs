@@ -1,52 +1,24 @@
-//! The `static` provider: a file that lists the machines.
+//! The inventory's format.
 
 use std::{
     collections::{BTreeMap, HashMap},
-    hash::{DefaultHasher, Hash, Hasher},
     net::IpAddr,
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::Instant,
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use async_trait::async_trait;
-use parking_lot::Mutex;
-use prometheus::IntCounterVec;
 use serde::Deserialize;
 use shared_informers::records::Address;
-use tracing::{info, warn};
 
-use super::super::{
-    metrics::Metrics,
-    provider::{Detail, Instance, Lookup, Provider, Query},
+use crate::{
+    cloud_node::provider::{Instance, Lookup, Query},
+    input::{
+        names::{is_dns_subdomain, is_label_key, is_label_value},
+        parse_yaml,
+    },
 };
-use crate::input::{
-    Edit, EditDetector,
-    names::{is_dns_subdomain, is_label_key, is_label_value},
-    parse_yaml, read_text,
-};
-
-const LARGEST_FILE_MIB: u64 = 8;
-
-pub(in crate::cloud_node) struct Static(Arc<Reloader>);
-
-struct Reloader {
-    path: PathBuf,
-    calls: IntCounterVec,
-    state: Mutex<State>,
-}
-
-struct State {
-    last_good: Arc<Inventory>,
-    /// Of the text last read, good or not, or of the error in reading it.
-    digest: u64,
-    is_broken: bool,
-    edits: EditDetector,
-}
 
 #[derive(Debug, Default, PartialEq)]
-struct Inventory {
+pub(super) struct Inventory {
     answers: Vec<Lookup>,
     by_name: HashMap<String, usize>,
     by_id: HashMap<String, usize>,
@@ -80,97 +52,8 @@ enum InstanceState {
     Terminated,
 }
 
-impl Static {
-    pub(in crate::cloud_node) fn new(path: &Path, metrics: &Metrics) -> Result<Self> {
-        let mut edits = EditDetector::default();
-        edits.poll(path, Instant::now());
-        let text = read_text(path, LARGEST_FILE_MIB)?;
-        let inventory = Inventory::parse(&text)
-            .with_context(|| format!("cannot use the inventory {}", path.display()))?;
-        let state = State {
-            last_good: inventory.into(),
-            digest: digest(&Ok(text)),
-            is_broken: false,
-            edits,
-        };
-        Ok(Self(Arc::new(Reloader {
-            path: path.into(),
-            calls: metrics.calls.clone(),
-            state: state.into(),
-        })))
-    }
-
-    async fn reload(&self) -> (Arc<Inventory>, u64) {
-        let reloader = self.0.clone();
-        tokio::task::spawn_blocking(move || reloader.reload()).await.unwrap_or_default()
-    }
-}
-
-fn digest(text: &Result<String, String>) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    text.hash(&mut hasher);
-    hasher.finish()
-}
-
-impl Reloader {
-    fn reload(&self) -> (Arc<Inventory>, u64) {
-        let mut state = self.state.lock();
-        if state.edits.poll(&self.path, Instant::now()) == Edit::Finished {
-            self.read(&mut state);
-        }
-        let result = if state.is_broken { "error" } else { "success" };
-        self.calls.with_label_values(&["static", "ReadInventory", result]).inc();
-        (state.last_good.clone(), state.digest)
-    }
-
-    fn read(&self, state: &mut State) {
-        let text = read_text(&self.path, LARGEST_FILE_MIB).map_err(|error| format!("{error:#}"));
-        if state.edits.changed_since_poll(&self.path) {
-            return;
-        }
-        if std::mem::replace(&mut state.digest, digest(&text)) != state.digest {
-            let inventory =
-                text.and_then(|text| Inventory::parse(&text).map_err(|error| format!("{error:#}")));
-            state.is_broken = inventory.is_err();
-            match inventory {
-                Ok(inventory) => {
-                    info!(instances = inventory.answers.len(), "reloaded the inventory");
-                    state.last_good = inventory.into();
-                }
-                Err(error) => {
-                    warn!(path = %self.path.display(), error, "keeping the last good inventory")
-                }
-            }
-        }
-    }
-}
-
-#[async_trait]
-impl Provider for Static {
-    async fn look_up(&self, queries: &[Query], _: Detail) -> Vec<Lookup> {
-        let (inventory, _) = self.reload().await;
-        let answer = |query: &Query| {
-            let listed = match &query.provider_id {
-                Some(id) => {
-                    inventory.by_id.get(id.as_str()).ok_or("its providerID is not in the inventory")
-                }
-                None => inventory
-                    .by_name
-                    .get(query.name.as_str())
-                    .ok_or("its name is not in the inventory"),
-            };
-            listed.map_or_else(Lookup::Unknown, |at| inventory.answers[*at].clone())
-        };
-        queries.iter().map(answer).collect()
-    }
-
-    async fn revision(&self) -> u64 {
-        self.reload().await.1
-    }
-}
-
 impl Inventory {
-    fn parse(text: &str) -> Result<Self> {
+    pub(super) fn parse(text: &str) -> Result<Self> {
         // An editor may leave the file empty for a moment.
         let entries = parse_yaml::<Option<File>>(text)?.and_then(|file| file.instances);
         let entries =
@@ -182,6 +65,22 @@ impl Inventory {
             inventory.add(entry).context(place)?;
         }
         Ok(inventory)
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.answers.len()
+    }
+
+    pub(super) fn answer(&self, query: &Query) -> Lookup {
+        let listed = match &query.provider_id {
+            Some(id) => self.by_id.get(id.as_str()).ok_or("its providerID is not in the inventory"),
+            None => self.by_name.get(query.name.as_str()).ok_or("its name is not in the inventory"),
+        };
+        listed.map_or_else(Lookup::Unknown, |at| self.answers[*at].clone())
+    }
+
+    pub(super) fn id_for_name(&self, name: &str) -> Option<&str> {
+        Some(&self.answers[*self.by_name.get(name)?].instance().ok()?.provider_id)
     }
 
     fn add(&mut self, entry: Entry) -> Result<()> {
