@@ -36,7 +36,7 @@ cloud:
     enabled: true
   lifecycle:
     enabled: true
-  # For static: the inventory's instances.
+  # For static: the inventory's instances, as in docs/cloud-node.md. Unknown keys are refused.
   instances: []
   # For aws: the text of the INI file.
   config: ""

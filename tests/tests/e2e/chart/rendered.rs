@@ -167,3 +167,74 @@ fn options_reach_the_objects_and_mistakes_are_refused() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn the_schema_refuses_the_entries_that_the_manager_refuses_and_no_others() -> Result<()> {
+    let files = Scratch::new()?;
+    let address = |kind, address: Value| json!({"addresses": [{"type": kind, "address": address}]});
+    let render_with = |provider, entries: &[Value]| {
+        render(&files, &json!({"cloud": {"provider": provider, "instances": entries}}))
+    };
+    let read = |inventory: &str| {
+        output(manager_command()?.args([
+            "--controllers=cloud-node",
+            "--cloud-provider=static",
+            "--print-requirements",
+            "--cloud-config",
+            inventory,
+        ]))
+    };
+
+    let good = [
+        json!({"name": 7, "providerID": 5, "zone": true, "region": 1.5, "instanceType": null}),
+        json!({"name": "a.b-c", "providerID": "", "zone": "", "region": "A_b.c", "state": null}),
+        json!({"name": "b", "addresses": null, "labels": null, "state": "terminated"}),
+        json!({"name": "c", "labels": {"a.io/B_c": "", "n": 1, "k8s.io/on": true}}),
+        json!({"name": "d", "state": {"stopped": null}, "addresses": [
+            {"type": "InternalIP", "address": "192.0.2.1", "note": "eth0"},
+            {"type": "ExternalIP", "address": "2001:DB8::1"},
+            {"type": "InternalIP", "address": "::ffff:192.0.2.1"},
+            {"type": "Hostname", "address": 5},
+        ]}),
+    ];
+    let objects = render_with("static", &good)?;
+    let text = objects.iter().find_map(|object| object["data"]["inventory.yaml"].as_str());
+    read(&files.write("good", text.unwrap())?)?;
+
+    let bad = [
+        (json!({"adresses": []}), "adresses"),
+        (json!({"providerId": "x"}), "providerId"),
+        (json!({"name": "Edge_1"}), "/name"),
+        (json!({"zone": "hall a"}), "/zone"),
+        (json!({"region": ["berlin"]}), "/region"),
+        (json!({"instanceType": "x".repeat(64)}), "/instanceType"),
+        (json!({"state": "Running"}), "/state"),
+        (json!({"labels": ["a=b"]}), "/labels"),
+        (json!({"labels": {"a b": "c"}}), "a b"),
+        (json!({"labels": {"a": "b/c"}}), "/labels/a"),
+        (json!({"labels": {"a": null}}), "/labels/a"),
+        (json!({"addresses": ["192.0.2.1"]}), "/addresses/0"),
+        (json!({"addresses": [{"type": "InternalIP", "adress": "192.0.2.1"}]}), "/addresses/0"),
+        (address("IP", json!("192.0.2.1")), "/addresses/0/type"),
+        (address("InternalIP", json!("192.0.2.1/24")), "/addresses/0/address"),
+        (address("InternalIP", json!("192.0.2.256")), "/addresses/0/address"),
+        (address("Hostname", json!("")), "/addresses/0/address"),
+    ]
+    .map(|(mut entry, place)| {
+        entry.as_object_mut().unwrap().entry("name").or_insert("a".into());
+        (entry, place)
+    });
+    // All are written first, since the manager waits for a file that is new.
+    for (number, (entry, _)) in bad.iter().enumerate() {
+        files.write(&format!("bad-{number}"), json!({"instances": [entry]}).to_string())?;
+    }
+    for (number, (entry, place)) in bad.iter().enumerate() {
+        let error = render_with("static", std::slice::from_ref(entry)).err();
+        let error = error.with_context(|| format!("Helm accepts {entry}"))?.to_string();
+        assert!(error.contains("schema") && error.contains(place), "{entry}: {error}");
+        let error = read(&files.path(&format!("bad-{number}"))).unwrap_err().to_string();
+        assert!(error.contains("cannot use the inventory"), "{entry}: {error}");
+    }
+    // Another provider never reads them.
+    render_with("hetzner", &[bad[0].0.clone()]).map(drop)
+}
