@@ -27,7 +27,7 @@ const KINDS: &[(&str, &[&str], &[&str])] = &[
         &["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"],
     ),
     ("apiextensions.k8s.io/v1", &[], &["CustomResourceDefinition"]),
-    ("scheduling.volcano.sh/v1beta1", &["PodGroup"], &[]),
+    ("scheduling.volcano.sh/v1beta1", &["PodGroup"], &["Queue"]),
     ("topology.volcano.sh/v1alpha1", &[], &["HyperNode"]),
     ("cluster.x-k8s.io/v1beta2", &["Machine"], &[]),
 ];

@@ -1,4 +1,4 @@
-//! The three CRDs: upstream's own if a folder of them is named, and otherwise small ones of ours.
+//! The CRDs: upstream's own if a folder of them is named, and otherwise small ones of ours.
 
 use std::{env, path::Path};
 
@@ -9,9 +9,10 @@ use serde_json::{Value, json};
 /// Names a folder with files such as `scheduling.volcano.sh_podgroups.yaml`.
 pub const CRD_FOLDER_VARIABLE: &str = "UPSTREAM_CRDS";
 
+/// Those that every control plane gets. Queues are optional.
 pub(crate) const KINDS: [&str; 3] = ["PodGroup", "HyperNode", "Machine"];
 
-/// The CRD of `PodGroup`, `HyperNode` or `Machine`.
+/// The CRD of `PodGroup`, `Queue`, `HyperNode` or `Machine`.
 pub fn crd(kind: &str) -> Result<Value> {
     let open = |properties: Value| {
         json!({
@@ -28,6 +29,7 @@ pub fn crd(kind: &str) -> Result<Value> {
             &["v1beta1"][..],
             json!({"queue": {"type": "string", "default": "default"}}),
         ),
+        "Queue" => ("scheduling.volcano.sh", "Cluster", &["v1beta1"][..], json!({})),
         "HyperNode" => (
             "topology.volcano.sh",
             "Cluster",

@@ -212,6 +212,24 @@ pub fn workload(kind: &str, name: &str, size: u32, patch: Value) -> Value {
     )
 }
 
+/// The status of a Job that has failed.
+pub fn job_failure() -> Value {
+    let conditions =
+        ["FailureTarget", "Failed"].map(|name| json!({"type": name, "status": "True"}));
+    json!({"startTime": format!("{:.0}", Timestamp::now()), "conditions": conditions})
+}
+
+/// An owner of a kind that the manager does not read, for [`owned_by`] and [`group_of`].
+pub fn workflow(name: &str) -> Value {
+    json!({"apiVersion": "example.com/v1", "kind": "Workflow", "metadata": {"name": name, "uid": name}})
+}
+
+/// The PodGroup of a stored owner, with nothing in its spec.
+pub fn pod_group(owner: &Value, patch: Value) -> Value {
+    let group = json!({"kind": "PodGroup", "metadata": {"name": group_of(owner)}, "spec": {}});
+    merged(merged(group, owned_by(owner)), patch)
+}
+
 /// A HyperNode whose members are of one kind, and selected by name.
 pub fn hypernode(name: &str, tier: u32, members: &[&str]) -> Value {
     let kind = if tier == 1 { "Node" } else { "HyperNode" };

@@ -13,6 +13,7 @@ rules:
   - {group: apps, resources: [replicasets, statefulsets, daemonsets], verbs: [get, list, watch]}
   - {group: batch, resources: [jobs], verbs: [get, list, watch]}
   - {group: scheduling.volcano.sh, resources: [podgroups], verbs: [get, list, watch, create, patch, delete]}
+  - {group: scheduling.volcano.sh, resources: [queues], verbs: [list]}
 {{- end }}
 {{- if $v.hypernode.enabled }}
   - {group: "", resources: [nodes], verbs: [list, watch]}

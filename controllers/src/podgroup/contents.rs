@@ -8,6 +8,7 @@ use shared_informers::{
     records::{NetworkTopology, Pod, Workload, keys},
 };
 
+use super::topology;
 use crate::Plan;
 
 pub(super) struct Contents {
@@ -25,10 +26,6 @@ impl Contents {
     /// Bad values become Warnings in `plan`.
     pub(super) fn new(pod: &Pod, owner: Option<&Workload>, plan: &mut Plan) -> Self {
         let min_member = owner.map_or(1, |owner| min_member(owner, plan));
-        let queue = |annotations: &Pairs| {
-            annotations.get(keys::QUEUE_NAME).filter(|name| !name.is_empty()).cloned()
-        };
-
         let inherited = owner.iter().flat_map(|owner| owner.annotations.iter());
         let inherited = inherited.filter(|(key, _)| key.starts_with(keys::VOLCANO_PREFIX));
         let mut annotations: BTreeMap<_, _> =
@@ -44,10 +41,10 @@ impl Contents {
         Self {
             min_member,
             min_resources: min_resources(&pod.usage, min_member),
-            pods_queue: queue(&pod.annotations),
-            owners_queue: owner.and_then(|owner| queue(&owner.annotations)),
+            pods_queue: queue_in(&pod.annotations).cloned(),
+            owners_queue: owner.and_then(|owner| queue_in(&owner.annotations)).cloned(),
             priority_class: pod.priority_class.clone(),
-            network_topology: network_topology(pod, plan),
+            network_topology: topology::of(pod, plan),
             annotations,
             labels: pick(&pod.labels, &[keys::PREEMPTABLE, keys::COOLDOWN_TIME]).collect(),
         }
@@ -76,12 +73,16 @@ impl Contents {
     }
 }
 
+pub(super) fn queue_in(annotations: &Pairs) -> Option<&Text> {
+    annotations.get(keys::QUEUE_NAME).filter(|name| !name.is_empty())
+}
+
 fn pick(pairs: &Pairs, keys: &[&str]) -> impl Iterator<Item = (Text, Text)> {
     keys.iter().filter_map(|key| Some(((*key).into(), pairs.get(key)?.clone())))
 }
 
 /// A count as Go's 32-bit fields hold it.
-fn parse_count(text: &str) -> Option<u32> {
+pub(super) fn parse_count(text: &str) -> Option<u32> {
     text.parse::<i32>().ok()?.try_into().ok()
 }
 
@@ -115,32 +116,4 @@ fn min_resources(usage: &Resources, min_member: u32) -> Resources {
         total.insert(name.clone(), amount);
     }
     total
-}
-
-fn network_topology(pod: &Pod, plan: &mut Plan) -> Option<NetworkTopology> {
-    let (mode, tier) = (
-        pod.annotations.get(keys::TOPOLOGY_MODE),
-        pod.annotations.get(keys::TOPOLOGY_HIGHEST_TIER),
-    );
-    mode.or(tier)?;
-    let mut warn = |message| plan.warn(&pod.meta, "InvalidNetworkTopology", message);
-    let mut topology = NetworkTopology::default();
-    topology.mode = match mode {
-        Some(mode) if mode.eq_ignore_ascii_case("soft") => "soft".into(),
-        Some(mode) if !mode.eq_ignore_ascii_case("hard") => {
-            warn(format!("{} is {mode:?}, not hard or soft; using hard", keys::TOPOLOGY_MODE));
-            "hard".into()
-        }
-        _ => "hard".into(),
-    };
-    if let Some(tier) = tier {
-        topology.highest_tier_allowed = parse_count(tier).map(u64::from);
-        if topology.highest_tier_allowed.is_none() {
-            warn(format!(
-                "{} is {tier:?}, which is no tier number; leaving it out",
-                keys::TOPOLOGY_HIGHEST_TIER
-            ));
-        }
-    }
-    Some(topology)
 }

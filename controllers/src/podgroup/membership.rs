@@ -3,13 +3,18 @@
 use std::{fmt, sync::Arc};
 
 use shared_informers::{
-    Kind, Meta, ObjectKey, Owner, Text,
+    Kind, Meta, ObjectKey, Owner, Resource, Text,
     records::{DAEMON_SETS, JOBS, Pod, PodGroup, REPLICA_SETS, STATEFUL_SETS, Workload, keys},
 };
 
 const NAME_PREFIX: &str = "podgroup-";
 
-/// The owners that a group inherits from.
+/// Volcano keeps such a Job's group itself. It is `<job>-<uid>`, so for a Job that is called
+/// `podgroup` it has one of our names.
+pub(super) const VOLCANO_JOBS: Resource =
+    Resource::new("batch.volcano.sh", "v1alpha1", "Job", "jobs");
+
+/// The owners that have one pod template, and that a group inherits from.
 pub(super) const WORKLOADS: [Kind<Workload>; 4] = [REPLICA_SETS, STATEFUL_SETS, DAEMON_SETS, JOBS];
 
 pub(super) fn workload_kind(owner: &Owner) -> Option<Kind<Workload>> {
@@ -68,8 +73,22 @@ impl GroupId {
         (named != Self::home_of(pod)).then_some(named)
     }
 
+    /// The groups that a pod bears on: its home, and the one that it names.
+    pub(super) fn all_of(pod: &Pod) -> impl Iterator<Item = Self> + use<> {
+        Self::visited_by(pod).into_iter().chain([Self::home_of(pod)])
+    }
+
     pub(super) fn key(&self) -> ObjectKey {
         ObjectKey::new(self.namespace.clone(), format!("{NAME_PREFIX}{}", self.uid))
+    }
+
+    /// The key of the group's owner.
+    pub(super) fn key_of(&self, owner: &Owner) -> ObjectKey {
+        ObjectKey::new(self.namespace.clone(), owner.name.clone())
+    }
+
+    pub(super) fn is_home_of(&self, pod: &Pod) -> bool {
+        *self == Self::home_of(pod)
     }
 
     pub(super) fn is_named_by(&self, pod: &Pod) -> bool {
@@ -87,7 +106,8 @@ impl GroupId {
             let former = former.and_then(|former| group_at(&former.key()));
             pod.owner.is_some() && former.is_some_and(|group| group.owner.is_none())
         };
-        named_group(pod).is_none() || self.is_named_by(pod) || was_adopted()
+        let is_volcanos = pod.owner.as_ref().is_some_and(|owner| owner.is(&VOLCANO_JOBS));
+        named_group(pod).is_none() || (!is_volcanos && (self.is_named_by(pod) || was_adopted()))
     }
 }
 

@@ -1,21 +1,27 @@
 //! Gives ordinary pods the PodGroup that Volcano's scheduler needs.
 
 mod contents;
+mod live;
 mod membership;
 mod plan;
+mod queues;
 mod reconciler;
+mod stores;
+mod sweeper;
 #[cfg(test)]
 mod tests;
+mod topology;
 mod update;
+mod usage;
 mod webhook;
 
 use std::num::NonZeroUsize;
 
 use anyhow::{Context as _, Result, ensure};
 use async_trait::async_trait;
-use shared_informers::records::{POD_GROUPS, PODS};
+use shared_informers::records::{POD_GROUPS, PODS, QUEUES};
 
-use self::{membership::Schedulers, reconciler::Reconciler};
+use self::{membership::Schedulers, reconciler::Reconciler, stores::Stores};
 use crate::{Built, Context, Controller, Setup};
 
 /// The flags of `podgroup`.
@@ -40,13 +46,13 @@ pub struct Flags {
 pub fn build(flags: Flags) -> Result<Built> {
     let schedulers = Schedulers::new(&flags.scheduler_name);
     ensure!(!schedulers.is_empty(), "--scheduler-name names no scheduler");
-    Ok(Built::one(PodGroupController { schedulers, flags, reconciler: None }))
+    Ok(Built::one(PodGroupController { schedulers, flags, stores: None }))
 }
 
 struct PodGroupController {
     schedulers: Schedulers,
     flags: Flags,
-    reconciler: Option<Reconciler>,
+    stores: Option<Stores>,
 }
 
 #[async_trait]
@@ -58,17 +64,19 @@ impl Controller for PodGroupController {
     fn initialize(&mut self, setup: &mut Setup<'_>) -> Result<()> {
         setup.permit(POD_GROUPS.resource, &["get", "create", "patch", "delete"]);
         setup.permit(PODS.resource, &["get", "patch"]);
+        setup.permit(QUEUES.resource, &["list"]);
         let (schedulers, groups) = (self.schedulers.clone(), setup.store(POD_GROUPS));
         setup.webhook(webhook::WEBHOOK, move |request| {
             webhook::admit(request, &schedulers, |key| groups.get(key))
         });
-        let inherit = self.flags.inherit_owner_annotations;
-        self.reconciler = Some(Reconciler::new(setup, self.schedulers.clone(), inherit));
+        self.stores = Some(Stores::new(setup, self.schedulers.clone()));
         Ok(())
     }
 
     async fn run(&self, context: Context) -> Result<()> {
-        let reconciler = self.reconciler.as_ref().context("not initialized")?;
-        reconciler.run(context, self.flags.worker_threads_for_podgroup.get()).await
+        let stores = self.stores.as_ref().context("not initialized")?;
+        let reconciler =
+            Reconciler::new(stores, &context.writer, self.flags.inherit_owner_annotations);
+        reconciler.run(context.queue(), self.flags.worker_threads_for_podgroup.get()).await
     }
 }

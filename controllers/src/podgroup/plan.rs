@@ -4,33 +4,38 @@ use std::{sync::Arc, time::Duration};
 
 use serde_json::json;
 use shared_informers::{
-    Owner,
-    records::{POD_GROUPS, Pod, PodGroup, Workload, keys},
+    Owner, Text,
+    records::{NetworkTopology, POD_GROUPS, Pod, PodGroup, Workload, keys},
 };
 
 use super::{
-    contents::Contents,
+    contents::{Contents, queue_in},
     membership::{GroupId, workload_kind},
-    update,
+    queues::QueueState,
+    topology, update,
 };
 use crate::{Change, Plan};
 
 const WARN_OF_MISSING_OWNER_AFTER: Duration = Duration::from_secs(30);
 /// We may not read owners of other kinds. If one is gone, its pods follow its group within this.
 const GARBAGE_COLLECTION_TIME: Duration = Duration::from_secs(5);
+/// Queues are not watched.
+const RECHECK_QUEUE_AFTER: Duration = Duration::from_secs(10);
 
 pub(super) struct Situation {
     pub(super) id: GroupId,
     pub(super) group: Option<Arc<PodGroup>>,
     /// The live pods that belong in the group.
     pub(super) members: Vec<Arc<Pod>>,
-    /// Whether any live pod has the group's owner or names the group, member or not.
-    pub(super) in_use: bool,
+    /// Whether a pod that names the group has a node. The group's phase lags behind that.
+    pub(super) has_bound_pod: bool,
     /// The owner, if it is a workload and exists.
     pub(super) workload: Option<Arc<Workload>>,
     pub(super) inherit: bool,
     /// For how long the group has been kept waiting.
     pub(super) waited: Duration,
+    /// The state of [`Self::new_queue`], unless reading it failed.
+    pub(super) state_of_new_queue: Option<QueueState>,
 }
 
 impl Situation {
@@ -39,38 +44,48 @@ impl Situation {
         self.group.is_none() && self.members.iter().any(|pod| self.id.is_named_by(pod))
     }
 
-    pub(super) fn is_scaled_to_zero(&self) -> bool {
-        self.group.as_ref().is_some_and(|group| !group.meta.terminating)
-            && self.workload.as_ref().is_some_and(|workload| workload.replicas == Some(0))
-            && !self.in_use
+    pub(super) fn owner(&self) -> Option<&Owner> {
+        self.members.iter().find_map(|pod| pod.owner.as_deref())
     }
 
-    fn model_pod(&self) -> Option<&Pod> {
+    /// Whether the pods have one template, or there is only a bare pod. Other owners have pods of
+    /// several roles, and none of those speaks for the rest.
+    pub(super) fn follows_newest_pod(&self) -> bool {
+        self.owner().is_none_or(|owner| workload_kind(owner).is_some())
+    }
+
+    /// The pod that the group's contents come from.
+    pub(super) fn model_pod(&self) -> Option<&Pod> {
+        let pods = self.members.iter().map(|pod| &**pod);
+        if !self.follows_newest_pod() {
+            return pods.min_by_key(|pod| seniority(pod));
+        }
         let revision =
             self.workload.as_ref().and_then(|workload| workload.update_revision.as_ref());
         let is_updated = |pod: &Pod| {
             revision.is_some_and(|revision| pod.labels.has(keys::REVISION_HASH, revision))
         };
-        self.members
-            .iter()
-            .map(|pod| &**pod)
-            .max_by_key(|pod| (is_updated(pod), pod.created, pod.meta.name()))
+        pods.max_by_key(|pod| (is_updated(pod), pod.created, pod.meta.name()))
+    }
+
+    /// The queue that a pending group is asked to move to.
+    pub(super) fn new_queue(&self) -> Option<&Text> {
+        let group =
+            self.group.as_ref().filter(|group| group.pending && self.follows_newest_pod())?;
+        queue_in(&self.model_pod()?.annotations).filter(|name| group.queue.as_ref() != Some(name))
     }
 }
 
-/// The plan asks for a recheck exactly when the group is kept waiting.
+/// Creation times are whole seconds. Within one, the pod that was written first counts as older.
+fn seniority(pod: &Pod) -> (u32, Option<u64>, &Text) {
+    (pod.created, pod.meta.resource_version.parse().ok(), pod.meta.name())
+}
+
+/// A plan for a group that does not exist asks for a recheck exactly when it is kept waiting.
 pub(super) fn plan(situation: &Situation) -> Plan {
     let Situation { id, group, members, workload, inherit, waited, .. } = situation;
     let mut plan = Plan::default();
-    let Some(pod) = situation.model_pod() else {
-        if let Some(group) = group.as_ref().filter(|_| situation.is_scaled_to_zero()) {
-            plan.then([Change::delete(
-                &group.meta,
-                "its owner wants 0 replicas, and no live pod remains",
-            )]);
-        }
-        return plan;
-    };
+    let Some(pod) = situation.model_pod() else { return plan };
     let is_going = group.as_ref().is_some_and(|group| group.meta.terminating)
         || workload.as_ref().is_some_and(|workload| workload.meta.terminating);
     if is_going {
@@ -111,26 +126,81 @@ pub(super) fn plan(situation: &Situation) -> Plan {
         return plan;
     }
 
-    let contents = Contents::new(pod, workload.as_deref().filter(|_| *inherit), &mut plan);
-    if let Some(group) = group {
-        let update = update::patch(group, &contents).map(|(patch, fields)| {
-            let reason = format!("its pods call for other {}", fields.join(", "));
-            Change::patch(&group.meta, patch, reason).on_behalf_of(&pod.meta)
-        });
-        plan.then(update.into_iter().chain(annotations));
-    } else {
-        let owner = owner.cloned().unwrap_or_else(|| Owner::controlling(&pod.meta));
-        let reason =
-            format!("{} {} needs a group of {}", owner.kind, owner.name, contents.min_member);
-        plan.then([Change::create(
-            POD_GROUPS.resource,
-            id.key(),
-            contents.into_new_group(&owner),
-            reason,
-        )
-        .on_behalf_of(&pod.meta)]);
-        // Only afterwards: Volcano refuses, or never schedules, a pod that names a missing group.
-        plan.then(annotations);
+    let mut contents = Contents::new(pod, workload.as_deref().filter(|_| *inherit), &mut plan);
+    match group {
+        Some(group) if situation.follows_newest_pod() => {
+            contents.pods_queue = permitted_move(situation, pod, &mut plan);
+            let update = update::patch(group, &contents).map(|(patch, fields)| {
+                let reason = format!("its pods call for other {}", fields.join(", "));
+                Change::patch(&group.meta, patch, reason).on_behalf_of(&pod.meta)
+            });
+            plan.then(update.into_iter().chain(annotations));
+        }
+        Some(group) => {
+            let tighter = tighter_limit(situation, group.network_topology.as_ref(), &mut plan);
+            plan.then(tighter.map(|(limit, pod)| {
+                let reason = format!("Pod {} asks for a tighter topology limit", pod.meta.name());
+                Change::patch(&group.meta, json!({"spec": {"networkTopology": limit}}), reason)
+                    .on_behalf_of(&pod.meta)
+            }));
+            // Only afterwards, or the scheduler could place the pod without its limit.
+            plan.then(annotations);
+        }
+        None => {
+            if !situation.follows_newest_pod() {
+                let tighter =
+                    tighter_limit(situation, contents.network_topology.as_ref(), &mut plan);
+                contents.network_topology =
+                    tighter.map(|(limit, _)| limit).or(contents.network_topology);
+            }
+            let owner = owner.cloned().unwrap_or_else(|| Owner::controlling(&pod.meta));
+            let reason =
+                format!("{} {} needs a group of {}", owner.kind, owner.name, contents.min_member);
+            let group = contents.into_new_group(&owner);
+            plan.then([Change::create(POD_GROUPS.resource, id.key(), group, reason)
+                .on_behalf_of(&pod.meta)]);
+            // Only afterwards: Volcano refuses, or never schedules, a pod that names a missing group.
+            plan.then(annotations);
+        }
     }
     plan
+}
+
+/// Volcano checks a group's queue only at its creation, and never schedules one in a missing queue.
+fn permitted_move(situation: &Situation, pod: &Pod, plan: &mut Plan) -> Option<Text> {
+    let name = situation.new_queue()?;
+    match situation.state_of_new_queue {
+        Some(QueueState::Missing) => {
+            let message =
+                format!("the queue {name:?} does not exist, so its PodGroup is not moved there");
+            plan.warn(&pod.meta, "QueueMissing", message);
+        }
+        Some(_) => return Some(name.clone()),
+        None => {}
+    }
+    plan.recheck_in(RECHECK_QUEUE_AFTER);
+    None
+}
+
+/// A tighter limit than `present` that a member asks for, unless the group already runs.
+fn tighter_limit<'a>(
+    situation: &'a Situation,
+    present: Option<&NetworkTopology>,
+    plan: &mut Plan,
+) -> Option<(NetworkTopology, &'a Pod)> {
+    let runs =
+        situation.has_bound_pod || situation.group.as_ref().is_some_and(|group| group.started);
+    let mut pods: Vec<_> = situation.members.iter().map(|pod| &**pod).collect();
+    // In a running group, only a pod that is still to be placed is worth a Warning.
+    pods.retain(|pod| !runs || pod.node_name.is_none());
+    pods.sort_by_cached_key(|pod| seniority(pod));
+    let (limit, pod) = topology::tightest(present, pods)?;
+    if runs {
+        let message = "its PodGroup already runs, so its tighter topology limit is not applied";
+        plan.warn(&pod.meta, "TopologyLimitIgnored", message);
+        return None;
+    }
+    // For its Warnings.
+    topology::of(pod, plan);
+    Some((limit, pod))
 }

@@ -1,178 +1,154 @@
 //! Gathers a group's situation from the stores, or from the API server where a mistake would hurt.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, fmt, time::Duration};
 
 use anyhow::Result;
 use parking_lot::Mutex;
-use shared_informers::{
-    Api, Index, ObjectKey, Owner, Resource, Scope, Store, Subscription,
-    records::{POD_GROUPS, PODS, Pod, PodGroup, Workload},
-};
+use shared_informers::{Text, records::POD_GROUPS};
 use tokio::time::{Instant, sleep};
-use tracing::debug;
+use tracing::warn;
 
 use super::{
-    membership::{GroupId, Schedulers, WORKLOADS, named_group, workload_kind},
+    live,
+    membership::GroupId,
     plan::{Situation, plan},
+    queues::Queues,
+    stores::Stores,
+    sweeper::{SWEEP_EVERY, Sweeper},
 };
-use crate::{Context, Outcome, Queue, Setup, Writer};
+use crate::{Outcome, Plan, Queue, Writer};
 
-/// Before a second live read, when the first found pods that the store lacks.
-const RECHECK_DELETION_AFTER: Duration = Duration::from_secs(60);
 /// Each look at a group goes through all its pods. Without a pause that grows with it, pods that
 /// arrive one by one would cost the square of their number.
 const PAUSE_PER_POD: Duration = Duration::from_micros(20);
 const SMALLEST_GROUP_THAT_PAUSES: usize = 100;
 
-pub(super) struct Reconciler {
-    schedulers: Schedulers,
-    inherit: bool,
-    pods: Store<Pod>,
-    pods_by_home: Index<Pod, GroupId>,
-    visitors: Index<Pod, GroupId>,
-    groups: Store<PodGroup>,
-    workloads: Vec<(&'static Resource, Store<Workload>)>,
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) enum Key {
+    Group(GroupId),
+    UnusedGroupsIn(Text),
 }
 
-type WaitingSince = Mutex<HashMap<GroupId, Instant>>;
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Group(id) => id.fmt(f),
+            Self::UnusedGroupsIn(namespace) => write!(f, "the unused groups in {namespace}"),
+        }
+    }
+}
 
-impl Reconciler {
-    pub(super) fn new(setup: &mut Setup<'_>, schedulers: Schedulers, inherit: bool) -> Self {
-        let (pods, listed) = (setup.store(PODS), schedulers.clone());
-        let workloads = WORKLOADS.map(|kind| {
-            setup.permit(kind.resource, &["get"]);
-            (kind.resource, setup.store(kind))
-        });
+/// Lasts for one term of leadership.
+pub(super) struct Reconciler<'a> {
+    stores: &'a Stores,
+    writer: &'a Writer,
+    inherit: bool,
+    queues: Queues,
+    sweeper: Sweeper<'a>,
+    /// For the groups that are not made yet.
+    waiting_since: Mutex<HashMap<GroupId, Instant>>,
+}
+
+impl<'a> Reconciler<'a> {
+    pub(super) fn new(stores: &'a Stores, writer: &'a Writer, inherit: bool) -> Self {
         Self {
-            schedulers,
+            stores,
+            writer,
             inherit,
-            pods_by_home: pods.index(move |pod| {
-                (pod.is_live() && listed.place(pod)).then(|| GroupId::home_of(pod))
-            }),
-            visitors: pods.index(|pod| GroupId::visited_by(pod).filter(|_| pod.is_live())),
-            pods,
-            groups: setup.store(POD_GROUPS),
-            workloads: workloads.into(),
+            queues: Queues::default(),
+            sweeper: Sweeper::new(stores, writer),
+            waiting_since: Mutex::default(),
         }
     }
 
-    pub(super) async fn run(&self, context: Context, workers: usize) -> Result<()> {
-        let (queue, waiting) = (context.queue(), WaitingSince::default());
-        let _subscriptions = self.subscribe(&queue);
-        queue.run(workers, |id| self.reconcile(id, &waiting, &context.writer)).await
+    pub(super) async fn run(&self, queue: Queue<Key>, workers: usize) -> Result<()> {
+        let keys = queue.clone();
+        let _subscriptions = self.stores.subscribe(move |id| keys.add(Key::Group(id)));
+        let work = queue.run(workers, |key| async move {
+            match key {
+                Key::Group(id) => self.reconcile(id).await,
+                Key::UnusedGroupsIn(namespace) => {
+                    self.sweeper.sweep(&namespace, &self.queues).await
+                }
+            }
+        });
+        let sweeps = async {
+            loop {
+                sleep(SWEEP_EVERY).await;
+                for namespace in self.sweeper.due_namespaces() {
+                    queue.add(Key::UnusedGroupsIn(namespace));
+                }
+            }
+        };
+        tokio::select! {
+            result = work => result,
+            result = sweeps => result,
+        }
     }
 
-    fn subscribe(&self, queue: &Queue<GroupId>) -> Vec<Subscription> {
-        let (schedulers, visitors) = (self.schedulers.clone(), self.visitors.clone());
-        let pods = queue.follow(&self.pods, move |update| {
-            let matters = update.changes(|pod| {
-                (&pod.meta, pod.finished, &pod.owner, &pod.labels, &pod.annotations, &pod.usage)
-            });
-            let pods = update.records().filter(|pod| matters && schedulers.place(pod));
-            pods.flat_map(|pod| [Some(GroupId::home_of(pod)), GroupId::visited_by(pod)])
-                .flatten()
-                .collect::<Vec<_>>()
-        });
-        let groups = queue.follow(&self.groups, move |update| {
-            let Some(id) = GroupId::parse(&update.key.namespace, &update.key.name) else {
-                return Vec::new();
-            };
-            let homes = visitors.get(&id).into_iter().map(|pod| GroupId::home_of(&pod));
-            homes.chain([id]).collect()
-        });
-        let workloads = self.workloads.iter().map(|(_, store)| {
-            queue.follow(store, |update| {
-                update.records().last().map(|workload| GroupId::owned_by(&workload.meta))
-            })
-        });
-        workloads.chain([pods, groups]).collect()
-    }
+    async fn reconcile(&self, id: GroupId) -> Outcome {
+        self.sweeper.consider(&id);
+        let since = self.waiting_since.lock().remove(&id).unwrap_or_else(Instant::now);
+        let mut members = self.stores.pods_of(&id);
+        let size = members.len();
+        let has_bound_pod =
+            members.iter().any(|pod| pod.node_name.is_some() && id.is_named_by(pod));
+        members.retain(|pod| self.stores.is_member(&id, pod));
+        let mut situation = Situation {
+            group: self.stores.group(&id),
+            id,
+            members,
+            has_bound_pod,
+            workload: None,
+            inherit: self.inherit,
+            waited: since.elapsed(),
+            state_of_new_queue: None,
+        };
+        situation.workload =
+            situation.owner().and_then(|owner| self.stores.workload(&situation.id, owner));
 
-    async fn reconcile(&self, id: GroupId, waiting: &WaitingSince, writer: &Writer) -> Outcome {
-        let since = waiting.lock().remove(&id).unwrap_or_else(Instant::now);
-        let mut situation = self.gather(id, since.elapsed());
-        let deletion_was_due = situation.is_scaled_to_zero();
-        if deletion_was_due || situation.group_vanished() {
-            reread(&mut situation, writer.api()).await?;
+        let plan = self.decide(&mut situation).await?;
+        if plan.recheck.is_some() && situation.group.is_none() {
+            self.waiting_since.lock().insert(situation.id.clone(), since);
         }
-        let mut plan = plan(&situation);
-        if plan.recheck.is_some() {
-            waiting.lock().insert(situation.id.clone(), since);
-        }
-        if deletion_was_due && situation.in_use {
-            plan.recheck_in(RECHECK_DELETION_AFTER);
-        }
-        let outcome = writer.apply(plan).await;
-        if let size @ SMALLEST_GROUP_THAT_PAUSES.. = situation.members.len() {
+        let outcome = self.writer.apply(plan).await;
+        if size >= SMALLEST_GROUP_THAT_PAUSES && !situation.members.is_empty() {
             sleep(PAUSE_PER_POD.saturating_mul(size as u32)).await;
         }
         outcome
     }
 
-    fn gather(&self, id: GroupId, waited: Duration) -> Situation {
-        let mut members = self.pods_by_home.get(&id);
-        let in_use = !members.is_empty() || !self.visitors.get(&id).is_empty();
-        members.retain(|pod| {
-            let claimed = id.claims(pod, |key| self.groups.get(key));
-            if !claimed {
-                debug!(
-                    pod = %pod.meta.key,
-                    group = ?named_group(pod),
-                    "leaving a pod in the group that it names",
-                );
-            }
-            claimed
-        });
-        let mut situation = Situation {
-            group: self.groups.get(&id.key()),
-            id,
-            members,
-            in_use,
-            workload: None,
-            inherit: self.inherit,
-            waited,
-        };
-        situation.workload = owner(&situation).and_then(|(owner, key)| {
-            let (_, store) = self.workloads.iter().find(|(resource, _)| owner.is(resource))?;
-            store.get(&key).filter(|workload| workload.meta.uid == situation.id.uid)
-        });
-        situation
-    }
-}
-
-fn owner(situation: &Situation) -> Option<(&Owner, ObjectKey)> {
-    let owner = match situation.members.first() {
-        Some(pod) => pod.owner.as_deref(),
-        None => situation.group.as_ref()?.owner.as_ref(),
-    }?;
-    Some((owner, ObjectKey::new(situation.id.namespace.clone(), owner.name.clone())))
-}
-
-/// Replaces what a deletion or a second creation rests on with what the API server has now.
-async fn reread(situation: &mut Situation, api: &Api) -> Result<()> {
-    let id = situation.id.clone();
-    let workload = owner(situation).and_then(|(owner, key)| Some((workload_kind(owner)?, key)));
-    if let Some((kind, key)) = workload.filter(|_| situation.workload.is_some()) {
-        let live = api.read_live(kind, &key).await?;
-        situation.workload = live.filter(|workload| workload.meta.uid == id.uid).map(Arc::new);
-    }
-    match (situation.members.as_slice(), &situation.workload) {
-        ([bare], _) if bare.owner.is_none() => {
-            let live = api.read_live(PODS, &bare.meta.key).await?;
-            if !live.is_some_and(|pod| pod.meta.uid == id.uid && pod.is_live()) {
-                situation.members.clear();
+    async fn decide(&self, situation: &mut Situation) -> Result<Plan> {
+        // In a dry run nothing is at stake, and each change to a pod would repeat the reads.
+        let (api, is_at_stake) = (self.writer.api(), !self.writer.is_dry_run());
+        if is_at_stake {
+            live::before_moves(situation, api).await?;
+            if situation.group.is_none() {
+                live::before_creation(situation, api).await?;
             }
         }
-        ([], Some(workload)) => {
-            let pods = api
-                .list_live(PODS, &Scope::Namespace(id.namespace.clone()), &workload.pod_selector)
-                .await?;
-            situation.in_use = pods
-                .iter()
-                .any(|pod| pod.is_live() && (GroupId::home_of(pod) == id || id.is_named_by(pod)));
-            situation.group = api.read_live(POD_GROUPS, &id.key()).await?.map(Arc::new);
+        self.read_new_queue(situation).await;
+        let draft = plan(situation);
+        let updates_group = situation.group.is_some()
+            && draft.changes().any(|change| change.target.resource == POD_GROUPS.resource);
+        if !(is_at_stake && updates_group && situation.follows_newest_pod()) {
+            return Ok(draft);
         }
-        _ => {}
+        let queue = situation.new_queue().cloned();
+        live::before_update(situation, self.stores, api).await?;
+        live::before_moves(situation, api).await?;
+        if situation.new_queue() != queue.as_ref() {
+            self.read_new_queue(situation).await;
+        }
+        Ok(plan(situation))
     }
-    Ok(())
+
+    /// A failure holds back only the move.
+    async fn read_new_queue(&self, situation: &mut Situation) {
+        let Some(name) = situation.new_queue() else { return };
+        let state = self.queues.read(self.writer.api(), name).await;
+        situation.state_of_new_queue = state
+            .inspect_err(|error| warn!(group = %situation.id, %error, "not moving a group yet"))
+            .ok();
+    }
 }

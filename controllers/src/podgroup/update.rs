@@ -30,7 +30,7 @@ pub(super) fn patch(group: &PodGroup, wanted: &Contents) -> Option<(Value, Vec<S
         spec.insert("minMember".into(), wanted.min_member.into());
     }
     nest(&mut spec, "minResources", min_resources(group, wanted));
-    if group.pending && wanted.pods_queue.is_some() && wanted.pods_queue != group.queue {
+    if wanted.pods_queue.is_some() && wanted.pods_queue != group.queue {
         spec.insert("queue".into(), json!(wanted.pods_queue));
     }
     if wanted.priority_class != group.priority_class

@@ -11,6 +11,7 @@ mod machine;
 mod node;
 mod pod;
 mod pod_group;
+mod queue;
 mod usage;
 mod workload;
 
@@ -21,4 +22,5 @@ pub use machine::{MACHINES, Machine};
 pub use node::{Address, NODES, Node, Readiness, Taint};
 pub use pod::{PODS, Pod, TaintEviction, Toleration};
 pub use pod_group::{FieldOwner, NetworkTopology, POD_GROUPS, PodGroup};
+pub use queue::{QUEUES, Queue};
 pub use workload::{DAEMON_SETS, JOBS, REPLICA_SETS, STATEFUL_SETS, Workload};

@@ -35,6 +35,8 @@ pub struct PodGroup {
     pub network_topology: Option<NetworkTopology>,
     /// Whether the scheduler has not yet moved it past `Pending`.
     pub pending: bool,
+    /// Whether the scheduler has moved it past `Inqueue` too, so that it runs or has run.
+    pub started: bool,
     /// Who set the fields that a controller may have to remove.
     pub field_owners: Arc<Vec<FieldOwner>>,
 }
@@ -49,6 +51,9 @@ pub struct NetworkTopology {
     /// The highest tier that the gang may span.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub highest_tier_allowed: Option<u64>,
+    /// The same limit by the name of a tier. Volcano takes only one of the two.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub highest_tier_name: Option<Text>,
 }
 
 /// One field in `metadata.managedFields`.
@@ -166,6 +171,7 @@ impl Record for PodGroup {
             priority_class: decoder.optional_text(&spec.priority_class_name),
             network_topology: spec.network_topology,
             pending: matches!(status.phase.as_str(), "" | "Pending"),
+            started: !matches!(status.phase.as_str(), "" | "Pending" | "Inqueue"),
             field_owners: decoder.share(owners),
         })
     }

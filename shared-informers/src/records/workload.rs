@@ -33,6 +33,10 @@ pub struct Workload {
     pub replicas: Option<u32>,
     /// How many pods it runs at once, whatever its kind calls that.
     pub concurrent_pods: Option<u32>,
+    /// How many live pods it wants now. That is none for a Job that is suspended or finished.
+    pub wanted_pods: u32,
+    /// Whether it is a Job that has succeeded or failed, and so makes no pod again.
+    pub finished: bool,
     /// A label selector that matches at least all of its pods.
     pub pod_selector: Text,
     /// A StatefulSet's `status.updateRevision`.
@@ -75,8 +79,30 @@ struct DaemonSetStatus {
 struct JobSpec {
     #[prost(uint32, optional, tag = 1)]
     parallelism: Option<u32>,
+    #[prost(uint32, optional, tag = 2)]
+    completions: Option<u32>,
     #[prost(message, optional, tag = 4)]
     selector: Option<Selector>,
+    #[prost(bool, tag = 10)]
+    suspend: bool,
+}
+
+#[derive(Deserialize, Message)]
+#[serde(default, rename_all = "camelCase")]
+struct JobStatus {
+    #[prost(message, repeated, tag = 1)]
+    conditions: Vec<JobCondition>,
+    #[prost(uint32, tag = 5)]
+    succeeded: u32,
+}
+
+#[derive(Deserialize, Message)]
+#[serde(default, rename_all = "camelCase")]
+struct JobCondition {
+    #[prost(string, tag = 1)]
+    r#type: String,
+    #[prost(string, tag = 2)]
+    status: String,
 }
 
 #[derive(Deserialize, Message)]
@@ -103,9 +129,17 @@ impl Workload {
     fn read(format: Format, object: &[u8], decoder: &mut Decoder) -> Result<Self, DecodeError> {
         let resource = decoder.resource;
         Ok(if resource == JOBS.resource {
-            let Object::<JobSpec, Nothing> { metadata, spec, .. } = format.parse(object)?;
+            let Object::<JobSpec, JobStatus> { metadata, spec, status } = format.parse(object)?;
+            let finished = status.conditions.iter().any(|condition| {
+                condition.status == "True" && matches!(&*condition.r#type, "Complete" | "Failed")
+            });
+            let left =
+                spec.completions.map_or(u32::MAX, |all| all.saturating_sub(status.succeeded));
+            let at_once = if finished || spec.suspend { 0 } else { spec.parallelism.unwrap_or(1) };
             Self {
                 concurrent_pods: spec.parallelism,
+                wanted_pods: at_once.min(left),
+                finished,
                 ..Self::new(&metadata, spec.selector, None, decoder)
             }
         } else if resource == DAEMON_SETS.resource {
@@ -113,6 +147,7 @@ impl Workload {
                 format.parse(object)?;
             Self {
                 concurrent_pods: status.desired_number_scheduled,
+                wanted_pods: status.desired_number_scheduled.unwrap_or(0),
                 ..Self::new(&metadata, spec.selector, None, decoder)
             }
         } else if resource == STATEFUL_SETS.resource {
@@ -145,6 +180,8 @@ impl Workload {
             }),
             replicas,
             concurrent_pods: replicas,
+            wanted_pods: replicas.unwrap_or(1),
+            finished: false,
             pod_selector: terms.join(",").into(),
             update_revision: None,
         }

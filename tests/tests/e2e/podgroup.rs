@@ -9,11 +9,11 @@ use crate::support::{
     *,
 };
 
-fn start(cluster: &ControlPlane, flags: &[&str]) -> Result<Manager> {
+pub fn start(cluster: &ControlPlane, flags: &[&str]) -> Result<Manager> {
     Manager::start(cluster, &[&["--controllers=podgroup"], flags].concat())
 }
 
-fn naming(group: &str) -> Value {
+pub fn naming(group: &str) -> Value {
     annotated(json!({"scheduling.k8s.io/group-name": group}))
 }
 
@@ -127,38 +127,6 @@ fn a_pod_seen_before_its_owner_or_at_zero_replicas_gets_the_right_size() -> Resu
     manager.settle()?;
     let history = kube.history("PodGroup", &before)?;
     assert_eq!((history.len(), &history[0]["object"]["spec"]["minMember"]), (1, &json!(3)));
-    Ok(())
-}
-
-#[test]
-fn a_lagging_store_neither_deletes_a_group_nor_brings_one_back() -> Result<()> {
-    let cluster = empty_cluster()?;
-    let (kube, proxy) = (&cluster.kube, Proxy::start(&cluster)?);
-    let manager = start(&cluster, &[&proxy.flag()])?;
-    let [scaled, deleted] = ["scaled", "deleted"]
-        .map(|name| kube.create(workload("ReplicaSet", name, 1, json!({}))).unwrap());
-    for owner in [&scaled, &deleted] {
-        kube.create(pod(name_of(owner), owned_by(owner)))?;
-        kube.wait_for("Pod", name_of(owner), GROUP_OF_POD, group_of(owner))?;
-    }
-    kube.patch("ReplicaSet", "scaled", json!({"spec": {"replicas": 0}}))?;
-    manager.settle()?;
-
-    proxy.hold_back("replicasets");
-    cluster.forget_requests()?;
-    kube.patch("ReplicaSet", "scaled", json!({"spec": {"replicas": 1}}))?;
-    kube.delete("Pod", "scaled")?;
-    kube.delete("ReplicaSet", "deleted")?;
-    kube.delete("PodGroup", &group_of(&deleted))?;
-    eventually("both live reads", || {
-        let reads = cluster
-            .requests()?
-            .into_iter()
-            .filter(|request| request.verb == "get" && request.resource == "replicasets");
-        (reads.count() >= 2).then_some(()).context("not yet")
-    })?;
-    manager.settle()?;
-    assert_eq!(cluster.writes()?, [""; 0]);
     Ok(())
 }
 

@@ -134,6 +134,25 @@ fn groups_follow_real_workloads() -> Result<()> {
 }
 
 #[test]
+fn a_suspended_job_gives_up_its_group_until_it_is_resumed() -> Result<()> {
+    let (cluster, _kubernetes, manager) = start()?;
+    let kube = &cluster.kube;
+    let group = group_of(&kube.create(workload("Job", "batch", 2, json!({})))?);
+    assert_eq!(group_of_app(kube, "batch", 2, "")?, group);
+    kube.patch("PodGroup", &group, json!({"status": {"phase": "Inqueue"}}))?;
+
+    kube.patch("Job", "batch", json!({"spec": {"suspend": true}}))?;
+    kube.wait_to_go("PodGroup", &group)?;
+    assert_eq!(kube.list("Pod")?.len(), 0);
+    kube.patch("Job", "batch", json!({"spec": {"suspend": false}}))?;
+    assert_eq!(group_of_app(kube, "batch", 2, "")?, group);
+    kube.wait_for("PodGroup", &group, "/spec/minMember", 2)?;
+    manager.settle()?;
+    assert_eq!([manager.changes(&["create"])?, manager.changes(&["delete"])?], [2.0, 1.0]);
+    Ok(())
+}
+
+#[test]
 fn a_deployment_of_1000_pods_costs_at_most_50_writes() -> Result<()> {
     let (cluster, _kubernetes, manager) = start()?;
     manager.settle()?;

@@ -26,6 +26,12 @@ fn create_objects(kube: &Kube, prefix: &str) -> Result<()> {
     kube.patch_status("ReplicaSet", &name("ReplicaSet"), json!({"replicas": 5}))?;
     kube.patch_status("StatefulSet", &name("StatefulSet"), json!({"updateRevision": "r2"}))?;
     kube.patch_status("DaemonSet", &name("DaemonSet"), json!({"desiredNumberScheduled": 3}))?;
+    let job = |suffix, spec| kube.create(workload("Job", &name(suffix), 4, json!({"spec": spec})));
+    job("suspended", json!({"suspend": true}))?;
+    job("nearly-done", json!({"completions": 5}))?;
+    kube.patch_status("Job", &name("nearly-done"), json!({"succeeded": 3}))?;
+    job("failed", json!({}))?;
+    kube.patch_status("Job", &name("failed"), job_failure())?;
 
     let taint = json!({"key": "k", "value": "v", "effect": "NoExecute", "timeAdded": TIME});
     let details = json!({

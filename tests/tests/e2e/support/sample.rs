@@ -71,17 +71,18 @@ pub fn wait_until_done(kube: &Kube) -> Result<()> {
     kube.wait_for("Node", "gpu-3", POOL_OF_NODE, "gpus").map(drop)
 }
 
-/// Checks that the manager asked to delete only what the sample has for that, and HyperNodes.
+/// Checks that the manager asked to delete only what the sample has for that, HyperNodes, and
+/// groups whose pods are gone.
 pub fn check_deletions(cluster: &ControlPlane) -> Result<()> {
-    let expected = [
-        "delete nodes scrapped".into(),
-        format!("delete podgroups {}", group_of(&cluster.kube.get("ReplicaSet", "idle")?)),
-    ];
+    let pods = cluster.kube.list("Pod")?;
+    let is_unused =
+        |group: &str| pods.iter().all(|pod| pod.pointer(GROUP_OF_POD) != Some(&json!(group)));
     let mut deletions = cluster.writes()?;
     deletions.retain(|write| {
         write.starts_with("delete")
             && !write.starts_with("delete hypernodes")
-            && !expected.contains(write)
+            && write != "delete nodes scrapped"
+            && !write.strip_prefix("delete podgroups ").is_some_and(is_unused)
     });
     ensure!(deletions.is_empty(), "it asked for {deletions:?}");
     Ok(())

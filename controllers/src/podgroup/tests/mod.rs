@@ -1,3 +1,6 @@
+mod deletion;
+mod other_owners;
+
 use std::{sync::Arc, time::Duration};
 
 use serde_json::{Value, json};
@@ -7,6 +10,7 @@ use webhook_server::Request;
 use super::{
     membership::{GroupId, Schedulers},
     plan::{Situation, plan},
+    queues::QueueState,
     webhook,
 };
 use crate::framework::testing::{merged, record};
@@ -50,11 +54,12 @@ fn situation(members: Vec<Arc<Pod>>, owner: Value) -> Situation {
     Situation {
         id: GroupId { namespace: "ns".into(), uid: "u1".into() },
         group: None,
-        in_use: !members.is_empty(),
         members,
+        has_bound_pod: false,
         workload: Some(record(REPLICA_SETS, &merged(workload, &owner))),
         inherit: true,
         waited: Duration::ZERO,
+        state_of_new_queue: Some(QueueState::Open),
     }
 }
 
@@ -299,16 +304,19 @@ fn no_group_is_made_for_an_owner_that_is_being_deleted() {
 }
 
 #[test]
-fn a_group_is_deleted_only_at_zero_replicas_with_no_live_pod() {
-    let unused = |spec| with_group(situation(Vec::new(), json!({"spec": spec})), json!({}));
-    assert_eq!(plan(&unused(json!({"replicas": 0}))).summary(), ["delete podgroup-u1"]);
-    for kept in [
-        unused(json!({"replicas": 1})),
-        unused(json!({"replicas": null, "parallelism": 0})),
-        Situation { in_use: true, ..unused(json!({"replicas": 0})) },
-        Situation { workload: None, ..unused(json!({"replicas": 0})) },
-    ] {
-        assert!(plan(&kept).summary().is_empty());
+fn a_group_does_not_move_to_a_queue_that_is_missing_or_could_not_be_read() {
+    let moving = |state_of_new_queue| {
+        let asking = pod("p", annotated(json!({keys::QUEUE_NAME: "new"})));
+        let situation = Situation { state_of_new_queue, ..situation(vec![asking], json!({})) };
+        let plan = plan(&with_group(situation, json!({})));
+        (plan.summary(), plan.warning_reasons(), plan.recheck.is_some())
+    };
+    let (stays, moves) =
+        (vec!["patch p".into()], vec!["patch podgroup-u1".into(), "patch p".into()]);
+    assert_eq!(moving(Some(QueueState::Missing)), (stays.clone(), vec!["QueueMissing"], true));
+    assert_eq!(moving(None), (stays, vec![], true));
+    for state in [QueueState::Open, QueueState::NotOpen, QueueState::Unknown] {
+        assert_eq!(moving(Some(state)), (moves.clone(), vec![], false));
     }
 }
 
@@ -324,6 +332,7 @@ fn a_pod_that_names_another_group_moves_only_if_it_was_orphaned_and_adopted() {
     assert!(!claims(OTHER_GROUP, json!({}), None));
     assert!(!claims(OTHER_GROUP, json!({}), Some(owned_by("apps/v1", "ReplicaSet"))));
     assert!(!claims("podgroup-training", json!({}), ownerless()));
+    assert!(!claims("podgroup-u1", owned_by("batch.volcano.sh/v1alpha1", "Job"), None));
     let bare = |name| {
         let mut pod = pod_json("p", annotated(json!({keys::GROUP_NAME: name})));
         pod["metadata"]["ownerReferences"] = json!([]);

@@ -1,0 +1,105 @@
+//! Replaces what a write rests on with what the API server has now.
+//!
+//! A write is conditional only on the object that is written. The stores of all others may lag.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use anyhow::Result;
+use shared_informers::{
+    Api, Scope, Text,
+    records::{POD_GROUPS, PODS, Pod},
+};
+
+use super::{
+    membership::{GroupId, workload_kind},
+    plan::Situation,
+    stores::Stores,
+    usage::{OwnerState, Usage},
+};
+
+/// Before a group is made: an old size could let part of a gang start, and a group that went with
+/// its owner must stay away.
+pub(super) async fn before_creation(situation: &mut Situation, api: &Api) -> Result<()> {
+    reread_workload(situation, api).await?;
+    let bare = situation.members.iter().position(|pod| pod.owner.is_none());
+    if let Some(bare) = bare.filter(|_| situation.group_vanished()) {
+        let live = api.read_live(PODS, &situation.members[bare].meta.key).await?;
+        if !live.is_some_and(|pod| pod.meta.uid == situation.id.uid && pod.is_live()) {
+            situation.members.clear();
+        }
+    }
+    Ok(())
+}
+
+/// Before a group follows its newest pod: an old pod or owner would take the group back in time.
+pub(super) async fn before_update(
+    situation: &mut Situation,
+    stores: &Stores,
+    api: &Api,
+) -> Result<()> {
+    reread_workload(situation, api).await?;
+    let mut pods = Vec::new();
+    if let Some(workload) = &situation.workload {
+        let namespace = Scope::Namespace(situation.id.namespace.clone());
+        pods = api.list_live(PODS, &namespace, &workload.pod_selector).await?;
+    }
+    // No selector finds a bare pod, or one whose labels were changed.
+    if let Some(model) = situation.model_pod()
+        && !pods.iter().any(|pod| pod.meta.key == model.meta.key)
+    {
+        pods.extend(api.read_live(PODS, &model.meta.key).await?);
+    }
+    pods.retain(|pod| stores.is_member(&situation.id, pod));
+    situation.members = pods.into_iter().map(Arc::new).collect();
+    Ok(())
+}
+
+/// Before adopted pods leave their former group, which must still have no owner.
+pub(super) async fn before_moves(situation: &mut Situation, api: &Api) -> Result<()> {
+    let formers: HashSet<_> =
+        situation.members.iter().filter_map(|pod| GroupId::visited_by(pod)).collect();
+    for former in formers {
+        let live = api.read_live(POD_GROUPS, &former.key()).await?;
+        if live.is_none_or(|group| group.owner.is_some()) {
+            situation.members.retain(|pod| !former.is_named_by(pod));
+        }
+    }
+    Ok(())
+}
+
+async fn reread_workload(situation: &mut Situation, api: &Api) -> Result<()> {
+    let kind = situation.owner().and_then(workload_kind);
+    if let Some((kind, stored)) = kind.zip(situation.workload.as_ref()) {
+        let live = api.read_live(kind, &stored.meta.key).await?;
+        situation.workload = live.filter(|live| live.meta.uid == situation.id.uid).map(Arc::new);
+    }
+    Ok(())
+}
+
+pub(super) async fn reread_owner(usage: &mut Usage, api: &Api) -> Result<()> {
+    let Some(owner) = &usage.group.owner else { return Ok(()) };
+    let key = usage.id.key_of(owner);
+    if let Some(kind) = workload_kind(owner) {
+        usage.owner = OwnerState::of_workload(api.read_live(kind, &key).await?.as_ref(), owner);
+    } else if owner.is(PODS.resource) {
+        usage.owner = OwnerState::of_pod(api.read_live(PODS, &key).await?.as_ref(), owner);
+    }
+    Ok(())
+}
+
+/// A namespace's pods, under each group that they bear on. Any pod may name any group, in an
+/// annotation, so no selector can make this list shorter.
+pub(super) async fn pods_by_group(
+    namespace: &Text,
+    api: &Api,
+) -> Result<HashMap<GroupId, Vec<Arc<Pod>>>> {
+    let mut groups = HashMap::<_, Vec<_>>::new();
+    for pod in api.list_live(PODS, &Scope::Namespace(namespace.clone()), "").await? {
+        let pod = Arc::new(pod);
+        GroupId::all_of(&pod).for_each(|id| groups.entry(id).or_default().push(pod.clone()));
+    }
+    Ok(groups)
+}
