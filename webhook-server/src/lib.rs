@@ -11,5 +11,5 @@ mod server;
 pub use admission::{Operation, Request, Verdict};
 pub use certificate::{Certificate, CertificateFiles};
 pub use issuer::{Issuer, Keyring};
-pub use routes::{Handler, Webhooks};
+pub use routes::{AsyncHandler, Handler, Webhooks};
 pub use server::serve;

@@ -1,6 +1,8 @@
 //! From an HTTP request to a handler and back.
 
 use std::{
+    future::ready,
+    pin::Pin,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -25,6 +27,11 @@ const LATENCY_BUCKETS: [f64; 11] =
 /// Judges one request. It must not block: it answers from memory.
 pub type Handler = Box<dyn Fn(&Request<'_>) -> Verdict + Send + Sync>;
 
+/// Judges one request after asking elsewhere. The API server waits meanwhile, so it must set itself
+/// a time limit.
+pub type AsyncHandler =
+    Box<dyn Fn(&Request<'_>) -> Pin<Box<dyn Future<Output = Verdict> + Send>> + Send + Sync>;
+
 /// The webhooks of one process.
 pub struct Webhooks {
     router: Router,
@@ -36,7 +43,7 @@ pub struct Webhooks {
 struct Route {
     path: &'static str,
     is_ready: Box<dyn Fn() -> bool + Send + Sync>,
-    handler: Handler,
+    handler: AsyncHandler,
     dry_run: bool,
 }
 
@@ -68,6 +75,16 @@ impl Webhooks {
         path: &'static str,
         is_ready: impl Fn() -> bool + Send + Sync + 'static,
         handler: Handler,
+    ) {
+        self.add_async(path, is_ready, Box::new(move |request| Box::pin(ready(handler(request)))));
+    }
+
+    /// The same for a handler that cannot answer from memory.
+    pub fn add_async(
+        &mut self,
+        path: &'static str,
+        is_ready: impl Fn() -> bool + Send + Sync + 'static,
+        handler: AsyncHandler,
     ) {
         let route =
             Arc::new(Route { path, is_ready: Box::new(is_ready), handler, dry_run: self.dry_run });
@@ -124,12 +141,12 @@ impl Route {
         })?;
 
         let verdict = match ((self.is_ready)(), self.dry_run) {
-            (true, false) => (self.handler)(&request),
+            (true, false) => (self.handler)(&request).await,
             (false, false) => {
                 return Err((StatusCode::SERVICE_UNAVAILABLE, "the stores have not synced".into()));
             }
             (true, true) => {
-                self.log(&request, (self.handler)(&request));
+                self.log(&request, (self.handler)(&request).await);
                 Verdict::allow()
             }
             (false, true) => Verdict::allow(),

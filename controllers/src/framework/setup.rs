@@ -10,7 +10,7 @@ use shared_informers::{
     Text,
 };
 use tokio::{sync::watch, task::JoinSet};
-use webhook_server::{Handler, Operation, Request, Verdict, Webhooks};
+use webhook_server::{AsyncHandler, Operation, Request, Verdict, Webhooks};
 
 use super::events::EVENTS;
 use crate::Controller;
@@ -28,7 +28,7 @@ pub struct Workshop {
 pub struct Setup<'a> {
     workshop: &'a mut Workshop,
     needs: Needs,
-    handlers: Vec<Handler>,
+    handlers: Vec<AsyncHandler>,
 }
 
 /// What one controller has declared.
@@ -153,7 +153,11 @@ impl Workshop {
         let Setup { needs, handlers, .. } = setup;
         for (webhook, handler) in needs.webhooks.iter().zip(handlers) {
             let needs = needs.clone();
-            self.webhooks.add(webhook.path, move || needs.stores_state().is_synced(), handler);
+            self.webhooks.add_async(
+                webhook.path,
+                move || needs.stores_state().is_synced(),
+                handler,
+            );
         }
         Ok(needs)
     }
@@ -224,8 +228,22 @@ impl Setup<'_> {
         webhook: Webhook,
         handler: impl Fn(&Request<'_>) -> Verdict + Send + Sync + 'static,
     ) {
+        self.async_webhook(webhook, move |request| std::future::ready(handler(request)));
+    }
+
+    /// The same for one that reads live. The API server waits meanwhile, so it needs a time limit.
+    pub fn async_webhook<F: Future<Output = Verdict> + Send + 'static>(
+        &mut self,
+        webhook: Webhook,
+        handler: impl Fn(&Request<'_>) -> F + Send + Sync + 'static,
+    ) {
         self.needs.webhooks.push(webhook);
-        self.handlers.push(Box::new(handler));
+        self.handlers.push(Box::new(move |request| Box::pin(handler(request))));
+    }
+
+    /// The client, for reading live outside of [`Controller::run`].
+    pub fn api(&self) -> &Api {
+        &self.workshop.api
     }
 
     /// Registers a path on the webhook server that always answers 200.
