@@ -1,18 +1,22 @@
 //! The `cleanup` command. It leaves alone whatever a running manager still uses.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use controllers::{Change, Permit, Plan, Runtime};
+use futures::future::try_join_all;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::LeaseSpec;
 use prometheus::Registry;
 use serde::Deserialize;
 use shared_informers::{
-    DecodeError, Decoder, InformerFactory, Kind, Meta, Metadata, ObjectKey, Record, Resource,
-    Scope, records,
+    Api, DecodeError, Decoder, InformerFactory, Kind, Meta, Metadata, ObjectKey, Record, Resource,
+    Scope, Text, records,
 };
-use tokio::task::JoinSet;
+use tokio::{
+    task::JoinSet,
+    time::{Instant, sleep},
+};
 use tracing::info;
 
 use crate::{
@@ -24,6 +28,8 @@ use crate::{
 const LEASES: Kind<Lease> = Kind::new(records::LEASES.resource);
 const SERVICES: Resource = Resource::new("", "v1", "Service", "services");
 const REASON: &str = "the manager is uninstalled";
+/// A manager that has just been told to stop may renew its Leases for this long.
+const LAST_RENEWALS: Duration = Duration::from_secs(5);
 
 pub(crate) async fn run(flags: &Flags, modules: &[Module]) -> Result<()> {
     let (registry, namespace, mut tasks) =
@@ -35,14 +41,11 @@ pub(crate) async fn run(flags: &Flags, modules: &[Module]) -> Result<()> {
 
     let mut deletions = Vec::new();
     let lease_of = |controller| flags.election.lease_of(controller, &namespace);
-    for key in
-        modules.iter().flat_map(Module::controller_names).map(lease_of).collect::<BTreeSet<_>>()
-    {
-        match api
-            .read_live(LEASES, &key)
-            .await
-            .with_context(|| format!("cannot read Lease {key}"))?
-        {
+    let keys: BTreeSet<_> =
+        modules.iter().flat_map(Module::controller_names).map(lease_of).collect();
+    let leases = try_join_all(keys.iter().map(|key| wait_for_expiry(&api, key))).await?;
+    for (key, lease) in keys.into_iter().zip(leases) {
+        match lease {
             Some(Lease { is_held: true, .. }) => {
                 ensure!(
                     key != lease_of("pool-coordinator"),
@@ -76,9 +79,37 @@ pub(crate) async fn run(flags: &Flags, modules: &[Module]) -> Result<()> {
     Ok(())
 }
 
+/// An uninstall takes the manager's role away before it can release its Leases. Returns the Lease
+/// as held only if it goes on being renewed.
+async fn wait_for_expiry(api: &Api, key: &ObjectKey) -> Result<Option<Lease>> {
+    let (started, mut last_change) = (Instant::now(), None::<(Text, Instant)>);
+    loop {
+        let read = api.read_live(LEASES, key).await;
+        let lease = match read.with_context(|| format!("cannot read Lease {key}"))? {
+            Some(lease) if lease.is_held => lease,
+            free => return Ok(free),
+        };
+        let version = lease.meta.resource_version.clone();
+        match &last_change {
+            None => info!(lease = %key, "waiting up to {:?} for a Lease to expire", lease.duration),
+            Some((seen, _)) if *seen != version && started.elapsed() > LAST_RENEWALS => {
+                return Ok(Some(lease));
+            }
+            Some(_) => {}
+        }
+        last_change.take_if(|(seen, _)| *seen != version);
+        // The holder's clock may be ahead of ours.
+        if last_change.get_or_insert((version, Instant::now())).1.elapsed() > lease.duration {
+            return Ok(Some(Lease { is_held: false, ..lease }));
+        }
+        sleep(Duration::from_millis(500)).await;
+    }
+}
+
 #[derive(PartialEq)]
 struct Lease {
     meta: Meta,
+    duration: Duration,
     is_held: bool,
 }
 
@@ -94,10 +125,11 @@ impl Record for Lease {
         // A guard against a mistake, not an election, so the wall clock will do.
         let age =
             spec.renew_time.map(|renewed| Timestamp::now().duration_since(renewed.0).as_secs());
-        let is_fresh =
-            age.is_some_and(|age| age <= spec.lease_duration_seconds.unwrap_or(0).into());
+        let seconds = spec.lease_duration_seconds.unwrap_or(0);
+        let is_fresh = age.is_some_and(|age| age <= seconds.into());
         Ok(Self {
             meta: decoder.meta(&metadata),
+            duration: Duration::from_secs(seconds.try_into().unwrap_or_default()),
             is_held: is_fresh && spec.holder_identity.is_some_and(|holder| !holder.is_empty()),
         })
     }

@@ -248,3 +248,17 @@ fn cleanup_restores_what_was_changed_once_no_manager_runs() -> Result<()> {
     );
     Ok(())
 }
+
+#[test]
+fn cleanup_waits_for_leases_that_were_not_released() -> Result<()> {
+    let cluster = empty_cluster()?;
+    let killed = Manager::start(&cluster, &SHORT_LEASES)?;
+    killed.settle()?;
+    drop(killed);
+    // A holder whose clock is ahead is no reason to wait for ever.
+    let renewal = json!({"spec": {"renewTime": "2100-01-01T00:00:00.000000Z"}});
+    cluster.kube.patch("Lease", name_of(&cluster.kube.list("Lease")?[0]), renewal)?;
+    output(Manager::command(&cluster, User::Manager)?.arg("cleanup"))?;
+    assert_eq!(cluster.kube.list("Lease")?, [Value::Null; 0]);
+    Ok(())
+}
