@@ -50,12 +50,13 @@ impl Supervised {
             StoreState::Interrupted(reason) => Some(reason),
             _ => None,
         };
-        match self.activity.lock().clone() {
-            Activity::Standby => ("standby", trouble),
+        let (state, reason) = match self.activity.lock().clone() {
+            Activity::Standby => ("standby", None),
             Activity::CannotElect(reason) => ("waiting", Some(reason)),
-            Activity::Running => ("running", trouble),
+            Activity::Running => ("running", None),
             Activity::Failed(reason) => ("failed", Some(reason)),
-        }
+        };
+        (state, reason.into_iter().chain(trouble).reduce(|one, other| format!("{one}; {other}")))
     }
 
     /// Returns whether that was a change.

@@ -129,9 +129,9 @@ impl Api {
     }
 
     /// The same client with another connection pool, or with this one if its credentials fail now.
-    pub(crate) fn with_own_connections(self) -> Self {
+    pub(crate) fn with_own_connections(&self) -> Self {
         let client = kube::Config::clone(&self.config).try_into();
-        Self { client: client.unwrap_or(self.client), ..self }
+        Self { client: client.unwrap_or_else(|_| self.client.clone()), ..self.clone() }
     }
 
     /// The same client, with one request per `interval` and bursts of `burst` shared by its clones.

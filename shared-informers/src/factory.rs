@@ -71,8 +71,7 @@ impl InformerFactory {
         let Self { api, stores, reflectors } = self;
         let pace = Pace::new();
         tasks.spawn(thread::spawn(pace.clone(), async move || {
-            // A connection stays with the thread that opened it, and no write should wait for this one.
-            let (api, mut running) = (api.with_own_connections(), JoinSet::new());
+            let mut running = JoinSet::new();
             reflectors.into_iter().for_each(|start| start(api.clone(), &mut running));
             if running.join_next().await.is_none() {
                 std::future::pending().await

@@ -6,6 +6,7 @@
 mod api;
 mod decode;
 mod factory;
+mod freshness;
 mod index;
 mod intern;
 mod list;

@@ -6,6 +6,8 @@ pub(crate) struct Metrics {
     pub(crate) objects: IntGaugeVec,
     pub(crate) lists: IntCounterVec,
     pub(crate) undecodable: IntCounterVec,
+    pub(crate) stale: IntGaugeVec,
+    pub(crate) drifts: IntCounterVec,
 }
 
 impl Metrics {
@@ -33,6 +35,18 @@ impl Metrics {
                 "controller_manager_informer_undecodable_total",
                 "Objects that an informer skipped because it could not read them.",
                 &["resource"],
+                registry
+            )?,
+            stale: prometheus::register_int_gauge_vec_with_registry!(
+                "controller_manager_informer_stale",
+                "Stores that have been filled, but are not known to follow the cluster.",
+                &["resource"],
+                registry
+            )?,
+            drifts: prometheus::register_int_counter_vec_with_registry!(
+                "controller_manager_informer_drifts_total",
+                "Times that a store was found to be behind or ahead of the cluster.",
+                &["resource", "direction"],
                 registry
             )?,
         })

@@ -1,17 +1,19 @@
-//! Keeps one store current: list, watch, and list again when the watch cannot be resumed.
+//! Keeps one store current: list, watch, and list again when the watch cannot be resumed or trusted.
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use http::Request;
 use prometheus::IntGauge;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::{debug, info, warn};
 
 use crate::{
-    Api, ApiError, DecodeError, Decoder, Record, Resource, Scope, Store, StoreState, Text,
-    api::{check_object_size, next_data},
-    list::Age,
+    Api, ApiError, DecodeError, Decoder, ObjectKey, Record, Resource, Scope, Store, StoreState,
+    Text,
+    api::{REQUEST_TIMEOUT, check_object_size, next_data},
+    freshness::{Drift, Freshness, Sample, is_older},
+    list::{PAGE_SIZE, Read},
     resource::escaped,
     wire::{Event, EventReader, Format, Identity, Status},
 };
@@ -25,11 +27,29 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
 const LONGEST_WAIT_WHILE_BLOCKED: Duration = Duration::from_secs(3);
 /// Only a watch that lasted this long resets the backoff, so that list-then-fail cannot spin.
 const HEALTHY_WATCH: Duration = Duration::from_secs(10);
-/// The server is asked to end a watch after one to one and a half times this. One that is still open
-/// a fifth later has gone silent.
-const WATCH_TIME: Duration = Duration::from_secs(30);
+/// The server is asked to end a watch after this and up to a quarter more. One that is still open
+/// another quarter later has gone silent. Drift shows within two watches.
+const WATCH_TIME: Duration = Duration::from_secs(20);
+/// An API server that has lost etcd leaves a sample unanswered. One that is only slow gets this much
+/// more time with each attempt.
+const SAMPLE_TIME: Duration = Duration::from_secs(5);
+
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error(transparent)]
+    Api(#[from] ApiError),
+    #[error(transparent)]
+    Drift(#[from] Drift),
+}
+
+impl From<DecodeError> for Failure {
+    fn from(error: DecodeError) -> Self {
+        Self::Api(error.into())
+    }
+}
 
 pub(crate) struct Reflector<R> {
+    /// It has one connection, so behind a balancer a sample tests the server that is then watched.
     api: Api,
     resource: &'static Resource,
     name: String,
@@ -39,11 +59,16 @@ pub(crate) struct Reflector<R> {
     served_version: &'static str,
     format: Format,
     size: IntGauge,
+    stale: IntGauge,
     /// The newest resource version seen. The next watch starts there, and no list is older.
     position: Option<Text>,
     must_list: bool,
-    /// Whether the next list must come in pages from etcd, because the server's cache failed.
-    avoid_cache: bool,
+    /// Whether the next list must come in pages, because one long answer failed.
+    must_page: bool,
+    freshness: Freshness,
+    sample_time: Duration,
+    /// The versions of the objects that were skipped, which a sample still shows.
+    unreadable: HashMap<ObjectKey, Text>,
 }
 
 impl<R: Record> Reflector<R> {
@@ -54,9 +79,14 @@ impl<R: Record> Reflector<R> {
         store: Store<R>,
     ) -> Self {
         let name = resource.qualified_name();
+        api.metrics.undecodable.with_label_values(&[&name]);
+        for drift in [Drift::Behind, Drift::Ahead] {
+            api.metrics.drifts.with_label_values(&[&name, drift.label()]);
+        }
         Self {
             size: api.metrics.objects.with_label_values(&[&name]),
-            api,
+            stale: api.metrics.stale.with_label_values(&[&name]),
+            api: api.with_own_connections(),
             resource,
             name,
             scope,
@@ -66,23 +96,36 @@ impl<R: Record> Reflector<R> {
             format: Format::best_for::<R>(),
             position: None,
             must_list: true,
-            avoid_cache: false,
+            must_page: false,
+            freshness: Freshness::default(),
+            sample_time: SAMPLE_TIME,
+            unreadable: HashMap::new(),
         }
     }
 
     pub(crate) async fn run(mut self) {
-        self.api.metrics.undecodable.with_label_values(&[&self.name]);
         let mut backoff = BACKOFF.build();
         loop {
-            let (outcome, watched_for) = match self.position.clone().filter(|_| !self.must_list) {
-                None => match self.list().await {
-                    Ok(()) => continue,
-                    failure => (failure, Duration::ZERO),
-                },
-                Some(version) => {
-                    let started = Instant::now();
-                    (self.watch(&version).await, started.elapsed())
+            let mut watched_for = Duration::ZERO;
+            let outcome = match (self.sample().await, self.position.clone()) {
+                (Err(error), _) => Err(error.into()),
+                (Ok(sample), Some(position)) if is_older(&sample.version, &position) => {
+                    Err(Drift::Ahead.into())
                 }
+                (Ok(sample), Some(position)) if !self.must_list => {
+                    let started = Instant::now();
+                    let outcome = self.watch(&position, sample).await;
+                    watched_for = started.elapsed();
+                    outcome
+                }
+                (Ok(sample), _) => match self.list(&sample).await {
+                    Ok(()) => continue,
+                    // The cache of a quiet type may stand still, and an old etcd cannot move it on.
+                    Err(error) if error.code() == Some(504) && self.fall_back_on_pages() => {
+                        continue;
+                    }
+                    Err(error) => Err(error.into()),
+                },
             };
             if watched_for >= HEALTHY_WATCH {
                 backoff = BACKOFF.build();
@@ -92,42 +135,58 @@ impl<R: Record> Reflector<R> {
             }
             let mut delay = backoff.next().unwrap_or(HEALTHY_WATCH);
             self.store.clock().lock().broke();
-            if let Err(error) = outcome {
-                if self.report(&error) {
+            if let Err(failure) = outcome {
+                self.prepare_retry(&failure);
+                if self.report(&failure) {
                     delay = delay.min(LONGEST_WAIT_WHILE_BLOCKED);
                 }
-                delay = delay.max(error.retry_after().unwrap_or_default());
+                if let Failure::Api(error) = failure {
+                    delay = delay.max(error.retry_after().unwrap_or_default());
+                }
             }
             sleep(delay).await;
         }
     }
 
-    async fn list(&mut self) -> Result<(), ApiError> {
-        let mut listed = self.list_version(self.resource.version).await;
-        if let Some(older) = self.resource.older_version
-            && listed.as_ref().is_err_and(|error| error.code() == Some(404))
+    async fn sample(&mut self) -> Result<Sample, ApiError> {
+        let first_choice = if self.must_list { self.resource.version } else { self.served_version };
+        let mut sample = self.sample_version(first_choice).await;
+        if let Some(older) = self.resource.older_version.filter(|_| self.must_list)
+            && sample.as_ref().is_err_and(|error| error.code() == Some(404))
         {
-            listed = self.list_version(older).await;
+            sample = self.sample_version(older).await;
         }
-        self.position = Some(listed?.into());
-        (self.must_list, self.avoid_cache) = (false, false);
-        self.store.finish_list();
-        self.api.metrics.lists.with_label_values(&[&self.name]).inc();
-        self.publish_size();
-        debug!(resource = self.name, objects = self.store.len(), "listed");
-        Ok(())
+        match &sample {
+            Ok(_) => self.sample_time = SAMPLE_TIME,
+            Err(ApiError::Timeout) => {
+                self.sample_time = REQUEST_TIMEOUT.min(self.sample_time + SAMPLE_TIME);
+            }
+            // The server is down, and may return on a restored etcd that soon passes our position.
+            Err(ApiError::Connection(_) | ApiError::Status { code: 502 | 503, .. }) => {
+                self.must_list = true;
+            }
+            Err(_) => {}
+        }
+        sample
     }
 
-    async fn list_version(&mut self, version: &'static str) -> Result<String, ApiError> {
+    async fn sample_version(&mut self, version: &'static str) -> Result<Sample, ApiError> {
         self.served_version = version;
-        self.store.begin_list();
         let query = self.resource.query(version, &self.scope);
+        let sample = timeout(self.sample_time, self.api.sample(&query, self.format)).await;
+        sample.unwrap_or(Err(ApiError::Timeout))
+    }
+
+    async fn list(&mut self, sample: &Sample) -> Result<(), ApiError> {
+        let query = self.resource.query(self.served_version, &self.scope);
         let (api, position, wanted) = (self.api.clone(), self.position.clone(), self.format);
-        let age = match &position {
-            _ if self.avoid_cache => Age::Latest,
-            Some(position) => Age::NotOlderThan(position),
-            None => Age::Any,
+        let read = match sample.count {
+            _ if self.must_page => Read::Paged,
+            Some(..=PAGE_SIZE) => Read::Whole,
+            _ => Read::NotOlderThan(position.as_ref().unwrap_or(&sample.version)),
         };
+        self.store.begin_list();
+        self.unreadable.clear();
         let (mut has_begun, mut accepted) = (false, Ok(None));
         let visit = |format, object: &[u8]| {
             has_begun = true;
@@ -135,41 +194,64 @@ impl<R: Record> Reflector<R> {
                 accepted = self.accept(format, object);
             }
         };
-        let listed = api.list_pages(&query, age, wanted, visit).await;
+        let listed = api.list_pages(&query, read, wanted, visit).await;
         if let Err(error) = &listed {
-            // One answer may be too long for the link, and a restored etcd has no such version.
-            self.avoid_cache |= has_begun
-                || matches!(error, ApiError::Timeout)
-                || matches!(error.code(), Some(410 | 504));
+            // One answer may be too long for the link.
+            self.must_page |=
+                has_begun || matches!(error, ApiError::Timeout) || error.code() == Some(410);
         }
         accepted?;
-        listed
+        self.position = Some(listed?.into());
+        (self.must_list, self.must_page) = (false, false);
+        self.freshness.listed();
+        self.store.finish_list();
+        self.api.metrics.lists.with_label_values(&[&self.name]).inc();
+        self.publish_size();
+        debug!(resource = self.name, objects = self.store.len(), "listed");
+        Ok(())
     }
 
-    async fn watch(&mut self, from: &str) -> Result<(), ApiError> {
-        let lifetime = WATCH_TIME.mul_f64(1.0 + fastrand::f64() / 2.0);
-        let deadline = Instant::now() + lifetime + WATCH_TIME / 5;
+    /// Returns whether that is a change.
+    fn fall_back_on_pages(&mut self) -> bool {
+        !std::mem::replace(&mut self.must_page, true)
+    }
+
+    async fn watch(&mut self, from: &str, sample: Sample) -> Result<(), Failure> {
+        let stored = |key: &ObjectKey| Some(self.store.get(key)?.meta().resource_version.clone());
+        let left_out = self.unreadable.keys().filter(|key| stored(key).is_none()).count();
+        self.freshness.compare(sample, from, self.store.len() + left_out, |key| {
+            self.unreadable.get(key).cloned().or_else(|| stored(key))
+        })?;
+
+        let (started, lifetime) = (Instant::now(), WATCH_TIME.mul_f64(1.0 + fastrand::f64() / 4.0));
         let path = format!(
             "{}watch=true&allowWatchBookmarks=true&timeoutSeconds={}&resourceVersion={}",
             self.resource.query(self.served_version, &self.scope),
             lifetime.as_secs(),
             escaped(from),
         );
-        timeout_at(deadline, self.follow(&path)).await.unwrap_or(Err(ApiError::Timeout))
+        let followed = timeout_at(started + lifetime + WATCH_TIME / 4, self.follow(&path)).await;
+        followed.map_err(|_| ApiError::Timeout)??;
+        if started.elapsed() >= HEALTHY_WATCH {
+            self.freshness.watched()?;
+        }
+        Ok(())
     }
 
-    async fn follow(&mut self, path: &str) -> Result<(), ApiError> {
+    async fn follow(&mut self, path: &str) -> Result<(), Failure> {
         let (format, mut body) = self.api.stream(Request::get(path), self.format).await?;
-        // Not before now: a role that may list but not watch would flap between the two states.
-        let was_troubled = self.store.status().state() != StoreState::Syncing(None);
-        self.store.clock().lock().heard();
-        if self.store.set_state(StoreState::Current) && was_troubled {
-            info!(resource = self.name, "watching");
-        }
-
-        let mut events = EventReader::new(format);
-        while let Some(data) = next_data(&mut body).await? {
+        let (mut events, mut is_current) = (EventReader::new(format), false);
+        loop {
             self.store.clock().lock().heard();
+            // Not before the watch is open: a role that may list but not watch would flap.
+            if !is_current && self.freshness.is_in_step() {
+                is_current = true;
+                let was_troubled = self.store.status().state() != StoreState::Syncing(None);
+                if self.set_state(StoreState::Current) && was_troubled {
+                    info!(resource = self.name, "watching");
+                }
+            }
+            let Some(data) = next_data(&mut body).await? else { return Ok(()) };
             events.feed(&data);
             while let Some(event) = events.next()? {
                 self.handle(format, event)?;
@@ -177,27 +259,37 @@ impl<R: Record> Reflector<R> {
             check_object_size(events.pending())?;
             self.publish_size();
         }
-        Ok(())
     }
 
-    fn handle(&mut self, format: Format, event: Event) -> Result<(), ApiError> {
+    fn handle(&mut self, format: Format, event: Event) -> Result<(), Failure> {
         let version = match event {
             Event::Changed(object) => self.accept(format, &object)?,
             Event::Deleted(object) => {
                 let identity = Identity::of(format, &object)?;
                 self.store.remove(&identity.key());
+                self.unreadable.remove(&identity.key());
                 Some(identity.resource_version.into())
             }
-            Event::Bookmark(object) => Some(Identity::of(format, &object)?.resource_version.into()),
+            Event::Bookmark(object) => {
+                let version = Identity::of(format, &object)?.resource_version;
+                // A cache that is behind us marks its own place.
+                if !self.position.as_ref().is_some_and(|position| is_older(&version, position)) {
+                    self.position = Some(version.into());
+                }
+                return Ok(());
+            }
             Event::Error(status) => {
                 let Status { code, message } = format.parse(&status)?;
                 // Whatever the server cannot send from this version, it will not send next time.
                 self.must_list = code != 429;
                 let code = code.try_into().unwrap_or_default();
-                return Err(ApiError::Status { code, message, retry_after: None });
+                return Err(ApiError::Status { code, message, retry_after: None }.into());
             }
         };
-        self.position = version.or(self.position.take());
+        if let Some(version) = version {
+            self.freshness.changed(&version)?;
+            self.position = Some(version);
+        }
         Ok(())
     }
 
@@ -206,6 +298,7 @@ impl<R: Record> Reflector<R> {
         let error = match format.record::<R>(object, &mut self.decoder) {
             Ok(record) => {
                 let version = record.meta().resource_version.clone();
+                self.unreadable.remove(&record.meta().key);
                 self.store.insert(record);
                 return Ok(Some(version));
             }
@@ -222,17 +315,37 @@ impl<R: Record> Reflector<R> {
         }
         warn!(resource = self.name, object, %error, "skipping an object that cannot be read");
         self.api.metrics.undecodable.with_label_values(&[&self.name]).inc();
-        key.inspect(|key| self.store.keep(key));
-        Ok(identity.map(|identity| identity.resource_version.into()))
+        let Some((key, identity)) = key.zip(identity) else { return Ok(None) };
+        let version = Text::from(identity.resource_version);
+        self.store.keep(&key);
+        self.unreadable.insert(key, version.clone());
+        Ok(Some(version))
+    }
+
+    fn prepare_retry(&mut self, failure: &Failure) {
+        match failure {
+            Failure::Drift(drift) => {
+                self.api.metrics.drifts.with_label_values(&[&self.name, drift.label()]).inc();
+                (self.position, self.must_list) = (None, true);
+                self.freshness.drifted();
+                self.api = self.api.with_own_connections();
+            }
+            Failure::Api(ApiError::Decode(_) | ApiError::Status { code: 404 | 410, .. }) => {
+                self.must_list = true;
+            }
+            // A balancer may give a new connection to a better server.
+            Failure::Api(ApiError::Status { code: 500.., .. }) => {
+                self.api = self.api.with_own_connections();
+            }
+            Failure::Api(_) => {}
+        }
     }
 
     /// Sets the store's state after a failure, and returns whether it is blocked.
-    fn report(&mut self, error: &ApiError) -> bool {
-        if matches!(error, ApiError::Decode(_)) || matches!(error.code(), Some(404 | 410)) {
-            self.must_list = true;
-        }
+    fn report(&self, error: &Failure) -> bool {
+        let code = if let Failure::Api(error) = error { error.code() } else { None };
         let reason = format!("cannot follow {}: {error}", self.name);
-        let state = match (error.code(), self.store.status().state()) {
+        let state = match (code, self.store.status().state()) {
             (Some(404), _) => {
                 StoreState::Blocked(format!("the CRD {} is not installed", self.name))
             }
@@ -245,10 +358,18 @@ impl<R: Record> Reflector<R> {
         };
         let blocked = matches!(state, StoreState::Blocked(_));
         // Whoever waits for a blocked store says so, and an expired version is routine.
-        if self.store.set_state(state) && !blocked && error.code() != Some(410) {
+        if self.set_state(state) && !blocked && code != Some(410) {
             warn!(resource = self.name, %error, "cannot list or watch; retrying");
         }
         blocked
+    }
+
+    /// Returns whether that was a change.
+    fn set_state(&self, state: StoreState) -> bool {
+        // Up and down, since two stores of one type share the gauge.
+        let is_stale = |state: &StoreState| i64::from(matches!(state, StoreState::Interrupted(_)));
+        self.stale.add(is_stale(&state) - is_stale(&self.store.status().state()));
+        self.store.set_state(state)
     }
 
     fn publish_size(&self) {

@@ -10,9 +10,9 @@ use tokio::{sync::watch, time::Instant};
 pub enum StoreState {
     /// The first list is not complete. Holds the last error, if any.
     Syncing(Option<String>),
-    /// Listed, and watched since.
+    /// Listed, watched since, and found to agree with the cluster within the last minute.
     Current,
-    /// Listed once, but the watch is broken for this reason.
+    /// Listed once, but stale for this reason: the watch is broken, or it has drifted.
     Interrupted(String),
     /// Someone must act first: the CRD is missing, or RBAC refuses the list.
     Blocked(String),

@@ -32,7 +32,8 @@ impl Request {
     }
 }
 
-/// The requests of everyone but the test and Kubernetes itself.
+/// The requests of everyone but the test and Kubernetes itself. The samples with which stores check
+/// themselves come on a timer, so they are left out unless they fail.
 pub struct AuditLog {
     path: String,
 }
@@ -103,6 +104,10 @@ impl AuditLog {
         let events = text
             .lines()
             .filter_map(|line| serde_json::from_str(line.trim_start_matches('\0')).ok());
-        Ok(events.map(entry).collect())
+        let is_sample = |event: &Value| {
+            event["requestURI"].as_str().is_some_and(|uri| uri.ends_with("limit=32"))
+                && event["responseStatus"]["code"] == 200
+        };
+        Ok(events.filter(|event| !is_sample(event)).map(entry).collect())
     }
 }

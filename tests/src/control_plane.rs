@@ -6,8 +6,8 @@ use anyhow::{Context, Result};
 use rcgen::KeyPair;
 
 use crate::{
-    AuditLog, Certificate, Kube, Process, Request, Scratch, crd, crds, eventually, free_port,
-    program, web,
+    AuditLog, Certificate, Kube, Process, Request, Scratch, crd, crds, etcd::Etcd, eventually,
+    free_port, program, web,
 };
 
 /// Who a client is.
@@ -53,7 +53,7 @@ pub struct ControlPlane {
     pub audit: AuditLog,
     api_server: Option<Process>,
     api_server_flags: Vec<String>,
-    _etcd: Process,
+    etcd: Etcd,
     /// Tokens start with this, so that other users of the machine cannot guess them.
     secret: u128,
     /// Its folder, in which tests may put their own files.
@@ -77,21 +77,7 @@ impl ControlPlane {
     pub fn start_without_crds() -> Result<Self> {
         let (files, certificate, secret) =
             (Scratch::new()?, Certificate::for_loopback()?, fastrand::u128(..));
-        let (etcd_program, _) = (program("etcd")?, program("kube-apiserver")?);
-        let [etcd_url, peer_url] =
-            [free_port()?, free_port()?].map(|port| format!("http://127.0.0.1:{port}"));
-        let etcd = Process::start(
-            Command::new(etcd_program).env("ETCD_UNSUPPORTED_ARCH", "arm64").args([
-                format!("--data-dir={}", files.path("etcd")),
-                format!("--listen-client-urls={etcd_url}"),
-                format!("--advertise-client-urls={etcd_url}"),
-                format!("--listen-peer-urls={peer_url}"),
-                format!("--initial-advertise-peer-urls={peer_url}"),
-                format!("--initial-cluster=default={peer_url}"),
-                "--quota-backend-bytes=8000000000".into(),
-                "--unsafe-no-fsync".into(),
-            ]),
-        )?;
+        let (_, etcd) = (program("kube-apiserver")?, Etcd::start()?);
 
         let token = |user: User| {
             let group = if matches!(user, User::Limited) { "nobody" } else { "system:masters" };
@@ -99,7 +85,6 @@ impl ControlPlane {
         };
         let (port, signing_key) = (free_port()?, KeyPair::generate()?);
         let mut api_server_flags = vec![
-            format!("--etcd-servers={etcd_url}"),
             format!("--secure-port={port}"),
             format!("--tls-cert-file={}", files.write("tls.crt", &certificate.certificate)?),
             format!("--tls-private-key-file={}", files.write("tls.key", &certificate.key)?),
@@ -125,7 +110,7 @@ impl ControlPlane {
             audit,
             api_server: None,
             api_server_flags,
-            _etcd: etcd,
+            etcd,
             secret,
             files,
         };
@@ -136,27 +121,60 @@ impl ControlPlane {
     /// Starts the API server, on the same port and etcd as before, and waits until it is ready.
     pub fn start_api_server(&mut self) -> Result<()> {
         self.kill_api_server();
+        self.api_server = Some(self.run_api_server(&self.etcd.address, &[], &self.kube)?);
+        Ok(())
+    }
+
+    /// Starts one more, which reaches etcd by way of an address. Returns it and its own address.
+    pub fn start_second_api_server(&self, etcd: &str) -> Result<(Process, String)> {
+        let port = free_port()?;
+        let url = format!("https://127.0.0.1:{port}");
+        let kube = self.client_at(&url, User::Admin)?;
+        let server = self.run_api_server(etcd, &[&format!("--secure-port={port}")], &kube)?;
+        Ok((server, url))
+    }
+
+    fn run_api_server(&self, etcd: &str, flags: &[&str], kube: &Kube) -> Result<Process> {
         let mut server = Process::start(
-            Command::new(program("kube-apiserver")?).args(&self.api_server_flags).args([
-                "--bind-address=127.0.0.1",
-                "--advertise-address=127.0.0.1",
-                "--endpoint-reconciler-type=none",
-                "--authorization-mode=RBAC",
-                "--service-account-issuer=https://kubernetes.default.svc",
-                // The API server dials a webhook at its Service's address, which this keeps on
-                // loopback.
-                "--service-cluster-ip-range=127.96.0.0/16",
-                "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
-            ]),
+            Command::new(program("kube-apiserver")?).args(&self.api_server_flags).args(flags).args(
+                [
+                    &format!("--etcd-servers=http://{etcd}"),
+                    "--bind-address=127.0.0.1",
+                    "--advertise-address=127.0.0.1",
+                    "--endpoint-reconciler-type=none",
+                    "--authorization-mode=RBAC",
+                    "--service-account-issuer=https://kubernetes.default.svc",
+                    // The API server dials a webhook at its Service's address, which this keeps on
+                    // loopback.
+                    "--service-cluster-ip-range=127.96.0.0/16",
+                    "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+                ],
+            ),
         )?;
         server.wait_until("the API server", |_| {
-            self.kube.text("/readyz")?;
+            kube.text("/readyz")?;
             ["default", "kube-node-lease"]
                 .into_iter()
-                .try_for_each(|name| self.kube.get("Namespace", name).map(drop))
+                .try_for_each(|name| kube.get("Namespace", name).map(drop))
         })?;
-        self.api_server = Some(server);
-        Ok(())
+        Ok(server)
+    }
+
+    /// etcd's host and port.
+    pub fn etcd_address(&self) -> &str {
+        &self.etcd.address
+    }
+
+    /// Takes a snapshot of etcd.
+    pub fn save_snapshot(&self) -> Result<()> {
+        self.etcd.save()
+    }
+
+    /// Kills etcd and the API server, and starts them again from the snapshot.
+    pub fn restore_snapshot(&mut self) -> Result<()> {
+        self.kill_api_server();
+        self.etcd.restore()?;
+        self.start_api_server()
     }
 
     /// The API server's process ID.
@@ -195,7 +213,12 @@ impl ControlPlane {
 
     /// A client for a user.
     pub fn client(&self, user: User) -> Result<Kube> {
-        Kube::new(web::kubeconfig(&self.url, Some(&self.certificate), &self.token(user)))
+        self.client_at(&self.url, user)
+    }
+
+    /// The same by way of another address.
+    pub fn client_at(&self, url: &str, user: User) -> Result<Kube> {
+        Kube::new(web::kubeconfig(url, Some(&self.certificate), &self.token(user)))
     }
 
     /// Writes a user's kubeconfig, and returns its path.

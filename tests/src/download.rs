@@ -36,7 +36,7 @@ pub(crate) fn release_of(name: &str) -> Result<Release> {
         }
     };
     Ok(match name {
-        "etcd" => {
+        "etcd" | "etcdctl" => {
             on_github("etcd-io/etcd", ETCD, format!("etcd-v{ETCD}-linux-{platform}"), "SHA256SUMS")
         }
         "prometheus" => on_github(

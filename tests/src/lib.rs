@@ -8,6 +8,7 @@ mod client;
 mod control_plane;
 mod crds;
 mod download;
+mod etcd;
 mod kubelets;
 mod manager;
 mod metrics;

@@ -23,7 +23,7 @@ fn on_path(name: &str) -> Option<PathBuf> {
         .find(|path| path.is_file())
 }
 
-/// The path of `etcd`, `kube-apiserver`, `kube-controller-manager`, `helm` or `prometheus`.
+/// The path of `etcd`, `etcdctl`, `kube-apiserver`, `kube-controller-manager`, `helm` or `prometheus`.
 pub fn program(name: &str) -> Result<PathBuf> {
     let in_assets = env::var_os("KUBEBUILDER_ASSETS").map(|folder| Path::new(&folder).join(name));
     if let Some(path) = in_assets.filter(|path| path.is_file()).or_else(|| on_path(name)) {
@@ -31,7 +31,7 @@ pub fn program(name: &str) -> Result<PathBuf> {
     }
     let (package, version) = match name {
         "kube-apiserver" | "kube-controller-manager" => ("kubernetes-server", KUBERNETES),
-        "etcd" => ("etcd", ETCD),
+        "etcd" | "etcdctl" => ("etcd", ETCD),
         "helm" => ("kubernetes-helm", HELM),
         "prometheus" => ("prometheus", PROMETHEUS),
         _ => bail!("{name} is not on PATH"),

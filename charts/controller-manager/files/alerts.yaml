@@ -48,6 +48,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Some {{ $labels.resource }} cannot be read, and are skipped."
+      - alert: ControllerManagerStoreStale
+        expr: avg_over_time(controller_manager_informer_stale[10m]) > 0.5
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The store of {{ $labels.resource }} does not follow the cluster."
       - alert: ControllerManagerDiscoveryUnhealthy
         expr: controller_manager_discovery_healthy == 0
         for: 15m

@@ -133,7 +133,11 @@ mod tests {
     fn a_page_reads_the_same_however_it_is_split() {
         for page in pages() {
             for piece_size in 1..=page.len() {
-                let metadata = PageMetadata { resource_version: "7".into(), next: "c".into() };
+                let metadata = PageMetadata {
+                    resource_version: "7".into(),
+                    next: "c".into(),
+                    ..Default::default()
+                };
                 assert_eq!(
                     read(page.as_bytes(), piece_size).unwrap(),
                     (vec![ITEM.to_owned(); 2], metadata)

@@ -117,6 +117,8 @@ pub(crate) struct PageMetadata {
     #[prost(string, tag = 3)]
     #[serde(default, rename = "continue")]
     pub(crate) next: String,
+    #[prost(uint64, optional, tag = 4)]
+    pub(crate) remaining_item_count: Option<u64>,
 }
 
 /// The server's account of a failure.

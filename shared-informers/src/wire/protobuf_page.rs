@@ -109,7 +109,11 @@ mod tests {
     const ITEM: [u8; 200] = [0x92; 200];
 
     fn metadata() -> PageMetadata {
-        PageMetadata { resource_version: "7".into(), next: "c".into() }
+        PageMetadata {
+            resource_version: "7".into(),
+            next: "c".into(),
+            remaining_item_count: Some(3),
+        }
     }
 
     fn page() -> Vec<u8> {

@@ -52,14 +52,20 @@ fn a_list_comes_whole_from_the_cache_or_else_in_pages() -> Result<()> {
     let cluster = empty_cluster()?;
     let (proxy, padding) = (Proxy::start(&cluster)?, annotated(json!({"a": "x".repeat(4000)})));
     cluster.kube.create_all((0..1020).map(|n| node(&format!("n{n}"), padding.clone())))?;
-    for (fault, requests) in [(Fault::None, 1), (Fault::CutCachedLists, 1 + 3)] {
+    for (fault, requests) in [(Fault::None, 2), (Fault::CutCachedLists, 2 + 1 + 3)] {
         proxy.set(fault);
         let mut factory = InformerFactory::new(proxy.api(&cluster, &prometheus::Registry::new())?);
-        let (nodes, _tasks) = (factory.store(NODES, Scope::All), start(factory));
-        until("the list", || {
-            nodes.status().state() == StoreState::Current && nodes.all().len() == 1020
+        let nodes = factory.store(NODES, Scope::All);
+        let _tasks = start(factory);
+        eventually("the list", || {
+            // An old etcd moves a cache up to the cluster's version only with a change of its type.
+            let beat = labelled(json!({"beat": fastrand::u32(..).to_string()}));
+            cluster.kube.patch("Node", "n0", beat)?;
+            ensure!(nodes.status().state() == StoreState::Current && nodes.all().len() == 1020);
+            Ok(())
         })?;
-        assert_eq!(proxy.take_content_types().len(), requests + 1, "the lists, and one watch");
+        let answers = proxy.take_content_types().len();
+        assert_eq!(answers, requests + 2, "each list after a sample, and a watch after another");
     }
     Ok(())
 }
@@ -108,10 +114,17 @@ fn a_bad_object_is_skipped_and_an_older_version_is_found() -> Result<()> {
         2.0
     );
 
+    let relists =
+        |metrics: &str| tests::metric_sum(metrics, "controller_manager_informer_lists_total", &[]);
     proxy.set(Fault::CutWatches);
     until("the break", || matches!(hypernodes.status().state(), StoreState::Interrupted(_)))?;
     let stopped_at = hypernodes.time_watched();
     holds_for(1, "the watch's clock stands still", || {
         (hypernodes.time_watched() == stopped_at).then_some(()).context("it runs")
-    })
+    })?;
+    proxy.set(Fault::None);
+    until("the watch to resume", || hypernodes.status().state() == StoreState::Current)?;
+    let later = prometheus::TextEncoder::new().encode_to_string(&registry.gather())?;
+    assert_eq!(relists(&later)?, relists(&metrics)?, "what was skipped is no sign of drift");
+    Ok(())
 }

@@ -22,6 +22,7 @@ mod podgroup_stale;
 mod podgroup_workloads;
 mod pool_coordinator;
 mod protobuf;
+mod staleness;
 mod support;
 mod volcano;
 mod webhook_server;

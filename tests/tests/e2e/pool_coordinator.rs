@@ -8,7 +8,7 @@ use crate::support::{
 const UNSCHEDULABLE: &str = "node.openyurt.io/unschedulable";
 const TOLERATIONS: &str = "/spec/tolerations";
 
-fn with_webhooks(cluster: &ControlPlane, flags: &[&str]) -> Result<Manager> {
+pub fn with_webhooks(cluster: &ControlPlane, flags: &[&str]) -> Result<Manager> {
     let mut command = Manager::command(cluster, User::Manager)?;
     Manager::start_with_webhooks(
         cluster,
@@ -16,16 +16,7 @@ fn with_webhooks(cluster: &ControlPlane, flags: &[&str]) -> Result<Manager> {
     )
 }
 
-fn evicted(kube: &Kube) -> Result<Vec<String>> {
-    Ok(kube
-        .list("Pod")?
-        .iter()
-        .filter(|pod| !pod["metadata"]["deletionTimestamp"].is_null())
-        .map(|pod| name_of(pod).into())
-        .collect())
-}
-
-fn only_evicted_for(seconds: u64, kube: &Kube, expected: &[&str]) -> Result<()> {
+pub fn only_evicted_for(seconds: u64, kube: &Kube, expected: &[&str]) -> Result<()> {
     holds_for(seconds, "no other pod is evicted", || {
         ensure!(evicted(kube)? == expected, "these are: {:?}", evicted(kube)?);
         Ok(())
@@ -33,7 +24,7 @@ fn only_evicted_for(seconds: u64, kube: &Kube, expected: &[&str]) -> Result<()> 
 }
 
 /// Waits until the webhook gives this reason, on a pod that a dry run leaves in place.
-fn wait_for_answer(cluster: &ControlPlane, pod: &str, denial: Option<&str>) -> Result<()> {
+pub fn wait_for_answer(cluster: &ControlPlane, pod: &str, denial: Option<&str>) -> Result<()> {
     let condition =
         json!({"type": "DisruptionTarget", "status": "True", "reason": "DeletionByTaintManager"});
     cluster.kube.patch_status("Pod", pod, json!({"conditions": [condition]}))?;

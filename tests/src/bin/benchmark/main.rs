@@ -12,6 +12,7 @@ mod relist;
 mod report;
 mod start;
 mod steady;
+mod trickle;
 mod usage;
 mod webhooks;
 
@@ -54,6 +55,10 @@ struct Flags {
     /// How long pods come and go
     #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = positive_duration)]
     churn: Duration,
+
+    /// Start on a cluster where nothing changes, which costs more on an old etcd
+    #[arg(long)]
+    idle_start: bool,
 
     /// The manager to measure [default: a release build of this checkout]
     #[arg(long, value_name = "FILE")]

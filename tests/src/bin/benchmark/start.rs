@@ -12,6 +12,7 @@ use tests::objects::pod;
 use crate::{
     bench::{Bench, in_arena, wait_until},
     contender::{Contender, Running},
+    trickle,
     usage::Usage,
 };
 
@@ -92,6 +93,7 @@ pub fn start(bench: &Bench<'_>, contender: &Contender) -> Result<(Running, Readi
     wait_until("the API server to go quiet", || meter.is_quiet())?;
     cluster.forget_requests()?;
 
+    let _trickle = (!bench.flags.idle_start).then(|| trickle::start(&cluster.kube)).transpose()?;
     let (started, api_server_cpu) = (Instant::now(), api_server.cpu_seconds()?);
     let mut running = contender.start(cluster, &[])?;
     let (mut meter, mut first_group_after) = (QuietMeter::new(running.usage()), None);

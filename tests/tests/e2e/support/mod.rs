@@ -1,4 +1,5 @@
 pub mod proxy;
+pub mod relay;
 pub mod sample;
 pub mod server;
 pub mod tree;
@@ -81,6 +82,12 @@ pub fn measured_pod_specs(kube: &Kube, prefix: &str) -> Result<Vec<(String, Valu
 
 pub fn is_evicted(kube: &Kube, pod: &str) -> Result<bool> {
     Ok(!kube.get("Pod", pod)?["metadata"]["deletionTimestamp"].is_null())
+}
+
+pub fn evicted(kube: &Kube) -> Result<Vec<String>> {
+    let pods = kube.list("Pod")?;
+    let terminating = pods.iter().filter(|pod| !pod["metadata"]["deletionTimestamp"].is_null());
+    Ok(terminating.map(|pod| name_of(pod).into()).collect())
 }
 
 pub fn wait_for_eviction(kube: &Kube, pod: &str) -> Result<()> {

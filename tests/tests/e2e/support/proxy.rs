@@ -44,6 +44,8 @@ struct State {
     fault: Fault,
     /// The resource whose watch events wait.
     held_back: watch::Sender<Option<&'static str>>,
+    /// Resources, and the other server that gets their watches and their lists from a cache.
+    diversion: Option<(&'static [&'static str], Arc<Web>)>,
     cut: CancellationToken,
     silenced: CancellationToken,
     random: fastrand::Rng,
@@ -55,6 +57,7 @@ impl Proxy {
         let state = State {
             fault: Fault::None,
             held_back: watch::Sender::new(None),
+            diversion: None,
             cut: CancellationToken::new(),
             silenced: CancellationToken::new(),
             random: fastrand::Rng::with_seed(1),
@@ -96,10 +99,23 @@ impl Proxy {
         self.state.lock().held_back.send_replace(Some(resource));
     }
 
+    /// Until the next [`set`](Self::set), another API server gets the requests for some resources that
+    /// it can answer without etcd. A balancer may do that, at worst.
+    pub fn divert(
+        &self,
+        resources: &'static [&'static str],
+        url: &str,
+        cluster: &ControlPlane,
+    ) -> Result<()> {
+        let server = Web::new(url, Some(&cluster.certificate))?;
+        self.state.lock().diversion = Some((resources, server.into()));
+        Ok(())
+    }
+
     pub fn set(&self, fault: Fault) {
         let mut state = self.state.lock();
         state.held_back.send_replace(None);
-        state.fault = fault;
+        (state.fault, state.diversion) = (fault, None);
         match fault {
             Fault::CutWatches => std::mem::take(&mut state.cut).cancel(),
             Fault::Silence => std::mem::take(&mut state.silenced).cancel(),
@@ -137,6 +153,11 @@ async fn forward(
     request.headers.remove("host");
     let (uri, held_back) = (request.uri.to_string(), state.lock().held_back.subscribe());
     let is_cached_list = uri.contains("resourceVersion=") && !uri.contains("watch=true");
+    let diversion = state.lock().diversion.clone().filter(|(resources, _)| {
+        uri.contains("resourceVersion=")
+            && resources.iter().any(|resource| uri.contains(&format!("/{resource}?")))
+    });
+    let upstream = diversion.as_ref().map_or(upstream, |(_, other)| other);
     let gate = move |data| {
         let (uri, mut held_back) = (uri.clone(), held_back.clone());
         async move {

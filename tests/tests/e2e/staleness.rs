@@ -1,0 +1,131 @@
+//! Stores notice that they have drifted from the cluster, and nothing is lost meanwhile.
+
+use shared_informers::{InformerFactory, ObjectKey, Scope, records::NODES};
+
+use crate::{
+    informers::{start, until},
+    support::{
+        proxy::Proxy,
+        relay::{Relay, SecondApiServer},
+        *,
+    },
+};
+
+const OBJECTS: &str = "controller_manager_informer_objects";
+const STALE: &str = "controller_manager_informer_stale";
+const DRIFTS: &str = "controller_manager_informer_drifts_total";
+
+fn rack(number: u32) -> impl Iterator<Item = Value> {
+    (0..4).map(move |n| racked_node(&format!("n{number}{n}"), "s", &format!("r{number}")))
+}
+
+/// Moves etcd's revision on.
+fn write(kube: &Kube, times: u32) -> Result<()> {
+    let filler = || json!({"kind": "ConfigMap", "metadata": {"generateName": "filler-"}});
+    kube.create_all((0..times).map(|_| filler()))
+}
+
+fn wait_for_group(kube: &Kube, name: &str) -> Result<()> {
+    let pod = kube.create(pod(name, json!({})))?;
+    kube.wait_for("Pod", name, GROUP_OF_POD, group_of(&pod)).map(drop)
+}
+
+#[test]
+fn a_restart_beside_a_stale_api_server_sees_everything_and_deletes_nothing() -> Result<()> {
+    let cluster = ControlPlane::start()?;
+    let (kube, proxy) = (&cluster.kube, Proxy::start(&cluster)?);
+    kube.create_all(rack(0).chain([label_discovery()]))?;
+    let second = SecondApiServer::start(&cluster)?;
+    second.cut_off();
+    // Too many pods for one page, so that their list is first asked of the stale cache.
+    let pods = (0..520).map(|n| edge_pod(&format!("p{n}"), "n00", ""));
+    kube.create_all((1..4).flat_map(rack).chain(pods))?;
+    let mut before = Manager::start(&cluster, &[])?;
+    let racks = "(n00 n01 n02 n03) (n10 n11 n12 n13) (n20 n21 n22 n23) (n30 n31 n32 n33)";
+    tree::wait_for_shape(kube, &format!("({racks})"))?;
+    before.settle()?;
+    before.stop("TERM")?;
+
+    cluster.forget_requests()?;
+    proxy.divert(&["nodes", "pods"], &second.url, &cluster)?;
+    let manager = Manager::start(&cluster, &[&proxy.flag()])?;
+    manager.settle()?;
+    assert_eq!(cluster.writes()?, [""; 0]);
+    assert_eq!(manager.metric(OBJECTS, &["\"nodes\""])?, 16.0);
+    assert_eq!(manager.metric(OBJECTS, &["\"pods\""])?, 520.0);
+
+    // The watches bring neither of these.
+    kube.patch("Node", "n33", labelled(json!({"example.com/rack": "r4"})))?;
+    wait_for_group(kube, "unseen")?;
+    manager.wait_for_state("the store was found behind the cluster")?;
+    tree::wait_for_shape(kube, &format!("({})", racks.replace(" n33", ") (n33")))?;
+    for resource in ["\"nodes\"", "\"pods\""] {
+        assert_eq!(manager.metric(DRIFTS, &[resource, "behind"])?, 1.0);
+    }
+    assert_eq!(manager.metric(DRIFTS, &[])?, 2.0, "no other store has drifted");
+    Ok(())
+}
+
+#[test]
+fn stores_leave_an_api_server_that_has_lost_etcd() -> Result<()> {
+    let cluster = ControlPlane::start()?;
+    let (kube, second) = (&cluster.kube, SecondApiServer::start(&cluster)?);
+    let balancer = Relay::start(&[&second.url])?;
+    let master = format!("--master=https://{}", balancer.address);
+    let manager = Manager::start(&cluster, &[&master, "--controllers=pool-coordinator"])?;
+    manager.settle()?;
+
+    second.cut_off();
+    manager.wait_for_state("cannot follow")?;
+    manager.wait_for_metric(STALE, &[], 3.0)?;
+    kube.create_all(rack(0))?;
+    balancer.send_to(&[&second.url, &cluster.url]);
+    manager.wait_for_metric(OBJECTS, &["\"nodes\""], 4.0)?;
+    balancer.send_to(&[&cluster.url]);
+    until("every store to be current", || {
+        manager.metric(STALE, &[]).is_ok_and(|stale| stale == 0.0)
+    })
+}
+
+#[test]
+fn a_restore_of_etcd_is_noticed() -> Result<()> {
+    let mut cluster = ControlPlane::start()?;
+    let kube = &cluster.kube.clone();
+    let manager =
+        Manager::start(&cluster, &[&["--controllers=podgroup"][..], &SHORT_LEASES].concat())?;
+    cluster.save_snapshot()?;
+    write(kube, 1000)?;
+    wait_for_group(kube, "lost")?;
+
+    cluster.restore_snapshot()?;
+    wait_for_group(kube, "new")?;
+    manager.wait_for_state("the store was found ahead of the cluster")?;
+    assert_eq!(manager.metric(DRIFTS, &["\"pods\"", "ahead"])?, 1.0);
+    assert_eq!(manager.metric(OBJECTS, &["\"pods\""])?, 1.0);
+    until("every store to be current", || {
+        manager.metric(STALE, &[]).is_ok_and(|stale| stale == 0.0)
+    })
+}
+
+#[test]
+fn a_restore_is_noticed_even_if_the_cluster_has_passed_the_store_again() -> Result<()> {
+    let mut cluster = ControlPlane::start()?;
+    let (kube, balancer) = (&cluster.kube.clone(), Relay::start(&[&cluster.url])?);
+    // The last of these is beyond any sample.
+    kube.create_all((10..60).map(|n| node(&format!("n{n}"), json!({}))))?;
+    let client = cluster.client_at(&format!("https://{}", balancer.address), User::Manager)?;
+    let mut factory = InformerFactory::new(client.api().clone());
+    let (nodes, _tasks) = (factory.store(NODES, Scope::All), start(factory));
+    let is_labelled =
+        || nodes.get(&ObjectKey::cluster("n59")).map(|node| node.labels.has("lost", "yes"));
+    cluster.save_snapshot()?;
+    write(kube, 100)?;
+    kube.patch("Node", "n59", labelled(json!({"lost": "yes"})))?;
+    until("the label", || is_labelled() == Some(true))?;
+
+    balancer.send_to(&[]);
+    cluster.restore_snapshot()?;
+    write(kube, 200)?;
+    balancer.send_to(&[&cluster.url]);
+    until("the label to go", || is_labelled() == Some(false))
+}
