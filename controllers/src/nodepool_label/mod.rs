@@ -7,13 +7,13 @@ use std::path::PathBuf;
 use anyhow::{Context as _, Result};
 use async_trait::async_trait;
 use shared_informers::{
-    Index, ObjectKey, Scope, Store,
+    Api, Index, ObjectKey, Scope, Store,
     records::{MACHINES, Machine, NODES, Node, keys},
 };
 
 use self::plan::SyncMode;
 use crate::{
-    Built, Context, Controller, Setup,
+    Built, Context, Controller, Plan, Setup,
     input::{kubeconfig, names},
 };
 
@@ -61,6 +61,8 @@ struct Stores {
     nodes: Store<Node>,
     nodes_by_machine: Index<Node, ObjectKey>,
     machines: Store<Machine>,
+    /// The cluster that holds the Machines.
+    management: Api,
 }
 
 fn machine_of(node: &Node) -> Option<ObjectKey> {
@@ -77,19 +79,22 @@ impl Controller for NodePoolLabel {
     fn initialize(&mut self, setup: &mut Setup<'_>) -> Result<()> {
         setup.permit(NODES.resource, &["patch"]);
         let nodes = setup.store(NODES);
-        let machines = match self.management.take() {
-            Some(cluster) => setup
-                .remote_store(cluster, MACHINES, self.scope.clone())
-                .context("--management-kubeconfig")?,
-            None => setup.scoped_store(MACHINES, self.scope.clone()),
+        let (machines, management) = match self.management.take() {
+            Some(cluster) => {
+                let api = setup.api().for_cluster(cluster.clone());
+                let store = setup.remote_store(cluster, MACHINES, self.scope.clone());
+                store.and_then(|store| Ok((store, api?))).context("--management-kubeconfig")?
+            }
+            None => (setup.scoped_store(MACHINES, self.scope.clone()), setup.api().clone()),
         };
-        self.stores = Some(Stores { nodes_by_machine: nodes.index(machine_of), nodes, machines });
+        let nodes_by_machine = nodes.index(machine_of);
+        self.stores = Some(Stores { nodes_by_machine, nodes, machines, management });
         Ok(())
     }
 
     async fn run(&self, context: Context) -> Result<()> {
-        let Stores { nodes, nodes_by_machine, machines } =
-            self.stores.as_ref().context("not initialized")?;
+        let stores = self.stores.as_ref().context("not initialized")?;
+        let Stores { nodes, nodes_by_machine, machines, .. } = stores;
         let (queue, nodes_by_machine, writer) =
             (context.queue(), nodes_by_machine.clone(), &context.writer);
         let _subscriptions = [
@@ -100,14 +105,28 @@ impl Controller for NodePoolLabel {
                 nodes_by_machine.get(update.key).into_iter().map(|node| node.meta.key.clone())
             }),
         ];
-        let reconcile = |key: ObjectKey| {
-            let pair =
-                nodes.get(&key).and_then(|node| Some((machines.get(&machine_of(&node)?)?, node)));
-            writer.apply(
-                pair.map(|(machine, node)| plan::plan(&node, &machine, self.sync))
-                    .unwrap_or_default(),
-            )
-        };
+        let reconcile =
+            |key| async move { writer.apply(stores.plan(&key, self.sync).await?).await };
         queue.run(WORKERS, reconcile).await
+    }
+}
+
+impl Stores {
+    /// A taint that is added, or a label that is taken away, can cost a pod its node. So whatever
+    /// is written comes from a live read of the Machine.
+    async fn plan(&self, node: &ObjectKey, sync: SyncMode) -> Result<Plan> {
+        let Some(node) = self.nodes.get(node) else { return Ok(Plan::default()) };
+        let Some(machine) = machine_of(&node).and_then(|key| self.machines.get(&key)) else {
+            return Ok(Plan::default());
+        };
+        let plan = plan::plan(&node, &machine, sync);
+        if plan.changes().next().is_none() {
+            return Ok(plan);
+        }
+        // As a list, since the role need not allow `get`.
+        let key = &machine.meta.key;
+        let live = self.management.list_live(MACHINES, &Scope::Object(key.clone()), "").await;
+        let live = live.with_context(|| format!("cannot read Machine {key}"))?;
+        Ok(live.first().map(|machine| plan::plan(&node, machine, sync)).unwrap_or_default())
     }
 }

@@ -115,3 +115,17 @@ fn continuous_sync_rides_out_a_management_cluster_that_is_away() -> Result<()> {
     kube.check("Node", "n", TEAM, Value::Null)?;
     kube.check("Node", "outside", POOL_OF_NODE, Value::Null).map(drop)
 }
+
+#[test]
+fn a_taint_that_only_a_stale_store_has_is_not_applied() -> Result<()> {
+    let cluster = empty_cluster()?;
+    let (kube, proxy) = (&cluster.kube, proxy::Proxy::start(&cluster)?);
+    kube.create(machine("m", "a", with(Some("old"), r#"[{"key": "k", "effect": "NoExecute"}]"#)))?;
+    let _manager = Manager::start(&cluster, &["--controllers=nodepool-label", &proxy.flag()])?;
+    proxy.hold_back("machines");
+    kube.patch("Machine", "m", with(Some("new"), "[]"))?;
+    kube.create(node("n", of_machine("m")))?;
+    kube.wait_for("Node", "n", POOL_OF_NODE, "a")?;
+    kube.check("Node", "n", "/spec/taints", Value::Null)?;
+    kube.check("Node", "n", TEAM, "new").map(drop)
+}
