@@ -53,3 +53,9 @@ impl Autonomy {
 pub(super) fn moves_with_its_pool(pod: &Pod) -> bool {
     pod.annotations.has(keys::POD_AUTONOMY, "pool")
 }
+
+/// Whether anyone has asked to keep the pod on its node. All others are left to Kubernetes.
+pub(super) fn is_protected(pod: &Pod, node: Option<&Node>) -> bool {
+    pod.annotations.get(keys::POD_AUTONOMY).is_some()
+        || node.is_some_and(|node| Autonomy::of_node(node) != Autonomy::Off)
+}

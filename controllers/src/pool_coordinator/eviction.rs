@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use shared_informers::records::{Node, Pod, Taint, TaintEviction};
 
 use super::{
-    autonomy::{Autonomy, moves_with_its_pool},
+    autonomy::{Autonomy, is_protected, moves_with_its_pool},
     tolerations::OUTAGE_TAINTS,
 };
 
@@ -17,52 +17,65 @@ pub(super) struct Liveness {
     pub(super) pool_is_cut_off: bool,
 }
 
-fn evicting_taints(node: &Node) -> impl Iterator<Item = &Taint> {
-    node.taints.iter().filter(|taint| taint.effect == "NoExecute")
+fn is_outage(taint: &Taint) -> bool {
+    OUTAGE_TAINTS.iter().any(|(key, _)| taint.key == *key)
 }
 
-/// Why the eviction must be denied, if there is a reason.
+/// Whether one of a node's `NoExecute` taints, other than an outage's, calls for the pod to go.
+pub(super) fn is_wanted_off(pod: &Pod, taints: &[Taint], now: Timestamp) -> bool {
+    let mut others = taints.iter().filter(|taint| !is_outage(taint));
+    others.any(|taint| time_tolerated(pod, taint, now).is_some_and(|left| !left.is_positive()))
+}
+
+/// Why the eviction must be denied, if there is a reason. `taints` are the node's `NoExecute` ones,
+/// and `liveness` is `None` if it is in doubt.
 pub(super) fn objection(
     pod: &Pod,
     node: &Node,
-    liveness: Liveness,
+    taints: &[Taint],
+    liveness: Option<Liveness>,
     now: Timestamp,
 ) -> Option<String> {
-    let is_outage = |taint: &&Taint| OUTAGE_TAINTS.iter().any(|(key, _)| taint.key == *key);
-    let (outages, others): (Vec<_>, Vec<_>) = evicting_taints(node).partition(is_outage);
-    let is_wanted_off = others
-        .iter()
-        .any(|taint| time_tolerated(pod, taint, now).is_some_and(|left| !left.is_positive()));
-    if !pod.is_live() || outages.is_empty() || is_wanted_off {
+    if !pod.is_live() || !is_protected(pod, Some(node)) || is_wanted_off(pod, taints, now) {
         return None;
     }
     let name = node.meta.name();
-    let down_since = outages.iter().filter_map(|taint| taint.time_added).min().unwrap_or(now);
+    let outages = taints.iter().filter(|taint| is_outage(taint));
+    // Evictions wait in a queue, and may well arrive after the node is back.
+    let Some(down_since) = outages.map(|taint| taint.time_added.unwrap_or(now)).min() else {
+        return Some(format!("node {name} has no taint that calls for this eviction"));
+    };
     let down_for = Duration::try_from(now.duration_since(down_since)).unwrap_or_default();
-    match (Autonomy::of_node(node), Autonomy::of_pod(pod, None)) {
-        (Autonomy::Unlimited, _) => Some(format!("node {name} is autonomous")),
-        (_, Some(Autonomy::Unlimited)) => {
+    match (Autonomy::of_node(node), Autonomy::of_pod(pod, None), liveness) {
+        (Autonomy::Unlimited, ..) => Some(format!("node {name} is autonomous")),
+        (_, Some(Autonomy::Unlimited), _) => {
             Some(format!("the pod is bound to node {name} by its autonomy annotation"))
         }
-        (Autonomy::For(duration), _) if down_for < duration => {
+        (Autonomy::For(duration), ..) if down_for < duration => {
             Some(format!("node {name} is autonomous for {duration:?}, which have not passed"))
         }
         _ if !moves_with_its_pool(pod) => None,
-        _ if liveness.node_is_alive => {
+        (.., None) => Some(format!("the state of node {name} is in doubt: the stores are stale")),
+        (.., Some(Liveness { node_is_alive: true, .. })) => {
             Some(format!("node {name} is alive: its Lease is being renewed"))
         }
-        _ if liveness.pool_is_cut_off => Some(format!(
+        (.., Some(Liveness { pool_is_cut_off: true, .. })) => Some(format!(
             "too little of the pool of node {name} is alive, so its link is down or just returning"
         )),
         _ => None,
     }
 }
 
-/// For a pod that Kubernetes has tried to evict: how long it still tolerates its node's taints.
-/// `None` if there is no such attempt, or no end to that.
-pub(super) fn time_until_overdue(pod: &Pod, node: &Node, now: Timestamp) -> Option<SignedDuration> {
+/// For a pod that Kubernetes has tried to evict: how long it still tolerates its node's `NoExecute`
+/// taints. `None` if there is no such attempt, or no end to that.
+pub(super) fn time_until_overdue(
+    pod: &Pod,
+    taints: &[Taint],
+    now: Timestamp,
+) -> Option<SignedDuration> {
     let was_attempted = pod.is_live() && pod.taint_eviction != TaintEviction::None;
-    evicting_taints(node)
+    taints
+        .iter()
         .filter(|_| was_attempted)
         .filter_map(|taint| time_tolerated(pod, taint, now))
         .min()

@@ -6,7 +6,9 @@ mod cleanup;
 mod delegation;
 mod eviction;
 mod heartbeats;
+mod judge;
 mod reconciler;
+mod taint_times;
 #[cfg(test)]
 mod tests;
 mod tolerations;
@@ -20,7 +22,7 @@ use async_trait::async_trait;
 use shared_informers::records::{LEASES, NODES, PODS};
 
 pub use self::cleanup::cleanup;
-use self::view::View;
+use self::{judge::Judge, view::View};
 use crate::{Built, Context, Controller, Setup, input::positive_duration};
 
 /// The flags of `pool-coordinator`.
@@ -82,13 +84,13 @@ impl Controller for PoolCoordinator {
             self.flags.pool_min_alive_ratio,
         ));
 
-        let (for_mutation, for_validation, evictors) =
-            (view.clone(), view.clone(), self.flags.evictor_user.clone());
+        let (for_mutation, evictors) = (view.clone(), self.flags.evictor_user.clone());
+        let judge = Arc::new(Judge::new(view.clone(), setup.api()));
         setup.webhook(webhooks::MUTATE, move |request| {
             webhooks::mutate(request, |pod| for_mutation.node_of(pod))
         });
-        setup.webhook(webhooks::VALIDATE, move |request| {
-            webhooks::validate(request, &evictors, |pod| for_validation.objection(pod))
+        setup.async_webhook(webhooks::VALIDATE, move |request| {
+            webhooks::validate(webhooks::pod_under_eviction(request, &evictors), judge.clone())
         });
         setup.webhook_probe("/pool-coordinator-webhook-health");
         self.view = Some(view);

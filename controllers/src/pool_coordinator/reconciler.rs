@@ -4,19 +4,19 @@ use std::{collections::HashMap, fmt, num::NonZeroU32, sync::Arc, time::Duration}
 
 use anyhow::Result;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use shared_informers::{
-    ObjectKey, StoreState, Subscription, Text,
-    records::{LEASES, NODES, Node, PODS, Pod, TaintEviction, keys},
+    ObjectKey, Subscription, Text,
+    records::{NODES, Node, PODS, Pod, TaintEviction, keys},
 };
 
 use super::{
     autonomy::Autonomy,
     delegation::{self, UNSCHEDULABLE},
     eviction,
-    tolerations::{self, OUTAGE_TAINTS},
-    view::{NODE_LEASE_NAMESPACE, View},
+    tolerations::{self, Edit, OUTAGE_TAINTS},
+    view::View,
 };
 use crate::{Change, Context, Outcome, Plan, Queue, Writer};
 
@@ -139,10 +139,10 @@ impl Term<'_> {
                 format!("{} must be node or pool", keys::POD_AUTONOMY),
             );
         }
-        let autonomy = Autonomy::of_pod(&pod, node.as_deref())
-            .or(pod.node_name.is_none().then_some(Autonomy::Off));
-        if let Some(edit) = autonomy.and_then(|autonomy| tolerations::edit(&pod, autonomy)) {
-            let reason = if autonomy == Some(Autonomy::Off) {
+        if let Some((edit, autonomy)) =
+            self.edit_of_tolerations(&pod, node.as_deref(), &mut plan).await?
+        {
+            let reason = if autonomy == Autonomy::Off {
                 "its autonomy has ended"
             } else {
                 "it stays on its node through an outage"
@@ -156,6 +156,32 @@ impl Term<'_> {
         self.writer.apply(plan).await
     }
 
+    /// Kubernetes evicts at once when a toleration is cut short, so that rests on a live Node.
+    async fn edit_of_tolerations(
+        &self,
+        pod: &Pod,
+        node: Option<&Node>,
+        plan: &mut Plan,
+    ) -> Result<Option<(Edit, Autonomy)>> {
+        let edit_on = |node| {
+            let autonomy =
+                Autonomy::of_pod(pod, node).or(pod.node_name.is_none().then_some(Autonomy::Off))?;
+            Some((tolerations::edit(pod, autonomy)?, autonomy))
+        };
+        match (edit_on(node), node) {
+            (Some((edit, autonomy)), Some(node)) if edit.shortens => {
+                let live = self.writer.api().read_live(NODES, &node.meta.key).await?;
+                if live.is_some_and(|live| Autonomy::of_node(&live) == autonomy) {
+                    return Ok(Some((edit, autonomy)));
+                }
+                // A relist would not announce a change that was taken back meanwhile.
+                plan.recheck_in(self.view.alive_timeout);
+                Ok(None)
+            }
+            (edit, _) => Ok(edit),
+        }
+    }
+
     async fn finish_eviction(
         &self,
         pod: &Pod,
@@ -163,7 +189,7 @@ impl Term<'_> {
         allowed_since: Option<Duration>,
         plan: &mut Plan,
     ) -> Result<()> {
-        let Some(left) = eviction::time_until_overdue(pod, node, Timestamp::now()) else {
+        let Some(left) = self.time_until_overdue(pod, node) else {
             return Ok(());
         };
         if left.is_positive() {
@@ -187,32 +213,35 @@ impl Term<'_> {
         }
 
         let api = self.writer.api();
-        let lease = api
-            .read_live(LEASES, &ObjectKey::new(NODE_LEASE_NAMESPACE, node.meta.name().clone()))
-            .await?;
-        let seen = self.view.heartbeat(node.meta.name()).and_then(|beat| beat.renew_time);
-        let is_unseen_renewal = lease.and_then(|lease| lease.renew_time) != seen;
         let live_pod =
             api.read_live(PODS, &pod.meta.key).await?.filter(|live| live.meta.uid == pod.meta.uid);
         if let (Some(pod), Some(node)) = (live_pod, api.read_live(NODES, &node.meta.key).await?)
-            && !is_unseen_renewal
-            && eviction::time_until_overdue(&pod, &node, Timestamp::now())
-                .is_some_and(|left| !left.is_positive())
+            && self.time_until_overdue(&pod, &node).is_some_and(|left| !left.is_positive())
             && self.may_evict(&pod, &node)
+            && self.view.live_objection(api, &pod, &node).await?.is_none()
         {
-            let reason =
-                format!("node {} is down, and nothing protects the pod any more", node.meta.name());
+            let name = node.meta.name();
+            let reason = if self.is_wanted_off(&pod, &node) {
+                format!("node {name} has a taint that the pod does not tolerate")
+            } else {
+                format!("node {name} is down, and nothing protects the pod any more")
+            };
             plan.then([Change::delete(&pod.meta, reason).announced_as("EvictionFinished")]);
         }
         Ok(())
     }
 
+    fn time_until_overdue(&self, pod: &Pod, node: &Node) -> Option<SignedDuration> {
+        eviction::time_until_overdue(pod, &self.view.evicting_taints(node), Timestamp::now())
+    }
+
+    fn is_wanted_off(&self, pod: &Pod, node: &Node) -> bool {
+        eviction::is_wanted_off(pod, &self.view.evicting_taints(node), Timestamp::now())
+    }
+
     fn may_evict(&self, pod: &Pod, node: &Node) -> bool {
-        let sees_all = [self.view.nodes.status(), self.view.leases.status()]
-            .iter()
-            .all(|status| status.state() == StoreState::Current);
-        sees_all
-            && Autonomy::of_node(node) != Autonomy::Unreadable
-            && self.view.objection_on(pod, node).is_none()
+        self.view.is_current()
+            && (Autonomy::of_node(node) != Autonomy::Unreadable || self.is_wanted_off(pod, node))
+            && self.view.objection(pod, node).is_none()
     }
 }

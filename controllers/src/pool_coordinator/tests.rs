@@ -2,7 +2,7 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use shared_informers::records::{LEASES, NODES, Node, PODS, keys};
+use shared_informers::records::{LEASES, NODES, Node, PODS, Taint, keys};
 use webhook_server::Request;
 
 use super::{
@@ -10,6 +10,7 @@ use super::{
     delegation::{self, UNSCHEDULABLE},
     eviction::{self, Liveness},
     heartbeats::Heartbeats,
+    taint_times::TaintTimes,
     tolerations::{self, OUTAGE_TAINTS},
     webhooks,
 };
@@ -67,6 +68,10 @@ fn down(patch: Value, other_taint: Option<&str>) -> Arc<Node> {
             &patch,
         ),
     )
+}
+
+fn taints(node: &Node) -> Vec<Taint> {
+    TaintTimes::default().evicting_taints(node)
 }
 
 fn edited(pod: Value, autonomy: Autonomy) -> Value {
@@ -177,13 +182,21 @@ fn the_first_row_of_the_table_that_fits_decides() {
             }),
         )
     };
-    let dead = Liveness::default();
-    let (alive, cut_off) =
-        (Liveness { node_is_alive: true, ..dead }, Liveness { pool_is_cut_off: true, ..dead });
+    let known = |node_is_alive, pool_is_cut_off| Some(Liveness { node_is_alive, pool_is_cut_off });
+    let (dead, alive, cut_off) = (known(false, false), known(true, false), known(false, true));
+    let tainted =
+        |taints: Value, patch| down(merged(json!({"spec": {"taints": taints}}), &patch), None);
+    let back = |patch| tainted(json!([]), patch);
+    let draining = || tainted(json!([{"key": "drain", "effect": "NoExecute"}]), json!({}));
     for (patch, node, liveness, denial) in [
         (merged(bound(), &json!({"status": {"phase": "Failed"}})), plain(), dead, None),
         (merged(bound(), &json!({"metadata": {"deletionTimestamp": at(1)}})), plain(), dead, None),
-        (bound(), down(json!({"spec": {"taints": []}}), None), dead, None),
+        (bound(), back(json!({})), dead, Some("no taint")),
+        (pooled(), back(json!({})), dead, Some("no taint")),
+        (json!({}), back(annotated(keys::NODE_AUTONOMY_DURATION, "1s")), dead, Some("no taint")),
+        (json!({}), back(json!({})), dead, None),
+        (tolerating_drain(None), draining(), dead, Some("no taint")),
+        (pooled(), draining(), None, None),
         (bound(), down(json!({}), Some("drain")), dead, None),
         (tolerating_drain(Some(10)), down(json!({}), Some("drain")), dead, None),
         (tolerating_drain(None), down(json!({}), Some("drain")), dead, Some("bound to node n")),
@@ -198,10 +211,17 @@ fn the_first_row_of_the_table_that_fits_decides() {
         (pooled(), lasting("600s"), alive, Some("is alive")),
         (pooled(), plain(), cut_off, Some("link is down")),
         (pooled(), plain(), dead, None),
-        (json!({}), plain(), Liveness { node_is_alive: true, pool_is_cut_off: true }, None),
+        (pooled(), plain(), None, Some("in doubt")),
+        (json!({}), plain(), None, None),
+        (json!({}), plain(), known(true, true), None),
     ] {
-        let objection =
-            eviction::objection(&record(PODS, &pod(patch.clone())), &node, liveness, at(1600));
+        let objection = eviction::objection(
+            &record(PODS, &pod(patch.clone())),
+            &node,
+            &taints(&node),
+            liveness,
+            at(1600),
+        );
         assert_eq!(objection.is_some(), denial.is_some(), "{patch} on {node:?}");
         assert!(objection.unwrap_or_default().contains(denial.unwrap_or_default()));
     }
@@ -210,7 +230,7 @@ fn the_first_row_of_the_table_that_fits_decides() {
 #[test]
 fn only_an_attempted_eviction_becomes_overdue() {
     let left = |patch, node: Arc<Node>| {
-        eviction::time_until_overdue(&record(PODS, &pod(patch)), &node, at(1100))
+        eviction::time_until_overdue(&record(PODS, &pod(patch)), &taints(&node), at(1100))
             .map(|left| left.as_secs())
     };
     let (node, attempted) =
@@ -234,8 +254,26 @@ fn only_an_attempted_eviction_becomes_overdue() {
 }
 
 #[test]
+fn a_taint_with_no_time_counts_from_when_it_was_first_seen() {
+    let draining = |value: &str| {
+        let taints = json!([{"key": "drain", "value": value, "effect": "NoExecute"}]);
+        down(json!({"spec": {"taints": taints}}), None)
+    };
+    let mut times = TaintTimes::default();
+    let mut added = |node: Arc<Node>, now| {
+        times.observe(&node, at(now));
+        times.evicting_taints(&node).pop().and_then(|taint| taint.time_added)
+    };
+    assert_eq!([added(draining("a"), 101), added(draining("a"), 200)], [Some(at(100)); 2]);
+    assert_eq!(added(draining("b"), 301), Some(at(300)));
+    assert_eq!(added(down(json!({"spec": {"taints": []}}), None), 400), None);
+    assert_eq!(added(draining("b"), 501), Some(at(500)));
+    assert_eq!(added(down(json!({}), None), 2000), Some(at(1000)));
+}
+
+#[test]
 fn only_an_evictors_taint_eviction_is_judged() {
-    let is_denied = |user: &str, patch| {
+    let is_judged = |user: &str, patch| {
         let request = json!({
             "uid": "1",
             "operation": "DELETE",
@@ -243,17 +281,17 @@ fn only_an_evictors_taint_eviction_is_judged() {
             "oldObject": pod(patch),
         });
         let review = json!({"apiVersion": "admission.k8s.io/v1", "request": request}).to_string();
-        webhooks::validate(&Request::parse(review.as_bytes()).unwrap(), &["evictor".into()], |_| {
-            Some("no".into())
-        })
-        .denial
+        webhooks::pod_under_eviction(
+            &Request::parse(review.as_bytes()).unwrap(),
+            &["evictor".into()],
+        )
         .is_some()
     };
-    assert!(is_denied("evictor", disrupted("True", "DeletionByTaintManager")));
-    assert!(!is_denied("evictor-2", disrupted("True", "DeletionByTaintManager")));
-    assert!(!is_denied("evictor", disrupted("False", "")));
-    assert!(!is_denied("evictor", disrupted("True", "DeletionByPodGC")));
-    assert!(!is_denied("evictor", json!({})));
+    assert!(is_judged("evictor", disrupted("True", "DeletionByTaintManager")));
+    assert!(!is_judged("evictor-2", disrupted("True", "DeletionByTaintManager")));
+    assert!(!is_judged("evictor", disrupted("False", "")));
+    assert!(!is_judged("evictor", disrupted("True", "DeletionByPodGC")));
+    assert!(!is_judged("evictor", json!({})));
 }
 
 /// Our wall clock reads 1000 more than the watch's.

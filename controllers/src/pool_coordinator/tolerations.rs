@@ -21,6 +21,8 @@ pub(super) struct Edit {
     pub(super) tolerations: Vec<Toleration>,
     /// Null removes one.
     pub(super) annotations: BTreeMap<&'static str, Value>,
+    /// Whether the pod is evicted sooner for it.
+    pub(super) shortens: bool,
 }
 
 impl Edit {
@@ -39,7 +41,11 @@ pub(super) fn edit(pod: &Pod, autonomy: Autonomy) -> Option<Edit> {
     if is_daemon || pod.annotations.get(keys::MIRROR_POD).is_some() || !pod.is_live() {
         return None;
     }
-    let mut edit = Edit { tolerations: pod.tolerations.to_vec(), annotations: BTreeMap::new() };
+    let mut edit = Edit {
+        tolerations: pod.tolerations.to_vec(),
+        annotations: BTreeMap::new(),
+        shortens: false,
+    };
     for (key, annotation) in OUTAGE_TAINTS {
         let taint = Taint::new(key, "", "NoExecute");
         let first = edit.tolerations.iter().position(|toleration| toleration.matches(&taint));
@@ -56,6 +62,7 @@ pub(super) fn edit(pod: &Pod, autonomy: Autonomy) -> Option<Edit> {
         if wanted == present {
             continue;
         }
+        edit.shortens |= wanted.unwrap_or(i64::MAX) < present.unwrap_or(i64::MAX);
         match first.filter(|first| {
             edit.tolerations[*first].key == key && edit.tolerations[*first].effect == "NoExecute"
         }) {

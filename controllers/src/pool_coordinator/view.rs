@@ -5,8 +5,8 @@ use std::{sync::Arc, time::Duration};
 use jiff::Timestamp;
 use parking_lot::RwLock;
 use shared_informers::{
-    Index, ObjectKey, Scope, Store, Subscription, Text,
-    records::{LEASES, Lease, NODES, Node, PODS, Pod},
+    Api, ApiError, Index, ObjectKey, Scope, Store, StoreState, Subscription, Text,
+    records::{LEASES, Lease, NODES, Node, PODS, Pod, Taint},
 };
 
 use super::{
@@ -14,10 +14,11 @@ use super::{
     census::Census,
     eviction::{self, Liveness},
     heartbeats::{Heartbeat, Heartbeats},
+    taint_times::TaintTimes,
 };
 use crate::Setup;
 
-pub(super) const NODE_LEASE_NAMESPACE: &str = "kube-node-lease";
+const NODE_LEASE_NAMESPACE: &str = "kube-node-lease";
 
 pub(super) fn node_leases() -> Scope {
     Scope::Namespace(NODE_LEASE_NAMESPACE.into())
@@ -33,7 +34,8 @@ pub(super) struct View {
     min_alive_ratio: f64,
     census: Census,
     heartbeats: Arc<RwLock<Heartbeats>>,
-    _heartbeats_subscription: Subscription,
+    taint_times: Arc<RwLock<TaintTimes>>,
+    _subscriptions: [Subscription; 2],
 }
 
 impl View {
@@ -47,8 +49,14 @@ impl View {
         let heartbeats = Arc::new(RwLock::new(Heartbeats::new(alive_timeout)));
         // Not through a queue, which would merge the renewals that have to be counted.
         let (tracked, clock) = (heartbeats.clone(), leases.clone());
-        let subscription = leases.subscribe(move |update| match update.new {
+        let renewals = leases.subscribe(move |update| match update.new {
             Some(lease) => tracked.write().observe(lease, clock.time_watched(), Timestamp::now()),
+            None => tracked.write().forget(&update.key.name),
+        });
+        let taint_times = Arc::new(RwLock::new(TaintTimes::default()));
+        let tracked = taint_times.clone();
+        let taints = nodes.subscribe(move |update| match update.new {
+            Some(node) => tracked.write().observe(node, Timestamp::now()),
             None => tracked.write().forget(&update.key.name),
         });
         Self {
@@ -61,7 +69,8 @@ impl View {
             min_alive_ratio,
             census: Census::new(alive_timeout),
             heartbeats,
-            _heartbeats_subscription: subscription,
+            taint_times,
+            _subscriptions: [renewals, taints],
         }
     }
 
@@ -73,14 +82,49 @@ impl View {
         self.heartbeats.read().get(node)
     }
 
-    /// Why a pod must not be evicted now, if there is a reason.
-    pub(super) fn objection(&self, pod: &Pod) -> Option<String> {
-        self.objection_on(pod, &*self.node_of(pod)?)
+    pub(super) fn evicting_taints(&self, node: &Node) -> Vec<Taint> {
+        self.taint_times.read().evicting_taints(node)
     }
 
-    pub(super) fn objection_on(&self, pod: &Pod, node: &Node) -> Option<String> {
-        let liveness = moves_with_its_pool(pod).then(|| self.liveness(node));
-        eviction::objection(pod, node, liveness.unwrap_or_default(), Timestamp::now())
+    pub(super) fn is_current(&self) -> bool {
+        let stores = [self.nodes.status(), self.leases.status()];
+        stores.iter().all(|store| store.state() == StoreState::Current)
+    }
+
+    /// Why a pod must not be evicted now, as far as the stores can tell.
+    pub(super) fn objection(&self, pod: &Pod, node: &Node) -> Option<String> {
+        let is_counted = || self.node_of(pod).is_some_and(|seen| pool_of(&seen) == pool_of(node));
+        let is_known = moves_with_its_pool(pod) && self.is_current() && is_counted();
+        self.objection_given(pod, node, is_known.then(|| self.liveness(node)))
+    }
+
+    /// The same for a Node that was just read live. If the answer rests on the node being dead, its
+    /// Lease is read live too.
+    pub(super) async fn live_objection(
+        &self,
+        api: &Api,
+        pod: &Pod,
+        node: &Node,
+    ) -> Result<Option<String>, ApiError> {
+        // Taken first: a renewal that the store gets during the read must not pass for an old one.
+        let seen = self.heartbeat(node.meta.name()).and_then(|beat| beat.renew_time);
+        let objection = self.objection(pod, node);
+        if objection.is_some() || self.objection_given(pod, node, None).is_none() {
+            return Ok(objection);
+        }
+        let key = ObjectKey::new(NODE_LEASE_NAMESPACE, node.meta.name().clone());
+        let renewed = api.read_live(LEASES, &key).await?.and_then(|lease| lease.renew_time);
+        let liveness = Liveness { node_is_alive: renewed != seen, pool_is_cut_off: false };
+        Ok(self.objection_given(pod, node, Some(liveness)))
+    }
+
+    fn objection_given(
+        &self,
+        pod: &Pod,
+        node: &Node,
+        liveness: Option<Liveness>,
+    ) -> Option<String> {
+        eviction::objection(pod, node, &self.evicting_taints(node), liveness, Timestamp::now())
     }
 
     fn liveness(&self, node: &Node) -> Liveness {

@@ -6,7 +6,7 @@ use serde_json::json;
 use shared_informers::records::{Node, PODS, Pod, TaintEviction};
 use webhook_server::{Operation, Request, Verdict};
 
-use super::{autonomy::Autonomy, tolerations};
+use super::{autonomy::Autonomy, judge::Judge, tolerations};
 use crate::Webhook;
 
 pub(super) const MUTATE: Webhook =
@@ -33,21 +33,18 @@ pub(super) fn mutate(
     })
 }
 
-/// Judges taint evictions, and blocks nothing else.
-pub(super) fn validate(
-    request: &Request<'_>,
-    evictors: &[String],
-    objection: impl Fn(&Pod) -> Option<String>,
-) -> Verdict {
+/// The pod that a request evicts for a taint. Nothing else is judged.
+pub(super) fn pod_under_eviction(request: &Request<'_>, evictors: &[String]) -> Option<Pod> {
     if request.operation != Operation::Delete
         || !evictors.iter().any(|evictor| evictor == request.user())
     {
-        return Verdict::allow();
+        return None;
     }
     // Without service account credentials, rollouts and garbage collection delete as the same user.
-    let pod = PODS
-        .decode(request.subject())
-        .ok()
-        .filter(|pod| pod.taint_eviction == TaintEviction::Underway);
-    pod.and_then(|pod| objection(&pod)).map_or_else(Verdict::allow, Verdict::deny)
+    PODS.decode(request.subject()).ok().filter(|pod| pod.taint_eviction == TaintEviction::Underway)
+}
+
+pub(super) async fn validate(evicted: Option<Pod>, judge: Arc<Judge>) -> Verdict {
+    let Some(pod) = evicted else { return Verdict::allow() };
+    judge.objection(&pod).await.map_or_else(Verdict::allow, Verdict::deny)
 }

@@ -1,13 +1,13 @@
 //! Each fault must end in the right state, with nothing wrongly deleted.
 
-use std::{collections::BTreeMap, thread::sleep, time::Duration};
+use std::collections::BTreeMap;
 
 use crate::support::{
     proxy::{Fault, Proxy},
     *,
 };
 
-fn start(cluster: &ControlPlane, user: User, flags: &[&str]) -> Result<Manager> {
+pub fn start(cluster: &ControlPlane, user: User, flags: &[&str]) -> Result<Manager> {
     Manager::spawn(
         Manager::command(cluster, user)?
             .args(sample::flags(cluster)?)
@@ -164,7 +164,7 @@ fn a_controller_that_panics_is_restarted_while_the_others_carry_on() -> Result<(
 }
 
 /// Every pod of Volcano's names the group of its owner or itself, and that has the right size.
-fn check_groups(kube: &Kube) -> Result<()> {
+pub fn check_groups(kube: &Kube) -> Result<()> {
     let groups: BTreeMap<_, _> = kube
         .list("PodGroup")?
         .into_iter()
@@ -186,104 +186,4 @@ fn check_groups(kube: &Kube) -> Result<()> {
         );
     }
     Ok(())
-}
-
-/// The tree that Nodes' spine and rack labels call for, worked out without the manager's code.
-fn expected_tree(kube: &Kube) -> Result<String> {
-    let (nodes, mut spines) = (kube.list("Node")?, BTreeMap::<_, BTreeMap<_, Vec<_>>>::new());
-    for node in &nodes {
-        if let [Some(spine), Some(rack)] = ["example.com/spine", "example.com/rack"]
-            .map(|key| node["metadata"]["labels"][key].as_str())
-        {
-            spines
-                .entry(spine)
-                .or_default()
-                .entry(rack)
-                .or_default()
-                .push(name_of(node).to_owned());
-        }
-    }
-    let sorted = |mut parts: Vec<String>| {
-        parts.sort();
-        parts.join(" ")
-    };
-    let spine = |racks: BTreeMap<_, _>| {
-        format!(
-            "({})",
-            sorted(racks.into_values().map(|rack| format!("({})", sorted(rack))).collect())
-        )
-    };
-    Ok(sorted(spines.into_values().map(spine).collect()))
-}
-
-fn change_something(kube: &Kube, random: &mut fastrand::Rng, gang: &Value) {
-    let name = format!("x{}", random.u8(..12));
-    let racked =
-        racked_node(&name, &format!("s{}", random.u8(..3)), &format!("r{}", random.u8(..3)));
-    // Most of these fail because the object is there or is not, which is as good as any change.
-    match random.u8(..7) {
-        0 | 1 => kube.create(merged(racked, of_machine("m"))).map(drop),
-        2 => kube.patch("Node", &name, json!({"metadata": racked["metadata"]})).map(drop),
-        3 => kube.delete(["Node", "Pod"][random.usize(..2)], &name),
-        4 => kube
-            .create(pod(&name, if random.bool() { owned_by(gang) } else { json!({}) }))
-            .map(drop),
-        5 => kube.delete("PodGroup", &group_of(gang)),
-        _ => kube
-            .patch(
-                "Node",
-                "edge",
-                annotated(json!({"node.beta.openyurt.io/autonomy": random.bool().to_string()})),
-            )
-            .map(drop),
-    }
-    .ok();
-}
-
-#[test]
-fn a_seeded_mix_of_faults_and_changes_ends_as_the_specs_demand() -> Result<()> {
-    let mut cluster = ControlPlane::start()?;
-    let (kube, proxy, mut random) =
-        (&cluster.kube.clone(), Proxy::start(&cluster)?, fastrand::Rng::with_seed(7));
-    sample::create(kube)?;
-    let gang = kube.get("ReplicaSet", "gang")?;
-    let mut replicas = [
-        start(&cluster, User::Manager, &[&proxy.flag()])?,
-        start(&cluster, User::Rival, &[&proxy.flag()])?,
-    ];
-    let mut faults = ["storm", "cut", "lag", "kill", "kill", "freeze", "crd", "restart", "none"];
-    random.shuffle(&mut faults);
-    for fault in faults {
-        let victim = random.usize(..2);
-        match fault {
-            "storm" => proxy.set(Fault::Storm),
-            "cut" => proxy.set(Fault::CutWatches),
-            "lag" => proxy.hold_back("hypernodes"),
-            "kill" => replicas[victim] = start(&cluster, User::Manager, &[&proxy.flag()])?,
-            "freeze" => replicas[victim].process.signal("STOP")?,
-            "crd" => kube.delete("CustomResourceDefinition", "podgroups.scheduling.volcano.sh")?,
-            "restart" => cluster.start_api_server()?,
-            _ => {}
-        }
-        for _ in 0..if fault == "freeze" { 60 } else { 25 } {
-            change_something(kube, &mut random, &gang);
-            sleep(Duration::from_millis(100));
-        }
-        proxy.set(Fault::None);
-        replicas[victim].process.signal("CONT")?;
-        if fault == "crd" {
-            eventually("the CRD to come back", || kube.create(tests::crd("PodGroup")?))?;
-        }
-    }
-
-    kube.patch("Node", "edge", annotated(json!({"node.beta.openyurt.io/autonomy": null})))?;
-    kube.wait_for("Pod", "at-the-edge", "/spec/tolerations", outage_tolerations(Some(1)))?;
-    kube.wait_to_go("Node", "scrapped")?;
-    wait_for_taints(kube, "metal", &[])?;
-    eventually("every pod to have its group", || check_groups(kube))?;
-    tree::wait_for_shape(kube, &expected_tree(kube)?)?;
-    for node in kube.list("Node")?.iter().filter(|node| name_of(node).starts_with('x')) {
-        kube.wait_for("Node", name_of(node), POOL_OF_NODE, "gpus")?;
-    }
-    sample::check_deletions(&cluster)
 }

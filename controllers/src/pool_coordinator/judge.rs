@@ -1,0 +1,45 @@
+//! Answers an eviction from a live read, and falls back on the stores only to know whom to protect.
+
+use std::{sync::Arc, time::Duration};
+
+use shared_informers::{
+    Api, ApiError, ObjectKey,
+    records::{NODES, Pod},
+};
+use tokio::{sync::Semaphore, time::timeout};
+
+use super::{autonomy::is_protected, view::View};
+
+/// The chart's webhooks time out after 3 s, and the one for pods with no annotation then allows.
+const TIME_LIMIT: Duration = Duration::from_secs(2);
+/// Each takes a connection to the API server.
+const MOST_READS_AT_ONCE: usize = 8;
+
+pub(super) struct Judge {
+    view: Arc<View>,
+    api: Api,
+    slots: Semaphore,
+}
+
+impl Judge {
+    pub(super) fn new(view: Arc<View>, api: &Api) -> Self {
+        // The evictor's own rate limit paces these reads, and they must not queue behind our writes.
+        Self { view, api: api.without_rate_limit(), slots: Semaphore::new(MOST_READS_AT_ONCE) }
+    }
+
+    /// Why a pod must not be evicted now, if there is a reason.
+    pub(super) async fn objection(&self, pod: &Pod) -> Option<String> {
+        let node = ObjectKey::cluster(pod.node_name.clone().filter(|_| pod.is_live())?);
+        let ask = async {
+            let _slot = self.slots.acquire().await;
+            match self.api.read_live(NODES, &node).await? {
+                Some(node) => self.view.live_objection(&self.api, pod, &node).await,
+                None => Ok(None),
+            }
+        };
+        timeout(TIME_LIMIT, ask).await.unwrap_or(Err(ApiError::Timeout)).unwrap_or_else(|error| {
+            is_protected(pod, self.view.node_of(pod).as_deref())
+                .then(|| format!("the state of node {node} is in doubt: {error}"))
+        })
+    }
+}
