@@ -20,7 +20,9 @@ pub fn build(target: &str, arguments: &[&str]) -> Result<PathBuf> {
     let inherited = env::vars_os().map(|(name, _)| name);
     for name in inherited.filter(|name| {
         name.to_str().is_some_and(|name| {
-            name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")
+            name == "OUT_DIR"
+                || name.starts_with("CARGO_PKG_")
+                || name.starts_with("CARGO_MANIFEST_")
         })
     }) {
         cargo.env_remove(name);
