@@ -163,7 +163,9 @@ async fn forward(
         async move {
             held_back
                 .wait_for(|resource| {
-                    resource.is_none_or(|resource| !uri.contains(&format!("/{resource}?watch")))
+                    resource.is_none_or(|resource| {
+                        !uri.contains(&format!("/{resource}?")) || !uri.contains("watch=true")
+                    })
                 })
                 .await
                 .ok();
