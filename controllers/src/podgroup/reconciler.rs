@@ -123,9 +123,9 @@ impl<'a> Reconciler<'a> {
         let (api, is_at_stake) = (self.writer.api(), !self.writer.is_dry_run());
         if is_at_stake {
             live::before_moves(situation, api).await?;
-            if situation.group.is_none() {
-                live::before_creation(situation, api).await?;
-            }
+        }
+        if (is_at_stake && situation.group.is_none()) || situation.group_vanished() {
+            live::before_creation(situation, api).await?;
         }
         self.read_new_queue(situation).await;
         let draft = plan(situation);

@@ -36,11 +36,11 @@ fn a_pending_group_moves_only_once_the_queue_exists() -> Result<()> {
     kube.create(pod("a", owned_by(&owner)))?;
     kube.wait_for("Pod", "a", GROUP_OF_POD, &*name)?;
 
-    for (pod_name, queue) in [("b", "no,such=queue/?"), ("c", "research")] {
+    for (pod_name, queue) in [("b", "typo"), ("c", "no,such=queue/?"), ("d", "research")] {
         kube.create(pod(pod_name, merged(owned_by(&owner), asking_for(queue))))?;
         kube.wait_for("Pod", pod_name, GROUP_OF_POD, &*name)?;
-        assert!(kube.wait_for_event(pod_name, "Warning QueueMissing")?.contains(queue));
         kube.check("PodGroup", &name, "/spec/queue", "default")?;
+        assert!(kube.wait_for_event(pod_name, "Warning QueueMissing")?.contains(queue));
     }
     create_queue(kube, "research", "Open")?;
     kube.wait_for("PodGroup", &name, "/spec/queue", "research").map(drop)

@@ -139,7 +139,7 @@ fn a_pod_does_not_leave_a_group_that_has_an_owner_again() -> Result<()> {
     proxy.hold_back("podgroups");
     kube.patch("PodGroup", &group_of(&former), owned_by(&former))?;
     kube.create(pod("p", merged(owned_by(&adopter), naming(&group_of(&former)))))?;
-    wait_for_reaction(&cluster, &manager)?;
+    let came_to_rest = wait_for_reaction(&cluster, &manager);
     assert_eq!(cluster.writes()?, [""; 0]);
-    Ok(())
+    came_to_rest
 }
