@@ -121,8 +121,8 @@ impl Controller for CloudNode {
             if node.has_taint(UNINITIALIZED) || node_plan::modernize_labels(node).is_some() {
                 Some(Task::Initialize(update.key.clone()))
             } else {
-                let was_initialized = update.old.filter(|old| !old.has_taint(UNINITIALIZED));
-                (follows_labels && was_initialized.is_some_and(is_relabelled))
+                // This covers our own first write, which may have raced with an edit.
+                (follows_labels && update.old.is_some_and(is_relabelled))
                     .then(|| Task::Refresh(update.key.clone()))
             }
         });
