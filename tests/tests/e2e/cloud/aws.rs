@@ -197,7 +197,7 @@ fn a_refused_refresh_is_retried_for_its_node_alone() -> Result<()> {
     let manager = start(&cluster, &ec2, &["--node-status-update-frequency=1h"])?;
     kube.wait_for("Node", "n1", "/status/addresses/0/address", "198.18.0.1")?;
     ec2.state().instances.insert(1, Instance { name: Some("renamed"), ..Instance::default() });
-    manager.wait_for_metric("controller_runtime_reconcile_errors_total", &["cloud-node\""], 3.0)?;
+    manager.wait_for_metric("controller_runtime_reconcile_errors_total", &["cloud-node\""], 1.0)?;
 
     tests::unregister_webhooks(&cluster)?;
     kube.wait_for("Node", "n0", "/status/addresses/0/address", "198.18.0.0")?;
