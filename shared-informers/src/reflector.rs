@@ -31,7 +31,7 @@ const HEALTHY_WATCH: Duration = Duration::from_secs(10);
 /// another quarter later has gone silent. Drift shows within two watches.
 const WATCH_TIME: Duration = Duration::from_secs(20);
 /// An API server that has lost etcd leaves a sample unanswered. One that is only slow gets this much
-/// more time with each attempt.
+/// more time than its last attempt took.
 const SAMPLE_TIME: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
@@ -150,6 +150,7 @@ impl<R: Record> Reflector<R> {
 
     async fn sample(&mut self) -> Result<Sample, ApiError> {
         let first_choice = if self.must_list { self.resource.version } else { self.served_version };
+        let asked = Instant::now();
         let mut sample = self.sample_version(first_choice).await;
         if let Some(older) = self.resource.older_version.filter(|_| self.must_list)
             && sample.as_ref().is_err_and(|error| error.code() == Some(404))
@@ -157,9 +158,8 @@ impl<R: Record> Reflector<R> {
             sample = self.sample_version(older).await;
         }
         match &sample {
-            Ok(_) => self.sample_time = SAMPLE_TIME,
-            Err(ApiError::Timeout) => {
-                self.sample_time = REQUEST_TIMEOUT.min(self.sample_time + SAMPLE_TIME);
+            Ok(_) | Err(ApiError::Timeout) => {
+                self.sample_time = REQUEST_TIMEOUT.min(asked.elapsed() + SAMPLE_TIME);
             }
             // The server is down, and may return on a restored etcd that soon passes our position.
             Err(ApiError::Connection(_) | ApiError::Status { code: 502 | 503, .. }) => {

@@ -101,7 +101,6 @@ fn a_seeded_mix_of_faults_and_changes_ends_as_the_specs_demand() -> Result<()> {
         kubelets.connect(name)?;
     }
 
-    let service = Relay::start(&[])?;
     let flags = [
         proxy.flag(),
         "--node-alive-timeout=2s".into(),
@@ -122,7 +121,7 @@ fn a_seeded_mix_of_faults_and_changes_ends_as_the_specs_demand() -> Result<()> {
         "resource": "pods",
         "operations": ["DELETE"],
     });
-    service.send_to(&[&replicas[0].listener("--webhook-address")?]);
+    let service = Relay::start(&replicas[0].listener("--webhook-address")?)?;
     tests::register_webhooks(&cluster, &format!("https://{}", service.address), &[validate])?;
 
     let mut faults = [
@@ -176,7 +175,7 @@ fn a_seeded_mix_of_faults_and_changes_ends_as_the_specs_demand() -> Result<()> {
             }
             _ => {}
         }
-        service.send_to(&[&replicas[0].listener("--webhook-address")?]);
+        service.send_to(Some(&replicas[0].listener("--webhook-address")?));
         churn(&cluster, &mut random, &gang, if fault == "freeze" { 60 } else { 25 })
             .with_context(|| format!("during the fault {fault:?}"))?;
         if let Some((_second, leaf)) = stale {

@@ -70,7 +70,7 @@ fn a_restart_beside_a_stale_api_server_sees_everything_and_deletes_nothing() -> 
 fn stores_leave_an_api_server_that_has_lost_etcd() -> Result<()> {
     let cluster = ControlPlane::start()?;
     let (kube, second) = (&cluster.kube, SecondApiServer::start(&cluster)?);
-    let balancer = Relay::start(&[&second.url])?;
+    let balancer = Relay::start(&second.url)?;
     let master = format!("--master=https://{}", balancer.address);
     let manager = Manager::start(&cluster, &[&master, "--controllers=pool-coordinator"])?;
     manager.settle()?;
@@ -79,9 +79,8 @@ fn stores_leave_an_api_server_that_has_lost_etcd() -> Result<()> {
     manager.wait_for_state("cannot follow")?;
     manager.wait_for_metric(STALE, &[], 3.0)?;
     kube.create_all(rack(0))?;
-    balancer.send_to(&[&second.url, &cluster.url]);
+    balancer.send_to(Some(&cluster.url));
     manager.wait_for_metric(OBJECTS, &["\"nodes\""], 4.0)?;
-    balancer.send_to(&[&cluster.url]);
     until("every store to be current", || {
         manager.metric(STALE, &[]).is_ok_and(|stale| stale == 0.0)
     })
@@ -110,7 +109,7 @@ fn a_restore_of_etcd_is_noticed() -> Result<()> {
 #[test]
 fn a_restore_is_noticed_even_if_the_cluster_has_passed_the_store_again() -> Result<()> {
     let mut cluster = ControlPlane::start()?;
-    let (kube, balancer) = (&cluster.kube.clone(), Relay::start(&[&cluster.url])?);
+    let (kube, balancer) = (&cluster.kube.clone(), Relay::start(&cluster.url)?);
     // The last of these is beyond any sample.
     kube.create_all((10..60).map(|n| node(&format!("n{n}"), json!({}))))?;
     let client = cluster.client_at(&format!("https://{}", balancer.address), User::Manager)?;
@@ -123,9 +122,9 @@ fn a_restore_is_noticed_even_if_the_cluster_has_passed_the_store_again() -> Resu
     kube.patch("Node", "n59", labelled(json!({"lost": "yes"})))?;
     until("the label", || is_labelled() == Some(true))?;
 
-    balancer.send_to(&[]);
+    balancer.send_to(None);
     cluster.restore_snapshot()?;
     write(kube, 200)?;
-    balancer.send_to(&[&cluster.url]);
+    balancer.send_to(Some(&cluster.url));
     until("the label to go", || is_labelled() == Some(false))
 }

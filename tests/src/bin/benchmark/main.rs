@@ -56,10 +56,6 @@ struct Flags {
     #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = positive_duration)]
     churn: Duration,
 
-    /// Start on a cluster where nothing changes, which costs more on an old etcd
-    #[arg(long)]
-    idle_start: bool,
-
     /// The manager to measure [default: a release build of this checkout]
     #[arg(long, value_name = "FILE")]
     binary: Option<PathBuf>,
@@ -73,6 +69,8 @@ struct Flags {
 enum Part {
     /// Memory, CPU and time from start to ready
     Start,
+    /// The same on a cluster where nothing changes, which costs more on an old etcd
+    IdleStart,
     /// CPU under Lease renewals and pod updates
     Steady,
     /// Bare pods, a large Deployment, and a Node that moves
@@ -136,6 +134,9 @@ fn compare(bench: &mut Bench<'_>, contenders: &[Contender]) -> Result<()> {
     // Taking turns, so that a drift in the machine's speed favours nobody.
     for _ in (0..flags.runs).filter(|_| flags.has(Part::Start)) {
         contenders.iter().try_for_each(|contender| start::measure(bench, contender))?;
+    }
+    for _ in (0..flags.runs).filter(|_| flags.has(Part::IdleStart)) {
+        start::measure_idle(bench, &contenders[0])?;
     }
     // Ours last, since it restarts the API server.
     contenders.iter().rev().try_for_each(|contender| put_to_work(bench, contender))

@@ -84,16 +84,33 @@ pub fn measure(bench: &Bench<'_>, contender: &Contender) -> Result<()> {
     Ok(())
 }
 
+pub fn measure_idle(bench: &Bench<'_>, ours: &Contender) -> Result<()> {
+    let (running, readiness) = start_on(bench, ours, true)?;
+    let record = |measure, unit, value| bench.record(&running, measure, unit, value);
+    record("Idle start: peak memory", "MiB", running.usage().peak_mib()?);
+    record("Idle start: the API server's CPU", "s", readiness.api_server_cpu_seconds);
+    record("Idle start: time to ready", "s", readiness.after.as_secs_f64());
+    Ok(())
+}
+
 /// Starts a program while one pod waits for a group. It is ready once it watches Pods and Nodes,
 /// and has gone quiet.
 pub fn start(bench: &Bench<'_>, contender: &Contender) -> Result<(Running, Readiness)> {
+    start_on(bench, contender, false)
+}
+
+fn start_on(
+    bench: &Bench<'_>,
+    contender: &Contender,
+    is_idle: bool,
+) -> Result<(Running, Readiness)> {
     let (cluster, api_server) = (&bench.cluster, bench.api_server()?);
     cluster.kube.create(pod("first", in_arena()))?;
     let mut meter = QuietMeter::new(api_server);
     wait_until("the API server to go quiet", || meter.is_quiet())?;
     cluster.forget_requests()?;
 
-    let _trickle = (!bench.flags.idle_start).then(|| trickle::start(&cluster.kube)).transpose()?;
+    let _trickle = (!is_idle).then(|| trickle::start(&cluster.kube)).transpose()?;
     let (started, api_server_cpu) = (Instant::now(), api_server.cpu_seconds()?);
     let mut running = contender.start(cluster, &[])?;
     let (mut meter, mut first_group_after) = (QuietMeter::new(running.usage()), None);

@@ -1,4 +1,4 @@
-//! A TCP proxy: a balancer in front of servers, or a link that can stall.
+//! A TCP proxy: a balancer that can change servers, or a link that can stall.
 
 use anyhow::Result;
 use tests::{ControlPlane, Process, runtime};
@@ -12,30 +12,26 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 pub struct Relay {
     /// Its host and port.
     pub address: String,
-    backends: watch::Sender<Vec<String>>,
+    backend: watch::Sender<Option<String>>,
     stalled: CancellationToken,
     _stop: DropGuard,
 }
 
 impl Relay {
-    /// Gives connections to `backends` in turn.
-    pub fn start(backends: &[&str]) -> Result<Self> {
+    pub fn start(backend: &str) -> Result<Self> {
         let listener = runtime().block_on(TcpListener::bind("127.0.0.1:0"))?;
-        let (stop, (sender, chosen)) = (CancellationToken::new(), watch::channel(Vec::new()));
+        let (stop, (sender, chosen)) = (CancellationToken::new(), watch::channel(None));
         let relay = Self {
             address: listener.local_addr()?.to_string(),
-            backends: sender,
+            backend: sender,
             stalled: CancellationToken::new(),
             _stop: stop.clone().drop_guard(),
         };
-        relay.send_to(backends);
+        relay.send_to(Some(backend));
         let stalled = relay.stalled.clone();
         runtime().spawn(stop.clone().run_until_cancelled_owned(async move {
-            for turn in 0.. {
-                let Ok((client, _)) = listener.accept().await else { return };
-                let Some(backend) = chosen.borrow().iter().cycle().nth(turn).cloned() else {
-                    continue;
-                };
+            while let Ok((client, _)) = listener.accept().await {
+                let Some(backend) = chosen.borrow().clone() else { continue };
                 let carry = carry(client, backend, stalled.clone());
                 tokio::spawn(stop.clone().run_until_cancelled_owned(carry));
             }
@@ -44,10 +40,8 @@ impl Relay {
     }
 
     /// For new connections. Open ones stay where they are, and with no backend new ones are closed.
-    pub fn send_to(&self, backends: &[&str]) {
-        let addresses =
-            backends.iter().map(|backend| backend.trim_start_matches("https://").into());
-        self.backends.send_replace(addresses.collect());
+    pub fn send_to(&self, backend: Option<&str>) {
+        self.backend.send_replace(backend.map(|url| url.trim_start_matches("https://").into()));
     }
 
     /// From now on connections stay open and carry nothing.
@@ -76,7 +70,7 @@ pub struct SecondApiServer {
 
 impl SecondApiServer {
     pub fn start(cluster: &ControlPlane) -> Result<Self> {
-        let link_to_etcd = Relay::start(&[cluster.etcd_address()])?;
+        let link_to_etcd = Relay::start(cluster.etcd_address())?;
         let (process, url) = cluster.start_second_api_server(&link_to_etcd.address)?;
         Ok(Self { url, link_to_etcd, _process: process })
     }
