@@ -22,9 +22,9 @@ use crate::Permit;
 
 pub(super) const EVENTS: Resource = Resource::new("", "v1", "Event", "events");
 
-/// Within this time an Event is not repeated, and an object gets only so many.
+/// Within this time an Event is not repeated, and an object gets only so many for one reason.
 const WINDOW: Duration = Duration::from_secs(5 * 60);
-const MOST_PER_OBJECT_AND_WINDOW: usize = 10;
+const MOST_PER_REASON_AND_WINDOW: usize = 10;
 /// The API server's default lifetime of an Event.
 const FORGET_AFTER: Duration = Duration::from_secs(3600);
 const MOST_OBJECTS: usize = 10_000;
@@ -41,6 +41,7 @@ pub(super) struct Recorder {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Occurrence {
     id: u64,
+    reason: &'static str,
     count: u32,
     at: Instant,
 }
@@ -107,13 +108,15 @@ impl Filter {
         let said = self.by_object.entry(object).or_default();
         said.retain(|known| known.at.elapsed() < FORGET_AFTER);
         let earlier = said.iter().position(|known| known.id == id);
+        // By reason, so that a message with a changing count does not crowd out another problem.
+        let alike = said.iter().filter(|known| is_recent(known) && known.reason == event.reason);
         if earlier.is_some_and(|earlier| is_recent(&said[earlier]))
-            || said.iter().filter(|known| is_recent(known)).count() >= MOST_PER_OBJECT_AND_WINDOW
+            || alike.count() >= MOST_PER_REASON_AND_WINDOW
         {
             return None;
         }
         let count = earlier.map_or(1, |earlier| said.swap_remove(earlier).count + 1);
-        let occurrence = Occurrence { id, count, at: Instant::now() };
+        let occurrence = Occurrence { id, reason: event.reason, count, at: Instant::now() };
         said.push(occurrence);
         Some(occurrence)
     }
@@ -190,10 +193,11 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn one_object_gets_only_so_many_and_memory_is_bounded() {
+    async fn one_object_gets_only_so_many_for_a_reason_and_memory_is_bounded() {
         let mut filter = Filter::default();
         let admitted = (0..100).filter_map(|attempt| filter.admit(&event("a", attempt))).count();
-        assert_eq!(admitted, MOST_PER_OBJECT_AND_WINDOW);
+        assert_eq!(admitted, MOST_PER_REASON_AND_WINDOW);
+        assert!(filter.admit(&Event { reason: "Other", ..event("a", "broken") }).is_some());
         for object in 0..3 * MOST_OBJECTS {
             assert!(filter.admit(&event(&object.to_string(), "broken")).is_some());
         }

@@ -56,6 +56,12 @@ impl Plan {
         self.changes().map(Change::body).collect()
     }
 
+    /// The message of the first Warning with this reason.
+    pub(crate) fn warning(&self, reason: &str) -> Option<String> {
+        let warning = self.warnings.iter().find(|warning| warning.reason == reason)?;
+        Some(warning.message.clone())
+    }
+
     pub(crate) fn warning_reasons(&self) -> Vec<&'static str> {
         self.warnings.iter().map(|warning| warning.reason).collect()
     }

@@ -52,6 +52,20 @@ pub enum WriteError {
     Failed(String),
 }
 
+/// What became of the objects of a plan.
+#[derive(Default)]
+pub(crate) struct Receipt {
+    pub(crate) written: HashSet<ObjectKey>,
+    /// Those that the API server would not let us write, as opposed to being unable to.
+    pub(crate) refused: HashSet<ObjectKey>,
+}
+
+/// Why one change was not made.
+enum Failure {
+    Refused(String),
+    Other(WriteError),
+}
+
 pub(super) struct Shared {
     api: Api,
     informers: Informers,
@@ -130,7 +144,16 @@ impl Writer {
     ///
     /// It then waits for the stores to show the changes, so that the next decision does not
     /// repeat them.
-    pub async fn apply(&self, mut plan: Plan) -> Outcome {
+    pub async fn apply(&self, plan: Plan) -> Outcome {
+        self.apply_with_receipt(plan, &mut Receipt::default()).await
+    }
+
+    /// The same, for a caller that goes on to plan around the objects that were refused.
+    pub(crate) async fn apply_with_receipt(
+        &self,
+        mut plan: Plan,
+        receipt: &mut Receipt,
+    ) -> Outcome {
         if !plan.warnings.is_empty() {
             plan.recheck_in(REPEAT_WARNINGS_AFTER);
         }
@@ -146,7 +169,7 @@ impl Writer {
         let mut history = History::new();
         let mut result = Ok(());
         for stage in plan.stages {
-            result = self.apply_stage(stage, &mut history).await;
+            result = self.apply_stage(stage, &mut history, receipt).await;
             if result.is_err() {
                 break;
             }
@@ -167,6 +190,7 @@ impl Writer {
         &self,
         mut stage: Vec<Change>,
         history: &mut History,
+        receipt: &mut Receipt,
     ) -> Result<(), WriteError> {
         for Change { target, .. } in &mut stage {
             // An earlier stage may have written the same object.
@@ -179,25 +203,33 @@ impl Writer {
         let mut result = Ok(());
         while let Some((written, Change { target, .. })) = writes.next().await {
             let unwritten = Versions { latest: target.version.clone(), outdated: Vec::new() };
-            let versions = history.entry((target.resource, target.key)).or_insert(unwritten);
+            let versions =
+                history.entry((target.resource, target.key.clone())).or_insert(unwritten);
+            if written.is_ok() {
+                receipt.written.insert(target.key.clone());
+            }
             match written {
                 Ok(version) if version == target.version => {}
                 Ok(version) => {
                     versions.outdated.retain(|outdated| *outdated != version);
                     versions.outdated.push(std::mem::replace(&mut versions.latest, version));
                 }
-                Err(WriteError::Outdated) => {
+                Err(Failure::Other(WriteError::Outdated)) => {
                     versions.outdated.push(target.version);
                     result = result.and(Err(WriteError::Outdated));
                 }
-                Err(failure) => result = Err(failure),
+                Err(Failure::Other(error)) => result = Err(error),
+                Err(Failure::Refused(message)) => {
+                    receipt.refused.insert(target.key);
+                    result = Err(WriteError::Failed(message));
+                }
             }
         }
         result
     }
 
     /// Returns the object's new version, or `None` if it is gone.
-    async fn make(&self, change: &Change) -> Result<Option<Text>, WriteError> {
+    async fn make(&self, change: &Change) -> Result<Option<Text>, Failure> {
         let _slot = self.slots.acquire().await;
         let quiet_until = *self.shared.quiet_until.lock();
         if quiet_until > Instant::now() {
@@ -205,7 +237,7 @@ impl Writer {
         }
         let api = self.shared.api.take_turn().await;
         if !self.permit.is_valid() {
-            return Err(WriteError::NotLeading);
+            return Err(Failure::Other(WriteError::NotLeading));
         }
         let (method, path, content_type, body) =
             request(change).map_err(|error| self.explain(change, &error.into()))?;
@@ -233,23 +265,25 @@ impl Writer {
         match change.action {
             // A finalizer or a grace period keeps it for now, and later stages may count on its
             // absence.
-            Action::Delete if metadata.deletion_timestamp.is_some() => Err(WriteError::Outdated),
+            Action::Delete if metadata.deletion_timestamp.is_some() => {
+                Err(Failure::Other(WriteError::Outdated))
+            }
             Action::Delete => Ok(None),
             _ => Ok(metadata.resource_version),
         }
     }
 
-    fn explain(&self, change: &Change, error: &ApiError) -> WriteError {
+    fn explain(&self, change: &Change, error: &ApiError) -> Failure {
         if let Some(delay) = error.retry_after() {
             *self.shared.quiet_until.lock() = Instant::now() + delay;
         }
         let creating = matches!(change.action, Action::Create(_));
         let message = format!("cannot {} {}: {error}", change.verb(), change.target);
         match error.code() {
-            Some(409) => return WriteError::Outdated,
-            Some(404) if !creating => return WriteError::Outdated,
+            Some(409) => Failure::Other(WriteError::Outdated),
+            Some(404) if !creating => Failure::Other(WriteError::Outdated),
             // Overload and outages are not this object's fault. A webhook that is down gives 500.
-            None | Some(429 | 502..) => {}
+            None | Some(429 | 502..) => Failure::Other(WriteError::Failed(message)),
             Some(_) => {
                 let about = change.on_behalf_of.as_ref().or((!creating).then_some(&change.target));
                 if let Some(about) = about.cloned() {
@@ -260,9 +294,9 @@ impl Writer {
                         message: message.clone(),
                     });
                 }
+                Failure::Refused(message)
             }
         }
-        WriteError::Failed(message)
     }
 
     fn rehearse(&self, change: &Change, rehearsed: &mut HashSet<u64>) {

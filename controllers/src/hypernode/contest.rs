@@ -1,7 +1,7 @@
 //! Notices that another process keeps undoing our writes, and slows ours down.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::HashMap,
     hash::{BuildHasher, Hash},
     time::Duration,
 };
@@ -9,7 +9,7 @@ use std::{
 use shared_informers::{Meta, Text};
 use tokio::time::Instant;
 
-use crate::{Outcome, Plan, WriteError, Writer};
+use crate::{Outcome, Plan, Writer, framework::writer::Receipt};
 
 /// Writing one object this often toward one unchanged goal is no accident.
 const TOLERATED_WRITES: u32 = 5;
@@ -31,6 +31,7 @@ struct Tally {
 
 impl Contest {
     /// Applies a plan that leads to `goal`, unless one of its objects is contested and resting.
+    /// The goal must cover every honest cause of a write, or that cause passes for a rival.
     /// `about` gives the object that a Warning about that one goes on.
     pub(super) async fn apply<'m>(
         &mut self,
@@ -38,7 +39,7 @@ impl Contest {
         goal: impl Hash,
         about: impl Fn(&str) -> Option<&'m Meta>,
         writer: &Writer,
-    ) -> Outcome {
+    ) -> (Outcome, Receipt) {
         if let Some((name, left)) = self.contested(&plan, goal) {
             let message = format!(
                 "another process keeps undoing our writes to HyperNode {name}, so two \
@@ -51,15 +52,11 @@ impl Contest {
                 plan.recheck_in(left);
             }
         }
-        let names: BTreeSet<_> = plan.changes().map(|change| change.key().name.clone()).collect();
-        let outcome = writer.apply(plan).await;
-        let refused = outcome
-            .as_ref()
-            .is_err_and(|error| !matches!(error.downcast_ref(), Some(WriteError::Outdated)));
-        if !refused && !writer.is_dry_run() {
-            names.into_iter().for_each(|name| self.count(name));
-        }
-        outcome
+        let mut receipt = Receipt::default();
+        let outcome = writer.apply_with_receipt(plan, &mut receipt).await;
+        // Only a write that was made can be undone. A conflict may just be a stale store.
+        receipt.written.iter().for_each(|key| self.count(key.name.clone()));
+        (outcome, receipt)
     }
 
     /// The most contested object of a plan, and how much longer it rests.

@@ -3,6 +3,7 @@
 use std::{fmt, time::Duration};
 
 use anyhow::Result;
+use futures::future::try_join_all;
 use jiff::Timestamp;
 use shared_informers::{
     ObjectKey, Store,
@@ -10,7 +11,13 @@ use shared_informers::{
 };
 use tokio::sync::Mutex;
 
-use super::{contest::Contest, discovery::Discovery, sources::Source, status, survey::Survey};
+use super::{
+    contest::Contest,
+    discovery::Discovery,
+    sources::{Source, watch_file},
+    status,
+    survey::Survey,
+};
 use crate::{Context, Outcome, Queue, Setup, Writer};
 
 /// Lets a burst of changes, such as a rack being relabelled, arrive before the tree is redrawn.
@@ -61,16 +68,24 @@ impl Reconciler {
                 Source::FABRICS.map(Task::Read).into_iter().chain([Task::DiscoveryAndStatus])
             }),
         ];
-        queue
-            .run(Source::FABRICS.len() + 1, |task| self.reconcile(task, &queue, &context.writer))
-            .await
+        let queue = &queue;
+        let files = Source::FABRICS.map(|source| {
+            watch_file(
+                move || self.discovery.file_of(source),
+                move || queue.add(Task::Read(source)),
+            )
+        });
+        let workers = Source::FABRICS.len() + 1;
+        let work = queue.run(workers, |task| self.reconcile(task, queue, &context.writer));
+        tokio::try_join!(work, try_join_all(files)).map(drop)
     }
 
     async fn reconcile(&self, task: Task, queue: &Queue<Task>, writer: &Writer) -> Outcome {
         if let Task::Read(source) = task {
-            let next_read = self.discovery.read(source, writer).await;
-            queue.add(Task::DiscoveryAndStatus);
-            return next_read;
+            return self
+                .discovery
+                .read(source, || queue.add(Task::DiscoveryAndStatus), writer)
+                .await;
         }
         tokio::time::sleep(SETTLING_TIME).await;
         let nodes = self.nodes.all();
@@ -78,11 +93,10 @@ impl Reconciler {
         let discovered = self.discovery.update(&self.hypernodes, &nodes, writer).await;
 
         let survey = Survey::new(self.hypernodes.all(), &nodes);
-        let counts: Vec<_> =
-            survey.0.iter().map(|entry| (entry.name(), entry.node_count)).collect();
         let about = |name: &str| survey.position(name).map(|at| &survey.0[at].record.meta);
         let plan = status::plan(&survey, Timestamp::now());
-        let reported = self.status_contest.lock().await.apply(plan, counts, about, writer).await;
+        let mut contest = self.status_contest.lock().await;
+        let (reported, _) = contest.apply(plan, status::goal(&survey), about, writer).await;
         Ok(discovered?.into_iter().chain(reported?).min())
     }
 }

@@ -1,5 +1,7 @@
 //! `status.nodeCount` and the `Valid` condition.
 
+use std::hash::Hash;
+
 use jiff::Timestamp;
 use serde_json::json;
 use shared_informers::records::Condition;
@@ -34,6 +36,15 @@ pub(super) fn plan(survey: &Survey, now: Timestamp) -> Plan {
     }
     plan.then(changes);
     plan
+}
+
+/// All that the statuses depend on. While it stays the same, each needs to be written only once.
+pub(super) fn goal(survey: &Survey) -> impl Hash {
+    let inputs = survey.0.iter().map(|Entry { record, node_count, problems, .. }| {
+        let messages: Vec<_> = problems.iter().map(|problem| &problem.message).collect();
+        (&record.meta.uid, record.generation, node_count, messages)
+    });
+    inputs.collect::<Vec<_>>()
 }
 
 fn validity(entry: &Entry, before: Option<&Condition>, now: Timestamp) -> Condition {

@@ -1,6 +1,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::{Deserialize, Serialize};
 
+use super::keys;
 use crate::{DecodeError, Decoder, Kind, Meta, Metadata, Pairs, Record, Resource, Text};
 
 /// Volcano's HyperNodes.
@@ -17,6 +18,8 @@ pub struct HyperNode {
     pub generation: i64,
     /// All its labels.
     pub labels: Pairs,
+    /// Its annotation [`keys::DROPPED_NODES`].
+    pub dropped_nodes: Option<Text>,
     /// `spec.tier`. Leaves are 1.
     pub tier: u64,
     /// `spec.tierName`.
@@ -160,6 +163,10 @@ impl Record for HyperNode {
             meta: decoder.meta(&metadata),
             generation: metadata.generation,
             labels: decoder.pairs(&metadata.labels, |_| true),
+            dropped_nodes: metadata
+                .annotations
+                .get(keys::DROPPED_NODES)
+                .map(|text| text.as_str().into()),
             tier: spec.tier,
             tier_name: decoder.optional_text(&spec.tier_name),
             members: spec.members.into_iter().map(Member::from).collect(),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tests::{Certificate, manager_command, output};
+use tests::{Certificate, Scratch, manager_command, output};
 
 use crate::support::{
     server::{Server, answer},
@@ -11,6 +11,7 @@ use crate::support::{
     *,
 };
 
+const LAST_READ: &str = "controller_manager_discovery_last_success_timestamp_seconds";
 /// `admin:hunter2`.
 const BASIC_AUTH: &str = "Basic YWRtaW46aHVudGVyMg==";
 
@@ -170,7 +171,9 @@ fn a_slurm_file_is_followed_unless_it_is_broken_or_drops_most_nodes() -> Result<
     serde_saphyr::from_multiple::<Value>(&yaml)?
         .into_iter()
         .try_for_each(|hypernode| kube.create(hypernode).map(drop))?;
-    let _manager = Manager::start(&cluster, &["--controllers=hypernode"])?;
+    let manager = Manager::start(&cluster, &["--controllers=hypernode"])?;
+    manager.wait_for_metric(LAST_READ, &["slurm"], 1.0)?;
+    manager.settle()?;
     wait_for_shape(kube, "((n1 n2) (n3 n4))")?;
     assert!(
         kube.list("HyperNode")?.iter().all(|hypernode| hypernode["metadata"]["generation"] == 1)
@@ -196,32 +199,104 @@ fn a_slurm_file_is_followed_unless_it_is_broken_or_drops_most_nodes() -> Result<
     wait_for_shape(kube, "(n1)")
 }
 
-#[test]
-fn ibnetdiscover_output_becomes_a_tree() -> Result<()> {
-    let cluster = empty_cluster()?;
-    let sections = [
-        ("Switch", "L1", "", "a S"),
-        ("Switch", "L2", "", "b S"),
-        ("Switch", "S", "", "L1 L2"),
-        ("Ca", "a", "A mlx5_0", "L1"),
-        ("Ca", "b", "b HCA-1", "L2"),
-    ];
-    let text = sections.map(|(kind, id, description, peers)| {
+/// The output of `ibnetdiscover` for sections of a kind, an ID, a description and peers.
+fn ibnetdiscover(sections: &[(&str, &str, &str, &str)]) -> String {
+    let section = |(kind, id, description, peers): &(&str, &str, &str, &str)| {
         let ports: String =
             peers.split(' ').map(|peer| format!("[1]\t\"{peer}\"[1]\t# lid 1\n")).collect();
         format!("{kind}\t8 \"{id}\"\t# \"{description}\"\n{ports}\n")
-    });
-    let source = json!({
-        "source": "ibnetdiscover",
-        "enabled": true,
-        "config": {"path": cluster.files.write("fabric", text.concat())?},
-    });
-    cluster.kube.create_all([node("a", json!({})), node("b", json!({})), discovery(source)])?;
+    };
+    sections.iter().map(section).collect()
+}
+
+fn file_source(source: &str, path: &str) -> Value {
+    discovery(json!({"source": source, "enabled": true, "config": {"path": path}}))
+}
+
+fn preview(path: &str) -> Result<String> {
+    output(manager_command()?.args(["topology", "--from-file", path]))
+}
+
+#[test]
+fn ibnetdiscover_output_becomes_a_tree_and_nodes_that_it_lacks_are_counted() -> Result<()> {
+    let cluster = empty_cluster()?;
+    let kube = &cluster.kube;
+    let text = ibnetdiscover(&[
+        ("Switch", "L1", "", "a c S"),
+        ("Switch", "L2", "", "b d S"),
+        ("Switch", "S", "", "L1 L2"),
+        ("Ca", "a", "A mlx5_0", "L1"),
+        ("Ca", "b", "b HCA-1", "L2"),
+        ("Ca", "c", "localhost HCA-1", "L1"),
+        ("Ca", "d", "localhost HCA-1", "L2"),
+    ]);
+    kube.create_all(["a", "b", "c", "d"].map(|name| node(name, json!({}))))?;
+    kube.create(file_source("ibnetdiscover", &cluster.files.write("fabric", text)?))?;
     let manager = Manager::start(&cluster, &["--controllers=hypernode"])?;
-    wait_for_shape(&cluster.kube, "((a) (b))")?;
-    manager.wait_for_metric(
-        "controller_manager_discovery_last_success_timestamp_seconds",
-        &["ibnetdiscover"],
-        1.0,
-    )
+    wait_for_shape(kube, "((a) (b))")?;
+    manager.wait_for_metric(LAST_READ, &["ibnetdiscover"], 1.0)?;
+
+    let unplaced = "controller_manager_discovery_unplaced_nodes";
+    kube.wait_for_event(
+        "discovery",
+        "Warning UnplacedNodes no source places 2 of the 4 Nodes: c, d",
+    )?;
+    wait_for_gauge(&manager, unplaced, &[], 2.0)?;
+    ["c", "d"].into_iter().try_for_each(|name| kube.delete("Node", name))?;
+    wait_for_gauge(&manager, unplaced, &[], 0.0)
+}
+
+#[test]
+fn a_preview_leaves_out_devices_that_are_no_hosts() -> Result<()> {
+    let text = ibnetdiscover(&[
+        ("Switch", "L", "", "a sharp unnamed unset"),
+        ("Ca", "a", "a mlx5_0", "L"),
+        ("Ca", "sharp", "Mellanox Technologies Aggregation Node", "L"),
+        ("Ca", "unnamed", "MT4129 ConnectX7   Mellanox Technologies", "L"),
+        ("Ca", "unset", "localhost HCA-1", "L"),
+    ]);
+    let files = Scratch::new()?;
+    let drawing = preview(&files.write("fabric", text)?)?;
+    assert!(drawing.ends_with("1 HyperNode over 1 of 1 Node\n"), "{drawing}");
+    Ok(())
+}
+
+#[test]
+fn a_host_under_two_switches_joins_the_smaller_and_is_named() -> Result<()> {
+    let files = Scratch::new()?;
+    let text = "SwitchName=a Nodes=n[001-018]\nSwitchName=b Nodes=n[011,019-025]\n";
+    let drawing = preview(&files.write("topology.conf", text)?)?;
+    for part in ["17  n[001-010,012-018]\n", "8  n[011,019-025]\n", "smallest: n011\n"] {
+        assert!(drawing.contains(part), "{drawing}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_storage_switch_merges_no_leaves() -> Result<()> {
+    let cluster = empty_cluster()?;
+    let kube = &cluster.kube;
+    let path = cluster.files.write("storage", include_str!("testdata/storage-switch.txt"))?;
+    kube.create_all((0..6).map(|n| node(&format!("gpu{n}"), json!({}))))?;
+    kube.create(file_source("ibnetdiscover", &path))?;
+    let _manager = Manager::start(&cluster, &["--controllers=hypernode"])?;
+    wait_for_shape(kube, "((gpu0 gpu1 gpu2) (gpu3 gpu4 gpu5))")?;
+    let remark = kube.wait_for_event("discovery", "Warning AmbiguousLeaf")?;
+    assert!(remark.ends_with("gpu0, gpu1, gpu2, gpu3, gpu4, gpu5"), "{remark}");
+    Ok(())
+}
+
+#[test]
+fn an_edited_file_is_followed_without_an_interval() -> Result<()> {
+    let cluster = empty_cluster()?;
+    let kube = &cluster.kube;
+    let write = |text| cluster.files.write("edited.conf", text);
+    let path = write("BlockName=a Nodes=n[1-2]\nBlockName=b Nodes=n3\n")?;
+    kube.create_all((1..=3).map(|n| node(&format!("n{n}"), json!({}))))?;
+    kube.create(file_source("slurm", &path))?;
+    let manager = Manager::start(&cluster, &["--controllers=hypernode"])?;
+    wait_for_shape(kube, "((n1 n2) (n3))")?;
+    manager.settle()?;
+    write("BlockName=a Nodes=n1\nBlockName=b Nodes=n[2-3]\n")?;
+    wait_for_shape(kube, "((n1) (n2 n3))")
 }

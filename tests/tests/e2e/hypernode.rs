@@ -22,15 +22,6 @@ fn selecting(name: &str, selector: Value) -> Value {
     })
 }
 
-fn move_to(kube: &Kube, node: &str, spine: &str, rack: &str) -> Result<()> {
-    kube.patch(
-        "Node",
-        node,
-        labelled(json!({"example.com/spine": spine, "example.com/rack": rack})),
-    )
-    .map(drop)
-}
-
 #[test]
 fn node_counts_and_validity_follow_the_cluster() -> Result<()> {
     let cluster = empty_cluster()?;
@@ -309,6 +300,10 @@ fn moving_one_node_of_5000_costs_at_most_6_writes() -> Result<()> {
     kube.wait_for("HyperNode", &named(kube, "tier2-s9")?, "/status/nodeCount", 501)?;
     manager.settle()?;
     assert_eq!(cluster.writes()?.len(), 6, "two leaves, their status, and that of two spines");
+    let mut lists = cluster.requests()?;
+    lists.retain(|request| request.verb == "list" && request.resource == "nodes");
+    assert!(lists.iter().any(|list| list.name == "gpu0000"), "{lists:?}");
+    assert!(lists.iter().all(|list| !list.name.is_empty()), "{lists:?}");
 
     let drawing = output(Manager::command(&cluster, User::Admin)?.arg("topology"))?;
     assert!(

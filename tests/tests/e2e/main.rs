@@ -9,6 +9,7 @@ mod example;
 mod fabrics;
 mod faults;
 mod hypernode;
+mod hypernode_mistakes;
 mod informers;
 mod leadership;
 mod manager;

@@ -1,43 +1,137 @@
 //! A typo can be valid, so a new layout must look plausible before it is followed.
+//!
+//! It is compared with the stored tree, so every replica comes to the same verdict at any time.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    sync::Arc,
+};
 
-use shared_informers::records::{HyperNode, MemberKind, Node};
+use shared_informers::{
+    Text,
+    records::{HyperNode, Node},
+};
 
-use super::{super::sources::Layout, config::Entry};
+use super::{
+    super::sources::{Domain, Layout, StoredTree},
+    config::Entry,
+    dropped::Dropped,
+};
 
-/// Why a new layout should not be followed, if there is a reason.
-pub(super) fn objection(
-    entry: &Entry,
-    layout: &Layout,
-    existing: &[Arc<HyperNode>],
-    nodes: &[Arc<Node>],
-) -> Option<String> {
-    if let Layout::Labels(types) = layout
-        && let Some(problem) = types.cut_short(nodes)
-    {
-        return Some(format!("line {}: {problem}", entry.line));
-    }
-    let tree = layout.tree(entry.source, nodes);
-    let staying: HashSet<_> = tree.iter().flat_map(|domain| &domain.nodes).collect();
-    let alive: HashSet<_> = nodes.iter().map(|node| node.meta.name()).collect();
-    let (mut placed, mut dropped) = (HashSet::new(), HashSet::new());
-    for leaf in existing.iter().filter(|hypernode| entry.source.owns(hypernode)) {
-        // If the layout still describes this leaf, it is the Nodes that changed, perhaps while no
-        // replica was running.
-        let is_described = matches!(layout, Layout::Labels(types) if types.describe(leaf));
-        for name in leaf.exact_members(MemberKind::Node).filter(|name| alive.contains(name)) {
-            placed.insert(name);
-            if !is_described && !staying.contains(name) {
-                dropped.insert(name);
+const HOW_TO_RELEASE: &str =
+    "If that is right, add allowShrink: true to its entry until the tree has followed";
+
+/// A layout and its tree, beside the tree that is stored.
+pub(super) struct Comparison<'a> {
+    pub(super) layout: &'a Layout,
+    pub(super) tree: &'a [Domain],
+    pub(super) stored: &'a StoredTree<'a>,
+    pub(super) nodes: &'a [Arc<Node>],
+}
+
+/// The existing Nodes below the stored HyperNodes of one tier.
+#[derive(Default)]
+struct Tier<'a> {
+    all: HashSet<&'a Text>,
+    /// Those for which the layout has no such tier.
+    lost: HashSet<&'a Text>,
+}
+
+impl<'a> Comparison<'a> {
+    /// Why the layout should not be followed, if there is a reason.
+    pub(super) fn objection(&self, entry: &Entry, earlier: &Dropped) -> Option<String> {
+        let mut stems = vec![String::new()];
+        if let Layout::Labels(types) = self.layout {
+            if let Some(problem) = types.cut_short(self.nodes) {
+                return Some(format!("line {}: {problem}", entry.line));
             }
+            // A large type must not hide the loss of a small one's tier.
+            stems.extend(types.stems());
+        }
+        if entry.allow_shrink {
+            return None;
+        }
+        let loss = stems.iter().find_map(|stem| self.sudden_loss(stem));
+        let loss = loss.or_else(|| self.gradual_loss(earlier))?;
+        Some(format!("{loss}. {HOW_TO_RELEASE}"))
+    }
+
+    /// The existing Nodes that the layout takes out of the tree.
+    pub(super) fn dropped(&self) -> HashSet<&'a Text> {
+        self.tiers("").remove(&1).unwrap_or_default().lost
+    }
+
+    fn sudden_loss(&self, stem: &str) -> Option<String> {
+        let (number, Tier { all, lost }) =
+            self.tiers(stem).into_iter().find(|(_, tier)| tier.lost.len() * 2 > tier.all.len())?;
+        let (all, lost) = (all.len(), lost.len());
+        Some(match (number, stem) {
+            (1, "") => format!("it would drop {lost} of its {all} Nodes"),
+            (_, "") => format!("it would take tier {number} from {lost} of {all} Nodes"),
+            _ => format!("it would take {lost} of {all} Nodes out of {stem}{number}-*"),
+        })
+    }
+
+    fn gradual_loss(&self, earlier: &Dropped) -> Option<String> {
+        let Tier { mut all, mut lost } =
+            self.tiers("").remove(&1).filter(|leaves| !leaves.lost.is_empty())?;
+        let roots = self.roots("");
+        let names = self.nodes.iter().map(|node| node.meta.name());
+        for name in names.filter(|name| earlier.contains(name)) {
+            all.insert(name);
+            lost.extend((!roots.contains_key(name)).then_some(name));
+        }
+        let (all, lost) = (all.len(), lost.len());
+        (lost * 2 > all)
+            .then(|| format!("it would lack {lost} of the {all} Nodes that it recently had"))
+    }
+
+    /// Only HyperNodes whose names start with `stem` count, on both sides.
+    fn tiers(&self, stem: &str) -> BTreeMap<u64, Tier<'a>> {
+        let existing: HashSet<_> = self.nodes.iter().map(|node| node.meta.name()).collect();
+        let roots = self.roots(stem);
+        let mut tiers: BTreeMap<u64, Tier<'a>> = BTreeMap::new();
+        for hypernode in self.stored.iter().filter(|ours| ours.meta.name().starts_with(stem)) {
+            let mut nodes = self.stored.nodes_below(hypernode.meta.name());
+            nodes.retain(|node| existing.contains(node));
+            let tier = tiers.entry(hypernode.tier).or_default();
+            if !self.accounts_for(hypernode, nodes.iter().filter_map(|node| roots.get(node))) {
+                let is_lost = |node: &&Text| {
+                    roots.get(node).is_none_or(|root| self.tree[*root].tier < hypernode.tier)
+                };
+                tier.lost.extend(nodes.iter().copied().filter(is_lost));
+            }
+            tier.all.extend(nodes);
+        }
+        tiers
+    }
+
+    /// Whether it is not the layout's doing if a HyperNode loses Nodes. Those may have changed
+    /// while no replica was running. `roots` has the new root of each Node that stays.
+    fn accounts_for<'r>(
+        &self,
+        hypernode: &HyperNode,
+        roots: impl Iterator<Item = &'r usize>,
+    ) -> bool {
+        match self.layout {
+            Layout::Labels(types) => types.describe(hypernode),
+            // A fabric's tree is only as high as it takes to join its Nodes.
+            _ => hypernode.tier > 1 && roots.collect::<HashSet<_>>().len() <= 1,
         }
     }
-    let (placed, dropped) = (placed.len(), dropped.len());
-    (dropped * 2 > placed && !entry.allow_shrink).then(|| {
-        format!(
-            "it would drop {dropped} of its {placed} Nodes. If that is right, add \
-            allowShrink: true to its entry"
-        )
-    })
+
+    /// For each Node of the new tree, the position of the highest domain above it.
+    fn roots(&self, stem: &str) -> HashMap<&'a Text, usize> {
+        let mut root_of: Vec<_> = (0..self.tree.len()).collect();
+        let mut roots = HashMap::new();
+        for (at, domain) in self.tree.iter().enumerate().rev() {
+            let root = root_of[at];
+            domain.children.iter().for_each(|child| root_of[*child] = root);
+            for node in domain.nodes.iter().filter(|_| domain.prefix.starts_with(stem)) {
+                let highest = roots.entry(node).or_insert(root);
+                *highest = std::cmp::max_by_key(*highest, root, |root| self.tree[*root].tier);
+            }
+        }
+        roots
+    }
 }

@@ -7,6 +7,8 @@ use super::super::sources::Source;
 pub(super) struct Metrics {
     last_read: IntGaugeVec,
     healthy: IntGaugeVec,
+    /// It has no labels, and is a vector so that it can be absent.
+    unplaced: IntGaugeVec,
 }
 
 /// A replica that no longer leads must not go on reporting what it once saw.
@@ -16,6 +18,7 @@ impl Drop for ClearOnDrop {
     fn drop(&mut self) {
         self.0.last_read.reset();
         self.0.healthy.reset();
+        self.0.unplaced.reset();
     }
 }
 
@@ -30,9 +33,15 @@ impl Metrics {
             )?,
             healthy: gauge!(
                 "controller_manager_discovery_healthy",
-                "0 while a source fails or is held, and for the source `configuration` while that \
-                 is invalid.",
+                "0 while a source fails, is held or cannot write, and for the source \
+                 `configuration` while that is invalid.",
                 &["source"],
+                registry
+            )?,
+            unplaced: gauge!(
+                "controller_manager_discovery_unplaced_nodes",
+                "The Nodes that no source places.",
+                &[],
                 registry
             )?,
         })
@@ -48,6 +57,14 @@ impl Metrics {
 
     pub(super) fn note_health(&self, source: Source, healthy: bool) {
         self.healthy.with_label_values(&[source.name()]).set(healthy.into());
+    }
+
+    /// `None` if there is no source, or one has yet to be read.
+    pub(super) fn note_unplaced(&self, count: Option<usize>) {
+        match count {
+            Some(count) => self.unplaced.with_label_values::<&str>(&[]).set(count as i64),
+            None => self.unplaced.reset(),
+        }
     }
 
     pub(super) fn note_config(&self, valid: bool, is_configured: impl Fn(Source) -> bool) {

@@ -1,30 +1,37 @@
 //! From a configuration and what its sources report, to writes.
 
 mod config;
+mod decision;
+mod dropped;
 mod guard;
+mod live;
 mod metrics;
 pub(super) mod naming;
+mod redraw;
 mod rewrite;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::Result;
 use parking_lot::Mutex;
 use shared_informers::{
     Meta, ObjectKey, Scope, Store, Subscription,
-    records::{CONFIG_MAPS, ConfigMap, HYPER_NODES, HyperNode, Node},
+    records::{CONFIG_MAPS, ConfigMap, HyperNode, Node},
 };
 
 use self::{
     config::{Config, Entry, Input},
     metrics::Metrics,
+    redraw::{Pass, TreeState},
 };
-use super::{
-    contest::Contest,
-    sources::{Layout, Source},
-};
+use super::sources::{Fabric, Layout, Source, name_some};
 use crate::{Outcome, Plan, Setup, Writer};
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
@@ -44,21 +51,17 @@ pub(super) struct Discovery {
 #[derive(Clone)]
 struct Settings {
     config_map: Meta,
+    /// As it is in the ConfigMap, good or not.
+    text: Option<Arc<str>>,
     last_good: Arc<Config>,
     error: Option<String>,
 }
 
-#[derive(Default)]
 struct Reading {
+    /// What was read. It says nothing about a fabric that is configured later.
+    fabric: Fabric,
     last_good: Option<Arc<Layout>>,
     failures: u32,
-}
-
-#[derive(Default)]
-struct TreeState {
-    /// The layout that Nodes are placed by, while a newer one may be held.
-    accepted: Option<Arc<Layout>>,
-    contest: Contest,
 }
 
 impl Discovery {
@@ -70,19 +73,13 @@ impl Discovery {
             let mut settings = shared.lock();
             let last_good = settings.take().map(|before| before.last_good).unwrap_or_default();
             *settings = update.new.map(|ConfigMap { meta, discovery_config, .. }| {
-                match Config::parse(
-                    discovery_config.as_deref().unwrap_or_default(),
-                    &meta.key.namespace,
-                ) {
-                    Ok(config) => {
-                        Settings { config_map: meta.clone(), last_good: config.into(), error: None }
-                    }
-                    Err(error) => Settings {
-                        config_map: meta.clone(),
-                        last_good,
-                        error: Some(format!("{error:#}")),
-                    },
-                }
+                let text = discovery_config.as_deref();
+                let (last_good, error) =
+                    match Config::parse(text.unwrap_or_default(), &meta.key.namespace) {
+                        Ok(config) => (config.into(), None),
+                        Err(error) => (last_good, Some(format!("{error:#}"))),
+                    };
+                Settings { config_map: meta.clone(), text: text.map(Into::into), last_good, error }
             });
         });
         Ok(Self {
@@ -108,8 +105,22 @@ impl Discovery {
         self.metrics.cleared_on_drop()
     }
 
-    /// Reads a fabric, if it is configured, and says when to do so again.
-    pub(super) async fn read(&self, source: Source, writer: &Writer) -> Outcome {
+    /// The file that a source is configured to read.
+    pub(super) fn file_of(&self, source: Source) -> Option<PathBuf> {
+        match &self.settings.lock().as_ref()?.last_good.entry(source)?.input {
+            Input::Fabric(fabric) => fabric.path().map(Into::into),
+            Input::Labels(_) => None,
+        }
+    }
+
+    /// Reads a fabric, if it is configured, and says when to do so again. It calls `on_news`
+    /// unless the read went as the one before.
+    pub(super) async fn read(
+        &self,
+        source: Source,
+        on_news: impl Fn(),
+        writer: &Writer,
+    ) -> Outcome {
         let settings = self.settings.lock().clone();
         let entry = settings
             .as_ref()
@@ -123,11 +134,16 @@ impl Discovery {
         let mut plan = Plan::default();
         {
             let mut readings = self.readings.lock();
-            let reading = readings.entry(source).or_default();
+            readings.retain(|known, reading| *known != source || reading.fabric == *fabric);
+            let unread = || Reading { fabric: fabric.clone(), last_good: None, failures: 0 };
+            let reading = readings.entry(source).or_insert_with(unread);
             match graph {
                 Ok(graph) => {
-                    *reading =
-                        Reading { last_good: Some(Arc::new(Layout::Fabric(graph))), failures: 0 };
+                    let layout = Some(Arc::new(Layout::Fabric(graph)));
+                    if reading.last_good != layout || reading.failures > 0 {
+                        (reading.last_good, reading.failures) = (layout, 0);
+                        on_news();
+                    }
                     self.metrics.note_read(source);
                     plan.recheck_in(*interval);
                 }
@@ -140,6 +156,9 @@ impl Discovery {
                     let backoff = FIRST_RETRY.saturating_mul(2u32.saturating_pow(reading.failures));
                     plan.recheck_in(backoff.min(LONGEST_RETRY).min(*interval / 2));
                     reading.failures += 1;
+                    if reading.failures == 1 {
+                        on_news();
+                    }
                 }
             }
         }
@@ -163,7 +182,10 @@ impl Discovery {
             settings.as_ref().is_none_or(|settings| settings.error.is_none()),
             is_configured,
         );
-        let Some(Settings { config_map, last_good, error }) = &settings else { return Ok(None) };
+        let Some(settings @ Settings { config_map, last_good, error, .. }) = &settings else {
+            self.metrics.note_unplaced(None);
+            return Ok(None);
+        };
 
         let mut notes = Plan::default();
         if let Some(error) = error {
@@ -177,78 +199,40 @@ impl Discovery {
             .remarks
             .iter()
             .for_each(|remark| notes.warn(config_map, "IgnoredConfiguration", remark));
-        let mut outcomes = Vec::new();
+
+        let mut pass = Pass { settings, hypernodes, nodes, writer, placed: HashSet::new() };
+        let (mut outcomes, mut has_heard_all) = (Vec::new(), !last_good.entries.is_empty());
         for entry in &last_good.entries {
+            let news = self.news_of(entry);
+            has_heard_all &= news.is_some();
+            let (newest, is_failing) = news.unwrap_or_default();
             let state = trees.entry(entry.source).or_default();
-            self.consider(entry, state, &hypernodes.all(), nodes, config_map, &mut notes);
-            outcomes.push(redraw(entry.source, state, hypernodes, nodes, config_map, writer).await);
+            outcomes.push(pass.redraw(entry, newest, state).await);
+            self.metrics.note_health(entry.source, !is_failing && state.is_healthy());
+        }
+
+        let names = nodes.iter().map(|node| node.meta.name());
+        let unplaced: Vec<_> = names.filter(|name| !pass.placed.contains(*name)).collect();
+        let (count, all) = (unplaced.len(), nodes.len());
+        self.metrics.note_unplaced(has_heard_all.then_some(count));
+        if let Some(names) = name_some(unplaced.into_iter()).filter(|_| has_heard_all) {
+            let message = format!("no source places {count} of the {all} Nodes: {names}");
+            notes.warn(config_map, "UnplacedNodes", message);
         }
         outcomes.push(writer.apply(notes).await);
         Ok(outcomes.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten().min())
     }
 
-    /// Accepts a source's newest layout, or holds it with a Warning.
-    fn consider(
-        &self,
-        entry: &Entry,
-        state: &mut TreeState,
-        existing: &[Arc<HyperNode>],
-        nodes: &[Arc<Node>],
-        config_map: &Meta,
-        notes: &mut Plan,
-    ) {
-        let source = entry.source;
-        let (newest, is_failing) = match &entry.input {
-            Input::Labels(layout) => (Some(layout.clone()), false),
-            Input::Fabric(_) => {
+    /// A source's newest layout, and whether its last read failed. `None` before the first read.
+    fn news_of(&self, entry: &Entry) -> Option<(Option<Arc<Layout>>, bool)> {
+        match &entry.input {
+            Input::Labels(layout) => Some((Some(layout.clone()), false)),
+            Input::Fabric(fabric) => {
                 let readings = self.readings.lock();
-                readings.get(&source).map_or((None, false), |reading| {
-                    (reading.last_good.clone(), reading.failures > 0)
-                })
+                let reading =
+                    readings.get(&entry.source).filter(|known| known.fabric == *fabric)?;
+                Some((reading.last_good.clone(), reading.failures > 0))
             }
-        };
-        let is_new = |newest: &&Arc<Layout>| state.accepted.as_ref() != Some(newest);
-        let objection = newest
-            .as_ref()
-            .filter(is_new)
-            .and_then(|newest| guard::objection(entry, newest, existing, nodes));
-        self.metrics.note_health(source, !is_failing && objection.is_none());
-        match objection {
-            Some(objection) => notes.warn(
-                config_map,
-                "DiscoveryHeld",
-                format!("source {source} is held: {objection}"),
-            ),
-            None => state.accepted = newest.or(state.accepted.take()),
         }
     }
-}
-
-async fn redraw(
-    source: Source,
-    state: &mut TreeState,
-    hypernodes: &Store<HyperNode>,
-    nodes: &[Arc<Node>],
-    config_map: &Meta,
-    writer: &Writer,
-) -> Outcome {
-    let Some(layout) = &state.accepted else { return Ok(None) };
-    let tree = layout.tree(source, nodes);
-    let plan_for = |existing: &[Arc<HyperNode>]| {
-        rewrite::plan(source, naming::name(source, &tree, existing), existing, config_map)
-    };
-    let mut plan = plan_for(&hypernodes.all());
-    if plan.changes().next().is_some() && !writer.is_dry_run() {
-        // A write is conditional on its own object only, but whether it is safe depends on others.
-        let live = writer.api().list_live(HYPER_NODES, &Scope::All, "").await?;
-        plan = plan_for(&live.into_iter().map(Arc::new).collect::<Vec<_>>());
-    }
-    if tree.is_empty() && !nodes.is_empty() && matches!(**layout, Layout::Fabric(_)) {
-        plan.warn(
-            config_map,
-            "NoNodeFound",
-            format!("no host of source {source} has the name of a Node"),
-        );
-    }
-    state.contest.apply(plan, &tree, |_| Some(config_map), writer).await
 }

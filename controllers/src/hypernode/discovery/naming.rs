@@ -139,13 +139,15 @@ fn overlaps<'a>(tree: &[Domain], ours: &[&'a HyperNode]) -> Vec<(usize, &'a Text
     adoptable.map(|(at, (holder, count))| (at, ours[holder].meta.name(), count)).collect()
 }
 
+/// The first 4 bytes of a SHA-256, in hexadecimal.
+pub(super) fn short_hash(text: &str) -> String {
+    let digest = ring::digest::digest(&ring::digest::SHA256, text.as_bytes());
+    digest.as_ref().iter().take(4).map(|byte| format!("{byte:02x}")).collect()
+}
+
 /// `<prefix><hint>-<hash>`. The hint is for people; the hash tells apart what it cannot.
 fn new_name(domain: &Domain, attempt: u32) -> Text {
-    let digest = ring::digest::digest(
-        &ring::digest::SHA256,
-        format!("{attempt}/{}", domain.identity).as_bytes(),
-    );
-    let hash: String = digest.as_ref().iter().take(4).map(|byte| format!("{byte:02x}")).collect();
+    let hash = short_hash(&format!("{attempt}/{}", domain.identity));
     let words =
         domain.hint.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
     let mut hint = words.collect::<Vec<_>>().join("-").to_ascii_lowercase();

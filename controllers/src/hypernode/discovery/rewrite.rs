@@ -20,16 +20,20 @@ use crate::{Change, Plan};
 type ByName<'a> = BTreeMap<&'a Text, &'a HyperNode>;
 
 /// `wanted` has children before parents. Refusals are reported on `config_map`.
+///
+/// The HyperNodes in `frozen` cannot be written, so the others are arranged around them.
 pub(super) fn plan(
     source: Source,
-    wanted: Vec<Wanted>,
+    mut wanted: Vec<Wanted>,
     existing: &[Arc<HyperNode>],
+    frozen: &HashSet<Text>,
     config_map: &Meta,
 ) -> Plan {
     let (ours, mut fixed): (ByName<'_>, ByName<'_>) = existing
         .iter()
         .map(|hypernode| (hypernode.meta.name(), &**hypernode))
-        .partition(|(_, hypernode)| source.owns(hypernode));
+        .partition(|(name, hypernode)| source.owns(hypernode) && !frozen.contains(*name));
+    work_around(frozen, &mut wanted, &ours, &fixed);
     let mut plan = Plan::default();
 
     // One of ours that must go but is listed by a fixed parent becomes fixed too, which may in
@@ -62,7 +66,7 @@ pub(super) fn plan(
 
     let mut losses = Vec::new();
     let mut gains: BTreeMap<u64, Vec<Change>> = BTreeMap::new();
-    for wanted in &reachable {
+    for wanted in reachable.iter().filter(|wanted| !frozen.contains(&wanted.name)) {
         let (current, stay) = (ours.get(&wanted.name), interim.get(&wanted.name));
         let patch = |current: &HyperNode, to: &Wanted| {
             Change::patch(&current.meta, to.to_json(source), describe(source, current, to))
@@ -101,6 +105,30 @@ pub(super) fn plan(
     delete_top_down(source, emptied.collect(), &mut plan);
     gains.into_values().for_each(|tier| plan.then(tier));
     plan
+}
+
+/// A frozen HyperNode keeps the members that it has, and no other leaf is given its Nodes. One that
+/// does not exist is left with no members, so that no parent lists it.
+fn work_around(
+    frozen: &HashSet<Text>,
+    wanted: &mut [Wanted],
+    ours: &ByName<'_>,
+    fixed: &ByName<'_>,
+) {
+    let nodes = |hypernode| HyperNode::exact_members(hypernode, MemberKind::Node);
+    let stuck: HashSet<_> =
+        frozen.iter().filter_map(|name| fixed.get(name).copied()).flat_map(nodes).collect();
+    for domain in wanted {
+        if frozen.contains(&domain.name) {
+            let (current, kind) = (fixed.get(&domain.name), domain.member_kind());
+            let members = current.into_iter().flat_map(|current| current.exact_members(kind));
+            domain.members = members.cloned().collect();
+        } else if domain.member_kind() == MemberKind::Node {
+            let current = ours.get(&domain.name).copied();
+            let has = |node: &Text| current.into_iter().flat_map(nodes).any(|own| own == node);
+            domain.members.retain(|node| !stuck.contains(node) || has(node));
+        }
+    }
 }
 
 fn children(hypernode: &HyperNode) -> impl Iterator<Item = &Text> {

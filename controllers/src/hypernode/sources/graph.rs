@@ -1,6 +1,6 @@
 //! A fabric as hosts, switches and links, and the one way in which that becomes a tree.
 //!
-//! Each switch gets a level, 1 if it has a Node. Each link gets the tier at which it joins its
+//! Each switch gets a level, 1 if it is part of a leaf. Each link gets the tier at which it joins its
 //! ends. The domains of a tier are then the groups that the links up to that tier connect.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
@@ -8,7 +8,11 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use anyhow::{Result, ensure};
 use shared_informers::Text;
 
-use super::{Domain, Source, host_names::HostNames};
+use super::{
+    Domain, Source,
+    host_names::HostNames,
+    leaves::{Leaf, Links, leaves},
+};
 
 /// What is still apart at this tier is joined there.
 const MOST_TIERS: u64 = 16;
@@ -18,7 +22,7 @@ pub(in crate::hypernode) struct Graph {
     pub(super) shape: Shape,
     switches: Vec<Switch>,
     switch_with_id: HashMap<Text, usize>,
-    hosts: BTreeMap<Text, BTreeSet<usize>>,
+    hosts: BTreeMap<Text, Links>,
     links: BTreeSet<(usize, usize)>,
 }
 
@@ -60,8 +64,8 @@ impl Graph {
         self.switches[switch].name = name.into();
     }
 
-    pub(super) fn attach(&mut self, host: &str, switch: usize) {
-        self.hosts.entry(host.into()).or_default().insert(switch);
+    pub(super) fn attach(&mut self, host: &str, switch: usize, links: usize) {
+        *self.hosts.entry(host.into()).or_default().entry(switch).or_default() += links;
     }
 
     pub(super) fn link(&mut self, from: usize, to: usize) {
@@ -106,38 +110,43 @@ impl Graph {
         nodes: impl Iterator<Item = &'a Text>,
     ) -> Vec<Domain> {
         let names = HostNames::new(nodes, self.hosts());
-        let mut switches_of: BTreeMap<&Text, Vec<usize>> = BTreeMap::new();
-        for (node, switches) in
-            self.hosts.iter().filter_map(|(host, switches)| Some((names.node_of(host)?, switches)))
+        let mut links_of: BTreeMap<&Text, Links> = BTreeMap::new();
+        for (node, links) in
+            self.hosts.iter().filter_map(|(host, links)| Some((names.node_of(host)?, links)))
         {
-            switches_of.entry(node).or_default().extend(switches);
+            let all = links_of.entry(node).or_default();
+            links.iter().for_each(|(switch, count)| *all.entry(*switch).or_default() += count);
         }
+        let linked = self.links.iter().flat_map(|(from, to)| [*from, *to]).collect();
+        let leaves = leaves(&links_of, &linked);
         let mut joined = DisjointSets::new(self.switches.len());
-        switches_of
-            .values()
-            .flat_map(|switches| switches.windows(2))
+        leaves
+            .iter()
+            .flat_map(|leaf| leaf.switches.windows(2))
             .for_each(|pair| joined.join(pair[0], pair[1]));
-        let levels = self.levels(switches_of.values().flatten().copied());
+        let levels = self.levels(leaves.iter().flat_map(|leaf| &leaf.switches).copied());
         let links = self.links_by_tier(&levels);
         let mut connected = joined.clone();
         links.iter().for_each(|(_, from, to)| connected.join(*from, *to));
 
         let mut tree = Vec::new();
-        let mut members: BTreeMap<usize, (Vec<Text>, Vec<usize>)> = BTreeMap::new();
-        for (node, switches) in &switches_of {
-            members.entry(joined.find(switches[0])).or_default().0.push((*node).clone());
+        let mut members: BTreeMap<usize, Domain> = BTreeMap::new();
+        for Leaf { switches, nodes, ambiguous } in leaves {
+            members
+                .insert(joined.find(switches[0]), Domain { nodes, ambiguous, ..Domain::default() });
         }
         for tier in 1..=MOST_TIERS {
             let namesakes = self.namesakes(&mut joined, &levels, tier);
             let mut groups = Vec::new();
-            for (switch, (nodes, children)) in std::mem::take(&mut members) {
+            for (switch, members) in std::mem::take(&mut members) {
                 groups.push(Group { switch, domain: tree.len() });
                 let namesake = &self.switches[namesakes.get(&switch).copied().unwrap_or(switch)];
-                tree.push(domain(source, tier, namesake, nodes, children));
+                tree.push(domain(source, tier, namesake, members));
             }
             if self.shape == Shape::Flat && !tree.is_empty() {
                 let root = Switch { id: "root".into(), name: "root".into() };
-                tree.push(domain(source, 2, &root, Vec::new(), (0..tree.len()).collect()));
+                let members = Domain { children: (0..tree.len()).collect(), ..Domain::default() };
+                tree.push(domain(source, 2, &root, members));
                 break;
             }
 
@@ -152,7 +161,7 @@ impl Graph {
             // A group that is all of its connected part is that part's root.
             for group in groups.iter().filter(|group| groups_in[&connected.find(group.switch)] > 1)
             {
-                members.entry(joined.find(group.switch)).or_default().1.push(group.domain);
+                members.entry(joined.find(group.switch)).or_default().children.push(group.domain);
             }
             if members.is_empty() {
                 break;
@@ -226,22 +235,13 @@ impl Graph {
     }
 }
 
-fn domain(
-    source: Source,
-    tier: u64,
-    namesake: &Switch,
-    nodes: Vec<Text>,
-    children: Vec<usize>,
-) -> Domain {
-    let prefix = format!("hypernode-{source}-tier{tier}-");
+fn domain(source: Source, tier: u64, namesake: &Switch, members: Domain) -> Domain {
     Domain {
         tier,
-        prefix,
+        prefix: source.prefix(tier),
         hint: namesake.name.clone(),
         identity: namesake.id.to_string(),
-        label: None,
-        nodes,
-        children,
+        ..members
     }
 }
 

@@ -14,7 +14,7 @@ const HEADINGS: [&str; 3] = ["Chassis", "Non-Chassis", "Hostname:"];
 
 enum Device<'a> {
     Switch(usize),
-    /// The first word of the adapter's description.
+    /// With the name of its host, if it tells one.
     Adapter(Option<&'a str>),
     Router,
 }
@@ -24,8 +24,13 @@ struct Reader<'a> {
     graph: Graph,
     devices: HashMap<&'a str, Device<'a>>,
     section: Option<&'a str>,
-    /// The first line of each cable end, by its own and its peer's device.
-    cable_ends: HashMap<(&'a str, &'a str), usize>,
+    /// By their own and their peer's device.
+    cable_ends: HashMap<(&'a str, &'a str), CableEnds>,
+}
+
+struct CableEnds {
+    first_line: usize,
+    count: usize,
 }
 
 /// Whether text is this format and not Slurm's.
@@ -45,19 +50,32 @@ pub(in crate::hypernode) fn parse(text: &str) -> Result<Graph> {
     let Reader { mut graph, devices, cable_ends, .. } = reader;
     let one_sided =
         cable_ends.iter().filter(|((own, peer), _)| !cable_ends.contains_key(&(*peer, *own)));
-    if let Some(line) = one_sided.map(|(_, line)| line).min() {
+    if let Some(line) = one_sided.map(|(_, ends)| ends.first_line).min() {
         bail!("line {line}: the other end of this link is missing. Is the file cut off?");
     }
-    for (own, peer) in cable_ends.into_keys() {
+    for ((own, peer), ends) in cable_ends {
         match (devices.get(own), devices.get(peer)) {
             (Some(Device::Switch(own)), Some(Device::Switch(peer))) => graph.link(*own, *peer),
             (Some(Device::Adapter(Some(host))), Some(Device::Switch(switch))) => {
-                graph.attach(host, *switch)
+                graph.attach(host, *switch, ends.count)
             }
             _ => {}
         }
     }
     graph.unless_empty()
+}
+
+/// A host writes its name at the start of its adapters' descriptions. An adapter that no host has
+/// named keeps its maker's text, and a switch's SHARP engine appears as an adapter too.
+fn host_of(description: &str) -> Option<&str> {
+    let words: Vec<_> = description.split_whitespace().collect();
+    let is_model = |word: &str| word.strip_prefix("MT").is_some_and(|n| n.parse::<u32>().is_ok());
+    match words[..] {
+        ["Mellanox", "Technologies", ..] | [.., "Aggregation", "Node"] => None,
+        [model, .., "Mellanox", "Technologies"] if is_model(model) => None,
+        [] | ["localhost" | "localhost.localdomain", ..] => None,
+        [host, ..] => Some(host),
+    }
 }
 
 impl<'a> Reader<'a> {
@@ -74,7 +92,8 @@ impl<'a> Reader<'a> {
             None => {}
             Some(port) if port.starts_with('[') => {
                 let own = self.section.context("a port comes before any device")?;
-                self.cable_ends.entry((own, id()?)).or_insert(number);
+                let none_yet = CableEnds { first_line: number, count: 0 };
+                self.cable_ends.entry((own, id()?)).or_insert(none_yet).count += 1;
             }
             Some(kind @ ("Switch" | "Ca" | "Rt")) => {
                 let description =
@@ -83,7 +102,7 @@ impl<'a> Reader<'a> {
                     (id()?, description.context("expected a description in quotes")?);
                 let device = match kind {
                     "Switch" => Device::Switch(self.add_switch(id, description)),
-                    "Ca" => Device::Adapter(description.split_whitespace().next()),
+                    "Ca" => Device::Adapter(host_of(description)),
                     _ => Device::Router,
                 };
                 ensure!(

@@ -12,7 +12,7 @@ use shared_informers::{
     records::{HyperNode, Node},
 };
 
-use super::Domain;
+use super::{Domain, StoredTree};
 use crate::input::names::{is_dns_subdomain, is_label_key};
 
 const MOST_TIERS: usize = 16;
@@ -68,12 +68,55 @@ impl LabelTypes {
         tree
     }
 
-    /// Whether a leaf is one that these types would make.
-    pub(in crate::hypernode) fn describe(&self, leaf: &HyperNode) -> bool {
+    /// The types that a stored tree was made from, as far as its names and tier names tell. `None`
+    /// if they do not agree. These types lend their names, which a HyperNode's name only hints at.
+    pub(in crate::hypernode) fn recover(&self, stored: &StoredTree<'_>) -> Option<Self> {
+        let mut keys_of: BTreeMap<&str, BTreeMap<u64, &Text>> = BTreeMap::new();
+        for hypernode in stored.iter() {
+            let name = hypernode.meta.name().strip_prefix("hypernode-")?;
+            let (slug, _) = name.split_once(&format!("-tier{}-", hypernode.tier))?;
+            let key =
+                hypernode.tier_name.as_ref().filter(|key| hypernode.labels.get(key).is_some())?;
+            let known = keys_of.entry(slug).or_default().insert(hypernode.tier, key);
+            if known.is_some_and(|known| known != key) {
+                return None;
+            }
+        }
+        let mut types = Vec::new();
+        for (slug, keys) in keys_of {
+            if !keys.keys().copied().eq(1..=keys.len() as u64) {
+                return None;
+            }
+            let name = self.0.iter().find(|kind| kind.slug == slug).map_or(slug, |kind| &kind.name);
+            let top_first = keys.into_values().rev().map(Text::as_str).chain([HOSTNAME]);
+            types.push((name.to_owned(), top_first.map(Into::into).collect()));
+        }
+        types.sort();
+        Self::new(types).ok()
+    }
+
+    /// Whether a HyperNode is one that these types would make, given the right Nodes.
+    pub(in crate::hypernode) fn describe(&self, hypernode: &HyperNode) -> bool {
         self.0.iter().any(|kind| {
-            leaf.meta.name().starts_with(&kind.prefix(1))
-                && leaf.labels.get(&kind.keys[0]).is_some()
+            kind.keys.iter().zip(1..).any(|(key, tier)| {
+                hypernode.labels.get(key).is_some()
+                    && hypernode.meta.name().starts_with(&kind.prefix(tier))
+            })
         })
+    }
+
+    /// For each type, how the names of its HyperNodes start.
+    pub(in crate::hypernode) fn stems(&self) -> impl Iterator<Item = String> {
+        self.0.iter().map(LabelType::stem)
+    }
+
+    /// The configured labels that no Node has.
+    pub(in crate::hypernode) fn missing_labels(&self, nodes: &[Arc<Node>]) -> BTreeSet<&str> {
+        let keys = self
+            .0
+            .iter()
+            .flat_map(|kind| kind.keys.iter().map(Text::as_str).chain([kind.node_key.as_str()]));
+        keys.filter(|key| nodes.iter().all(|node| node.labels.get(key).is_none())).collect()
     }
 
     /// A list whose last label is shared by Nodes has lost its end, and would lose a tier.
@@ -121,8 +164,12 @@ impl LabelType {
         })
     }
 
+    fn stem(&self) -> String {
+        format!("hypernode-{}-tier", self.slug)
+    }
+
     fn prefix(&self, tier: usize) -> String {
-        format!("hypernode-{}-tier{tier}-", self.slug)
+        format!("{}{tier}-", self.stem())
     }
 
     fn path_of<'a>(&self, node: &'a Node) -> Path<'a> {
@@ -150,6 +197,7 @@ impl LabelType {
                         .fold(self.name.clone(), |identity, value| identity + "/" + value),
                     label: Some((key.clone(), (*value).clone())),
                     nodes,
+                    ambiguous: Vec::new(),
                     children,
                 });
             }

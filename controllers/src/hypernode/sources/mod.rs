@@ -1,11 +1,14 @@
 //! Where a tree comes from: Node labels, or the graph of a fabric.
 
+mod file;
 mod graph;
 mod host_list;
 mod host_names;
 pub(super) mod ibnetdiscover;
 mod label;
+mod leaves;
 pub(super) mod slurm;
+mod stored;
 #[cfg(test)]
 mod tests;
 mod ufm;
@@ -17,17 +20,23 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 use shared_informers::{
     Api, Text,
     records::{HyperNode, Node},
 };
 
-pub(super) use self::{graph::Graph, label::LabelTypes, ufm::Ufm};
-use crate::input::read_text;
+pub(super) use self::{
+    file::watch_file,
+    graph::Graph,
+    label::LabelTypes,
+    stored::{Snapshot, StoredTree},
+    ufm::Ufm,
+};
 
 pub(super) const SOURCE_LABEL: &str = "volcano.sh/network-topology-source";
 pub(super) const LARGEST_FILE_MIB: u64 = 64;
+const MOST_NAMED: usize = 10;
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -51,6 +60,11 @@ impl Source {
         }
     }
 
+    /// How the new names of a fabric's HyperNodes start.
+    fn prefix(self, tier: u64) -> String {
+        format!("hypernode-{self}-tier{tier}-")
+    }
+
     /// Whether the source may change or delete a HyperNode.
     pub(super) fn owns(self, hypernode: &HyperNode) -> bool {
         hypernode.labels.has(SOURCE_LABEL, self.name()) && !hypernode.meta.terminating
@@ -64,7 +78,7 @@ impl fmt::Display for Source {
 }
 
 /// A HyperNode that has no name yet.
-#[derive(Debug, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub(super) struct Domain {
     pub(super) tier: u64,
     /// `hypernode-<type or source>-tier<N>-`.
@@ -77,6 +91,8 @@ pub(super) struct Domain {
     pub(super) label: Option<(Text, Text)>,
     /// Sorted. Only a leaf has any.
     pub(super) nodes: Vec<Text>,
+    /// Those of its Nodes that are also on the switches of another leaf.
+    pub(super) ambiguous: Vec<Text>,
     /// Positions of earlier domains of the same tree.
     pub(super) children: Vec<usize>,
 }
@@ -97,6 +113,8 @@ impl Domain {
 pub(super) enum Layout {
     Labels(LabelTypes),
     Fabric(Graph),
+    /// Stands in for the fabric that a stored tree was made from.
+    Stored(Snapshot),
 }
 
 impl Layout {
@@ -105,12 +123,34 @@ impl Layout {
         match self {
             Self::Labels(types) => types.tree(nodes),
             Self::Fabric(graph) => graph.tree(source, nodes.iter().map(|node| node.meta.name())),
+            Self::Stored(snapshot) => snapshot.tree(nodes),
         }
     }
 }
 
+/// Names the Nodes whose leaf had to be chosen among several, if there are any.
+pub(super) fn ambiguity_remark(tree: &[Domain]) -> Option<String> {
+    let names = name_some(tree.iter().flat_map(|domain| &domain.ambiguous))?;
+    Some(format!(
+        "these Nodes are on the switches of several leaves, and each goes to the leaf with most \
+         of its links, then to the smallest: {names}"
+    ))
+}
+
+/// Such as `a, b, c and 7 more`, short enough for an Event. `None` if there is no name.
+pub(super) fn name_some<'a>(names: impl Iterator<Item = &'a Text>) -> Option<String> {
+    let mut names: Vec<_> = names.map(Text::as_str).collect();
+    names.sort_unstable();
+    let (named, others) = names.split_at(names.len().min(MOST_NAMED));
+    match (named.join(", "), others.len()) {
+        _ if names.is_empty() => None,
+        (named, 0) => Some(named),
+        (named, others) => Some(format!("{named} and {others} more")),
+    }
+}
+
 /// Where a graph is read from.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) enum Fabric {
     Ufm(Ufm),
     Ibnetdiscover(PathBuf),
@@ -118,26 +158,23 @@ pub(super) enum Fabric {
 }
 
 impl Fabric {
+    pub(super) fn path(&self) -> Option<&Path> {
+        match self {
+            Self::Ufm(_) => None,
+            Self::Ibnetdiscover(path) | Self::Slurm(path) => Some(path),
+        }
+    }
+
     pub(super) async fn read(&self, api: &Api) -> Result<Graph> {
         let read = async {
             match self {
                 Self::Ufm(ufm) => ufm.read(api).await,
-                Self::Ibnetdiscover(path) => read_file(path, ibnetdiscover::parse).await,
-                Self::Slurm(path) => read_file(path, slurm::parse).await,
+                Self::Ibnetdiscover(path) => file::read(path, ibnetdiscover::parse).await,
+                Self::Slurm(path) => file::read(path, slurm::parse).await,
             }
         };
         tokio::time::timeout(READ_TIMEOUT, read)
             .await
             .map_err(|_| anyhow!("no answer within 30 s"))?
     }
-}
-
-async fn read_file(path: &Path, parse: fn(&str) -> Result<Graph>) -> Result<Graph> {
-    let path = path.to_owned();
-    let read = move || {
-        // Opening a pipe could block its thread for ever.
-        ensure!(path.is_file(), "there is no file at {}", path.display());
-        parse(&read_text(&path, LARGEST_FILE_MIB)?).with_context(|| path.display().to_string())
-    };
-    tokio::task::spawn_blocking(read).await?
 }

@@ -70,9 +70,10 @@ impl Reader {
             bail!("its name is defined at line {earlier} already");
         }
         match (get("nodes"), get("switches"), &shape) {
-            (Some(hosts), None, _) => expand(hosts, &mut self.names_left)?
-                .iter()
-                .for_each(|host| self.graph.attach(host, switch)),
+            (Some(hosts), None, _) => {
+                let hosts: HashSet<_> = expand(hosts, &mut self.names_left)?.into_iter().collect();
+                hosts.iter().for_each(|host| self.graph.attach(host, switch, 1));
+            }
             (None, Some(children), Shape::Ranked) => {
                 for child in expand(children, &mut self.names_left)? {
                     let child = self.graph.switch(&child);

@@ -119,6 +119,57 @@ fn cables_become_tiers() {
 }
 
 #[test]
+fn switches_form_a_leaf_only_if_they_share_most_nodes_of_each() {
+    let racks = "n1-A n2-A n3-A n4-B n5-B n6-B";
+    for (cables, expected, ambiguous) in [
+        ("n1-A n2-A n3-A n1-B n2-B n4-B", "(n1 n2 n3 n4)", ""),
+        ("n1-A n2-A n3-A n4-A n3-B n4-B n5-B", "(n1 n2) (n3 n4 n5)", "n3 n4"),
+        ("n1-A n2-A n3-A n3-A n3-B n4-B", "(n1 n2 n3) (n4)", "n3"),
+        // A spare switch on one Node.
+        ("n1-A n2-A n3-A n3-B", "(n1 n2 n3)", "n3"),
+        ("n1-A n2-A n2-B n3-C A-S B-T C-T S-R T-R", "(((n1 n2)) ((n3)))", "n2"),
+        // Each switch is like the next, but the first is not like the last.
+        ("n1-A n2-A n3-A n2-B n3-B n4-B n3-C n4-C n5-C", "(n1 n2 n3) (n4 n5)", "n3 n4"),
+        // A storage switch, which does not join the spines at their own tier either.
+        (
+            &format!("{racks} n1-X n2-X n3-X n4-X n5-X n6-X A-S B-T X-S X-T"),
+            "(((n1 n2 n3)) ((n4 n5 n6)))",
+            "n1 n2 n3 n4 n5 n6",
+        ),
+        ("n1-A n2-B n1-X n2-X", "(n1) (n2)", "n1 n2"),
+    ] {
+        for graph in Cabling::of(cables).graphs() {
+            let mut named: Vec<_> =
+                tree(&graph).into_iter().flat_map(|leaf| leaf.ambiguous).collect();
+            named.sort();
+            assert_eq!(
+                (shape(&graph), named.join(" ")),
+                (expected.into(), ambiguous.into()),
+                "{cables}"
+            );
+        }
+    }
+}
+
+#[test]
+fn adapters_that_name_no_host_are_left_out() {
+    let text = Cabling::of("n1-A other-A").ibnetdiscover();
+    let hosts = |description| {
+        let graph = ibnetdiscover::parse(&text.replace("other mlx5_1", description)).unwrap();
+        graph.hosts().count()
+    };
+    for description in [
+        "Mellanox Technologies Aggregation Node",
+        "MT4129 ConnectX7   Mellanox Technologies",
+        "localhost HCA-1",
+        "",
+    ] {
+        assert_eq!(hosts(description), 1, "{description}");
+    }
+    assert_eq!(["MT01 HCA-1", "mellanox mlx5_0"].map(hosts), [2, 2]);
+}
+
+#[test]
 fn a_long_chain_of_switches_ends_at_the_highest_tier() {
     let chain: String = (0..100).map(|at| format!("S{at}-S{} ", at + 1)).collect();
     let root = tree(&Cabling::of(&format!("n1-S0 n2-S100 {chain}")).graphs()[0]).pop().unwrap();

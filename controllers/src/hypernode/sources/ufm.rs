@@ -1,7 +1,7 @@
 //! The ports that NVIDIA's Unified Fabric Manager reports.
 
 use std::{
-    collections::{BTreeSet, HashSet},
+    collections::{BTreeMap, HashSet},
     fmt,
     io::{self, BufReader, Read},
 };
@@ -23,7 +23,7 @@ const SECRETS: Resource = Resource::new("", "v1", "Secret", "secrets");
 const LARGEST_ANSWER: u64 = 100_000_000;
 const TOO_LARGE: &str = "the answer is over 100 MB";
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(in crate::hypernode) struct Ufm {
     pub(in crate::hypernode) endpoint: Uri,
     pub(in crate::hypernode) secret: ObjectKey,
@@ -93,11 +93,11 @@ struct Port {
     peer_node_name: Option<String>,
 }
 
-/// Each pair is a port's own system and its peer.
+/// Each pair is a port's own system and its peer, with the number of such ports.
 #[derive(Default)]
 struct Cables {
-    from_hosts: BTreeSet<(String, String)>,
-    from_switches: BTreeSet<(String, String)>,
+    from_hosts: BTreeMap<(String, String), usize>,
+    from_switches: BTreeMap<(String, String), usize>,
 }
 
 impl<'de> de::Visitor<'de> for Cables {
@@ -113,7 +113,9 @@ impl<'de> de::Visitor<'de> for Cables {
             let on_host =
                 port.description.is_some_and(|description| description.contains("Computer"));
             let cables = if on_host { &mut self.from_hosts } else { &mut self.from_switches };
-            cables.extend(known(port.system_name).zip(known(port.peer_node_name)));
+            if let Some(ends) = known(port.system_name).zip(known(port.peer_node_name)) {
+                *cables.entry(ends).or_default() += 1;
+            }
         }
         Ok(self)
     }
@@ -139,16 +141,17 @@ pub(super) fn parse(body: impl Read, all_tiers: bool) -> Result<Graph> {
 
     let mut graph = Graph::default();
     graph.shape = if all_tiers { Shape::Cabled } else { Shape::Flat };
-    let hosts: HashSet<_> = from_hosts.iter().map(|(host, _)| host).collect();
-    for (host, switch) in from_hosts.iter().filter(|(_, peer)| !hosts.contains(peer)) {
+    let hosts: HashSet<_> = from_hosts.keys().map(|(host, _)| host).collect();
+    for ((host, switch), links) in from_hosts.iter().filter(|((_, peer), _)| !hosts.contains(peer))
+    {
         let switch = graph.switch(switch);
-        graph.attach(host, switch);
+        graph.attach(host, switch, *links);
     }
     // A switch's ports also lead to hosts, which must not pass for switches.
     let switches: HashSet<_> =
-        from_switches.iter().map(|(own, _)| own).filter(|own| !hosts.contains(own)).collect();
+        from_switches.keys().map(|(own, _)| own).filter(|own| !hosts.contains(own)).collect();
     for (own, peer) in from_switches
-        .iter()
+        .keys()
         .filter(|(own, peer)| all_tiers && switches.contains(own) && switches.contains(peer))
     {
         let (own, peer) = (graph.switch(own), graph.switch(peer));

@@ -20,7 +20,7 @@ use shared_informers::{
 use super::{
     discovery::naming,
     matching,
-    sources::{LARGEST_FILE_MIB, Layout, Source, ibnetdiscover, slurm},
+    sources::{LARGEST_FILE_MIB, Layout, Source, ambiguity_remark, ibnetdiscover, slurm},
     survey::Survey,
 };
 use crate::input::{names::is_dns_subdomain, read_text};
@@ -60,16 +60,17 @@ type Objects = (Vec<HyperNode>, Vec<Arc<Node>>);
 
 /// Returns the text to print. `connect` is called only if a cluster is needed.
 pub async fn run(flags: Flags, connect: impl FnOnce() -> Result<Api>) -> Result<String> {
-    let (hypernodes, nodes) = match &flags.from_file {
+    let ((hypernodes, nodes), remark) = match &flags.from_file {
         Some(path) => preview(path, flags.nodes.as_ref())?,
-        None => list(&connect()?).await?,
+        None => (list(&connect()?).await?, None),
     };
     let survey = Survey::new(hypernodes.into_iter().map(Arc::new).collect(), &nodes);
-    match flags.format {
-        Format::Tree => Ok(outline::draw(&survey, &nodes, flags.lowest_tier)),
-        Format::Dot => Ok(export::dot(&survey)),
-        Format::Yaml => export::yaml(&survey),
-    }
+    let (text, comment) = match flags.format {
+        Format::Tree => (outline::draw(&survey, &nodes, flags.lowest_tier), ""),
+        Format::Dot => (export::dot(&survey), "// "),
+        Format::Yaml => (export::yaml(&survey)?, "# "),
+    };
+    Ok(text + &remark.map(|remark| format!("{comment}Note: {remark}\n")).unwrap_or_default())
 }
 
 async fn list(api: &Api) -> Result<Objects> {
@@ -83,7 +84,8 @@ async fn list(api: &Api) -> Result<Objects> {
     Ok((hypernodes, nodes.into_iter().map(Arc::new).collect()))
 }
 
-fn preview(path: &Path, pattern: Option<&Regex>) -> Result<Objects> {
+/// The objects that a file would lead to, and any remark about them.
+fn preview(path: &Path, pattern: Option<&Regex>) -> Result<(Objects, Option<String>)> {
     let text = read_text(path, LARGEST_FILE_MIB)?;
     let (source, graph) = if ibnetdiscover::recognizes(&text) {
         (Source::Ibnetdiscover, ibnetdiscover::parse(&text))
@@ -106,9 +108,10 @@ fn preview(path: &Path, pattern: Option<&Regex>) -> Result<Objects> {
         .iter()
         .map(|name| NODES.decode(json!({"metadata": {"name": name}}).to_string().as_bytes()));
     let nodes: Vec<_> = nodes.map(|node| node.map(Arc::new)).collect::<Result<_, _>>()?;
-    let wanted = naming::name(source, &Layout::Fabric(graph).tree(source, &nodes), &[]);
+    let tree = Layout::Fabric(graph).tree(source, &nodes);
+    let wanted = naming::name(source, &tree, &[]);
     let hypernodes = wanted
         .iter()
         .map(|wanted| HYPER_NODES.decode(wanted.to_json(source).to_string().as_bytes()));
-    Ok((hypernodes.collect::<Result<_, _>>()?, nodes))
+    Ok(((hypernodes.collect::<Result<_, _>>()?, nodes), ambiguity_remark(&tree)))
 }

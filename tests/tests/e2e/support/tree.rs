@@ -58,6 +58,23 @@ pub fn wait_for_shape(kube: &Kube, expected: &str) -> Result<()> {
     })
 }
 
+pub fn move_to(kube: &Kube, node: &str, spine: &str, rack: &str) -> Result<()> {
+    let labels = json!({"example.com/spine": spine, "example.com/rack": rack});
+    kube.patch("Node", node, labelled(labels)).map(drop)
+}
+
+pub fn wait_for_gauge(manager: &Manager, name: &str, labels: &[&str], expected: f64) -> Result<()> {
+    eventually(&format!("{name} to be {expected}"), || {
+        let actual = manager.metric(name, labels)?;
+        ensure!(actual == expected, "it is {actual}");
+        Ok(())
+    })
+}
+
+pub fn wait_for_health(manager: &Manager, source: &str, healthy: bool) -> Result<()> {
+    wait_for_gauge(manager, "controller_manager_discovery_healthy", &[source], healthy.into())
+}
+
 pub fn names(kube: &Kube) -> Result<Vec<String>> {
     Ok(by_name(kube)?.into_keys().collect())
 }

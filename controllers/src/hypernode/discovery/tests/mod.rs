@@ -1,14 +1,18 @@
 //! Plays plans on an in-memory set of HyperNodes, and checks the tree after every single write.
 
+mod holds;
 mod random_moves;
+mod refusals;
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     sync::Arc,
+    time::Duration,
 };
 
+use jiff::Timestamp;
 use serde_json::{Value, json};
-use shared_informers::records::Node;
+use shared_informers::{Text, records::Node};
 
 use super::{
     super::{
@@ -16,27 +20,37 @@ use super::{
         survey::Survey,
         testing::*,
     },
-    config::{Config, Input},
-    guard, naming, rewrite,
+    config::{Entry, Input},
+    decision::{Decision, Situation},
 };
-use crate::{framework::testing::merged, input::names::is_dns_subdomain};
+use crate::{Change, framework::testing::merged, input::names::is_dns_subdomain};
 
 #[derive(Default)]
 struct Cluster {
     hypernodes: BTreeMap<String, Value>,
     warnings: Vec<&'static str>,
+    /// The message of the last `DiscoveryHeld`.
+    hold: Option<String>,
+    allow_shrink: bool,
+    /// The HyperNodes that cannot be written.
+    refusing: HashSet<Text>,
+    now: Timestamp,
 }
 
-fn labels(types: &[(&str, &[&str])]) -> Layout {
+fn fabric(slurm_file: &str) -> Arc<Layout> {
+    Arc::new(Layout::Fabric(slurm::parse(slurm_file).unwrap()))
+}
+
+fn labels(types: &[(&str, &[&str])]) -> Arc<Layout> {
     let keys = |keys: &[&str]| {
         keys.iter().chain(&["kubernetes.io/hostname"]).map(|key| (*key).to_owned()).collect()
     };
-    Layout::Labels(
+    Arc::new(Layout::Labels(
         LabelTypes::new(
             types.iter().map(|(name, levels)| ((*name).to_owned(), keys(levels))).collect(),
         )
         .unwrap(),
-    )
+    ))
 }
 
 /// `"n1:s1/l1"` is Node n1 with the labels spine=s1 and leaf=l1. A third level is `core`.
@@ -65,53 +79,81 @@ impl Cluster {
         self.settle(Source::Label, &labels(&[("gpu", &["core", "spine", "leaf"])]), &placed(places))
     }
 
+    /// Decides as a replica that has just started, and so remembers nothing.
+    fn decide(
+        &self,
+        source: Source,
+        layout: &Arc<Layout>,
+        nodes: &[Arc<Node>],
+        frozen: &HashSet<Text>,
+    ) -> Decision {
+        let (input, allow_shrink) = (Input::Labels(layout.clone()), self.allow_shrink);
+        let situation = Situation {
+            entry: &Entry { line: 1, source, interval: Duration::MAX, allow_shrink, input },
+            config_map: &node("config", &[]).meta,
+            newest: Some(layout.clone()),
+            accepted: None,
+            frozen: frozen.clone(),
+            now: self.now,
+        };
+        situation.decide(&records(self.hypernodes.values()), nodes)
+    }
+
     /// Applies plans until none has a change, and returns the writes.
-    fn settle(&mut self, source: Source, layout: &Layout, nodes: &[Arc<Node>]) -> Vec<String> {
-        let mut writes = Vec::new();
+    fn settle(&mut self, source: Source, layout: &Arc<Layout>, nodes: &[Arc<Node>]) -> Vec<String> {
+        let (mut writes, mut frozen) = (Vec::new(), HashSet::new());
         let was_valid = self.survey(nodes).0.iter().all(|entry| entry.problems.is_empty());
-        for _ in 0..5 {
-            let existing = records(self.hypernodes.values());
-            let wanted = naming::name(source, &layout.tree(source, nodes), &existing);
-            let mut plan = rewrite::plan(source, wanted, &existing, &node("config", &[]).meta);
+        for _ in 0..5 + self.refusing.len() {
+            let mut plan = self.decide(source, layout, nodes, &frozen).plan;
             self.warnings = plan.warning_reasons();
+            self.warnings.retain(|reason| *reason != "LabelNotFound");
+            self.hold = plan.warning("DiscoveryHeld");
             if plan.stages.is_empty() {
                 return writes;
             }
             let mut order = fastrand::Rng::with_seed(nodes.len() as u64);
-            plan.stages.iter_mut().for_each(|stage| order.shuffle(stage));
-            writes.extend(plan.summary());
-            for change in plan.changes() {
-                let name = change.key().name.to_string();
-                let before = self.hypernodes.remove(&name);
-                assert_eq!(before.is_none(), change.verb() == "create", "{writes:?}");
-                if change.verb() != "delete" {
-                    assert!(is_dns_subdomain(&name) && name.len() <= 63, "{name}");
-                    assert_ne!(change.body()["spec"]["members"], json!([]));
-                    self.add(merged(before.unwrap_or_default(), &change.body()));
+            for stage in &mut plan.stages {
+                order.shuffle(stage);
+                let frozen_before = frozen.len();
+                for change in stage.iter() {
+                    let name = &change.key().name;
+                    if self.refusing.contains(name) {
+                        assert!(frozen.insert(name.clone()), "{name} is tried again");
+                        continue;
+                    }
+                    writes.push(format!("{} {name}", change.verb()));
+                    self.apply(change);
+                    if was_valid {
+                        self.check_validity(nodes, &writes);
+                    }
                 }
-                let has_foreign = self
-                    .hypernodes
-                    .values()
-                    .any(|hypernode| hypernode["metadata"]["labels"].is_null());
-                for problem in self
-                    .survey(nodes)
-                    .0
-                    .iter()
-                    .flat_map(|entry| &entry.problems)
-                    .filter(|_| was_valid)
-                {
-                    // A leaf that a hand-written parent holds cannot give up its last Nodes.
-                    let is_unavoidable = has_foreign && problem.reason == "NodeInMultipleLeaves";
-                    assert!(
-                        is_unavoidable,
-                        "after {} {name}: {}; {writes:?}",
-                        change.verb(),
-                        problem.message
-                    );
+                if frozen.len() > frozen_before {
+                    break;
                 }
             }
         }
         panic!("never settles: {writes:?}");
+    }
+
+    fn apply(&mut self, change: &Change) {
+        let name = change.key().name.as_str();
+        let before = self.hypernodes.remove(name);
+        assert_eq!(before.is_none(), change.verb() == "create", "{} {name}", change.verb());
+        if change.verb() != "delete" {
+            assert!(is_dns_subdomain(name) && name.len() <= 63, "{name}");
+            assert_ne!(change.body()["spec"]["members"], json!([]));
+            self.add(merged(before.unwrap_or_default(), &change.body()));
+        }
+    }
+
+    fn check_validity(&self, nodes: &[Arc<Node>], writes: &[String]) {
+        // A leaf that is held by a parent which we cannot write cannot give up its last Nodes.
+        let has_fixed_parent = self.refusing.iter().any(|name| !name.contains("-tier1-"))
+            || self.hypernodes.values().any(|other| other["metadata"]["labels"].is_null());
+        for problem in self.survey(nodes).0.iter().flat_map(|entry| &entry.problems) {
+            let is_unavoidable = has_fixed_parent && problem.reason == "NodeInMultipleLeaves";
+            assert!(is_unavoidable, "{} after {writes:?}", problem.message);
+        }
     }
 
     /// Such as `"(n1 n2) ((n3))"`, sorted.
@@ -279,9 +321,7 @@ fn a_fabric_adopts_the_hypernode_that_shares_most_nodes() {
     cluster.add(volcanos(leaf("leaf-hn-0", &["n3", "n4", "n5"]), "slurm", None));
     cluster.add(volcanos(leaf("leaf-hn-1", &["n1", "n2"]), "slurm", None));
     cluster.add(volcanos(parent("spine-hn", 2, &["leaf-hn-0", "leaf-hn-1"]), "slurm", None));
-    let layout = Layout::Fabric(
-        slurm::parse("BlockName=a Nodes=n[1-3]\nBlockName=b Nodes=n[4-5]\n").unwrap(),
-    );
+    let layout = fabric("BlockName=a Nodes=n[1-3]\nBlockName=b Nodes=n[4-5]\n");
     let writes = cluster.settle(Source::Slurm, &layout, &placed("n1: n2: n3: n4: n5:"));
     assert_eq!(writes, ["patch leaf-hn-0", "patch leaf-hn-1"]);
     assert_eq!(cluster.shape(), "((n1 n2 n3) (n4 n5))");
@@ -322,36 +362,16 @@ fn what_a_hand_written_parent_lists_is_kept_and_gets_no_second_parent() {
 }
 
 #[test]
-fn a_new_layout_that_drops_most_nodes_is_held_but_changed_nodes_are_not() {
-    let cluster = after("a:l1 b:l1 c:l2 d:l2");
-    let objection = |keys: [&str; 2], extra: &str, nodes: &[Arc<Node>]| {
-        let types = json!({"gpu": keys.map(|key| json!({"nodeLabel": key}))});
-        let text = format!(
-            "networkTopologyDiscovery: [{{source: label, enabled: true, {extra} config: \
-             {{networkTopologyTypes: {types}}}}}]"
-        );
-        let entry = Config::parse(&text, "ns").unwrap().entries.remove(0);
-        let Input::Labels(layout) = &entry.input else { unreachable!() };
-        guard::objection(&entry, layout, &records(cluster.hypernodes.values()), nodes)
+fn the_nodes_to_read_live_are_those_that_leave_a_hypernode() {
+    let cluster = after("a:s1/l1 b:s1/l1 c:s1/l2 d:s2/l3");
+    let displaced = |places| {
+        let layout = labels(&[("gpu", &["spine", "leaf"])]);
+        let decision = cluster.decide(Source::Label, &layout, &placed(places), &HashSet::new());
+        decision.displaced.iter().map(Text::as_str).collect::<String>()
     };
-    let hostname = "kubernetes.io/hostname";
-    let all = placed("a:s/l1 b:/l1 c:/l2 d:/l2");
-    assert!(objection(["spine", hostname], "", &all).unwrap().contains("drop 3 of its 4 Nodes"));
-    assert_eq!(objection(["spine", hostname], "allowShrink: true,", &all), None);
-    assert_eq!(
-        objection(["spine", hostname], "", &placed("a:s/l1 b:s/l1 c:l2 d:l2")),
-        None,
-        "exactly half"
-    );
-    assert_eq!(objection(["spine", hostname], "", &placed("a:s/l1")), None, "the others are gone");
-    assert_eq!(
-        objection(["leaf", hostname], "", &placed("a: b: c: d:")),
-        None,
-        "the Nodes lost their labels"
-    );
-    assert!(
-        objection(["spine", "leaf"], "", &all)
-            .unwrap()
-            .starts_with("line 1: type gpu ends with leaf")
-    );
+    assert_eq!(displaced("a:s1/l1 b:s1/l1 c:s1/l2 d:s2/l3 new:s1/l1"), "");
+    assert_eq!(displaced("a:s1/l1 b:s1/l2 c:s1/l2 d:s2/l3"), "b");
+    assert_eq!(displaced("a:s2/l1 b:s2/l1 c:s1/l2 d:s2/l3"), "ab", "their leaf leaves its spine");
+    assert_eq!(displaced("a:s1/l1 b:s1/l1 c:s1/l2 d:l3"), "d", "its spine is deleted");
+    assert_eq!(displaced("a:s1/l1"), "bcd");
 }

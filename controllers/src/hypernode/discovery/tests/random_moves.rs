@@ -13,9 +13,11 @@ enum Step {
     MoveDomain([usize; 2], [u8; 2]),
     /// Puts a hand-written parent over a root, or takes those parents away.
     Hold(Option<prop::sample::Index>),
+    /// Has writes to one more HyperNode refused, or to none.
+    Refuse(Option<prop::sample::Index>),
 }
 
-fn steps(with_holds: bool) -> impl Strategy<Value = Vec<Step>> {
+fn steps(obstacle: fn(Option<prop::sample::Index>) -> Step) -> impl Strategy<Value = Vec<Step>> {
     let step = prop_oneof![
         6 => (
             0..12u8,
@@ -25,7 +27,7 @@ fn steps(with_holds: bool) -> impl Strategy<Value = Vec<Step>> {
             [0..3usize, 0..3usize],
             [1..4u8, 0..5u8],
         ).prop_map(|(levels, values)| Step::MoveDomain(levels, values)),
-        1 => any::<Option<prop::sample::Index>>().prop_map(move |root| Step::Hold(root.filter(|_| with_holds))),
+        1 => any::<Option<prop::sample::Index>>().prop_map(obstacle),
     ];
     prop::collection::vec(step, 1..60)
 }
@@ -43,6 +45,11 @@ fn play(steps: &[Step], batch: usize) {
                         .filter(|path| path[*by] == *from)
                         .for_each(|path| path[*level] = *to);
                 }
+                Step::Refuse(Some(pick)) if !cluster.hypernodes.is_empty() => {
+                    let names = Vec::from_iter(cluster.hypernodes.keys());
+                    cluster.refusing.insert(pick.get(&names).as_str().into());
+                }
+                Step::Refuse(_) => cluster.refusing.clear(),
                 Step::Hold(None) => cluster.hypernodes.retain(|name, _| !name.starts_with("mine")),
                 Step::Hold(Some(pick)) => {
                     let survey = cluster.survey(&[]);
@@ -66,6 +73,7 @@ fn play(steps: &[Step], batch: usize) {
         cluster.follow(&places);
     }
     cluster.hypernodes.retain(|name, _| !name.starts_with("mine"));
+    cluster.refusing.clear();
     cluster.follow(&places);
     assert_eq!(cluster.shape(), after(&places).shape());
     // Independent of the code under test: with all labels set, sharing a leaf is sharing a path.
@@ -85,14 +93,19 @@ proptest! {
 
     #[test]
     fn the_tree_is_valid_after_every_write_and_right_at_the_end(
-        steps in steps(false),
+        steps in steps(|_| Step::Hold(None)),
         batch in 1..12usize,
     ) {
         play(&steps, batch);
     }
 
     #[test]
-    fn the_same_holds_beside_hand_written_parents(steps in steps(true), batch in 1..12usize) {
+    fn the_same_holds_beside_hand_written_parents(steps in steps(Step::Hold), batch in 1..12usize) {
+        play(&steps, batch);
+    }
+
+    #[test]
+    fn the_same_holds_while_writes_are_refused(steps in steps(Step::Refuse), batch in 1..6usize) {
         play(&steps, batch);
     }
 }
