@@ -159,7 +159,7 @@ pub(super) fn plan(situation: &Situation) -> Plan {
             let group = contents.into_new_group(&owner);
             plan.then([Change::create(POD_GROUPS.resource, id.key(), group, reason)
                 .on_behalf_of(&pod.meta)]);
-            // Only afterwards: Volcano refuses, or never schedules, a pod that names a missing group.
+            // Only afterwards: Volcano refuses or ignores a pod that names a missing group.
             plan.then(annotations);
         }
     }

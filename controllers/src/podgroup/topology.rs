@@ -34,7 +34,7 @@ pub(super) fn of(pod: &Pod, plan: &mut Plan) -> Option<NetworkTopology> {
     Some(topology)
 }
 
-/// The tightest limit that these pods ask for, and the first pod that does, if it tightens `present`.
+/// The tightest limit that these pods ask for, with its first pod, if it tightens `present`.
 pub(super) fn tightest<'a>(
     present: Option<&NetworkTopology>,
     pods: impl IntoIterator<Item = &'a Pod>,

@@ -113,7 +113,11 @@ fn a_pod_that_arrives_between_the_live_read_and_the_deletion_gets_its_group_back
         );
         let created = client.exchange(Method::POST, &Kube::path("Pod", "").unwrap(), &racer).await;
         let response = json!({"uid": asked["uid"], "allowed": created.is_ok()});
-        let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response});
+        let review = json!({
+            "apiVersion": "admission.k8s.io/v1",
+            "kind": "AdmissionReview",
+            "response": response,
+        });
         server::answer(200, review).unwrap()
     };
     let server = Server::route(Some(&cluster.certificate), Router::new().fallback(create_a_pod))?;

@@ -86,7 +86,13 @@ fn a_role_that_may_not_read_queues_still_moves_and_deletes_groups() -> Result<()
     let cluster = cluster_with_queues()?;
     let kube = &cluster.kube;
     create_queue(kube, "closed", "Closed")?;
-    let rule = |group, resources: &[&str], verbs: &[&str]| json!({"apiGroups": [group], "resources": resources, "verbs": verbs});
+    let rule = |group, resources: &[&str], verbs: &[&str]| {
+        json!({
+            "apiGroups": [group],
+            "resources": resources,
+            "verbs": verbs,
+        })
+    };
     // What the first release's chart grants.
     let rules = [
         rule("", &["events"], &["create", "patch"]),

@@ -7,7 +7,10 @@ fn role(name: &str, second: u8, limit: &str, patch: Value) -> Arc<Pod> {
     let mut words = limit.split_whitespace();
     let metadata = json!({
         "creationTimestamp": format!("2026-01-01T00:00:0{second}Z"),
-        "annotations": {keys::TOPOLOGY_MODE: words.next(), keys::TOPOLOGY_HIGHEST_TIER: words.next()},
+        "annotations": {
+            keys::TOPOLOGY_MODE: words.next(),
+            keys::TOPOLOGY_HIGHEST_TIER: words.next(),
+        },
     });
     let own = json!({"metadata": metadata, "spec": {"priorityClassName": name}});
     pod(name, merged(merged(owned_by("kubeflow.org/v2beta1", "MPIJob"), &own), &patch))
@@ -49,7 +52,11 @@ fn no_pod_changes_anything_else_even_if_it_is_the_only_one_left() {
     let ours = json!({"f:spec": {"f:priorityClassName": {}, "f:networkTopology": {"f:mode": {}}}});
     let group = json!({
         "metadata": {"managedFields": [{"manager": "controller-manager", "fieldsV1": ours}]},
-        "spec": {"minMember": 4, "priorityClassName": "high", "networkTopology": topology("hard 1")},
+        "spec": {
+            "minMember": 4,
+            "priorityClassName": "high",
+            "networkTopology": topology("hard 1"),
+        },
     });
     let plan = plan(&with_group(of(vec![role("low", 5, "", helper)]), group));
     assert_eq!(plan.summary(), ["patch low"]);
