@@ -48,10 +48,14 @@ impl Situation {
         self.members.iter().find_map(|pod| pod.owner.as_deref())
     }
 
-    /// Whether the pods have one template, or there is only a bare pod. Other owners have pods of
-    /// several roles, and none of those speaks for the rest.
+    fn runs(&self) -> bool {
+        self.has_bound_pod || self.group.as_ref().is_some_and(|group| group.started)
+    }
+
+    /// Whether the pods have one template, or there is only a bare pod that waits. Other owners have
+    /// pods of several roles, and none of those speaks for the rest. Once a pod runs, it may be one.
     pub(super) fn follows_newest_pod(&self) -> bool {
-        self.owner().is_none_or(|owner| workload_kind(owner).is_some())
+        self.owner().map_or(!self.runs(), |owner| workload_kind(owner).is_some())
     }
 
     /// The pod that the group's contents come from.
@@ -188,8 +192,8 @@ fn tighter_limit<'a>(
     present: Option<&NetworkTopology>,
     plan: &mut Plan,
 ) -> Option<(NetworkTopology, &'a Pod)> {
-    let runs =
-        situation.has_bound_pod || situation.group.as_ref().is_some_and(|group| group.started);
+    // A group that is made again gets back the limit under which its pods were placed.
+    let runs = situation.group.is_some() && situation.runs();
     let mut pods: Vec<_> = situation.members.iter().map(|pod| &**pod).collect();
     // In a running group, only a pod that is still to be placed is worth a Warning.
     pods.retain(|pod| !runs || pod.node_name.is_none());

@@ -9,7 +9,7 @@ use anyhow::{Error, Result, anyhow};
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use shared_informers::Text;
-use tokio::time::Instant;
+use tokio::{sync::Semaphore, time::Instant};
 
 use super::{
     live,
@@ -29,13 +29,17 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const PAUSE_IN_DRY_RUN: Duration = Duration::from_secs(24 * 3600);
 /// A list of pods grows old while its deletions are made.
 const MOST_DELETIONS_PER_LIST: usize = 500;
-const MOST_REQUESTS_AT_ONCE: usize = 16;
+/// Together these leave workers, and room under a rate limit, for the gangs that wait for a group.
+const MOST_SWEEPS_AT_ONCE: usize = 4;
+const MOST_REQUESTS_AT_ONCE: usize = 3;
+const WAIT_FOR_A_TURN: Duration = Duration::from_millis(200);
 
 pub(super) struct Sweeper<'a> {
     stores: &'a Stores,
     writer: &'a Writer,
     /// The groups that nothing in the stores keeps.
     candidates: Mutex<HashMap<GroupId, Candidate>>,
+    turns: Semaphore,
 }
 
 struct Candidate {
@@ -47,7 +51,12 @@ type Failures = Vec<(GroupId, Error)>;
 
 impl<'a> Sweeper<'a> {
     pub(super) fn new(stores: &'a Stores, writer: &'a Writer) -> Self {
-        Self { stores, writer, candidates: Mutex::default() }
+        Self {
+            stores,
+            writer,
+            candidates: Mutex::default(),
+            turns: Semaphore::new(MOST_SWEEPS_AT_ONCE),
+        }
     }
 
     /// To be called after each change that bears on the group.
@@ -70,6 +79,7 @@ impl<'a> Sweeper<'a> {
 
     /// Each group has its own backoff, so one that cannot be deleted holds up no other.
     pub(super) async fn sweep(&self, namespace: &Text, queues: &Queues) -> Outcome {
+        let Ok(_turn) = self.turns.try_acquire() else { return Ok(Some(WAIT_FOR_A_TURN)) };
         let mut failures = Failures::new();
         let mut unused = self.check_queues(self.take_due(namespace), queues, &mut failures).await;
         while !unused.is_empty() {

@@ -163,3 +163,24 @@ fn a_dry_run_deletes_nothing_and_a_refused_deletion_holds_up_no_other() -> Resul
     kube.delete("ValidatingWebhookConfiguration", "")?;
     kube.wait_to_go("PodGroup", &group_of(&protected))
 }
+
+#[test]
+fn a_backlog_of_deletions_keeps_no_new_pod_waiting() -> Result<()> {
+    let cluster = ControlPlane::start()?;
+    let kube = &cluster.kube;
+    let namespaces = || (0..40).map(|n| format!("team-{n}"));
+    kube.create_all(
+        namespaces().map(|name| json!({"kind": "Namespace", "metadata": {"name": name}})),
+    )?;
+    kube.create_all(namespaces().flat_map(|namespace| {
+        let place = json!({"metadata": {"namespace": namespace}});
+        (0..20).map(move |n| pod_group(&workflow(&format!("flow-{n}")), place.clone()))
+    }))?;
+    let manager = start(&cluster, &["--kube-api-qps=20"])?;
+    manager.wait_for_metric("controller_manager_changes_total", &["delete"], 1.0)?;
+    let new = kube.create(pod("new", json!({})))?;
+    kube.wait_for("Pod", "new", GROUP_OF_POD, group_of(&new))?;
+    let deleted = manager.changes(&["delete"])?;
+    assert!(deleted < 400.0, "it waited for {deleted} of 800 deletions");
+    Ok(())
+}

@@ -72,6 +72,29 @@ fn a_pod_that_owns_pods_is_such_an_owner() {
 }
 
 #[test]
+fn a_bare_pod_that_runs_rewrites_nothing_when_its_own_pods_have_gone() {
+    let mut driver = pod_json("u1", annotated(json!({keys::GROUP_NAME: "podgroup-u1"})));
+    driver["metadata"]["ownerReferences"] = json!([]);
+    let writes = |phase, has_bound_pod| {
+        let alone = Situation { has_bound_pod, ..of(vec![record(PODS, &driver)]) };
+        let group = json!({"spec": {"minMember": 3}, "status": {"phase": phase}});
+        plan(&with_group(alone, group)).summary().len()
+    };
+    assert_eq!(
+        [writes("Running", false), writes("Pending", true), writes("Pending", false)],
+        [0, 0, 1]
+    );
+}
+
+#[test]
+fn a_running_group_that_is_made_again_keeps_its_workers_limit() {
+    let worker = role("worker", 2, "hard 1", json!({"spec": {"nodeName": "n"}}));
+    let members = vec![role("launcher", 1, "", json!({})), worker];
+    let group = plan(&Situation { has_bound_pod: true, ..of(members) }).bodies().remove(0);
+    assert_eq!(group["spec"]["networkTopology"], topology("hard 1"));
+}
+
+#[test]
 fn a_limit_is_only_added_or_tightened_and_before_the_pod_joins() {
     for (present, asked, is_tighter) in [
         ("", "soft", true),
