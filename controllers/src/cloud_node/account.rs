@@ -66,12 +66,20 @@ fn judge(nodes: &[Arc<Node>], answers: &Answers) -> Result<Plan, String> {
         return Err("the provider finds no Node of this cluster".into());
     }
     let mut plan = Plan::default();
-    for (node, _) in missed.iter().filter(|(_, lookup)| **lookup == Lookup::NotFound) {
+    missed.iter().for_each(|(node, lookup)| warn_if_missed(node, lookup, &mut plan));
+    Ok(plan)
+}
+
+/// Gives an admin the time to correct an ID before the Node's next reboot costs it its place.
+pub(super) fn warn_if_missed(node: &Node, lookup: &Lookup, plan: &mut Plan) {
+    if *lookup == Lookup::NotFound
+        && node.readiness == Readiness::Ready
+        && node.provider_id.is_some()
+    {
         let message = "it is Ready, but the provider does not find its instance. Check its \
-                       providerID: the Node will be deleted if it stops being Ready";
+                       providerID: the Node may be deleted if it stops being Ready";
         plan.warn(&node.meta, "InstanceNotFound", message);
     }
-    Ok(plan)
 }
 
 #[cfg(test)]

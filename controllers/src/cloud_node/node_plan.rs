@@ -4,7 +4,7 @@ use serde_json::json;
 use shared_informers::records::Node;
 
 use super::{
-    UNINITIALIZED, addresses, labels,
+    UNINITIALIZED, account, addresses, labels,
     provider::{Instance, Lookup},
 };
 use crate::{Change, Plan, taints};
@@ -37,6 +37,7 @@ pub(super) fn initialize(
 /// Brings an initialised Node up to date.
 pub(super) fn refresh(node: &Node, lookup: &Lookup, follows_labels: bool) -> Plan {
     let mut plan = Plan::default();
+    account::warn_if_missed(node, lookup, &mut plan);
     // A stopped instance has given up its public address, which is no news worth a write.
     if let Lookup::Running(instance) = lookup {
         match set_addresses(node, instance) {

@@ -69,10 +69,11 @@ fn a_node_that_is_ready_again_is_not_deleted_from_a_lagging_store() -> Result<()
 fn one_odd_ready_node_gets_a_warning_and_keeps_no_dead_node_in() -> Result<()> {
     let (cluster, ec2) = (empty_cluster()?, Ec2::start(0..20)?);
     let kube = &cluster.kube;
-    kube.create_all((0..=20).map(ready).chain([down("dead", &provider_id(99))]))?;
+    kube.create_all((0..=20).map(ready))?;
     let manager = start(&cluster, &ec2, &[])?;
-    kube.wait_to_go("Node", "dead")?;
     kube.wait_for_event("n20", "Warning InstanceNotFound")?;
+    kube.create(down("dead", &provider_id(99)))?;
+    kube.wait_to_go("Node", "dead")?;
 
     ec2.state().instances.retain(|number, _| *number >= 2);
     kube.create(down("held", &provider_id(98)))?;

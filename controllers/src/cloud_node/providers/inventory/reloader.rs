@@ -95,8 +95,10 @@ impl Reloader {
             Edit::Unchanged if !reader.should_retry => {}
             Edit::Unchanged | Edit::Finished => self.read(&mut reader, &mut snapshot),
         }
-        let result = if snapshot.condition == Condition::Good { "success" } else { "error" };
-        self.calls.with_label_values(&["static", "ReadInventory", result]).inc();
+        if snapshot.condition != Condition::Changing {
+            let result = if snapshot.condition == Condition::Good { "success" } else { "error" };
+            self.calls.with_label_values(&["static", "ReadInventory", result]).inc();
+        }
         *self.snapshot.lock() = snapshot.clone();
         let state = self.input_state(&snapshot);
         self.first_read.send_if_modified(|known| std::mem::replace(known, state) != *known);
