@@ -157,16 +157,16 @@ impl<R: Record> Reflector<R> {
         {
             sample = self.sample_version(older).await;
         }
-        match &sample {
-            Ok(_) | Err(ApiError::Timeout) => {
-                self.sample_time = REQUEST_TIMEOUT.min(asked.elapsed() + SAMPLE_TIME);
-            }
-            // The server is down, and may return on a restored etcd that soon passes our position.
-            Err(ApiError::Connection(_) | ApiError::Status { code: 502 | 503, .. }) => {
-                self.must_list = true;
-            }
-            Err(_) => {}
+        if matches!(sample, Ok(_) | Err(ApiError::Timeout)) {
+            self.sample_time = REQUEST_TIMEOUT.min(asked.elapsed() + SAMPLE_TIME);
         }
+        // A server that is down may return on a restored etcd, which soon passes our position.
+        self.must_list |= match &sample {
+            Err(ApiError::Connection(_) | ApiError::Status { code: 502 | 503, .. }) => true,
+            // One slow answer is only load, which a list would add to.
+            Err(ApiError::Timeout) => asked.elapsed() >= SAMPLE_TIME * 2,
+            _ => false,
+        };
         sample
     }
 
@@ -231,6 +231,8 @@ impl<R: Record> Reflector<R> {
             escaped(from),
         );
         let followed = timeout_at(started + lifetime + WATCH_TIME / 4, self.follow(&path)).await;
+        // The silence may have hidden a restore too.
+        self.must_list |= followed.is_err();
         followed.map_err(|_| ApiError::Timeout)??;
         if started.elapsed() >= HEALTHY_WATCH {
             self.freshness.watched()?;

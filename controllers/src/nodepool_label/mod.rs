@@ -2,7 +2,7 @@
 
 mod plan;
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context as _, Result};
 use async_trait::async_trait;
@@ -18,6 +18,7 @@ use crate::{
 };
 
 const WORKERS: usize = 16;
+const RECHECK_STALE_AFTER: Duration = Duration::from_secs(60);
 
 /// The flags of `nodepool-label`.
 #[derive(clap::Args)]
@@ -127,6 +128,11 @@ impl Stores {
         let key = &machine.meta.key;
         let live = self.management.list_live(MACHINES, &Scope::Object(key.clone()), "").await;
         let live = live.with_context(|| format!("cannot read Machine {key}"))?;
-        Ok(live.first().map(|machine| plan::plan(&node, machine, sync)).unwrap_or_default())
+        let mut plan = live.first().map(|live| plan::plan(&node, live, sync)).unwrap_or_default();
+        if live.first() != Some(&*machine) {
+            // A relist would not announce a change that was taken back meanwhile.
+            plan.recheck_in(RECHECK_STALE_AFTER);
+        }
+        Ok(plan)
     }
 }

@@ -114,8 +114,6 @@ fn a_bad_object_is_skipped_and_an_older_version_is_found() -> Result<()> {
         2.0
     );
 
-    let relists =
-        |metrics: &str| tests::metric_sum(metrics, "controller_manager_informer_lists_total", &[]);
     proxy.set(Fault::CutWatches);
     until("the break", || matches!(hypernodes.status().state(), StoreState::Interrupted(_)))?;
     let stopped_at = hypernodes.time_watched();
@@ -125,6 +123,7 @@ fn a_bad_object_is_skipped_and_an_older_version_is_found() -> Result<()> {
     proxy.set(Fault::None);
     until("the watch to resume", || hypernodes.status().state() == StoreState::Current)?;
     let later = prometheus::TextEncoder::new().encode_to_string(&registry.gather())?;
-    assert_eq!(relists(&later)?, relists(&metrics)?, "what was skipped is no sign of drift");
+    let drifts = tests::metric_sum(&later, "controller_manager_informer_drifts_total", &[])?;
+    assert_eq!(drifts, 0.0, "what was skipped is no sign of drift");
     Ok(())
 }

@@ -5,7 +5,7 @@ use shared_informers::{InformerFactory, ObjectKey, Scope, records::NODES};
 use crate::{
     informers::{start, until},
     support::{
-        proxy::Proxy,
+        proxy::{Fault, Proxy},
         relay::{Relay, SecondApiServer},
         *,
     },
@@ -110,21 +110,29 @@ fn a_restore_of_etcd_is_noticed() -> Result<()> {
 fn a_restore_is_noticed_even_if_the_cluster_has_passed_the_store_again() -> Result<()> {
     let mut cluster = ControlPlane::start()?;
     let (kube, balancer) = (&cluster.kube.clone(), Relay::start(&cluster.url)?);
+    let proxy = Proxy::start(&cluster)?;
     // The last of these is beyond any sample.
     kube.create_all((10..60).map(|n| node(&format!("n{n}"), json!({}))))?;
-    let client = cluster.client_at(&format!("https://{}", balancer.address), User::Manager)?;
-    let mut factory = InformerFactory::new(client.api().clone());
-    let (nodes, _tasks) = (factory.store(NODES, Scope::All), start(factory));
-    let is_labelled =
-        || nodes.get(&ObjectKey::cluster("n59")).map(|node| node.labels.has("lost", "yes"));
+    let refused = cluster.client_at(&format!("https://{}", balancer.address), User::Manager)?;
+    let silenced = proxy.api(&cluster, &prometheus::Registry::new())?;
+    let stores = [refused.api().clone(), silenced].map(|api| {
+        let mut factory = InformerFactory::new(api);
+        (factory.store(NODES, Scope::All), start(factory))
+    });
+    let all_have_label = |expected| {
+        let mut nodes = stores.iter().map(|(nodes, _)| nodes.get(&ObjectKey::cluster("n59")));
+        nodes.all(|node| node.is_some_and(|node| node.labels.has("lost", "yes") == expected))
+    };
     cluster.save_snapshot()?;
     write(kube, 100)?;
     kube.patch("Node", "n59", labelled(json!({"lost": "yes"})))?;
-    until("the label", || is_labelled() == Some(true))?;
+    until("the label", || all_have_label(true))?;
 
     balancer.send_to(None);
+    proxy.set(Fault::Silence);
     cluster.restore_snapshot()?;
     write(kube, 200)?;
     balancer.send_to(Some(&cluster.url));
-    until("the label to go", || is_labelled() == Some(false))
+    proxy.set(Fault::None);
+    until("the label to go", || all_have_label(false))
 }
