@@ -186,6 +186,35 @@ impl Writer {
         Ok(plan.recheck)
     }
 
+    /// Asks the API server whether it would allow these changes, and makes none of them.
+    pub(crate) async fn probe(
+        &self,
+        changes: Vec<&Change>,
+        receipt: &mut Receipt,
+    ) -> Result<(), WriteError> {
+        if self.is_dry_run() {
+            return Ok(());
+        }
+        let mut probes = Vec::new();
+        for change in changes {
+            probes.push(async move { (self.send(change, true).await, change) });
+        }
+        let mut result = Ok(());
+        for (answer, change) in futures::future::join_all(probes).await {
+            match answer {
+                Ok(_) => {}
+                // The plan may delete the object that has the name.
+                Err(Failure::Other(WriteError::Outdated)) if change.verb() == "create" => {}
+                Err(Failure::Other(error)) => result = result.and(Err(error)),
+                Err(Failure::Refused(message)) => {
+                    receipt.refused.insert(change.key().clone());
+                    result = Err(WriteError::Failed(message));
+                }
+            }
+        }
+        result
+    }
+
     async fn apply_stage(
         &self,
         mut stage: Vec<Change>,
@@ -228,8 +257,7 @@ impl Writer {
         result
     }
 
-    /// Returns the object's new version, or `None` if it is gone.
-    async fn make(&self, change: &Change) -> Result<Option<Text>, Failure> {
+    async fn send(&self, change: &Change, is_probe: bool) -> Result<AnswerMetadata, Failure> {
         let _slot = self.slots.acquire().await;
         let quiet_until = *self.shared.quiet_until.lock();
         if quiet_until > Instant::now() {
@@ -240,11 +268,15 @@ impl Writer {
             return Err(Failure::Other(WriteError::NotLeading));
         }
         let (method, path, content_type, body) =
-            request(change).map_err(|error| self.explain(change, &error.into()))?;
+            request(change, is_probe).map_err(|error| self.explain(change, &error.into()))?;
         let answer = api.send(method, &path, content_type, body.into_bytes()).await;
         let answer = answer.and_then(|json| Ok(serde_json::from_slice::<Answer>(&json)?));
-        let metadata = answer.map_err(|error| self.explain(change, &error))?.metadata;
+        Ok(answer.map_err(|error| self.explain(change, &error))?.metadata)
+    }
 
+    /// Returns the object's new version, or `None` if it is gone.
+    async fn make(&self, change: &Change) -> Result<Option<Text>, Failure> {
+        let metadata = self.send(change, false).await?;
         self.count(change);
         let Change { target, reason, .. } = change;
         info!(
@@ -334,9 +366,12 @@ impl Writer {
     }
 }
 
-fn request(change: &Change) -> serde_json::Result<(Method, String, &'static str, String)> {
+fn request(
+    change: &Change,
+    is_probe: bool,
+) -> serde_json::Result<(Method, String, &'static str, String)> {
     let Target { resource, key, uid, version } = &change.target;
-    let (method, path, content_type, body) = match &change.action {
+    let (method, mut path, content_type, mut body) = match &change.action {
         Action::Create(object) => {
             let mut object = object.parse()?;
             object["apiVersion"] = resource.api_version().into();
@@ -366,5 +401,12 @@ fn request(change: &Change) -> serde_json::Result<(Method, String, &'static str,
             (Method::DELETE, resource.object_path(key), "application/json", options)
         }
     };
+    if is_probe {
+        path += if path.contains('?') { "&dryRun=All" } else { "?dryRun=All" };
+        // The server ignores the query of a deletion that has a body.
+        if change.action == Action::Delete {
+            body["dryRun"] = json!(["All"]);
+        }
+    }
     Ok((method, path, content_type, body.to_string()))
 }

@@ -22,6 +22,7 @@ const PEACE: Duration = Duration::from_secs(60);
 pub(super) struct Contest {
     goal: u64,
     writes: HashMap<Text, Tally>,
+    is_contested: bool,
 }
 
 struct Tally {
@@ -40,7 +41,9 @@ impl Contest {
         about: impl Fn(&str) -> Option<&'m Meta>,
         writer: &Writer,
     ) -> (Outcome, Receipt) {
-        if let Some((name, left)) = self.contested(&plan, goal) {
+        let contested = self.contested(&plan, goal);
+        self.is_contested = contested.is_some();
+        if let Some((name, left)) = contested {
             let message = format!(
                 "another process keeps undoing our writes to HyperNode {name}, so two \
                  controllers own the HyperNodes. Switch off the other one, such as Volcano's \
@@ -57,6 +60,11 @@ impl Contest {
         // Only a write that was made can be undone. A conflict may just be a stale store.
         receipt.written.iter().for_each(|key| self.count(key.name.clone()));
         (outcome, receipt)
+    }
+
+    /// Whether the last plan had a write that a rival keeps undoing.
+    pub(super) fn is_contested(&self) -> bool {
+        self.is_contested
     }
 
     /// The most contested object of a plan, and how much longer it rests.

@@ -4,6 +4,7 @@ mod contest;
 mod discovery;
 mod matching;
 mod reconciler;
+mod salvage;
 mod sources;
 mod status;
 mod survey;

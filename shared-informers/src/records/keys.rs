@@ -26,7 +26,7 @@ pub const TOPOLOGY_HIGHEST_TIER: &str = "volcano.sh/network-topology-highest-tie
 pub const REVISION_HASH: &str = "controller-revision-hash";
 /// In a ConfigMap: the HyperNode discovery configuration.
 pub const DISCOVERY_CONFIG: &str = "volcano-controller.conf";
-/// On a HyperNode: the Nodes that recent layouts of its source have dropped.
+/// On a HyperNode: the Nodes that recent layouts of its source have taken a tier from.
 pub const DROPPED_NODES: &str = "controller-manager.internal/dropped-nodes";
 
 /// On a Node: the addresses that its kubelet was given with `--node-ip`.

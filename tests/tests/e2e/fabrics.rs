@@ -283,7 +283,8 @@ fn a_storage_switch_merges_no_leaves() -> Result<()> {
     wait_for_shape(kube, "((gpu0 gpu1 gpu2) (gpu3 gpu4 gpu5))")?;
     let remark = kube.wait_for_event("discovery", "Warning AmbiguousLeaf")?;
     assert!(remark.ends_with("gpu0, gpu1, gpu2, gpu3, gpu4, gpu5"), "{remark}");
-    Ok(())
+    ["gpu4", "gpu5"].into_iter().try_for_each(|name| kube.delete("Node", name))?;
+    wait_for_shape(kube, "((gpu0 gpu1 gpu2) (gpu3))")
 }
 
 #[test]

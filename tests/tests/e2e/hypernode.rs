@@ -256,18 +256,21 @@ fn a_node_deleted_while_the_watch_is_down_leaves_its_leaf() -> Result<()> {
 #[test]
 fn a_second_owner_is_reported_and_not_fought_at_full_speed() -> Result<()> {
     let cluster = empty_cluster()?;
-    let (kube, _manager) = (&cluster.kube, start(&cluster)?);
+    let (kube, manager) = (&cluster.kube, start(&cluster)?);
     kube.create_all([racked_node("a", "s", "r"), label_discovery()])?;
     wait_for_shape(kube, "((a))")?;
-    let (leaf, mut undone) = (named(kube, "tier1")?, 0);
+    wait_for_health(&manager, "label", true)?;
+    let (leaf, mut undone, mut was_unhealthy) = (named(kube, "tier1")?, 0, false);
     holds_for(8, "the rival runs", || {
         if kube.check("HyperNode", &leaf, "/spec/tierName", "example.com/rack").is_ok() {
             kube.patch("HyperNode", &leaf, json!({"spec": {"tierName": "theirs"}}))?;
             undone += 1;
         }
+        was_unhealthy |= manager.metric("controller_manager_discovery_healthy", &["label"])? == 0.0;
         Ok(())
     })?;
     assert!(undone <= 7, "we wrote it {undone} times");
+    assert!(was_unhealthy, "a pause passed for health");
     kube.wait_for_event("discovery", "two controllers own the HyperNodes")?;
     kube.wait_for("HyperNode", &leaf, "/spec/tierName", "example.com/rack").map(drop)
 }

@@ -115,6 +115,63 @@ fn a_leaf_that_cannot_be_written_holds_up_no_other() -> Result<()> {
 }
 
 #[test]
+fn leaves_that_cannot_be_deleted_are_never_detached() -> Result<()> {
+    let cluster = empty_cluster()?;
+    let kube = &cluster.kube;
+    let racks = [("a", "r1"), ("c", "r2"), ("d", "r3")];
+    kube.create_all(racks.map(|(name, rack)| racked_node(name, "s", rack)))?;
+    kube.create(label_discovery())?;
+    let mut manager = Manager::start(&cluster, &FLAGS)?;
+    wait_for_shape(kube, "((a) (c) (d))")?;
+    manager.stop("TERM")?;
+
+    // One leaf would be empty for a moment, and the other for good.
+    let _policy = refuse_deletions(&cluster)?;
+    move_to(kube, "a", "s", "r3")?;
+    move_to(kube, "c", "s", "r1")?;
+    let manager = Manager::start(&cluster, &FLAGS)?;
+    kube.wait_for_event(&named(kube, "tier1-r2")?, "Warning WriteRefused")?;
+    for (name, shape) in [("e", "((a) (c) (d e))"), ("f", "((a) (c) (d e f))")] {
+        kube.create(racked_node(name, "s", "r3"))?;
+        wait_for_shape(kube, shape)?;
+    }
+    wait_for_health(&manager, "label", false)?;
+    kube.check("HyperNode", &named(kube, "tier2")?, "/metadata/generation", 1)?;
+    ensure!(!manager.process.log().contains("TwoOwners"), "refusals passed for a rival");
+
+    kube.delete("ValidatingWebhookConfiguration", "")?;
+    wait_for_shape(kube, "((a d e f) (c))")?;
+    wait_for_health(&manager, "label", true)
+}
+
+#[test]
+fn a_hypernode_that_cannot_be_decoded_holds_up_nothing_and_keeps_its_child() -> Result<()> {
+    let cluster = ControlPlane::start()?;
+    let kube = &cluster.kube;
+    // Volcano 1.13 allows any tier.
+    let path =
+        "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/hypernodes.topology.volcano.sh";
+    let mut crd = kube.send(http::Method::GET, path, &Value::Null)?;
+    crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"]["tier"] =
+        json!({"type": "integer"});
+    kube.send(http::Method::PUT, path, &crd)?;
+    kube.create_all([racked_node("a", "s", "r1"), racked_node("b", "t", "r2"), label_discovery()])?;
+    let _manager = Manager::start(&cluster, &FLAGS)?;
+    wait_for_shape(kube, "((a)) ((b))")?;
+
+    let (leaf, spine) = (named(kube, "tier1-r1")?, named(kube, "tier2-t")?);
+    let odd = merged(hypernode("odd", 3, &[&spine]), json!({"spec": {"tier": -1}}));
+    eventually("the new schema", || kube.create(odd.clone()))?;
+    kube.delete("Node", "b")?;
+    kube.create(racked_node("c", "s", "r1"))?;
+    kube.wait_for("HyperNode", &leaf, "/status/nodeCount", 2)?;
+    kube.wait_for_event(&spine, "Warning StillListed")?;
+    let drawing = tests::output(Manager::command(&cluster, User::Admin)?.arg("topology"))?;
+    ensure!(drawing.ends_with("shown in part: odd\n"), "{drawing}");
+    Ok(())
+}
+
+#[test]
 fn nodes_that_a_stale_store_lacks_or_misplaces_stay_in_the_tree() -> Result<()> {
     let cluster = empty_cluster()?;
     let (kube, proxy) = (&cluster.kube, Proxy::start(&cluster)?);

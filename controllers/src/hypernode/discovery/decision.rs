@@ -43,7 +43,7 @@ pub(super) struct Decision {
     pub(super) plan: Plan,
     /// The Nodes that the plan takes from below a HyperNode.
     pub(super) displaced: BTreeSet<Text>,
-    /// Whether the layout drops Nodes that exist. The verdict on that rests on every Node.
+    /// Whether the layout takes a tier from Nodes that exist. The verdict on that rests on every Node.
     pub(super) shrinks: bool,
 }
 
@@ -71,13 +71,13 @@ impl Situation<'_> {
             let mut plan = rewrite::plan(source, wanted.clone(), existing, frozen, config_map);
             decision.displaced = displaced(&plan, &wanted, &stored);
 
+            let comparison = Comparison { layout, tree: &tree, stored: &stored, nodes };
             if entry.allow_shrink {
                 dropped = Dropped::default();
             } else if plan.changes().next().is_some() {
-                let comparison = Comparison { layout, tree: &tree, stored: &stored, nodes };
                 decision.shrinks = dropped.add(&comparison.dropped(), nodes, *now);
             }
-            dropped.forget_placed(&tree);
+            dropped.forget_restored(&comparison.heights());
             if decision.is_held {
                 dropped.renew(*now);
             }

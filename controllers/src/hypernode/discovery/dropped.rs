@@ -1,11 +1,11 @@
-//! Remembers the Nodes that recent layouts have dropped, so that many small losses count as one.
+//! Remembers the Nodes that recent layouts took a tier from, so that small losses add up.
 //!
 //! The record is an annotation on one of the source's HyperNodes, where the next leader finds it.
 //! A tree that has not shrunk has none.
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeSet, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
     time::Duration,
 };
@@ -18,23 +18,23 @@ use shared_informers::{
     records::{HyperNode, Node, keys},
 };
 
-use super::{
-    super::sources::{Domain, StoredTree},
-    naming::short_hash,
-};
+use super::{super::sources::StoredTree, naming::short_hash};
 use crate::{Change, Plan};
 
 /// Counted from the last drop or hold.
 const REMEMBER_FOR: SignedDuration = SignedDuration::from_hours(24);
 const RENEW_AFTER: Duration = Duration::from_secs(3600);
 /// An object's annotations may be 256 KiB in all.
-const MOST_NODES: usize = 20_000;
+const MOST_NODES: usize = 16_000;
+
+/// The highest tier above each Node.
+pub(super) type Heights<'a> = HashMap<&'a Text, u64>;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Dropped {
     at: Timestamp,
-    /// Hashes of their names, which may be too long to store.
-    nodes: BTreeSet<String>,
+    /// The highest tier that each had, by a hash of its name, which may be too long to store.
+    nodes: BTreeMap<String, u64>,
 }
 
 impl Dropped {
@@ -49,29 +49,35 @@ impl Dropped {
         all
     }
 
-    pub(super) fn contains(&self, node: &str) -> bool {
-        !self.nodes.is_empty() && self.nodes.contains(&short_hash(node))
+    /// The highest tier that a Node recently had, or 0 if it has lost none.
+    pub(super) fn height(&self, node: &str) -> u64 {
+        if self.nodes.is_empty() {
+            return 0;
+        }
+        self.nodes.get(&short_hash(node)).copied().unwrap_or_default()
     }
 
-    /// Returns whether any was new. If so, the Nodes that are gone are forgotten.
+    /// Returns whether any loss was new. If so, the Nodes that are gone are forgotten.
     pub(super) fn add(
         &mut self,
-        dropped: &HashSet<&Text>,
+        dropped: &Heights<'_>,
         nodes: &[Arc<Node>],
         now: Timestamp,
     ) -> bool {
-        if dropped.iter().all(|node| self.contains(node)) {
+        if dropped.iter().all(|(node, height)| self.height(node) >= *height) {
             return false;
         }
-        let names = nodes.iter().map(|node| node.meta.name());
-        let kept = names.filter(|name| dropped.contains(name) || self.contains(name));
-        *self = Self { at: now, nodes: kept.map(|name| short_hash(name)).collect() };
+        let kept = nodes.iter().map(|node| node.meta.name()).filter_map(|name| {
+            let height = self.height(name).max(dropped.get(name).copied().unwrap_or_default());
+            (height > 0).then(|| (short_hash(name), height))
+        });
+        *self = Self { at: now, nodes: kept.collect() };
         true
     }
 
-    pub(super) fn forget_placed(&mut self, tree: &[Domain]) {
-        for node in tree.iter().flat_map(|domain| &domain.nodes) {
-            if self.contains(node) {
+    pub(super) fn forget_restored(&mut self, heights: &Heights<'_>) {
+        for (node, height) in heights {
+            if (1..=*height).contains(&self.height(node)) {
                 self.nodes.remove(&short_hash(node));
             }
         }
@@ -101,7 +107,8 @@ impl Dropped {
         if !self.nodes.is_empty()
             && let Some(carrier) = lasting.next()
         {
-            let reason = format!("its source has recently dropped {} Nodes", self.nodes.len());
+            let reason =
+                format!("its source has recently taken a tier from {} Nodes", self.nodes.len());
             let nodes = self.nodes.into_iter().take(MOST_NODES).collect();
             let text = json!(Self { nodes, ..self }).to_string();
             if carrier.dropped_nodes.as_deref() != Some(&text) {

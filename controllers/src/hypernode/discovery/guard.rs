@@ -15,7 +15,7 @@ use shared_informers::{
 use super::{
     super::sources::{Domain, Layout, StoredTree},
     config::Entry,
-    dropped::Dropped,
+    dropped::{Dropped, Heights},
 };
 
 const HOW_TO_RELEASE: &str =
@@ -56,9 +56,17 @@ impl<'a> Comparison<'a> {
         Some(format!("{loss}. {HOW_TO_RELEASE}"))
     }
 
-    /// The existing Nodes that the layout takes out of the tree.
-    pub(super) fn dropped(&self) -> HashSet<&'a Text> {
-        self.tiers("").remove(&1).unwrap_or_default().lost
+    /// The existing Nodes that the layout takes a tier from, with their heights in the stored tree.
+    pub(super) fn dropped(&self) -> Heights<'a> {
+        let tiers = self.tiers("");
+        let height = |node| tiers.iter().rev().find(|(_, tier)| tier.all.contains(node));
+        let lost = tiers.values().flat_map(|tier| &tier.lost);
+        lost.filter_map(|node| Some((*node, *height(node)?.0))).collect()
+    }
+
+    /// In the new tree.
+    pub(super) fn heights(&self) -> Heights<'a> {
+        self.roots("").into_iter().map(|(node, root)| (node, self.tree[root].tier)).collect()
     }
 
     fn sudden_loss(&self, stem: &str) -> Option<String> {
@@ -73,17 +81,22 @@ impl<'a> Comparison<'a> {
     }
 
     fn gradual_loss(&self, earlier: &Dropped) -> Option<String> {
-        let Tier { mut all, mut lost } =
-            self.tiers("").remove(&1).filter(|leaves| !leaves.lost.is_empty())?;
-        let roots = self.roots("");
-        let names = self.nodes.iter().map(|node| node.meta.name());
-        for name in names.filter(|name| earlier.contains(name)) {
-            all.insert(name);
-            lost.extend((!roots.contains_key(name)).then_some(name));
-        }
-        let (all, lost) = (all.len(), lost.len());
-        (lost * 2 > all)
-            .then(|| format!("it would lack {lost} of the {all} Nodes that it recently had"))
+        let heights = self.heights();
+        let mut shrinking = self.tiers("").into_iter().filter(|(_, tier)| !tier.lost.is_empty());
+        shrinking.find_map(|(number, Tier { mut all, mut lost })| {
+            let names = self.nodes.iter().map(|node| node.meta.name());
+            for name in names.filter(|name| earlier.height(name) >= number.max(1)) {
+                all.insert(name);
+                lost.extend(heights.get(name).is_none_or(|now| *now < number).then_some(name));
+            }
+            let (all, lost) = (all.len(), lost.len());
+            (lost * 2 > all).then(|| match number {
+                1 => format!("it would lack {lost} of the {all} Nodes that it recently had"),
+                _ => format!(
+                    "tier {number} would lack {lost} of the {all} Nodes that it recently had"
+                ),
+            })
+        })
     }
 
     /// Only HyperNodes whose names start with `stem` count, on both sides.

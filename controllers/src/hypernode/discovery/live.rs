@@ -14,11 +14,14 @@ use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt, stream};
 use shared_informers::{
     Api, ObjectKey, Pairs, Scope, Text,
-    records::{CONFIG_MAPS, HYPER_NODES, NODES, Node},
+    records::{CONFIG_MAPS, NODES, Node},
 };
 use tracing::info;
 
-use super::decision::{Decision, Situation};
+use super::{
+    super::salvage,
+    decision::{Decision, Situation},
+};
 use crate::input::names::is_dns_subdomain;
 
 /// Beyond this, one list of all Nodes is quicker.
@@ -40,9 +43,8 @@ pub(super) async fn decide(
         info!("the discovery ConfigMap has changed, so the tree waits for its new version");
         return Ok(None);
     }
-    let existing = api.list_live(HYPER_NODES, &Scope::All, "").await;
-    let existing: Vec<_> =
-        existing.context("cannot read the HyperNodes")?.into_iter().map(Arc::new).collect();
+    let existing = salvage::list(api).await.context("cannot read the HyperNodes")?;
+    let existing: Vec<_> = existing.into_iter().map(|read| Arc::new(read.hypernode)).collect();
 
     let mut nodes = stored_nodes.to_vec();
     let (mut read, mut is_stale) = (HashSet::new(), false);

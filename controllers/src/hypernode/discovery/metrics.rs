@@ -33,8 +33,8 @@ impl Metrics {
             )?,
             healthy: gauge!(
                 "controller_manager_discovery_healthy",
-                "0 while a source fails, is held or cannot write, and for the source \
-                 `configuration` while that is invalid.",
+                "0 while a source fails, is held, cannot write or has a second owner, and for the \
+                 source `configuration` while that is invalid.",
                 &["source"],
                 registry
             )?,

@@ -16,9 +16,9 @@ use super::{
     Settings,
     config::Entry,
     decision::{Decision, Situation},
-    live,
+    live, rewrite,
 };
-use crate::{Outcome, WriteError, Writer};
+use crate::{Outcome, WriteError, Writer, framework::writer::Receipt};
 
 /// What is kept of a source between passes.
 #[derive(Default)]
@@ -26,6 +26,8 @@ pub(super) struct TreeState {
     /// The layout that Nodes are placed by, while a newer one may be held.
     accepted: Option<Arc<Layout>>,
     contest: Contest,
+    /// The HyperNodes whose writes were refused since the last pass that succeeded.
+    refused: HashSet<Text>,
     is_held: bool,
     is_failing: bool,
 }
@@ -42,7 +44,7 @@ pub(super) struct Pass<'a> {
 
 impl TreeState {
     pub(super) fn is_healthy(&self) -> bool {
-        !self.is_held && !self.is_failing
+        !self.is_held && !self.is_failing && !self.contest.is_contested()
     }
 }
 
@@ -72,6 +74,10 @@ impl Pass<'_> {
                 break;
             }
         }
+        if outcome.is_ok() {
+            state.refused.clear();
+        }
+        state.refused.extend(situation.frozen);
         match outcome.as_ref().map_err(|error| error.downcast_ref()) {
             // A lost race says nothing about the writes that it kept from being tried.
             Err(Some(WriteError::Outdated)) => {}
@@ -98,6 +104,12 @@ impl Pass<'_> {
         let Decision { layout, is_held, tree, plan, .. } = decision;
         situation.accepted.clone_from(&layout);
         (state.accepted, state.is_held) = (layout, is_held);
+
+        let mut receipt = Receipt::default();
+        let doubtful = rewrite::doubtful_changes(&plan, &state.refused);
+        let probed = self.writer.probe(doubtful, &mut receipt).await;
+        situation.frozen.extend(receipt.refused.into_iter().map(|key| key.name));
+        probed?;
 
         // An edit to a hand-written parent is an honest cause of writes.
         let hand_written = existing.iter().filter(|other| other.labels.get(SOURCE_LABEL).is_none());

@@ -24,7 +24,7 @@ type ByName<'a> = BTreeMap<&'a Text, &'a HyperNode>;
 /// The HyperNodes in `frozen` cannot be written, so the others are arranged around them.
 pub(super) fn plan(
     source: Source,
-    mut wanted: Vec<Wanted>,
+    wanted: Vec<Wanted>,
     existing: &[Arc<HyperNode>],
     frozen: &HashSet<Text>,
     config_map: &Meta,
@@ -33,34 +33,34 @@ pub(super) fn plan(
         .iter()
         .map(|hypernode| (hypernode.meta.name(), &**hypernode))
         .partition(|(name, hypernode)| source.owns(hypernode) && !frozen.contains(*name));
-    work_around(frozen, &mut wanted, &ours, &fixed);
     let mut plan = Plan::default();
 
     // One of ours that must go but is listed by a fixed parent becomes fixed too, which may in
-    // turn hold its own children.
+    // turn hold its own children. If it has nothing to become and that parent will never let go,
+    // it is as good as frozen.
+    let mut frozen = frozen.clone();
     let (reachable, interim) = loop {
+        let wanted = work_around(&frozen, wanted.clone(), &ours, &fixed);
         let holders = holders(&fixed);
         let reachable = without_held_children(&wanted, &holders);
         let interim = interim_members(&reachable, &ours, &fixed);
-        let must_go = ours
-            .iter()
-            .filter(|(name, _)| !interim.contains_key(**name) && !fixed.contains_key(*name));
-        let kept: Vec<_> = must_go
-            .filter_map(|(name, hypernode)| Some((*name, *hypernode, *holders.get(name)?)))
-            .collect();
-        if kept.is_empty() {
+        let mut is_settled = true;
+        for (name, hypernode) in ours.iter().filter(|(name, _)| !interim.contains_key(**name)) {
+            let Some(holder) = holders.get(name) else { continue };
+            is_settled &= fixed.insert(name, hypernode).is_some();
+            let is_held_for_good = frozen.contains(*holder) || !ours.contains_key(holder);
+            if is_held_for_good
+                && !reachable.iter().any(|wanted| wanted.name == **name)
+                && frozen.insert((*name).clone())
+            {
+                let message = format!("source {source} no longer has it, but {holder} lists it");
+                plan.warn(&hypernode.meta, "StillListed", message);
+                is_settled = false;
+            }
+        }
+        if is_settled {
             warn_of_held_children(&wanted, &ours, &holders, &mut plan);
             break (reachable, interim);
-        }
-        for (name, hypernode, holder) in kept {
-            if !reachable.iter().any(|wanted| wanted.name == *name) {
-                plan.warn(
-                    &hypernode.meta,
-                    "StillListed",
-                    format!("source {source} no longer has it, but {holder} lists it"),
-                );
-            }
-            fixed.insert(name, hypernode);
         }
     };
 
@@ -107,18 +107,27 @@ pub(super) fn plan(
     plan
 }
 
+/// The changes to try as a dry run first, because earlier ones would have to be undone if they were
+/// refused: those to a HyperNode that is to be deleted, or that was `refused` before.
+pub(super) fn doubtful_changes<'a>(plan: &'a Plan, refused: &HashSet<Text>) -> Vec<&'a Change> {
+    let deletions = plan.changes().filter(|change| change.verb() == "delete");
+    let names: HashSet<_> = deletions.map(|change| &change.key().name).chain(refused).collect();
+    plan.changes().filter(|change| names.contains(&change.key().name)).collect()
+}
+
 /// A frozen HyperNode keeps the members that it has, and no other leaf is given its Nodes. One that
 /// does not exist is left with no members, so that no parent lists it.
 fn work_around(
     frozen: &HashSet<Text>,
-    wanted: &mut [Wanted],
+    mut wanted: Vec<Wanted>,
     ours: &ByName<'_>,
     fixed: &ByName<'_>,
-) {
+) -> Vec<Wanted> {
     let nodes = |hypernode| HyperNode::exact_members(hypernode, MemberKind::Node);
     let stuck: HashSet<_> =
         frozen.iter().filter_map(|name| fixed.get(name).copied()).flat_map(nodes).collect();
-    for domain in wanted {
+    keep_under_parents(frozen, &mut wanted, ours, fixed);
+    for domain in &mut wanted {
         if frozen.contains(&domain.name) {
             let (current, kind) = (fixed.get(&domain.name), domain.member_kind());
             let members = current.into_iter().flat_map(|current| current.exact_members(kind));
@@ -129,15 +138,48 @@ fn work_around(
             domain.members.retain(|node| !stuck.contains(node) || has(node));
         }
     }
+    wanted
+}
+
+/// A frozen HyperNode that should go stays where it is, and so do the ancestors that this takes.
+fn keep_under_parents(
+    frozen: &HashSet<Text>,
+    wanted: &mut Vec<Wanted>,
+    ours: &ByName<'_>,
+    fixed: &ByName<'_>,
+) {
+    let position = |wanted: &[Wanted], name: &Text| wanted.iter().position(|one| one.name == *name);
+    let mut leftovers: Vec<_> = frozen.iter().filter_map(|name| fixed.get(name).copied()).collect();
+    leftovers.retain(|leftover| position(wanted, leftover.meta.name()).is_none());
+    let parents = holders(ours);
+    while let Some(child) = leftovers.pop() {
+        let name = child.meta.name();
+        let Some(parent) = parents.get(name).filter(|parent| !frozen.contains(**parent)) else {
+            continue;
+        };
+        let at = position(wanted, parent);
+        let tier = at.map_or(ours[parent].tier, |at| wanted[at].tier);
+        if tier <= child.tier.max(1) {
+            continue;
+        }
+        let at = at.unwrap_or_else(|| {
+            leftovers.push(ours[parent]);
+            let (name, members) = ((*parent).clone(), BTreeSet::new());
+            wanted.push(Wanted { name, tier, label: None, members });
+            wanted.len() - 1
+        });
+        wanted[at].members.insert(name.clone());
+    }
+    wanted.sort_by_key(|domain| domain.tier);
 }
 
 fn children(hypernode: &HyperNode) -> impl Iterator<Item = &Text> {
     hypernode.exact_members(MemberKind::HyperNode)
 }
 
-/// For each child that a fixed HyperNode lists, that parent's name.
-fn holders<'a>(fixed: &ByName<'a>) -> HashMap<&'a Text, &'a Text> {
-    fixed
+/// For each child that one of these lists, that parent's name.
+fn holders<'a>(parents: &ByName<'a>) -> HashMap<&'a Text, &'a Text> {
+    parents
         .iter()
         .flat_map(|(name, parent)| children(parent).map(move |child| (child, *name)))
         .collect()

@@ -3,7 +3,7 @@
 //! Each switch gets a level, 1 if it is part of a leaf. Each link gets the tier at which it joins its
 //! ends. The domains of a tier are then the groups that the links up to that tier connect.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 
 use anyhow::{Result, ensure};
 use shared_informers::Text;
@@ -33,7 +33,7 @@ pub(super) enum Shape {
     Cabled,
     /// Links lead from parent to child, and a switch is one level above its highest child.
     Ranked,
-    /// Links are not known, and one domain at tier 2 holds all leaves.
+    /// Links give no tiers, and one domain at tier 2 holds all leaves.
     Flat,
 }
 
@@ -118,7 +118,7 @@ impl Graph {
             links.iter().for_each(|(switch, count)| *all.entry(*switch).or_default() += count);
         }
         let linked = self.links.iter().flat_map(|(from, to)| [*from, *to]).collect();
-        let leaves = leaves(&links_of, &linked);
+        let leaves = leaves(links_of, &self.spares(), &linked);
         let mut joined = DisjointSets::new(self.switches.len());
         leaves
             .iter()
@@ -168,6 +168,22 @@ impl Graph {
             }
         }
         tree
+    }
+
+    /// The switches that have a single host, and are cabled only to other switches of that host.
+    /// Hosts that are not Nodes count here, because a rack with one Node left is still a rack.
+    fn spares(&self) -> HashSet<usize> {
+        let mut hosts_of = vec![Vec::new(); self.switches.len()];
+        for host in self.hosts.values() {
+            host.keys().for_each(|switch| hosts_of[*switch].push(host));
+        }
+        let mut is_spare = HashMap::new();
+        let cables = self.links.iter().filter(|(from, to)| from != to);
+        for (own, peer) in cables.flat_map(|(from, to)| [(from, to), (to, from)]) {
+            *is_spare.entry(*own).or_insert(true) &=
+                matches!(hosts_of[*own][..], [host] if host.contains_key(peer));
+        }
+        is_spare.into_iter().filter_map(|(switch, is_spare)| is_spare.then_some(switch)).collect()
     }
 
     /// `None` for a switch that leads to no Node.

@@ -15,6 +15,9 @@ pub(super) type Links = BTreeMap<usize, usize>;
 
 type Nodes<'a> = BTreeSet<&'a Text>;
 
+/// This many switches with the same Nodes are rails, whatever smaller switches lie among them.
+const FEWEST_RAILS: usize = 4;
+
 #[derive(Default)]
 pub(super) struct Leaf {
     pub(super) switches: Vec<usize>,
@@ -26,8 +29,22 @@ pub(super) struct Leaf {
 
 /// Each Node ends up in one leaf. Switches that are left with no Node are in none. `linked` has the
 /// switches that have a link to another switch.
-pub(super) fn leaves(links_of: &BTreeMap<&Text, Links>, linked: &HashSet<usize>) -> Vec<Leaf> {
-    let mut leaves = group_switches(links_of);
+pub(super) fn leaves(
+    mut links_of: BTreeMap<&Text, Links>,
+    spares: &HashSet<usize>,
+    linked: &HashSet<usize>,
+) -> Vec<Leaf> {
+    let storage = storage_switches(&links_of, spares);
+    let mut on_storage = HashSet::new();
+    for (node, links) in &mut links_of {
+        let has_rack = links.keys().any(|at| !storage.contains(at) && !spares.contains(at));
+        if has_rack && links.keys().any(|switch| storage.contains(switch)) {
+            links.retain(|switch, _| !storage.contains(switch));
+            on_storage.insert(*node);
+        }
+    }
+
+    let mut leaves = group_switches(&links_of);
     let mut leaf_of = HashMap::new();
     for (at, leaf) in leaves.iter().enumerate() {
         leaf_of.extend(leaf.switches.iter().map(|switch| (*switch, at)));
@@ -44,33 +61,36 @@ pub(super) fn leaves(links_of: &BTreeMap<&Text, Links>, linked: &HashSet<usize>)
             sizes[*leaf] += 1;
             has_own_node[*leaf] |= by_leaf.len() == 1;
         }
-        choices.push((*node, by_leaf));
+        choices.push((node, by_leaf));
     }
 
     for (node, by_leaf) in choices {
-        let most = by_leaf.values().max();
-        let tied = || by_leaf.iter().filter(|(_, count)| Some(*count) == most).map(|(at, _)| *at);
-        // A spare switch with this Node alone must not take it out of its rack.
-        let has_rack = tied().any(|leaf| has_own_node[leaf]);
-        let best = tied().min_by_key(|leaf| (has_rack && sizes[*leaf] == 1, sizes[*leaf]));
-        let Some(best) = best else { continue };
+        let is_spare = |leaf: usize| leaves[leaf].switches.iter().all(|at| spares.contains(at));
+        let best = by_leaf
+            .iter()
+            .min_by_key(|(leaf, links)| (Reverse(**links), is_spare(**leaf), sizes[**leaf]));
+        let Some((&(mut best), most)) = best else { continue };
+        // A switch with this Node alone may be all that ties the Node's rack to the fabric.
+        let is_linked = |leaf: usize| leaves[leaf].switches.iter().any(|at| linked.contains(at));
+        let cut_off = by_leaf
+            .iter()
+            .find(|(leaf, links)| *links == most && has_own_node[**leaf] && !is_linked(**leaf));
+        if let Some((&rack, _)) = cut_off.filter(|_| sizes[best] == 1 && is_linked(best)) {
+            let switches = std::mem::take(&mut leaves[best].switches);
+            leaves[rack].switches.extend(switches);
+            best = rack;
+        }
         leaves[best].nodes.push(node.clone());
-        leaves[best].ambiguous.extend((by_leaf.len() > 1).then(|| node.clone()));
-        // Nor does a spare switch tie the rack to other spines, unless it is the only way up.
-        for spare in tied().filter(|leaf| *leaf != best && has_rack && sizes[*leaf] == 1) {
-            if !leaves[best].switches.iter().any(|switch| linked.contains(switch)) {
-                let switches = std::mem::take(&mut leaves[spare].switches);
-                leaves[best].switches.extend(switches);
-            }
+        if by_leaf.len() > 1 || on_storage.contains(node) {
+            leaves[best].ambiguous.push(node.clone());
         }
     }
     leaves.retain(|leaf| !leaf.nodes.is_empty());
     leaves
 }
 
-/// Every two switches of a group are alike, so a chain of overlaps does not become one leaf. The
-/// order of the groups depends only on the names of their Nodes.
-fn group_switches(links_of: &BTreeMap<&Text, Links>) -> Vec<Leaf> {
+/// Each distinct set of Nodes that a switch reaches, with those switches. The largest come first.
+fn reaches<'a>(links_of: &BTreeMap<&'a Text, Links>) -> Vec<(Nodes<'a>, Vec<usize>)> {
     let mut nodes_of: BTreeMap<usize, Nodes<'_>> = BTreeMap::new();
     for (node, links) in links_of {
         for switch in links.keys() {
@@ -78,13 +98,52 @@ fn group_switches(links_of: &BTreeMap<&Text, Links>) -> Vec<Leaf> {
         }
     }
     let mut largest_first: BTreeMap<_, Vec<usize>> = BTreeMap::new();
-    for (switch, nodes) in &nodes_of {
-        largest_first.entry((Reverse(nodes.len()), nodes)).or_default().push(*switch);
+    for (switch, nodes) in nodes_of {
+        largest_first.entry((Reverse(nodes.len()), nodes)).or_default().push(switch);
     }
+    largest_first.into_iter().map(|((_, nodes), switches)| (nodes, switches)).collect()
+}
 
+/// The switches that reach most Nodes of two separate, smaller ones, and are too few to be rails.
+/// A pair of them would otherwise have most of each Node's links.
+fn storage_switches(links_of: &BTreeMap<&Text, Links>, spares: &HashSet<usize>) -> HashSet<usize> {
+    let mut reaches = reaches(links_of);
+    reaches.retain(|(_, switches)| !switches.iter().all(|switch| spares.contains(switch)));
+    let mut reaches_of: HashMap<&Text, Vec<usize>> = HashMap::new();
+    for (at, (nodes, _)) in reaches.iter().enumerate() {
+        nodes.iter().for_each(|node| reaches_of.entry(node).or_default().push(at));
+    }
+    let near = |nodes: &Nodes<'_>| -> BTreeSet<usize> {
+        nodes.iter().flat_map(|node| &reaches_of[*node]).copied().collect()
+    };
+    let spans_racks = |wide: &Nodes<'_>| {
+        let mut racks: Vec<_> = near(wide).into_iter().map(|at| &reaches[at].0).collect();
+        racks.retain(|rack| rack.len() < wide.len() && shared(rack, wide) * 2 > rack.len());
+        let are_separate = |one: &Nodes<'_>, other: &Nodes<'_>| {
+            shared(one, other) * 2 < one.len().min(other.len())
+        };
+        racks.iter().any(|one| racks.iter().any(|other| are_separate(one, other)))
+    };
+    let spanning: Vec<_> = reaches.iter().map(|(nodes, _)| spans_racks(nodes)).collect();
+
+    let mut storage = HashSet::new();
+    for ((nodes, switches), _) in reaches.iter().zip(&spanning).filter(|(_, spans)| **spans) {
+        let peers = near(nodes).into_iter().filter(|at| spanning[*at]).map(|at| &reaches[at]);
+        let alike = peers.filter(|(other, _)| are_alike(nodes, other));
+        if alike.map(|(_, switches)| switches.len()).sum::<usize>() < FEWEST_RAILS {
+            storage.extend(switches);
+        }
+    }
+    storage
+}
+
+/// Every two switches of a group are alike, so a chain of overlaps does not become one leaf. The
+/// order of the groups depends only on the names of their Nodes.
+fn group_switches(links_of: &BTreeMap<&Text, Links>) -> Vec<Leaf> {
+    let reaches = reaches(links_of);
     let mut groups: Vec<(Leaf, Vec<&Nodes<'_>>)> = Vec::new();
     let mut groups_near: HashMap<&Text, Vec<usize>> = HashMap::new();
-    for ((_, nodes), switches) in largest_first {
+    for (nodes, switches) in &reaches {
         let near: BTreeSet<_> =
             nodes.iter().filter_map(|node| groups_near.get(node)).flatten().copied().collect();
         let fits = |at: &usize| groups[*at].1.iter().all(|other| are_alike(nodes, other));
@@ -101,5 +160,9 @@ fn group_switches(links_of: &BTreeMap<&Text, Links>) -> Vec<Leaf> {
 
 /// Whether two switches share more than half of the Nodes of each.
 fn are_alike(one: &Nodes<'_>, other: &Nodes<'_>) -> bool {
-    one.intersection(other).count() * 2 > one.len().max(other.len())
+    shared(one, other) * 2 > one.len().max(other.len())
+}
+
+fn shared(one: &Nodes<'_>, other: &Nodes<'_>) -> usize {
+    one.intersection(other).count()
 }

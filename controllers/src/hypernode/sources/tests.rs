@@ -125,9 +125,10 @@ fn switches_form_a_leaf_only_if_they_share_most_nodes_of_each() {
         ("n1-A n2-A n3-A n1-B n2-B n4-B", "(n1 n2 n3 n4)", ""),
         ("n1-A n2-A n3-A n4-A n3-B n4-B n5-B", "(n1 n2) (n3 n4 n5)", "n3 n4"),
         ("n1-A n2-A n3-A n3-A n3-B n4-B", "(n1 n2 n3) (n4)", "n3"),
-        // A spare switch on one Node.
-        ("n1-A n2-A n3-A n3-B", "(n1 n2 n3)", "n3"),
-        ("n1-A n2-A n2-B n3-C A-S B-T C-T S-R T-R", "(((n1 n2)) ((n3)))", "n2"),
+        // A spare switch on one Node, and two that may as well be small racks.
+        ("n1-A n2-A n3-A n3-B A-B", "(n1 n2 n3)", "n3"),
+        ("n1-A n2-A n3-A n3-B other-B A-B", "((n1 n2) (n3))", "n3"),
+        ("n1-A n2-A n3-A n3-B A-S B-S", "((n1 n2) (n3))", "n3"),
         // Each switch is like the next, but the first is not like the last.
         ("n1-A n2-A n3-A n2-B n3-B n4-B n3-C n4-C n5-C", "(n1 n2 n3) (n4 n5)", "n3 n4"),
         // A storage switch, which does not join the spines at their own tier either.
@@ -136,6 +137,7 @@ fn switches_form_a_leaf_only_if_they_share_most_nodes_of_each() {
             "(((n1 n2 n3)) ((n4 n5 n6)))",
             "n1 n2 n3 n4 n5 n6",
         ),
+        ("n1-A n2-B n1-X n2-X n3-X A-S B-S", "((n1) (n2)) (n3)", "n1 n2"),
         ("n1-A n2-B n1-X n2-X", "(n1) (n2)", "n1 n2"),
     ] {
         for graph in Cabling::of(cables).graphs() {
@@ -149,6 +151,31 @@ fn switches_form_a_leaf_only_if_they_share_most_nodes_of_each() {
             );
         }
     }
+}
+
+/// The leaves of a Slurm file with a switch for each of these lists of hosts.
+fn leaves_of(lists: &str) -> String {
+    let line = |(at, list)| format!("SwitchName=s{at} Nodes={list}\n");
+    shape(&slurm::parse(&lists.split(' ').enumerate().map(line).collect::<String>()).unwrap())
+}
+
+#[test]
+fn storage_switches_merge_no_racks_however_few_nodes_those_have() {
+    for (lists, expected) in [
+        ("n[1-3] n4,x[5-6] n[1-4],x[5-6]", "(n1 n2 n3) (n4)"),
+        ("n[1-3] n4 n[1-4] n[1-4]", "(n1 n2 n3) (n4)"),
+        ("n[1-4] n[5-8] n[1-8] n[1-8]", "(n1 n2 n3 n4) (n5 n6 n7 n8)"),
+        ("n[1-6] n[7-8] n[1-8] n[1-8]", "(n1 n2 n3 n4 n5 n6) (n7 n8)"),
+        // With dead links, a stray cable, and a Node that is in no rack.
+        ("n[1-5] n[5-8] n[2-9] n[1-7,9]", "(n1 n2 n3 n4) (n5 n6 n7 n8) (n9)"),
+    ] {
+        assert_eq!(leaves_of(lists), expected, "{lists}");
+    }
+}
+
+#[test]
+fn four_rails_are_one_leaf_over_smaller_switches() {
+    assert_eq!(leaves_of("n[1-2] n[3-4] n[1-4] n[1-4] n[1-4] n[1-4]"), "(n1 n2 n3 n4)");
 }
 
 #[test]
@@ -181,6 +208,7 @@ fn by_default_ufm_has_one_domain_over_all_leaves() {
     let flat = |cables| shape(&ufm::parse(Cabling::of(cables).ufm().as_bytes(), false).unwrap());
     assert_eq!(flat("n1-A n2-B n3-C A-S B-S C-T S-R T-R"), "((n1) (n2) (n3))");
     assert_eq!(flat("n1-A n2-A"), "((n1 n2))");
+    assert_eq!(flat("n1-A n2-A n2-B A-B"), "((n1 n2))", "a spare switch");
 }
 
 #[test]

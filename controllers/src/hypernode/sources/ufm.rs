@@ -150,9 +150,8 @@ pub(super) fn parse(body: impl Read, all_tiers: bool) -> Result<Graph> {
     // A switch's ports also lead to hosts, which must not pass for switches.
     let switches: HashSet<_> =
         from_switches.keys().map(|(own, _)| own).filter(|own| !hosts.contains(own)).collect();
-    for (own, peer) in from_switches
-        .keys()
-        .filter(|(own, peer)| all_tiers && switches.contains(own) && switches.contains(peer))
+    for (own, peer) in
+        from_switches.keys().filter(|(own, peer)| switches.contains(own) && switches.contains(peer))
     {
         let (own, peer) = (graph.switch(own), graph.switch(peer));
         graph.link(own, peer);

@@ -19,8 +19,10 @@ use shared_informers::{
 
 use super::{
     discovery::naming,
-    matching,
-    sources::{LARGEST_FILE_MIB, Layout, Source, ambiguity_remark, ibnetdiscover, slurm},
+    matching, salvage,
+    sources::{
+        LARGEST_FILE_MIB, Layout, Source, ambiguity_remark, ibnetdiscover, name_some, slurm,
+    },
     survey::Survey,
 };
 use crate::input::{names::is_dns_subdomain, read_text};
@@ -62,7 +64,7 @@ type Objects = (Vec<HyperNode>, Vec<Arc<Node>>);
 pub async fn run(flags: Flags, connect: impl FnOnce() -> Result<Api>) -> Result<String> {
     let ((hypernodes, nodes), remark) = match &flags.from_file {
         Some(path) => preview(path, flags.nodes.as_ref())?,
-        None => (list(&connect()?).await?, None),
+        None => list(&connect()?).await?,
     };
     let survey = Survey::new(hypernodes.into_iter().map(Arc::new).collect(), &nodes);
     let (text, comment) = match flags.format {
@@ -73,15 +75,20 @@ pub async fn run(flags: Flags, connect: impl FnOnce() -> Result<Api>) -> Result<
     Ok(text + &remark.map(|remark| format!("{comment}Note: {remark}\n")).unwrap_or_default())
 }
 
-async fn list(api: &Api) -> Result<Objects> {
-    let hypernodes = match api.list_live(HYPER_NODES, &Scope::All, "").await {
+/// The cluster's objects, and any remark about them.
+async fn list(api: &Api) -> Result<(Objects, Option<String>)> {
+    let listed = match salvage::list(api).await {
         Err(error) if error.code() == Some(404) => {
             bail!("the HyperNode CRD is not installed in this cluster")
         }
         listed => listed.context("cannot list the HyperNodes")?,
     };
     let nodes = api.list_live(NODES, &Scope::All, "").await.context("cannot list the Nodes")?;
-    Ok((hypernodes, nodes.into_iter().map(Arc::new).collect()))
+    let flawed = listed.iter().filter(|read| read.is_partial);
+    let remark = name_some(flawed.map(|read| read.hypernode.meta.name()))
+        .map(|names| format!("these HyperNodes cannot be decoded, and are shown in part: {names}"));
+    let hypernodes = listed.into_iter().map(|read| read.hypernode).collect();
+    Ok(((hypernodes, nodes.into_iter().map(Arc::new).collect()), remark))
 }
 
 /// The objects that a file would lead to, and any remark about them.

@@ -63,6 +63,11 @@ pub fn move_to(kube: &Kube, node: &str, spine: &str, rack: &str) -> Result<()> {
     kube.patch("Node", node, labelled(labels)).map(drop)
 }
 
+/// Has a policy refuse to delete any HyperNode, until the configurations are deleted.
+pub fn refuse_deletions(cluster: &ControlPlane) -> Result<server::Server> {
+    refuse(cluster, "topology.volcano.sh", "hypernodes", &["DELETE"], |_| Some("no deletions"))
+}
+
 pub fn wait_for_gauge(manager: &Manager, name: &str, labels: &[&str], expected: f64) -> Result<()> {
     eventually(&format!("{name} to be {expected}"), || {
         let actual = manager.metric(name, labels)?;

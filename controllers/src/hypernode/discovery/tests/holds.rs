@@ -126,7 +126,7 @@ fn the_record_is_written_before_the_nodes_are_dropped() {
     let shorter = fabric("BlockName=b0 Nodes=n0\nBlockName=b1 Nodes=n1\n");
     let decision = cluster.decide(Source::Slurm, &shorter, &nodes, &HashSet::new());
     assert!(decision.shrinks);
-    let record = r#"{"at":"1970-01-01T00:00:00Z","nodes":["0480a93d"]}"#;
+    let record = r#"{"at":"1970-01-01T00:00:00Z","nodes":{"0480a93d":2}}"#;
     assert_eq!(
         decision.plan.bodies()[0],
         json!({"metadata": {"annotations": {DROPPED_NODES: record}}})
@@ -162,4 +162,22 @@ fn a_file_that_loses_its_top_switch_is_held_but_a_root_may_go_with_its_nodes() {
     assert!(cluster.is_held_with("take tier 2 from 3 of 3 Nodes"));
     cluster.settle(Source::Slurm, &whole, &placed("n1: n2:"));
     assert_eq!((cluster.shape().as_str(), cluster.hold), ("(n1 n2)", None));
+}
+
+#[test]
+fn spines_that_are_lost_in_steps_are_held() {
+    let nodes: Vec<_> = (0..16).map(|n| node(&format!("n{n}"), &[])).collect();
+    let mut cluster = Cluster::default();
+    let mut read = |spines: usize| {
+        let leaves = (0..16).map(|n| format!("SwitchName=l{n} Nodes=n{n}\n"));
+        let spines =
+            (0..spines).map(|n| format!("SwitchName=s{n} Switches=l{},l{}\n", 2 * n, 2 * n + 1));
+        cluster.settle(Source::Slurm, &fabric(&leaves.chain(spines).collect::<String>()), &nodes);
+        let spines = cluster.hypernodes.keys().filter(|name| name.contains("tier2")).count();
+        let is_held = cluster.is_held_with("tier 2 would lack 10 of the 16 Nodes");
+        (spines, is_held, cluster.records_of_dropped_nodes())
+    };
+    assert_eq!([8, 5, 3].map(&mut read), [(8, false, 0), (5, false, 1), (5, true, 1)]);
+    assert_eq!([2, 1].map(|spines| read(spines).0), [5, 5]);
+    assert_eq!(read(8), (8, false, 0));
 }

@@ -22,6 +22,7 @@ use super::{
     },
     config::{Entry, Input},
     decision::{Decision, Situation},
+    rewrite::doubtful_changes,
 };
 use crate::{Change, framework::testing::merged, input::names::is_dns_subdomain};
 
@@ -34,6 +35,8 @@ struct Cluster {
     allow_shrink: bool,
     /// The HyperNodes that cannot be written.
     refusing: HashSet<Text>,
+    /// Those of them that were tried.
+    refused: HashSet<Text>,
     now: Timestamp,
 }
 
@@ -103,13 +106,27 @@ impl Cluster {
     fn settle(&mut self, source: Source, layout: &Arc<Layout>, nodes: &[Arc<Node>]) -> Vec<String> {
         let (mut writes, mut frozen) = (Vec::new(), HashSet::new());
         let was_valid = self.survey(nodes).0.iter().all(|entry| entry.problems.is_empty());
+        let mut was_interrupted = false;
         for _ in 0..5 + self.refusing.len() {
             let mut plan = self.decide(source, layout, nodes, &frozen).plan;
             self.warnings = plan.warning_reasons();
             self.warnings.retain(|reason| *reason != "LabelNotFound");
             self.hold = plan.warning("DiscoveryHeld");
             if plan.stages.is_empty() {
+                let survey = self.survey(nodes);
+                let problem = survey.0.iter().flat_map(|entry| &entry.problems).next();
+                if let Some(problem) = problem.filter(|_| was_valid && !was_interrupted) {
+                    panic!("{} at the end of {writes:?}", problem.message);
+                }
+                self.refused = frozen;
                 return writes;
+            }
+            let probed = doubtful_changes(&plan, &self.refused);
+            let probed = probed.iter().map(|change| change.key().name.clone());
+            let refused: Vec<_> = probed.filter(|name| self.refusing.contains(name)).collect();
+            if !refused.is_empty() {
+                frozen.extend(refused);
+                continue;
             }
             let mut order = fastrand::Rng::with_seed(nodes.len() as u64);
             for stage in &mut plan.stages {
@@ -119,6 +136,7 @@ impl Cluster {
                     let name = &change.key().name;
                     if self.refusing.contains(name) {
                         assert!(frozen.insert(name.clone()), "{name} is tried again");
+                        was_interrupted = true;
                         continue;
                     }
                     writes.push(format!("{} {name}", change.verb()));
@@ -147,7 +165,7 @@ impl Cluster {
     }
 
     fn check_validity(&self, nodes: &[Arc<Node>], writes: &[String]) {
-        // A leaf that is held by a parent which we cannot write cannot give up its last Nodes.
+        // A leaf that is held by a parent which we cannot write gives up its last Nodes late.
         let has_fixed_parent = self.refusing.iter().any(|name| !name.contains("-tier1-"))
             || self.hypernodes.values().any(|other| other["metadata"]["labels"].is_null());
         for problem in self.survey(nodes).0.iter().flat_map(|entry| &entry.problems) {

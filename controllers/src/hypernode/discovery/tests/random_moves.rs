@@ -71,6 +71,7 @@ fn play(steps: &[Step], batch: usize) {
             .map(|(node, path)| format!("n{node}:{} ", path.each_ref().map(level).join("/")))
             .collect();
         cluster.follow(&places);
+        assert_eq!(cluster.follow(&places), [""; 0], "trying again disturbs nothing");
     }
     cluster.hypernodes.retain(|name, _| !name.starts_with("mine"));
     cluster.refusing.clear();
