@@ -125,7 +125,9 @@ fn start_on(
         has_group();
         Ok(meter.is_quiet()?
             && cluster.audit.is_watched("pods")?
-            && cluster.audit.is_watched("nodes")?)
+            && cluster.audit.is_watched("nodes")?
+            // Ours is quiet while it waits for a cache, with lists still to come.
+            && running.manager().is_none_or(|manager| manager.web.get("/readyz").is_ok()))
     })?;
     let after = started.elapsed().saturating_sub(QUIET_TIME);
     let cpu_seconds = running.usage().cpu_seconds()?;
