@@ -96,6 +96,7 @@ mod tests {
             for _ in 0..*count {
                 let node = json!({
                     "metadata": {"name": format!("n{}", nodes.len())},
+                    "spec": {"providerID": format!("p://{}", nodes.len())},
                     "status": {"conditions": [{"type": "Ready", "status": ready}]},
                 });
                 let node = record(NODES, &node);
