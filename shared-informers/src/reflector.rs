@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use backon::{BackoffBuilder, ExponentialBuilder};
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use http::Request;
 use prometheus::IntGauge;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
@@ -107,18 +107,16 @@ impl<R: Record> Reflector<R> {
         let mut backoff = BACKOFF.build();
         loop {
             let mut watched_for = Duration::ZERO;
-            let outcome = match (self.sample().await, self.position.clone()) {
-                (Err(error), _) => Err(error.into()),
-                (Ok(sample), Some(position)) if is_older(&sample.version, &position) => {
-                    Err(Drift::Ahead.into())
-                }
-                (Ok(sample), Some(position)) if !self.must_list => {
+            let sample = self.sample_until_answered().await;
+            let outcome = match self.position.clone() {
+                Some(position) if is_older(&sample.version, &position) => Err(Drift::Ahead.into()),
+                Some(position) if !self.must_list => {
                     let started = Instant::now();
                     let outcome = self.watch(&position, sample).await;
                     watched_for = started.elapsed();
                     outcome
                 }
-                (Ok(sample), _) => match self.list(&sample).await {
+                _ => match self.list(&sample).await {
                     Ok(()) => continue,
                     // The cache of a quiet type may stand still, and an old etcd cannot move it on.
                     Err(error) if error.code() == Some(504) && self.fall_back_on_pages() => {
@@ -133,19 +131,34 @@ impl<R: Record> Reflector<R> {
                     continue;
                 }
             }
-            let mut delay = backoff.next().unwrap_or(HEALTHY_WATCH);
-            self.store.clock().lock().broke();
-            if let Err(failure) = outcome {
-                self.prepare_retry(&failure);
-                if self.report(&failure) {
-                    delay = delay.min(LONGEST_WAIT_WHILE_BLOCKED);
-                }
-                if let Failure::Api(error) = failure {
-                    delay = delay.max(error.retry_after().unwrap_or_default());
-                }
-            }
-            sleep(delay).await;
+            self.pause(outcome.err(), &mut backoff).await;
         }
+    }
+
+    /// With a backoff of its own, or an overloaded server would take many times as long to list.
+    async fn sample_until_answered(&mut self) -> Sample {
+        let mut backoff = BACKOFF.build();
+        loop {
+            match self.sample().await {
+                Ok(sample) => return sample,
+                Err(error) => self.pause(Some(error.into()), &mut backoff).await,
+            }
+        }
+    }
+
+    async fn pause(&mut self, failure: Option<Failure>, backoff: &mut ExponentialBackoff) {
+        let mut delay = backoff.next().unwrap_or(HEALTHY_WATCH);
+        self.store.clock().lock().broke();
+        if let Some(failure) = failure {
+            self.prepare_retry(&failure);
+            if self.report(&failure) {
+                delay = delay.min(LONGEST_WAIT_WHILE_BLOCKED);
+            }
+            if let Failure::Api(error) = failure {
+                delay = delay.max(error.retry_after().unwrap_or_default());
+            }
+        }
+        sleep(delay).await;
     }
 
     async fn sample(&mut self) -> Result<Sample, ApiError> {
