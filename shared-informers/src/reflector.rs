@@ -25,6 +25,8 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .without_max_times();
 /// Asking for a missing CRD or permission costs the server next to nothing.
 const LONGEST_WAIT_WHILE_BLOCKED: Duration = Duration::from_secs(3);
+/// A sample costs little too, and nothing is followed without one.
+const LONGEST_WAIT_FOR_A_SAMPLE: Duration = Duration::from_secs(2);
 /// Only a watch that lasted this long resets the backoff, so that list-then-fail cannot spin.
 const HEALTHY_WATCH: Duration = Duration::from_secs(10);
 /// The server is asked to end a watch after this and up to a quarter more. One that is still open
@@ -137,7 +139,7 @@ impl<R: Record> Reflector<R> {
 
     /// With a backoff of its own, or an overloaded server would take many times as long to list.
     async fn sample_until_answered(&mut self) -> Sample {
-        let mut backoff = BACKOFF.build();
+        let mut backoff = BACKOFF.with_max_delay(LONGEST_WAIT_FOR_A_SAMPLE).build();
         loop {
             match self.sample().await {
                 Ok(sample) => return sample,

@@ -119,11 +119,15 @@ fn a_pod_seen_before_its_owner_or_at_zero_replicas_gets_the_right_size() -> Resu
         kube.create(workload("ReplicaSet", "late", 3, json!({"spec": {"replicas": 0}})))?,
     );
     kube.create(pod("early", owned_by(&owner)))?;
-    assert!(kube.wait_for_event("early", "Warning OwnerMissing")?.contains("ReplicaSet late"));
+    let never = merged(owner.clone(), json!({"metadata": {"name": "never", "uid": "1"}}));
+    kube.create(pod("orphan", owned_by(&never)))?;
+    manager.wait_for_metric("controller_manager_informer_objects", &["\"pods\""], 2.0)?;
+    manager.settle()?;
     assert_eq!(cluster.writes()?, [""; 0]);
 
     proxy.set(Fault::None);
     kube.wait_for("Pod", "early", GROUP_OF_POD, group_of(&owner))?;
+    assert!(kube.wait_for_event("orphan", "Warning OwnerMissing")?.contains("ReplicaSet never"));
     manager.settle()?;
     let history = kube.history("PodGroup", &before)?;
     assert_eq!((history.len(), &history[0]["object"]["spec"]["minMember"]), (1, &json!(3)));
@@ -181,7 +185,9 @@ fn what_we_set_goes_with_its_annotation_and_the_queue_moves_only_while_pending()
             "volcano.sh/network-topology-mode": mode,
         }))
     };
-    let name = group_of(&kube.create(pod("p", hints("first", Some("hard"))))?);
+    let owner = kube.create(workload("ReplicaSet", "web", 1, json!({})))?;
+    kube.create(pod("p", merged(owned_by(&owner), hints("first", Some("hard")))))?;
+    let name = group_of(&owner);
     kube.wait_for("PodGroup", &name, "/spec/queue", "first")?;
     kube.patch("Pod", "p", hints("second", Some("hard")))?;
     kube.wait_for("PodGroup", &name, "/spec/queue", "second")?;
