@@ -6,7 +6,9 @@ use std::process::ExitCode;
 use anyhow::{Context as _, Result};
 use async_trait::async_trait;
 use controller_manager::Module;
-use controllers::{Built, Change, Context, Controller, Plan, Setup, input::names::is_label_key};
+use controllers_framework::{
+    Built, Change, Context, Controller, Plan, Setup, input::names::is_label_key,
+};
 use serde_json::json;
 use shared_informers::{
     ObjectKey, Store,

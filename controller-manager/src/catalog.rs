@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use clap::{ArgMatches, Args, Command};
-use controllers::Built;
+use controllers_framework::Built;
 
 /// For each controller of a module: its name, then any others that `--controllers` accepts.
 pub(crate) type Names = &'static [&'static [&'static str]];
@@ -13,7 +13,7 @@ macro_rules! modules {
         vec![$({
             const NAMES: Names = &[$(&[$($name),+]),+];
             #[cfg(feature = $feature)]
-            let module = Module::new(NAMES, controllers::$module::build);
+            let module = Module::new(NAMES, $module::build);
             #[cfg(not(feature = $feature))]
             let module = Module { names: NAMES, parts: Err($feature) };
             module
@@ -24,12 +24,12 @@ macro_rules! modules {
 /// The modules of the `controller-manager` binary.
 pub fn built_in() -> Vec<Module> {
     modules! {
-        "podgroup": podgroup ["podgroup", "pg-controller"],
-        "hypernode": hypernode ["hypernode", "hyperNode-controller"],
-        "cloud-node": cloud_node ["cloud-node", "cloud-node-controller"]
+        "podgroup": controllers_podgroup ["podgroup", "pg-controller"],
+        "hypernode": controllers_hypernode ["hypernode", "hyperNode-controller"],
+        "cloud-node": controllers_cloud_node ["cloud-node", "cloud-node-controller"]
             ["cloud-node-lifecycle", "cloud-node-lifecycle-controller"],
-        "pool-coordinator": pool_coordinator ["pool-coordinator", "poolcoordinator"],
-        "nodepool-label": nodepool_label ["nodepool-label"],
+        "pool-coordinator": controllers_pool_coordinator ["pool-coordinator", "poolcoordinator"],
+        "nodepool-label": controllers_nodepool_label ["nodepool-label"],
     }
 }
 

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use controllers::{Change, Permit, Plan, Runtime};
+use controllers_framework::{Change, LeaseGuard, Plan, Runtime};
 use futures::future::try_join_all;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::LeaseSpec;
@@ -37,7 +37,7 @@ pub(crate) async fn run(flags: &Flags, modules: &[Module]) -> Result<()> {
     let api = flags.cluster.connect(&registry)?;
     let no_informers = InformerFactory::new(api.clone()).start(&mut tasks)?;
     let runtime = Runtime::start(api.clone(), no_informers, &registry, flags.dry_run, &mut tasks)?;
-    let writer = runtime.context("cleanup", Permit::unlimited()).writer;
+    let writer = runtime.context("cleanup", LeaseGuard::unlimited()).writer;
 
     let mut deletions = Vec::new();
     let lease_of = |controller| flags.election.lease_of(controller, &namespace);
@@ -71,7 +71,7 @@ pub(crate) async fn run(flags: &Flags, modules: &[Module]) -> Result<()> {
     }
 
     #[cfg(feature = "pool-coordinator")]
-    controllers::pool_coordinator::cleanup(&writer).await?;
+    controllers_pool_coordinator::cleanup(&writer).await?;
     let mut plan = Plan::default();
     plan.then(deletions);
     writer.apply(plan).await?;

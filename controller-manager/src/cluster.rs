@@ -3,7 +3,7 @@
 use std::{env, fs, num::NonZeroU32, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
-use controllers::input::{kubeconfig, names};
+use controllers_framework::input::{kubeconfig, names};
 use http::Uri;
 use prometheus::Registry;
 use shared_informers::Api;

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use controllers::{
-    Permit,
+use controllers_framework::{
+    LeaseGuard,
     input::{names, positive_duration},
 };
 use http::Method;
@@ -124,20 +124,20 @@ impl Elector {
     }
 
     /// Returns once the Lease is ours. `report` hears of each attempt's error, or that it had none.
-    pub(crate) async fn acquire(&mut self, report: impl Fn(Option<&ApiError>)) -> Permit {
+    pub(crate) async fn acquire(&mut self, report: impl Fn(Option<&ApiError>)) -> LeaseGuard {
         loop {
             let started = Instant::now();
             let outcome = self.attempt().await;
             report(outcome.as_ref().err());
             if matches!(outcome, Ok(true)) {
-                return Permit::until(self.deadline());
+                return LeaseGuard::until(self.deadline());
             }
             sleep_until(started + self.flags.retry_period).await;
         }
     }
 
-    /// Renews the Lease and extends `permit`. Returns why that ended.
-    pub(crate) async fn hold(&mut self, permit: &Permit) -> &'static str {
+    /// Renews the Lease and extends `guard`. Returns why that ended.
+    pub(crate) async fn hold(&mut self, guard: &LeaseGuard) -> &'static str {
         let mut last_attempt = self.renewed_at;
         loop {
             let deadline = self.deadline();
@@ -147,7 +147,7 @@ impl Elector {
                 self.attempt().await
             };
             match timeout_at(deadline, renewal).await {
-                Ok(Ok(true)) => permit.set_deadline(self.deadline()),
+                Ok(Ok(true)) => guard.set_deadline(self.deadline()),
                 Ok(Ok(false)) => return "another replica holds it",
                 Ok(Err(error)) => debug!(lease = %self.key, %error, "cannot renew"),
                 Err(_) => return "it could not be renewed in time",

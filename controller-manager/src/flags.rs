@@ -75,7 +75,7 @@ pub(crate) struct Flags {
 pub(crate) enum Command {
     /// Print the cluster's HyperNode tree, or preview the one that a file describes
     #[cfg(feature = "hypernode")]
-    Topology(controllers::hypernode::topology::Flags),
+    Topology(controllers_hypernode::topology::Flags),
     /// After an uninstall: restore tolerations, and remove the pool taints, Leases and Secret
     Cleanup,
 }

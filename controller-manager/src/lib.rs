@@ -46,7 +46,7 @@ fn execute(modules: &[Module], mut flags: Flags, matches: &clap::ArgMatches) -> 
         match flags.command.take() {
             #[cfg(feature = "hypernode")]
             Some(Command::Topology(topology)) => print(
-                &controllers::hypernode::topology::run(topology, || {
+                &controllers_hypernode::topology::run(topology, || {
                     flags.cluster.connect(&Registry::new())
                 })
                 .await?,

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::{Context, Result, anyhow};
-use controllers::{Controller, Runtime, Workshop};
+use controllers_framework::{Controller, Initializer, Runtime};
 use futures::{FutureExt, future::select_ok};
 use prometheus::{Registry, register_int_gauge_vec_with_registry};
 use shared_informers::{Api, ObjectKey};
@@ -32,8 +32,8 @@ pub(crate) async fn run(flags: &Flags, controllers: Vec<Box<dyn Controller>>) ->
     let (registry, namespace) = (Registry::new(), flags.cluster.namespace()?);
     let certificate = flags.webhooks.certificate(&registry)?;
     let api = flags.cluster.connect(&registry)?;
-    let mut workshop = Workshop::new(api.clone(), &registry, flags.dry_run)?;
-    let controllers = initialize(&mut workshop, controllers)?;
+    let mut initializer = Initializer::new(api.clone(), &registry, flags.dry_run)?;
+    let controllers = initialize(&mut initializer, controllers)?;
 
     let mut probes = vec![(flags.listen_address.bind("--listen-address").await?, None)];
     if let Some(address) =
@@ -69,7 +69,7 @@ pub(crate) async fn run(flags: &Flags, controllers: Vec<Box<dyn Controller>>) ->
     for (listener, certificate) in probes {
         servers.spawn(serve(listener, health.clone(), certificate, stop_serving.clone()));
     }
-    let (informers, webhooks) = workshop.start(&mut background)?;
+    let (informers, webhooks) = initializer.start(&mut background)?;
     if let Some(listener) = webhook_listener {
         servers.spawn(serve(
             listener,
@@ -108,11 +108,11 @@ pub(crate) async fn run(flags: &Flags, controllers: Vec<Box<dyn Controller>>) ->
 }
 
 pub(crate) fn initialize(
-    workshop: &mut Workshop,
+    initializer: &mut Initializer,
     controllers: Vec<Box<dyn Controller>>,
 ) -> Result<Vec<Arc<Supervised>>> {
     let initialize = |mut controller: Box<dyn Controller>| {
-        let needs = workshop.initialize(&mut *controller).with_context(|| controller.name())?;
+        let needs = initializer.initialize(&mut *controller).with_context(|| controller.name())?;
         Ok(Arc::new(Supervised::new(controller, needs)))
     };
     controllers.into_iter().map(initialize).collect()

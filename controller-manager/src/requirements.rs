@@ -1,7 +1,7 @@
 //! `--print-requirements`: what a deployment with these flags must be given.
 
 use anyhow::{Result, anyhow};
-use controllers::{Controller, Permission, Workshop};
+use controllers_framework::{Controller, Initializer, Permission};
 use prometheus::Registry;
 use serde_json::json;
 use shared_informers::{Api, Scope, records::LEASES};
@@ -22,7 +22,7 @@ pub(crate) async fn describe(
     let (mut permissions, mut webhooks) = (std::collections::BTreeSet::new(), Vec::new());
     permissions.extend(flags.webhooks.permissions(&namespace));
     let controllers =
-        manager::initialize(&mut Workshop::new(api, registry, flags.dry_run)?, controllers)?;
+        manager::initialize(&mut Initializer::new(api, registry, flags.dry_run)?, controllers)?;
     manager::check_inputs(&controllers).await?;
     for supervised in controllers {
         permissions.extend(supervised.needs.permissions.clone());

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::ArgMatches;
-use controllers::{Built, Controller};
+use controllers_framework::{Built, Controller};
 use tracing::info;
 
 use crate::{Module, catalog};

@@ -2,7 +2,7 @@
 
 use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
-use controllers::{Controller, Needs, Permit, Runtime};
+use controllers_framework::{Controller, LeaseGuard, Needs, Runtime};
 use futures::{
     FutureExt,
     future::{join_all, select_all},
@@ -85,7 +85,7 @@ impl Supervised {
     }
 
     /// Keeps the controller running, whenever its stores allow, until this future is dropped.
-    async fn keep_running(&self, runtime: &Runtime, permit: &Permit) {
+    async fn keep_running(&self, runtime: &Runtime, guard: &LeaseGuard) {
         let name = self.controller.name();
         let mut delay = FIRST_RESTART_DELAY;
         loop {
@@ -94,7 +94,7 @@ impl Supervised {
             self.set(Activity::Running);
             info!(controller = name, "running");
             let started = Instant::now();
-            let run = AssertUnwindSafe(self.controller.run(runtime.context(name, permit.clone())))
+            let run = AssertUnwindSafe(self.controller.run(runtime.context(name, guard.clone())))
                 .catch_unwind();
             let failure = tokio::select! {
                 () = self.until_synced_is(false) => continue,
@@ -124,13 +124,13 @@ pub(crate) struct Seat {
 /// Ends a term however its future ends.
 struct Term<'a> {
     seat: &'a Seat,
-    permit: Permit,
+    guard: LeaseGuard,
     is_leading: &'a IntGauge,
 }
 
 impl Drop for Term<'_> {
     fn drop(&mut self) {
-        self.permit.set_deadline(Instant::now());
+        self.guard.set_deadline(Instant::now());
         self.is_leading.set(0);
         for member in &self.seat.members {
             member.set(Activity::Standby);
@@ -148,7 +148,7 @@ impl Seat {
         let work = async {
             match &mut election {
                 Some((elector, is_leading)) => self.campaign(elector, is_leading).await,
-                None => self.run_members(&Permit::unlimited()).await,
+                None => self.run_members(&LeaseGuard::unlimited()).await,
             }
         };
         let announcements = join_all(self.members.iter().map(|member| member.announce_waits()));
@@ -173,19 +173,19 @@ impl Seat {
 
     async fn serve_a_term(&self, elector: &mut Elector, is_leading: &IntGauge) {
         let lease = elector.key.to_string();
-        let permit = elector.acquire(|error| self.report_attempt(&lease, error)).await;
-        let term = Term { seat: self, permit, is_leading };
+        let guard = elector.acquire(|error| self.report_attempt(&lease, error)).await;
+        let term = Term { seat: self, guard, is_leading };
         is_leading.set(1);
         info!(lease, "leading");
         tokio::select! {
             // First, so that a process that wakes from a freeze notices before it works.
             biased;
-            reason = elector.hold(&term.permit) => warn!(
+            reason = elector.hold(&term.guard) => warn!(
                 lease,
                 reason,
                 "lost the Lease; standing by",
             ),
-            () = self.run_members(&term.permit) => {}
+            () = self.run_members(&term.guard) => {}
         }
     }
 
@@ -199,9 +199,8 @@ impl Seat {
         }
     }
 
-    async fn run_members(&self, permit: &Permit) {
-        join_all(self.members.iter().map(|member| member.keep_running(&self.runtime, permit)))
-            .await;
+    async fn run_members(&self, guard: &LeaseGuard) {
+        join_all(self.members.iter().map(|member| member.keep_running(&self.runtime, guard))).await;
     }
 
     async fn until_none_can_run(&self) {

@@ -1,23 +1,18 @@
-//! The [`Controller`] trait, what every controller is built from, and one module per controller.
+//! The framework and every built-in controller, under one name.
 //!
-//! Data runs one way: watch → record → store → key on a [`Queue`] → [`Plan`] → [`Writer`].
+//! This crate compiles them all. A controller of your own needs only `controllers-framework`.
 
-mod framework;
-mod http_client;
-pub mod input;
-mod taints;
+pub use controllers_cloud_node as cloud_node;
+pub use controllers_framework::*;
+pub use controllers_hypernode as hypernode;
+pub use controllers_nodepool_label as nodepool_label;
+pub use controllers_podgroup as podgroup;
+pub use controllers_pool_coordinator as pool_coordinator;
 
-pub mod cloud_node;
-pub mod hypernode;
-pub mod nodepool_label;
-pub mod podgroup;
-pub mod pool_coordinator;
+/// The former name of [`Initializer`].
+#[deprecated = "use Initializer"]
+pub type Workshop = Initializer;
 
-pub use framework::{
-    controller::{Built, Context, Controller, Runtime},
-    permit::Permit,
-    plan::{Change, Plan},
-    queue::{Outcome, Queue},
-    setup::{Needs, Permission, Setup, Webhook, Workshop},
-    writer::{WriteError, Writer},
-};
+/// The former name of [`LeaseGuard`].
+#[deprecated = "use LeaseGuard"]
+pub type Permit = LeaseGuard;

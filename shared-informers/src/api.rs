@@ -92,8 +92,8 @@ impl From<serde_json::Error> for ApiError {
 /// A connection pool to one API server. It never retries: callers know how long they can wait.
 #[derive(Clone)]
 pub struct Api {
-    client: kube::Client,
-    config: Arc<kube::Config>,
+    pub(crate) client: kube::Client,
+    pub(crate) config: Arc<kube::Config>,
     host: Arc<str>,
     answered: Arc<AtomicBool>,
     limiter: Option<Arc<DefaultDirectRateLimiter>>,
@@ -115,7 +115,7 @@ impl Api {
     }
 
     fn with_metrics(mut config: kube::Config, metrics: Arc<Metrics>) -> Result<Self, kube::Error> {
-        config.default_retry = false;
+        (config.default_retry, config.disable_compression) = (false, true);
         let host = config.cluster_url.authority().map_or("", |authority| authority.as_str());
         let host = host.rsplit('@').next().unwrap_or_default().into();
         Ok(Self {
@@ -129,7 +129,7 @@ impl Api {
     }
 
     /// The same client with another connection pool, or with this one if its credentials fail now.
-    pub(crate) fn with_own_connections(&self) -> Self {
+    pub fn with_own_connections(&self) -> Self {
         let client = kube::Config::clone(&self.config).try_into();
         Self { client: client.unwrap_or_else(|_| self.client.clone()), ..self.clone() }
     }

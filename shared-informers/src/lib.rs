@@ -20,6 +20,7 @@ mod state;
 mod store;
 mod text;
 mod thread;
+mod whole;
 mod wire;
 
 pub use api::{Api, ApiError, MERGE_PATCH, STRATEGIC_MERGE_PATCH};
@@ -32,3 +33,4 @@ pub use resource::{Kind, Resource, Scope};
 pub use state::{StoreState, StoreStatus};
 pub use store::{Store, Subscription, Update};
 pub use text::Text;
+pub use whole::Whole;

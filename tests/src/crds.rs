@@ -3,7 +3,7 @@
 use std::{env, path::Path};
 
 use anyhow::{Result, bail};
-use controllers::input::{parse_yaml, read_text};
+use controllers_framework::input::{parse_yaml, read_text};
 use serde_json::{Value, json};
 
 /// Names a folder with files such as `scheduling.volcano.sh_podgroups.yaml`.

@@ -6,8 +6,8 @@ mod self_managed;
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Result, ensure};
-use controllers::{
-    Permission, Permit, Runtime,
+use controllers_framework::{
+    LeaseGuard, Permission, Runtime,
     input::{names, positive_duration},
 };
 use prometheus::Registry;
@@ -118,7 +118,7 @@ impl Flags {
         if let Some(files) = self.files() {
             files.follow(certificate).await;
         } else if let Some(managed) = self.self_managed(&namespace) {
-            managed.run(certificate, runtime.context("certificate", Permit::unlimited())).await;
+            managed.run(certificate, runtime.context("certificate", LeaseGuard::unlimited())).await;
         }
     }
 

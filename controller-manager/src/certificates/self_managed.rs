@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use controllers::{Change, Context, Outcome, Plan, Writer};
+use controllers_framework::{Change, Context, Outcome, Plan, Writer};
 use jiff::Timestamp;
 use serde_json::json;
 use shared_informers::ObjectKey;

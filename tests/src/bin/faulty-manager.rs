@@ -8,7 +8,7 @@ use std::{
 use anyhow::Result;
 use async_trait::async_trait;
 use controller_manager::Module;
-use controllers::{Built, Context, Controller, Setup};
+use controllers_framework::{Built, Context, Controller, Setup};
 
 #[derive(clap::Args)]
 struct Flags {}

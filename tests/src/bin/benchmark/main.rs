@@ -20,7 +20,7 @@ use std::{path::PathBuf, time::Duration};
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum, value_parser};
-use controllers::input::positive_duration;
+use controllers_framework::input::positive_duration;
 
 use self::{bench::Bench, contender::Contender, report::Report};
 

@@ -1,0 +1,133 @@
+//! Whether "not found" can be believed, since a wrong account or project gives the same answer.
+
+use std::{collections::HashMap, sync::Arc};
+
+use controllers_framework::Plan;
+use shared_informers::{
+    Api, Scope,
+    records::{NODES, Node, Readiness},
+};
+
+use super::provider::{Lookup, Provider, Purpose, Query};
+
+const MOST_MISSED_PERCENT: usize = 10;
+
+type Answers = HashMap<Query, Lookup>;
+
+/// An error is the reason for doubt. Otherwise the plan warns of the Ready Nodes that are missed.
+pub(super) async fn check(
+    provider: &dyn Provider,
+    stored: &[Arc<Node>],
+    api: &Api,
+) -> Result<Plan, String> {
+    let mut answers = Answers::new();
+    // Doubt only keeps Nodes, so the store is enough for it. That spares a list each minute.
+    look_up(provider, stored, &mut answers).await;
+    judge(stored, &answers)?;
+    // A stale store may lack the very Nodes that show the account to be wrong.
+    let live = api.list_live(NODES, &Scope::All, "").await;
+    let live = live.map_err(|error| format!("the Nodes cannot be listed: {error}"))?;
+    let live: Vec<_> = live.into_iter().map(Arc::new).collect();
+    look_up(provider, &live, &mut answers).await;
+    judge(&live, &answers)
+}
+
+async fn look_up(provider: &dyn Provider, nodes: &[Arc<Node>], answers: &mut Answers) {
+    // By ID only: another account may well have instances with the same names.
+    let is_new = |query: &Query| query.provider_id.is_some() && !answers.contains_key(query);
+    let queries: Vec<_> = nodes.iter().map(|node| Query::from(&**node)).filter(is_new).collect();
+    let lookups = provider.look_up(&queries, Purpose::Monitor).await;
+    answers.extend(queries.into_iter().zip(lookups));
+}
+
+fn judge(nodes: &[Arc<Node>], answers: &Answers) -> Result<Plan, String> {
+    // Other providers' Nodes do not count, or enough of them would hide a wrong account.
+    let judged: Vec<_> = nodes
+        .iter()
+        .filter_map(|node| Some((node, answers.get(&Query::from(&**node))?)))
+        .filter(|(_, lookup)| !matches!(lookup, Lookup::Unknown(_)))
+        .collect();
+    let is_missed = |lookup: &Lookup| matches!(lookup, Lookup::NotFound | Lookup::Error(_));
+    let ready = judged.iter().filter(|(node, _)| node.readiness == Readiness::Ready);
+    let missed: Vec<_> = ready.clone().filter(|(_, lookup)| is_missed(lookup)).collect();
+    let (missed_count, ready_count) = (missed.len(), ready.count());
+
+    if let Some((node, lookup)) = missed.iter().min_by_key(|(node, _)| node.meta.name())
+        && missed_count * 100 > ready_count * MOST_MISSED_PERCENT
+    {
+        let verb = if **lookup == Lookup::NotFound { "does not find" } else { "cannot look up" };
+        return Err(format!(
+            "the provider {verb} the Ready Node {} either, and misses {missed_count} of \
+             {ready_count} Ready Nodes",
+            node.meta.name()
+        ));
+    }
+    if judged.iter().all(|(_, lookup)| is_missed(lookup)) {
+        return Err("the provider finds no Node of this cluster".into());
+    }
+    let mut plan = Plan::default();
+    missed.iter().for_each(|(node, lookup)| warn_if_missed(node, lookup, &mut plan));
+    Ok(plan)
+}
+
+/// Gives an admin the time to correct an ID before the Node's next reboot costs it its place.
+pub(super) fn warn_if_missed(node: &Node, lookup: &Lookup, plan: &mut Plan) {
+    if *lookup == Lookup::NotFound
+        && node.readiness == Readiness::Ready
+        && node.provider_id.is_some()
+    {
+        let message = "it is Ready, but the provider does not find its instance. Check its \
+                       providerID: the Node may be deleted if it stops being Ready";
+        plan.warn(&node.meta, "InstanceNotFound", message);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use controllers_framework::testing::record;
+    use serde_json::json;
+
+    use super::{super::provider::Instance, *};
+
+    /// Takes the number of Nodes with each Ready status and answer. Gives the number of Warnings.
+    fn verdict(groups: &[(usize, &str, &Lookup)]) -> Result<usize, String> {
+        let (mut nodes, mut answers) = (Vec::new(), Answers::new());
+        for (count, ready, lookup) in groups {
+            for _ in 0..*count {
+                let node = json!({
+                    "metadata": {"name": format!("n{}", nodes.len())},
+                    "spec": {"providerID": format!("p://{}", nodes.len())},
+                    "status": {"conditions": [{"type": "Ready", "status": ready}]},
+                });
+                let node = record(NODES, &node);
+                answers.insert((&*node).into(), (*lookup).clone());
+                nodes.push(node);
+            }
+        }
+        judge(&nodes, &answers).map(|plan| plan.warning_reasons().len())
+    }
+
+    #[test]
+    fn the_account_is_in_doubt_if_it_misses_over_a_tenth_of_its_ready_nodes() {
+        let (found, missed) = (&Lookup::Running(Instance::default()), &Lookup::NotFound);
+        let (foreign, failed) = (&Lookup::Unknown(""), &Lookup::Error(String::new()));
+        assert_eq!(
+            verdict(&[(9, "True", found), (1, "True", missed), (9, "False", missed)]),
+            Ok(1)
+        );
+        assert_eq!(verdict(&[(9, "True", found), (1, "True", failed)]), Ok(0));
+        for odd in [missed, failed] {
+            let others = [(8, "True", found), (50, "False", found), (50, "True", foreign)];
+            let doubt = verdict(&[&[(1, "True", odd)], &others[..]].concat()).unwrap_err();
+            assert!(doubt.ends_with("Node n0 either, and misses 1 of 9 Ready Nodes"), "{doubt}");
+        }
+    }
+
+    #[test]
+    fn an_account_that_finds_no_node_is_in_doubt_even_if_none_is_ready() {
+        let (missed, foreign) = (&Lookup::NotFound, &Lookup::Unknown(""));
+        assert!(verdict(&[(2, "False", missed), (1, "True", foreign)]).is_err());
+        assert!(verdict(&[]).is_err());
+        assert_eq!(verdict(&[(2, "False", missed), (1, "False", &Lookup::Terminated)]), Ok(0));
+    }
+}

@@ -1,0 +1,274 @@
+//! The `cloud-node-lifecycle` controller.
+
+use std::{
+    collections::{HashMap, HashSet},
+    fmt,
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Context as _, Result, anyhow};
+use async_trait::async_trait;
+use controllers_framework::{Context, Controller, Outcome, Plan, Queue, Setup, Writer};
+use parking_lot::Mutex;
+use shared_informers::{
+    ObjectKey, Store, Text,
+    records::{NODES, Node, Readiness},
+};
+use tokio::{sync::Semaphore, time::Instant};
+use tracing::warn;
+
+use super::{
+    account,
+    batcher::Batcher,
+    lifecycle_plan::{Fate, change, fate, unmark_if_ready},
+    metrics::Metrics,
+    provider::{Lookup, Provider, Purpose, Query},
+};
+
+/// Checking the account looks up every Node, so its result is used for a while.
+const ACCOUNT_CHECK_LASTS: Duration = Duration::from_secs(60);
+/// Workers mostly wait for the batcher, and must not keep the monitor waiting too.
+const WORKERS: usize = 1000;
+/// Each takes a connection.
+const MOST_READS_AT_ONCE: usize = 16;
+
+pub(super) struct Lifecycle {
+    provider: Arc<dyn Provider>,
+    metrics: Metrics,
+    period: Duration,
+    grace: Duration,
+    nodes: Option<Store<Node>>,
+}
+
+/// Each Node's write is a task of its own, so that a refused one is retried alone.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Task {
+    Monitor,
+    /// Taints or deletes a Node whose instance has ended.
+    Retire(ObjectKey),
+    Unmark(ObjectKey),
+}
+
+impl fmt::Display for Task {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Monitor => f.write_str("(nodes)"),
+            Self::Retire(key) | Self::Unmark(key) => key.fmt(f),
+        }
+    }
+}
+
+/// One term of leadership.
+struct Term<'a> {
+    controller: &'a Lifecycle,
+    nodes: &'a Store<Node>,
+    writer: &'a Writer,
+    queue: Queue<Task>,
+    batcher: Batcher,
+    reads: Semaphore,
+    memory: Mutex<Memory>,
+}
+
+/// Lost with the Lease, which only makes the next leader wait again.
+#[derive(Default)]
+struct Memory {
+    unfound_since: HashMap<Text, Instant>,
+    /// The Nodes with an unfinished task. Adding one again would cut its backoff short.
+    retiring: HashSet<ObjectKey>,
+    /// When the account was last checked, and the doubt that this found.
+    account_check: Option<(Instant, Option<String>)>,
+    last_error: Option<String>,
+}
+
+impl Drop for Term<'_> {
+    fn drop(&mut self) {
+        // A replica that no longer leads holds no deletion.
+        self.controller.metrics.deletions_held.set(0);
+    }
+}
+
+impl Lifecycle {
+    pub(super) fn new(
+        provider: Arc<dyn Provider>,
+        metrics: Metrics,
+        period: Duration,
+        grace: Duration,
+    ) -> Self {
+        Self { provider, metrics, period, grace, nodes: None }
+    }
+}
+
+#[async_trait]
+impl Controller for Lifecycle {
+    fn name(&self) -> &'static str {
+        "cloud-node-lifecycle"
+    }
+
+    fn initialize(&mut self, setup: &mut Setup<'_>) -> Result<()> {
+        setup.permit(NODES.resource, &["get", "patch", "delete"]);
+        self.provider.initialize(setup);
+        self.nodes = Some(setup.store(NODES));
+        Ok(self.metrics.register(setup.registry())?)
+    }
+
+    async fn run(&self, context: Context) -> Result<()> {
+        let nodes = self.nodes.as_ref().context("not initialized")?;
+        let (batcher, batches) = Batcher::new(&*self.provider, Purpose::Monitor);
+        let term = Term {
+            controller: self,
+            nodes,
+            writer: &context.writer,
+            queue: context.queue(),
+            batcher,
+            reads: Semaphore::new(MOST_READS_AT_ONCE),
+            memory: Mutex::default(),
+        };
+        // This takes no call, so that a slow provider keeps no pod off a node that is back.
+        let _subscription = term.queue.follow(nodes, |update| {
+            update.new.and_then(unmark_if_ready).map(|_| Task::Unmark(update.key.clone()))
+        });
+        term.queue.add(Task::Monitor);
+        tokio::select! {
+            result = term.queue.run(WORKERS, |task| term.reconcile(task)) => result,
+            () = batches => Err(anyhow!("the look-ups have stopped")),
+        }
+    }
+}
+
+impl Term<'_> {
+    async fn reconcile(&self, task: Task) -> Outcome {
+        match task {
+            Task::Monitor => self.monitor().await,
+            Task::Retire(key) => {
+                self.retire(&key).await?;
+                self.memory.lock().retiring.remove(&key);
+                Ok(None)
+            }
+            Task::Unmark(key) => {
+                let mut plan = Plan::default();
+                plan.then(self.nodes.get(&key).and_then(|node| unmark_if_ready(&node)));
+                self.writer.apply(plan).await
+            }
+        }
+    }
+
+    /// Finds the Nodes to retire. It writes to none, so none can hold it up.
+    async fn monitor(&self) -> Outcome {
+        let mut down = self.nodes.all();
+        down.retain(|node| node.readiness != Readiness::Ready);
+        let queries: Vec<Query> = down.iter().map(|node| (&**node).into()).collect();
+        let lookups = self.controller.provider.look_up(&queries, Purpose::Monitor).await;
+        let answers: Vec<_> = down.into_iter().zip(lookups).collect();
+        self.memory.lock().note(&answers);
+
+        let (mut ended, mut unfound) = (Vec::new(), Vec::new());
+        for (node, lookup) in &answers {
+            match self.fate(node, lookup) {
+                Fate::DeleteIfAccountIsRight => unfound.push(node),
+                fate => ended.extend(change(node, &fate).map(|_| node)),
+            }
+        }
+        let is_offered =
+            |(node, lookup): &&(Arc<Node>, Lookup)| self.fate(node, lookup) != Fate::Keep;
+        let offered = answers.iter().filter(is_offered);
+        self.batcher.offer(offered.map(|(node, lookup)| ((&**node).into(), lookup.clone())));
+        self.start_retiring(&ended);
+
+        let doubt = if unfound.is_empty() { None } else { self.doubt().await? };
+        let held = if doubt.is_some() { unfound.len() } else { 0 };
+        self.controller.metrics.deletions_held.set(held as i64);
+        let mut plan = Plan::default();
+        match doubt {
+            None => self.start_retiring(&unfound),
+            Some(doubt) => {
+                let message = format!(
+                    "its instance is not found, but {doubt}. Check the account, project and region"
+                );
+                unfound.iter().for_each(|node| plan.warn(&node.meta, "DeletionHeld", &message));
+            }
+        }
+        plan.recheck_in(self.controller.period);
+        self.writer.apply(plan).await
+    }
+
+    fn start_retiring(&self, nodes: &[&Arc<Node>]) {
+        for node in nodes {
+            if self.memory.lock().retiring.insert(node.meta.key.clone()) {
+                self.queue.add(Task::Retire(node.meta.key.clone()));
+            }
+        }
+    }
+
+    /// Judges the Node again, from a new answer and a live read.
+    async fn retire(&self, key: &ObjectKey) -> Result<()> {
+        let Some(node) = self.nodes.get(key) else { return Ok(()) };
+        let query = Query::from(&*node);
+        let lookup = self.batcher.look_up(query.clone()).await?;
+        let fate = self.fate(&node, &lookup);
+        if fate == Fate::DeleteIfAccountIsRight && !self.memory.lock().is_gone(&node) {
+            return Ok(());
+        }
+        let live = {
+            let _slot = self.reads.acquire().await;
+            self.writer.api().read_live(NODES, key).await?
+        };
+        let agrees = |live: &Node| {
+            live.meta.uid == node.meta.uid
+                && Query::from(live) == query
+                && self.fate(live, &lookup) == fate
+        };
+        let mut plan = Plan::default();
+        plan.then(live.filter(agrees).and_then(|live| change(&live, &fate)));
+        self.writer.apply(plan).await.map(drop)
+    }
+
+    fn fate(&self, node: &Node, lookup: &Lookup) -> Fate {
+        let since = self.memory.lock().unfound_since.get(&node.meta.uid).copied();
+        let unfound_for = since.map_or(Duration::ZERO, |since| since.elapsed());
+        fate(node, lookup, unfound_for, self.controller.grace)
+    }
+
+    async fn doubt(&self) -> Result<Option<String>> {
+        let Lifecycle { provider, grace, .. } = self.controller;
+        // Never longer than the grace, so that it dates from when the instance was already unfound.
+        let is_recent = |(at, _): &&(Instant, _)| at.elapsed() < ACCOUNT_CHECK_LASTS.min(*grace);
+        if let Some((_, doubt)) = self.memory.lock().account_check.as_ref().filter(is_recent) {
+            return Ok(doubt.clone());
+        }
+        let started = Instant::now();
+        let doubt = match account::check(&**provider, &self.nodes.all(), self.writer.api()).await {
+            Ok(warnings) => self.writer.apply(warnings).await.map(|_| None)?,
+            Err(doubt) => Some(doubt),
+        };
+        self.memory.lock().account_check = Some((started, doubt.clone()));
+        Ok(doubt)
+    }
+}
+
+impl Memory {
+    /// Whether the account was found to be right while the Node's instance was already unfound.
+    fn is_gone(&self, node: &Node) -> bool {
+        let since = self.unfound_since.get(&node.meta.uid);
+        matches!((&self.account_check, since), (Some((checked, None)), Some(since)) if checked >= since)
+    }
+
+    fn note(&mut self, answers: &[(Arc<Node>, Lookup)]) {
+        let unfound = answers
+            .iter()
+            .filter(|(_, lookup)| *lookup == Lookup::NotFound)
+            .map(|(node, _)| &node.meta.uid);
+        let since = |uid: &Text| {
+            (uid.clone(), self.unfound_since.get(uid).copied().unwrap_or_else(Instant::now))
+        };
+        self.unfound_since = unfound.map(since).collect();
+
+        let error = answers.iter().find_map(|(_, lookup)| {
+            if let Lookup::Error(error) = lookup { Some(error) } else { None }
+        });
+        if let Some(error) = error.filter(|error| self.last_error.as_ref() != Some(error)) {
+            warn!(error, "cannot look up Nodes that are not Ready; keeping them");
+        }
+        self.last_error = error.cloned();
+    }
+}

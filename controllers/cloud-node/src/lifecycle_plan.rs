@@ -1,0 +1,114 @@
+//! The decisions of `cloud-node-lifecycle`. Deleting a Node kills its pods, so most are to wait.
+
+use std::time::Duration;
+
+use controllers_framework::{Change, taints};
+use shared_informers::records::{Node, Readiness, Taint};
+
+use super::{UNINITIALIZED, provider::Lookup};
+
+const SHUTDOWN: &str = "node.cloudprovider.kubernetes.io/shutdown";
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Fate {
+    Keep,
+    MarkShutDown,
+    Delete,
+    /// Only if the check of the account leaves no doubt.
+    DeleteIfAccountIsRight,
+}
+
+/// `unfound_for` is how long the provider has not found the instance, without a break.
+pub(super) fn fate(node: &Node, lookup: &Lookup, unfound_for: Duration, grace: Duration) -> Fate {
+    let has_id = node.provider_id.is_some();
+    match lookup {
+        _ if node.readiness == Readiness::Ready || node.meta.terminating => Fate::Keep,
+        Lookup::Stopped(_) => Fate::MarkShutDown,
+        Lookup::Terminated if has_id => Fate::Delete,
+        Lookup::NotFound if has_id && !node.has_taint(UNINITIALIZED) && unfound_for >= grace => {
+            Fate::DeleteIfAccountIsRight
+        }
+        _ => Fate::Keep,
+    }
+}
+
+/// What a Node's fate takes. `None` if that is done.
+pub(super) fn change(node: &Node, fate: &Fate) -> Option<Change> {
+    let delete = |reason| Some(Change::delete(&node.meta, reason).announced_as("DeletingNode"));
+    match fate {
+        Fate::Keep => None,
+        Fate::MarkShutDown => {
+            taints::add(node, &Taint::new(SHUTDOWN, "", "NoSchedule"), "its instance is stopped")
+        }
+        Fate::Delete => delete("its instance is terminated"),
+        Fate::DeleteIfAccountIsRight => delete("its instance no longer exists"),
+    }
+}
+
+pub(super) fn unmark_if_ready(node: &Node) -> Option<Change> {
+    (node.readiness == Readiness::Ready)
+        .then(|| taints::remove(node, SHUTDOWN, "it is Ready again"))?
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use controllers_framework::testing::{merged, record};
+    use serde_json::{Value, json};
+    use shared_informers::records::NODES;
+
+    use super::{super::provider::Instance, *};
+
+    const GRACE: Duration = Duration::from_secs(120);
+
+    fn node(ready: &str, spec: Value) -> Arc<Node> {
+        let status = json!({"conditions": [{"type": "Ready", "status": ready}]});
+        record(
+            NODES,
+            &json!({
+                "metadata": {"name": "n"},
+                "spec": merged(json!({"providerID": "p://1"}), &spec),
+                "status": status,
+            }),
+        )
+    }
+
+    #[test]
+    fn only_a_node_that_is_down_with_an_id_and_a_gone_instance_is_deleted() {
+        use Fate::*;
+        let answers = [
+            Lookup::Running(Instance::default()),
+            Lookup::Unknown(""),
+            Lookup::Error(String::new()),
+            Lookup::Stopped(Instance::default()),
+            Lookup::Terminated,
+            Lookup::NotFound,
+        ];
+        let uninitialized = json!({"taints": [{"key": UNINITIALIZED, "effect": "NoSchedule"}]});
+        for (node, expected) in [
+            (node("True", json!({})), [Keep, Keep, Keep, Keep, Keep, Keep]),
+            (
+                node("False", json!({})),
+                [Keep, Keep, Keep, MarkShutDown, Delete, DeleteIfAccountIsRight],
+            ),
+            (
+                node("Unknown", json!({})),
+                [Keep, Keep, Keep, MarkShutDown, Delete, DeleteIfAccountIsRight],
+            ),
+            (
+                node("Unknown", json!({"providerID": ""})),
+                [Keep, Keep, Keep, MarkShutDown, Keep, Keep],
+            ),
+            (node("Unknown", uninitialized), [Keep, Keep, Keep, MarkShutDown, Delete, Keep]),
+        ] {
+            assert_eq!(
+                answers.each_ref().map(|lookup| fate(&node, lookup, GRACE, GRACE)),
+                expected
+            );
+        }
+        let down = node("False", json!({}));
+        assert_eq!(fate(&down, &Lookup::NotFound, GRACE / 2, GRACE), Keep);
+        assert_eq!(fate(&down, &Lookup::Terminated, Duration::ZERO, GRACE), Delete);
+    }
+}

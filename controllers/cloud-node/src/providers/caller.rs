@@ -1,0 +1,154 @@
+//! What every call to a cloud goes through: a time limit, a size limit, backoff and a count.
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use controllers_framework::http_client::HttpClient;
+use http::{Request, Response};
+use http_body_util::{BodyExt, Limited};
+use parking_lot::Mutex;
+use prometheus::IntCounterVec;
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::super::metrics::Metrics;
+
+const TIMEOUT: Duration = Duration::from_secs(20);
+const LARGEST_ANSWER: usize = 32 << 20;
+const ATTEMPTS_WHILE_THROTTLED: usize = 4;
+const FIRST_PAUSE: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum CallError {
+    #[error("throttled")]
+    Throttled,
+    /// With the cloud's own error code.
+    #[error("{code}: {message:.200}")]
+    Refused { code: String, message: String },
+    #[error("{0:#}")]
+    Other(#[from] anyhow::Error),
+}
+
+/// A [`CallError`] with the name of its call.
+#[derive(Debug, thiserror::Error)]
+#[error("{error} (in {operation})")]
+struct FailedCall {
+    operation: &'static str,
+    error: CallError,
+}
+
+/// The cloud's own error code, if it refused a call.
+pub(super) fn refusal_code(error: &anyhow::Error) -> Option<&str> {
+    match &error.downcast_ref::<FailedCall>()?.error {
+        CallError::Refused { code, .. } => Some(code),
+        _ => None,
+    }
+}
+
+pub(super) struct Caller {
+    provider: &'static str,
+    calls: IntCounterVec,
+    /// Shared by all calls: a limit that one has hit applies to the others too.
+    pause: Mutex<Pause>,
+}
+
+struct Pause {
+    until: Instant,
+    next: Duration,
+}
+
+impl Caller {
+    pub(super) fn new(provider: &'static str, metrics: &Metrics) -> Self {
+        Self {
+            provider,
+            calls: metrics.calls.clone(),
+            pause: Mutex::new(Pause { until: Instant::now(), next: FIRST_PAUSE }),
+        }
+    }
+
+    /// Makes a call, and repeats it a few times if it is throttled.
+    pub(super) async fn call<T, F>(
+        &self,
+        operation: &'static str,
+        attempt: impl Fn() -> F,
+    ) -> Result<T>
+    where
+        F: Future<Output = Result<T, CallError>>,
+    {
+        for _ in 0..ATTEMPTS_WHILE_THROTTLED {
+            let until = self.pause.lock().until;
+            sleep_until(until).await;
+            let result = attempt().await;
+            let label = match &result {
+                Ok(_) => "success",
+                Err(CallError::Throttled) => "throttled",
+                Err(_) => "error",
+            };
+            self.calls.with_label_values(&[self.provider, operation, label]).inc();
+            let next = std::mem::replace(&mut self.pause.lock().next, FIRST_PAUSE);
+            if !matches!(result, Err(CallError::Throttled)) {
+                return Ok(result.map_err(|error| FailedCall { operation, error })?);
+            }
+            self.pause.lock().next = (next * 2).min(LONGEST_PAUSE);
+            self.pause_for(next.mul_f64(1.0 + fastrand::f64() / 2.0));
+        }
+        Err(FailedCall { operation, error: CallError::Throttled }.into())
+    }
+
+    pub(super) fn pause_for(&self, time: Duration) {
+        let mut pause = self.pause.lock();
+        pause.until = pause.until.max(Instant::now() + time.min(LONGEST_PAUSE));
+    }
+}
+
+pub(super) async fn within_time_limit<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    timeout(TIMEOUT, work).await.map_err(|_| anyhow!("no answer within 20 s"))?
+}
+
+pub(super) async fn exchange(
+    client: &HttpClient,
+    request: Request<Vec<u8>>,
+) -> Result<Response<Vec<u8>>> {
+    within_time_limit(async {
+        let (head, body) = client.send(request).await?.into_parts();
+        let body = Limited::new(body, LARGEST_ANSWER).collect().await;
+        let body = body.map_err(|_| anyhow!("the answer is cut off, or over 32 MiB"))?;
+        Ok(Response::from_parts(head, body.to_bytes().into()))
+    })
+    .await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn pauses_grow_while_throttled_and_end_with_a_success() {
+        let (caller, times) =
+            (Caller::new("test", &Metrics::new().unwrap()), Mutex::new(Vec::new()));
+        let call = async |result: fn() -> Result<(), CallError>| {
+            caller
+                .call("Op", || async {
+                    times.lock().push(Instant::now());
+                    result()
+                })
+                .await
+        };
+        let error = call(|| Err(CallError::Throttled)).await.unwrap_err();
+        assert_eq!(error.to_string(), "throttled (in Op)");
+        call(|| Ok(())).await.unwrap();
+        call(|| Ok(())).await.unwrap();
+        let gaps: Vec<_> = times.lock().windows(2).map(|pair| pair[1] - pair[0]).collect();
+        assert!(
+            gaps[0] >= FIRST_PAUSE && gaps[..4].is_sorted() && gaps[3] >= FIRST_PAUSE * 8,
+            "{gaps:?}"
+        );
+        assert_eq!(gaps[4..], [Duration::ZERO]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_call_that_never_ends_is_an_error() {
+        let error = within_time_limit(std::future::pending::<Result<()>>()).await.unwrap_err();
+        assert_eq!(error.to_string(), "no answer within 20 s");
+    }
+}

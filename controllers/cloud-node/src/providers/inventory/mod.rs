@@ -1,0 +1,70 @@
+//! The `static` provider: a file that lists the machines.
+
+mod format;
+mod reloader;
+
+use std::{path::Path, sync::Arc, time::Duration};
+
+use anyhow::Result;
+use async_trait::async_trait;
+use controllers_framework::Setup;
+use tokio::{task::spawn_blocking, time::sleep};
+
+use self::reloader::{Condition, Reloader, Snapshot};
+use crate::{
+    metrics::Metrics,
+    provider::{Lookup, Provider, Purpose, Query},
+};
+
+/// Together these are a little longer than it takes to see that a single write has ended.
+const PAUSES_FOR_AN_EDIT: [Duration; 8] = [Duration::from_millis(500); 8];
+
+pub(crate) struct Static(Arc<Reloader>);
+
+impl Static {
+    pub(crate) fn new(path: &Path, metrics: &Metrics) -> Result<Self> {
+        Reloader::start(path, metrics.calls.clone()).map(Self)
+    }
+
+    async fn reload(&self) -> Snapshot {
+        let reloader = self.0.clone();
+        spawn_blocking(move || reloader.reload()).await.unwrap_or_default()
+    }
+}
+
+#[async_trait]
+impl Provider for Static {
+    fn initialize(&self, setup: &mut Setup<'_>) {
+        setup.input(self.0.first_read());
+    }
+
+    async fn look_up(&self, queries: &[Query], purpose: Purpose) -> Vec<Lookup> {
+        let mut snapshot = self.reload().await;
+        // A Node keeps its first zone for good, and the edit under way may be the one that sets it.
+        for pause in PAUSES_FOR_AN_EDIT {
+            if purpose == Purpose::Initialize && snapshot.condition == Condition::Changing {
+                sleep(pause).await;
+                snapshot = self.reload().await;
+            }
+        }
+        let answer = |query| match (&snapshot.condition, purpose) {
+            (Condition::Changing, _) => Lookup::Unknown("the inventory is still changing"),
+            // The broken edit may be the one that takes back `state: terminated`.
+            (Condition::Broken(_), Purpose::Monitor) => Lookup::Unknown("the inventory is broken"),
+            _ => snapshot.last_good.answer(query),
+        };
+        queries.iter().map(answer).collect()
+    }
+
+    fn revision(&self) -> u64 {
+        self.0.snapshot().revision
+    }
+
+    fn has_editable_labels(&self) -> bool {
+        true
+    }
+
+    fn id_for_name(&self, name: &str) -> Option<String> {
+        self.0.snapshot().last_good.id_for_name(name).map(Into::into)
+    }
+}

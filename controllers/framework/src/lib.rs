@@ -1,0 +1,27 @@
+//! The [`Controller`] trait, and all that a controller is built from.
+//!
+//! Data runs one way: watch → record → store → key on a [`Queue`] → [`Plan`] → [`Writer`].
+
+mod context;
+mod controller;
+mod events;
+pub mod http_client;
+pub mod input;
+mod lease_guard;
+mod metrics;
+mod outcome;
+mod plan;
+mod queue;
+mod setup;
+pub mod taints;
+pub mod testing;
+mod writer;
+
+pub use context::{Context, Runtime};
+pub use controller::{Built, Controller, Runnable, controller};
+pub use lease_guard::LeaseGuard;
+pub use outcome::{Outcome, Retry};
+pub use plan::{Change, Plan};
+pub use queue::Queue;
+pub use setup::{Initializer, InputState, Needs, Permission, Setup, Webhook};
+pub use writer::{FIELD_MANAGER, Receipt, WriteError, Writer};

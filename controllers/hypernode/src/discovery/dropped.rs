@@ -1,0 +1,124 @@
+//! Remembers the Nodes that recent layouts took a tier from, so that small losses add up.
+//!
+//! The record is an annotation on one of the source's HyperNodes, where the next leader finds it.
+//! A tree that has not shrunk has none.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use controllers_framework::{Change, Plan};
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use shared_informers::{
+    Text,
+    records::{HyperNode, Node, keys},
+};
+
+use super::{super::sources::StoredTree, naming::short_hash};
+
+/// Counted from the last drop or hold.
+const REMEMBER_FOR: SignedDuration = SignedDuration::from_hours(24);
+const RENEW_AFTER: Duration = Duration::from_secs(3600);
+/// An object's annotations may be 256 KiB in all.
+const MOST_NODES: usize = 16_000;
+
+/// The highest tier above each Node.
+pub(super) type Heights<'a> = HashMap<&'a Text, u64>;
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Dropped {
+    at: Timestamp,
+    /// The highest tier that each had, by a hash of its name, which may be too long to store.
+    nodes: BTreeMap<String, u64>,
+}
+
+impl Dropped {
+    pub(super) fn read(stored: &StoredTree<'_>, now: Timestamp) -> Self {
+        let texts = stored.iter().filter_map(|hypernode| hypernode.dropped_nodes.as_ref());
+        let records = texts.filter_map(|text| serde_json::from_str::<Self>(text).ok());
+        let mut all = Self::default();
+        for record in records.filter(|record| now.duration_since(record.at) < REMEMBER_FOR) {
+            all.at = all.at.max(record.at);
+            all.nodes.extend(record.nodes);
+        }
+        all
+    }
+
+    /// The highest tier that a Node recently had, or 0 if it has lost none.
+    pub(super) fn height(&self, node: &str) -> u64 {
+        if self.nodes.is_empty() {
+            return 0;
+        }
+        self.nodes.get(&short_hash(node)).copied().unwrap_or_default()
+    }
+
+    /// Returns whether any loss was new. If so, the Nodes that are gone are forgotten.
+    pub(super) fn add(
+        &mut self,
+        dropped: &Heights<'_>,
+        nodes: &[Arc<Node>],
+        now: Timestamp,
+    ) -> bool {
+        if dropped.iter().all(|(node, height)| self.height(node) >= *height) {
+            return false;
+        }
+        let kept = nodes.iter().map(|node| node.meta.name()).filter_map(|name| {
+            let height = self.height(name).max(dropped.get(name).copied().unwrap_or_default());
+            (height > 0).then(|| (short_hash(name), height))
+        });
+        *self = Self { at: now, nodes: kept.collect() };
+        true
+    }
+
+    pub(super) fn forget_restored(&mut self, heights: &Heights<'_>) {
+        for (node, height) in heights {
+            if (1..=*height).contains(&self.height(node)) {
+                self.nodes.remove(&short_hash(node));
+            }
+        }
+    }
+
+    /// Keeps a hold from ending just because it has lasted.
+    pub(super) fn renew(&mut self, now: Timestamp) {
+        if now.duration_since(self.at).unsigned_abs() >= RENEW_AFTER {
+            self.at = now;
+        }
+    }
+
+    /// Puts the record on a HyperNode that outlasts the plan, before the plan takes anything away.
+    pub(super) fn store(self, stored: &StoredTree<'_>, frozen: &HashSet<Text>, plan: &mut Plan) {
+        let deletions = plan.changes().filter(|change| change.verb() == "delete");
+        let deleted: HashSet<_> = deletions.map(|change| change.key().name.clone()).collect();
+        let is_lasting = |name: &Text| !deleted.contains(name) && !frozen.contains(name);
+        let mut lasting: Vec<_> =
+            stored.iter().filter(|ours| is_lasting(ours.meta.name())).collect();
+        lasting.sort_by_key(|ours| (ours.dropped_nodes.is_none(), Reverse(ours.tier)));
+        let mut lasting = lasting.into_iter();
+
+        let annotate = |hypernode: &HyperNode, text: Option<String>, reason: &str| {
+            let patch = json!({"metadata": {"annotations": {keys::DROPPED_NODES: text}}});
+            Change::patch(&hypernode.meta, patch, reason)
+        };
+        if !self.nodes.is_empty()
+            && let Some(carrier) = lasting.next()
+        {
+            let reason =
+                format!("its source has recently taken a tier from {} Nodes", self.nodes.len());
+            let nodes = self.nodes.into_iter().take(MOST_NODES).collect();
+            let text = json!(Self { nodes, ..self }).to_string();
+            if carrier.dropped_nodes.as_deref() != Some(&text) {
+                plan.prepend([annotate(carrier, Some(text), &reason)]);
+            }
+            plan.recheck_in(RENEW_AFTER);
+        }
+        let outdated = lasting.filter(|ours| ours.dropped_nodes.is_some());
+        plan.then(
+            outdated.map(|ours| annotate(ours, None, "its record of dropped Nodes is out of date")),
+        );
+    }
+}

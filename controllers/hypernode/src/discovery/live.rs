@@ -1,0 +1,97 @@
+//! Takes a decision again on live reads, before anything is written.
+//!
+//! A write is conditional on its own object only, but whether it is right depends on the other
+//! HyperNodes, the configuration and the Nodes. Their stores may be stale. The reads are lists,
+//! because the controller's role allows no `get`.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use controllers_framework::input::names::is_dns_subdomain;
+use futures::{StreamExt, TryStreamExt, stream};
+use shared_informers::{
+    Api, ObjectKey, Pairs, Scope, Text,
+    records::{CONFIG_MAPS, NODES, Node},
+};
+use tracing::info;
+
+use super::{
+    super::salvage,
+    decision::{Decision, Situation},
+};
+
+/// Beyond this, one list of all Nodes is quicker.
+const MOST_SINGLE_READS: usize = 100;
+const MOST_READS_AT_ONCE: usize = 8;
+/// A store that catches up usually asks for another look itself, but not if the change was undone.
+pub(super) const STALE_STORE_RECHECK: Duration = Duration::from_secs(30);
+
+/// `None` if the ConfigMap does not have `configuration` any more.
+pub(super) async fn decide(
+    situation: &Situation<'_>,
+    configuration: Option<&str>,
+    stored_nodes: &[Arc<Node>],
+    api: &Api,
+) -> Result<Option<Decision>> {
+    let scope = Scope::Object(situation.config_map.key.clone());
+    let live = api.list_live(CONFIG_MAPS, &scope, "").await.context("cannot read the ConfigMap")?;
+    if live.first().is_none_or(|live| live.discovery_config.as_deref() != configuration) {
+        info!("the discovery ConfigMap has changed, so the tree waits for its new version");
+        return Ok(None);
+    }
+    let existing = salvage::list(api).await.context("cannot read the HyperNodes")?;
+    let existing: Vec<_> = existing.into_iter().map(|read| Arc::new(read.hypernode)).collect();
+
+    let mut nodes = stored_nodes.to_vec();
+    let (mut read, mut is_stale) = (HashSet::new(), false);
+    loop {
+        let mut decision = situation.decide(&existing, &nodes);
+        let unread: Vec<_> =
+            decision.displaced.iter().filter(|name| !read.contains(*name)).cloned().collect();
+        let reads_all = decision.shrinks || read.len() + unread.len() > MOST_SINGLE_READS;
+        if reads_all {
+            let live = read_nodes(api, Scope::All).await?;
+            if labels_by_name(&live) != labels_by_name(&nodes) {
+                (decision, is_stale) = (situation.decide(&existing, &live), true);
+            }
+        } else {
+            read.extend(unread.iter().cloned());
+            if refresh(&mut nodes, unread, api).await? {
+                // The decision on what they really are may displace other Nodes.
+                is_stale = true;
+                continue;
+            }
+        }
+        if is_stale {
+            decision.plan.recheck_in(STALE_STORE_RECHECK);
+        }
+        return Ok(Some(decision));
+    }
+}
+
+/// Replaces some of `nodes` by what the API server has. Returns whether that differs.
+async fn refresh(nodes: &mut Vec<Arc<Node>>, names: Vec<Text>, api: &Api) -> Result<bool> {
+    let before: Vec<_> = nodes.extract_if(.., |node| names.contains(node.meta.name())).collect();
+    // A hand-edited member may be no name at all, and the API server would refuse to look for it.
+    let names: Vec<_> = names.into_iter().filter(|name| is_dns_subdomain(name)).collect();
+    let reads =
+        stream::iter(names).map(|name| read_nodes(api, Scope::Object(ObjectKey::cluster(name))));
+    let live: Vec<_> = reads.buffer_unordered(MOST_READS_AT_ONCE).try_concat().await?;
+    let differs = labels_by_name(&live) != labels_by_name(&before);
+    nodes.extend(live);
+    Ok(differs)
+}
+
+async fn read_nodes(api: &Api, scope: Scope) -> Result<Vec<Arc<Node>>> {
+    let nodes = api.list_live(NODES, &scope, "").await.context("cannot read the Nodes")?;
+    Ok(nodes.into_iter().map(Arc::new).collect())
+}
+
+/// All that discovery reads of Nodes.
+fn labels_by_name(nodes: &[Arc<Node>]) -> BTreeMap<&Text, &Pairs> {
+    nodes.iter().map(|node| (node.meta.name(), &node.labels)).collect()
+}

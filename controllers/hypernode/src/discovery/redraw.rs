@@ -1,0 +1,133 @@
+//! Brings one source's HyperNodes in line, as far as the API server lets it.
+
+use std::{collections::HashSet, sync::Arc};
+
+use controllers_framework::{Outcome, Receipt, WriteError, Writer};
+use jiff::Timestamp;
+use shared_informers::{
+    Store, Text,
+    records::{HyperNode, MemberKind, Node},
+};
+
+use super::{
+    super::{
+        contest::Contest,
+        sources::{Layout, SOURCE_LABEL, StoredTree},
+    },
+    Settings,
+    config::Entry,
+    decision::{Decision, Situation},
+    live, rewrite,
+};
+
+/// What is kept of a source between passes.
+#[derive(Default)]
+pub(super) struct TreeState {
+    /// The layout that Nodes are placed by, while a newer one may be held.
+    accepted: Option<Arc<Layout>>,
+    contest: Contest,
+    /// The HyperNodes whose writes were refused since the last pass that succeeded.
+    refused: HashSet<Text>,
+    is_held: bool,
+    is_failing: bool,
+}
+
+/// One pass over all sources.
+pub(super) struct Pass<'a> {
+    pub(super) settings: &'a Settings,
+    pub(super) hypernodes: &'a Store<HyperNode>,
+    pub(super) nodes: &'a [Arc<Node>],
+    pub(super) writer: &'a Writer,
+    /// The Nodes that the sources so far have a place for.
+    pub(super) placed: HashSet<Text>,
+}
+
+impl TreeState {
+    pub(super) fn is_healthy(&self) -> bool {
+        !self.is_held && !self.is_failing && !self.contest.is_contested()
+    }
+}
+
+impl Pass<'_> {
+    pub(super) async fn redraw(
+        &mut self,
+        entry: &Entry,
+        newest: Option<Arc<Layout>>,
+        state: &mut TreeState,
+    ) -> Outcome {
+        let mut situation = Situation {
+            entry,
+            config_map: &self.settings.config_map,
+            newest,
+            accepted: state.accepted.clone(),
+            frozen: HashSet::new(),
+            now: Timestamp::now(),
+        };
+        // A refusal stops the plan, so the rest is planned again around the refused HyperNodes.
+        // Each pass tries those anew, and the first error has the queue come back.
+        let mut outcome = Ok(None);
+        loop {
+            let frozen_before = situation.frozen.len();
+            let attempt = self.attempt(&mut situation, state).await;
+            outcome = outcome.and(attempt);
+            if situation.frozen.len() == frozen_before {
+                break;
+            }
+        }
+        if outcome.is_ok() {
+            state.refused.clear();
+        }
+        state.refused.extend(situation.frozen);
+        match outcome.as_ref().map_err(|error| error.downcast_ref()) {
+            // A lost race says nothing about the writes that it kept from being tried.
+            Err(Some(WriteError::Outdated)) => {}
+            _ => state.is_failing = outcome.is_err(),
+        }
+        outcome
+    }
+
+    async fn attempt(&mut self, situation: &mut Situation<'_>, state: &mut TreeState) -> Outcome {
+        let existing = self.hypernodes.all();
+        let mut decision = situation.decide(&existing, self.nodes);
+        self.note_placed(&decision, &StoredTree::of(situation.entry.source, &existing));
+
+        // An accepted layout is not judged again, so accepting one needs live evidence too.
+        let matters = decision.plan.changes().next().is_some() || decision.layout != state.accepted;
+        if matters && !self.writer.is_dry_run() {
+            drop(decision);
+            let text = self.settings.text.as_deref();
+            match live::decide(situation, text, self.nodes, self.writer.api()).await? {
+                Some(confirmed) => decision = confirmed,
+                None => return Ok(Some(live::STALE_STORE_RECHECK)),
+            }
+        }
+        let Decision { layout, is_held, tree, plan, .. } = decision;
+        situation.accepted.clone_from(&layout);
+        (state.accepted, state.is_held) = (layout, is_held);
+
+        let mut receipt = Receipt::default();
+        let doubtful = rewrite::doubtful_changes(&plan, &state.refused);
+        let probed = self.writer.probe(doubtful, &mut receipt).await;
+        situation.frozen.extend(receipt.refused.into_iter().map(|key| key.name));
+        probed?;
+
+        // An edit to a hand-written parent is an honest cause of writes.
+        let hand_written = existing.iter().filter(|other| other.labels.get(SOURCE_LABEL).is_none());
+        let mut versions: Vec<_> =
+            hand_written.map(|other| (&other.meta.uid, other.generation)).collect();
+        versions.sort();
+        let about = |_: &str| Some(situation.config_map);
+        let (outcome, receipt) =
+            state.contest.apply(plan, (tree, versions), about, self.writer).await;
+        situation.frozen.extend(receipt.refused.into_iter().map(|key| key.name));
+        outcome
+    }
+
+    fn note_placed(&mut self, decision: &Decision, stored: &StoredTree<'_>) {
+        self.placed.extend(decision.tree.iter().flat_map(|domain| &domain.nodes).cloned());
+        if decision.layout.is_none() {
+            let listed = stored.iter().flat_map(|leaf| leaf.exact_members(MemberKind::Node));
+            self.placed.extend(listed.cloned());
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! Discovers the network as a tree of Volcano's HyperNodes, and reports on every HyperNode.
+
+mod contest;
+mod discovery;
+mod matching;
+mod reconciler;
+mod salvage;
+mod sources;
+mod status;
+mod survey;
+#[cfg(test)]
+mod testing;
+pub mod topology;
+mod webhook;
+
+use std::env;
+
+use anyhow::{Context as _, Result, anyhow};
+use async_trait::async_trait;
+use controllers_framework::{Built, Context, Controller, Setup, input::names};
+use shared_informers::{
+    ObjectKey,
+    records::{HYPER_NODES, NODES},
+};
+
+use self::reconciler::Reconciler;
+
+/// The flags of `hypernode`.
+#[derive(clap::Args)]
+#[group(id = "hypernode")]
+#[command(next_help_heading = "hypernode")]
+pub struct Flags {
+    /// The ConfigMap with the discovery configuration [default: <KUBE_POD_NAMESPACE or
+    /// volcano-system>/<HELM_RELEASE_NAME or volcano>-controller-configmap]
+    #[arg(long, value_name = "NAMESPACE/NAME", value_parser = config_map_key)]
+    hypernode_configmap: Option<ObjectKey>,
+}
+
+fn config_map_key(text: &str) -> Result<ObjectKey, &'static str> {
+    let (namespace, name) = text.split_once('/').ok_or("expected NAMESPACE/NAME")?;
+    Ok(ObjectKey::new(names::namespace(namespace)?, names::object_name(name)?))
+}
+
+fn volcanos_config_map() -> Result<ObjectKey> {
+    let variable = |name, default: &str| {
+        env::var(name).ok().filter(|value| !value.is_empty()).unwrap_or(default.into())
+    };
+    let (namespace, release) = (
+        variable("KUBE_POD_NAMESPACE", "volcano-system"),
+        variable("HELM_RELEASE_NAME", "volcano"),
+    );
+    config_map_key(&format!("{namespace}/{release}-controller-configmap")).map_err(|problem| {
+        anyhow!("KUBE_POD_NAMESPACE and HELM_RELEASE_NAME name no ConfigMap: {problem}")
+    })
+}
+
+/// Makes the `hypernode` controller.
+pub fn build(flags: Flags) -> Result<Built> {
+    let config_map = flags.hypernode_configmap.map_or_else(volcanos_config_map, Ok)?;
+    Ok(Built::one(HyperNodeController { config_map, reconciler: None }))
+}
+
+struct HyperNodeController {
+    config_map: ObjectKey,
+    reconciler: Option<Reconciler>,
+}
+
+#[async_trait]
+impl Controller for HyperNodeController {
+    fn name(&self) -> &'static str {
+        "hypernode"
+    }
+
+    fn initialize(&mut self, setup: &mut Setup<'_>) -> Result<()> {
+        setup.permit(HYPER_NODES.resource, &["create", "patch", "delete"]);
+        setup.permit_status(HYPER_NODES.resource);
+        let (hypernodes, nodes) = (setup.store(HYPER_NODES), setup.store(NODES));
+        setup.webhook(webhook::WEBHOOK, move |request| {
+            webhook::admit(request, hypernodes.all(), &nodes)
+        });
+        self.reconciler = Some(Reconciler::new(setup, self.config_map.clone())?);
+        Ok(())
+    }
+
+    async fn run(&self, context: Context) -> Result<()> {
+        self.reconciler.as_ref().context("not initialized")?.run(context).await
+    }
+}

@@ -1,0 +1,102 @@
+//! Decides what runs when: fabric reads on their own, then discovery and status in one go.
+
+use std::{fmt, time::Duration};
+
+use anyhow::Result;
+use controllers_framework::{Context, Outcome, Queue, Setup, Writer};
+use futures::future::try_join_all;
+use jiff::Timestamp;
+use shared_informers::{
+    ObjectKey, Store,
+    records::{HYPER_NODES, HyperNode, NODES, Node},
+};
+use tokio::sync::Mutex;
+
+use super::{
+    contest::Contest,
+    discovery::Discovery,
+    sources::{Source, watch_file},
+    status,
+    survey::Survey,
+};
+
+/// Lets a burst of changes, such as a rack being relabelled, arrive before the tree is redrawn.
+const SETTLING_TIME: Duration = Duration::from_millis(200);
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Task {
+    /// One task for both, so that no status describes a tree that is half moved.
+    DiscoveryAndStatus,
+    Read(Source),
+}
+
+impl fmt::Display for Task {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::DiscoveryAndStatus => f.write_str("tree"),
+            Self::Read(source) => write!(f, "{source}"),
+        }
+    }
+}
+
+pub(super) struct Reconciler {
+    nodes: Store<Node>,
+    hypernodes: Store<HyperNode>,
+    discovery: Discovery,
+    status_contest: Mutex<Contest>,
+}
+
+impl Reconciler {
+    pub(super) fn new(setup: &mut Setup<'_>, config_map: ObjectKey) -> Result<Self> {
+        Ok(Self {
+            nodes: setup.store(NODES),
+            hypernodes: setup.store(HYPER_NODES),
+            discovery: Discovery::new(setup, config_map)?,
+            status_contest: Mutex::default(),
+        })
+    }
+
+    pub(super) async fn run(&self, context: Context) -> Result<()> {
+        let queue = context.queue();
+        let _term = self.discovery.begin_term();
+        let _subscriptions = [
+            queue.follow(&self.nodes, |update| {
+                update.changes(|node| &node.labels).then_some(Task::DiscoveryAndStatus)
+            }),
+            queue.follow(&self.hypernodes, |_| [Task::DiscoveryAndStatus]),
+            queue.follow(self.discovery.config_maps(), |_| {
+                Source::FABRICS.map(Task::Read).into_iter().chain([Task::DiscoveryAndStatus])
+            }),
+        ];
+        let queue = &queue;
+        let files = Source::FABRICS.map(|source| {
+            watch_file(
+                move || self.discovery.file_of(source),
+                move || queue.add(Task::Read(source)),
+            )
+        });
+        let workers = Source::FABRICS.len() + 1;
+        let work = queue.run(workers, |task| self.reconcile(task, queue, &context.writer));
+        tokio::try_join!(work, try_join_all(files)).map(drop)
+    }
+
+    async fn reconcile(&self, task: Task, queue: &Queue<Task>, writer: &Writer) -> Outcome {
+        if let Task::Read(source) = task {
+            return self
+                .discovery
+                .read(source, || queue.add(Task::DiscoveryAndStatus), writer)
+                .await;
+        }
+        tokio::time::sleep(SETTLING_TIME).await;
+        let nodes = self.nodes.all();
+        // A failure of one must not hold up the other.
+        let discovered = self.discovery.update(&self.hypernodes, &nodes, writer).await;
+
+        let survey = Survey::new(self.hypernodes.all(), &nodes);
+        let about = |name: &str| survey.position(name).map(|at| &survey.0[at].record.meta);
+        let plan = status::plan(&survey, Timestamp::now());
+        let mut contest = self.status_contest.lock().await;
+        let (reported, _) = contest.apply(plan, status::goal(&survey), about, writer).await;
+        Ok(discovered?.into_iter().chain(reported?).min())
+    }
+}

@@ -1,0 +1,90 @@
+//! Reads a fabric's file once its writer is done, and notices edits.
+
+use std::{
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use controllers_framework::input::{Edit, EditDetector, read_text};
+use tokio::{task::spawn_blocking, time::sleep};
+
+use super::{Graph, LARGEST_FILE_MIB};
+
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// Together they stay below the time limit of a read.
+const MOST_POLLS_PER_READ: usize = 20;
+
+type Parse = fn(&str) -> Result<Graph>;
+
+/// Half of a file may well be valid, so this waits until the file has stopped changing.
+pub(super) async fn read(path: &Path, parse: Parse) -> Result<Graph> {
+    let mut detector = EditDetector::default();
+    for _ in 0..MOST_POLLS_PER_READ {
+        let path = path.to_owned();
+        let attempt = move || (read_if_still(&path, &mut detector, parse), detector);
+        let graph;
+        (graph, detector) = spawn_blocking(attempt).await?;
+        if let Some(graph) = graph? {
+            return Ok(graph);
+        }
+        sleep(POLL_INTERVAL).await;
+    }
+    bail!("{} keeps changing", path.display())
+}
+
+fn read_if_still(path: &Path, detector: &mut EditDetector, parse: Parse) -> Result<Option<Graph>> {
+    // Opening a pipe could block its thread for ever.
+    ensure!(path.is_file(), "there is no file at {}", path.display());
+    if detector.poll(path, Instant::now()) == Edit::InProgress {
+        return Ok(None);
+    }
+    let text = read_text(path, LARGEST_FILE_MIB)?;
+    if detector.changed_since_poll(path) {
+        return Ok(None);
+    }
+    parse(&text).map(Some).with_context(|| path.display().to_string())
+}
+
+/// Calls `on_edit` whenever the file that `path` names has changed and has stopped changing. It
+/// ends only with an error.
+pub(crate) async fn watch_file(
+    path: impl Fn() -> Option<PathBuf>,
+    on_edit: impl Fn(),
+) -> Result<()> {
+    let mut detector = EditDetector::default();
+    loop {
+        if let Some(path) = path() {
+            let poll = move || {
+                // A read reports what is no file, and a poll would block on a pipe.
+                let is_special = path.exists() && !path.is_file();
+                ((!is_special).then(|| detector.poll(&path, Instant::now())), detector)
+            };
+            let edit;
+            (edit, detector) = spawn_blocking(poll).await?;
+            if edit == Some(Edit::Finished) {
+                on_edit();
+            }
+        }
+        sleep(POLL_INTERVAL).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::{super::slurm, *};
+
+    #[test]
+    fn a_file_that_was_just_written_is_not_read_yet() {
+        let mut file = tempfile::NamedTempFile::new().unwrap();
+        let mut detector = EditDetector::default();
+        // An earlier sighting, so that the result does not depend on how slowly the test runs.
+        detector.poll(file.path(), Instant::now());
+        file.write_all(b"BlockName=a Nodes=n1\n").unwrap();
+        assert_eq!(read_if_still(file.path(), &mut detector, slurm::parse).unwrap(), None);
+        detector.poll(file.path(), Instant::now() + Duration::from_secs(60));
+        assert!(read_if_still(file.path(), &mut detector, slurm::parse).unwrap().is_some());
+    }
+}

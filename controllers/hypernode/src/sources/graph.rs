@@ -1,0 +1,285 @@
+//! A fabric as hosts, switches and links, and the one way in which that becomes a tree.
+//!
+//! Each switch gets a level, 1 if it is part of a leaf. Each link gets the tier at which it joins its
+//! ends. The domains of a tier are then the groups that the links up to that tier connect.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
+
+use anyhow::{Result, ensure};
+use shared_informers::Text;
+
+use super::{
+    Domain, Source,
+    host_names::HostNames,
+    leaves::{Leaf, Links, leaves},
+};
+
+/// What is still apart at this tier is joined there.
+const MOST_TIERS: u64 = 16;
+
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct Graph {
+    pub(super) shape: Shape,
+    switches: Vec<Switch>,
+    switch_with_id: HashMap<Text, usize>,
+    hosts: BTreeMap<Text, Links>,
+    links: BTreeSet<(usize, usize)>,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub(super) enum Shape {
+    /// Links are cables, and a switch's level is its distance from a Node.
+    #[default]
+    Cabled,
+    /// Links lead from parent to child, and a switch is one level above its highest child.
+    Ranked,
+    /// Links give no tiers, and one domain at tier 2 holds all leaves.
+    Flat,
+}
+
+#[derive(Debug, PartialEq)]
+struct Switch {
+    id: Text,
+    name: Text,
+}
+
+/// The switches of one domain, by one of them.
+struct Group {
+    switch: usize,
+    domain: usize,
+}
+
+impl Graph {
+    /// The position of the switch with this ID, which is added if it is new.
+    pub(super) fn switch(&mut self, id: &str) -> usize {
+        self.switch_with_id.get(id).copied().unwrap_or_else(|| {
+            let id = Text::from(id);
+            self.switch_with_id.insert(id.clone(), self.switches.len());
+            self.switches.push(Switch { name: id.clone(), id });
+            self.switches.len() - 1
+        })
+    }
+
+    pub(super) fn name_switch(&mut self, switch: usize, name: &str) {
+        self.switches[switch].name = name.into();
+    }
+
+    pub(super) fn attach(&mut self, host: &str, switch: usize, links: usize) {
+        *self.hosts.entry(host.into()).or_default().entry(switch).or_default() += links;
+    }
+
+    pub(super) fn link(&mut self, from: usize, to: usize) {
+        self.links.insert((from, to));
+    }
+
+    pub(super) fn unless_empty(self) -> Result<Self> {
+        ensure!(!self.hosts.is_empty(), "it has no host on a switch");
+        Ok(self)
+    }
+
+    pub(crate) fn hosts(&self) -> impl Iterator<Item = &Text> {
+        self.hosts.keys()
+    }
+
+    /// For a ranked graph, the switches with children before parents. Any that are left out lie on
+    /// or above a cycle.
+    pub(super) fn bottom_up(&self) -> Vec<usize> {
+        let mut parents = vec![Vec::new(); self.switches.len()];
+        let mut children_left = vec![0usize; self.switches.len()];
+        for (parent, child) in &self.links {
+            parents[*child].push(*parent);
+            children_left[*parent] += 1;
+        }
+        let mut order: Vec<_> =
+            (0..self.switches.len()).filter(|switch| children_left[*switch] == 0).collect();
+        let mut next = 0;
+        while let Some(child) = order.get(next).copied() {
+            next += 1;
+            for parent in &parents[child] {
+                children_left[*parent] -= 1;
+                order.extend((children_left[*parent] == 0).then_some(*parent));
+            }
+        }
+        order
+    }
+
+    /// Only hosts that are Nodes count: the others would tie unrelated leaves together.
+    pub(super) fn tree<'a>(
+        &self,
+        source: Source,
+        nodes: impl Iterator<Item = &'a Text>,
+    ) -> Vec<Domain> {
+        let names = HostNames::new(nodes, self.hosts());
+        let mut links_of: BTreeMap<&Text, Links> = BTreeMap::new();
+        for (node, links) in
+            self.hosts.iter().filter_map(|(host, links)| Some((names.node_of(host)?, links)))
+        {
+            let all = links_of.entry(node).or_default();
+            links.iter().for_each(|(switch, count)| *all.entry(*switch).or_default() += count);
+        }
+        let linked = self.links.iter().flat_map(|(from, to)| [*from, *to]).collect();
+        let leaves = leaves(links_of, &self.spares(), &linked);
+        let mut joined = DisjointSets::new(self.switches.len());
+        leaves
+            .iter()
+            .flat_map(|leaf| leaf.switches.windows(2))
+            .for_each(|pair| joined.join(pair[0], pair[1]));
+        let levels = self.levels(leaves.iter().flat_map(|leaf| &leaf.switches).copied());
+        let links = self.links_by_tier(&levels);
+        let mut connected = joined.clone();
+        links.iter().for_each(|(_, from, to)| connected.join(*from, *to));
+
+        let mut tree = Vec::new();
+        let mut members: BTreeMap<usize, Domain> = BTreeMap::new();
+        for Leaf { switches, nodes, ambiguous } in leaves {
+            members
+                .insert(joined.find(switches[0]), Domain { nodes, ambiguous, ..Domain::default() });
+        }
+        for tier in 1..=MOST_TIERS {
+            let namesakes = self.namesakes(&mut joined, &levels, tier);
+            let mut groups = Vec::new();
+            for (switch, members) in std::mem::take(&mut members) {
+                groups.push(Group { switch, domain: tree.len() });
+                let namesake = &self.switches[namesakes.get(&switch).copied().unwrap_or(switch)];
+                tree.push(domain(source, tier, namesake, members));
+            }
+            if self.shape == Shape::Flat && !tree.is_empty() {
+                let root = Switch { id: "root".into(), name: "root".into() };
+                let members = Domain { children: (0..tree.len()).collect(), ..Domain::default() };
+                tree.push(domain(source, 2, &root, members));
+                break;
+            }
+
+            let mut groups_in: HashMap<usize, usize> = HashMap::new();
+            groups
+                .iter()
+                .for_each(|group| *groups_in.entry(connected.find(group.switch)).or_default() += 1);
+            links
+                .iter()
+                .filter(|(at, ..)| *at == tier + 1)
+                .for_each(|(_, from, to)| joined.join(*from, *to));
+            // A group that is all of its connected part is that part's root.
+            for group in groups.iter().filter(|group| groups_in[&connected.find(group.switch)] > 1)
+            {
+                members.entry(joined.find(group.switch)).or_default().children.push(group.domain);
+            }
+            if members.is_empty() {
+                break;
+            }
+        }
+        tree
+    }
+
+    /// The switches that have a single host, and are cabled only to other switches of that host.
+    /// Hosts that are not Nodes count here, because a rack with one Node left is still a rack.
+    fn spares(&self) -> HashSet<usize> {
+        let mut hosts_of = vec![Vec::new(); self.switches.len()];
+        for host in self.hosts.values() {
+            host.keys().for_each(|switch| hosts_of[*switch].push(host));
+        }
+        let mut is_spare = HashMap::new();
+        let cables = self.links.iter().filter(|(from, to)| from != to);
+        for (own, peer) in cables.flat_map(|(from, to)| [(from, to), (to, from)]) {
+            *is_spare.entry(*own).or_insert(true) &=
+                matches!(hosts_of[*own][..], [host] if host.contains_key(peer));
+        }
+        is_spare.into_iter().filter_map(|(switch, is_spare)| is_spare.then_some(switch)).collect()
+    }
+
+    /// `None` for a switch that leads to no Node.
+    fn levels(&self, with_nodes: impl Iterator<Item = usize>) -> Vec<Option<u64>> {
+        let mut levels = vec![None; self.switches.len()];
+        let mut frontier: VecDeque<_> =
+            with_nodes.filter(|switch| levels[*switch].replace(1).is_none()).collect();
+        let mut neighbours = vec![Vec::new(); self.switches.len()];
+        for (from, to) in &self.links {
+            neighbours[*from].push(*to);
+            if self.shape == Shape::Cabled {
+                neighbours[*to].push(*from);
+            }
+        }
+        if self.shape == Shape::Ranked {
+            for switch in self.bottom_up() {
+                let above_children =
+                    neighbours[switch].iter().filter_map(|child| Some(levels[*child]? + 1)).max();
+                levels[switch] = levels[switch].or(above_children);
+            }
+            return levels;
+        }
+        while let Some(switch) = frontier.pop_front() {
+            for neighbour in &neighbours[switch] {
+                if levels[*neighbour].is_none() {
+                    levels[*neighbour] = levels[switch].map(|level| level + 1);
+                    frontier.push_back(*neighbour);
+                }
+            }
+        }
+        levels
+    }
+
+    /// A link between switches of one level joins them a tier higher, as a shared parent would.
+    fn links_by_tier(&self, levels: &[Option<u64>]) -> Vec<(u64, usize, usize)> {
+        let with_tier = |(from, to): &(usize, usize)| {
+            let (one, other) = (levels[*from]?, levels[*to]?);
+            Some(((one.max(other) + u64::from(one == other)).min(MOST_TIERS), *from, *to))
+        };
+        self.links.iter().filter_map(with_tier).collect()
+    }
+
+    /// For each group, the switch that it is named after: the first of its highest ones.
+    fn namesakes(
+        &self,
+        joined: &mut DisjointSets,
+        levels: &[Option<u64>],
+        tier: u64,
+    ) -> HashMap<usize, usize> {
+        let rank = |switch: usize| {
+            (
+                std::cmp::Reverse(levels[switch]),
+                &self.switches[switch].name,
+                &self.switches[switch].id,
+            )
+        };
+        let mut namesakes = HashMap::new();
+        for switch in (0..self.switches.len())
+            .filter(|switch| levels[*switch].is_some_and(|level| level <= tier))
+        {
+            let best = namesakes.entry(joined.find(switch)).or_insert(switch);
+            *best = std::cmp::min_by_key(*best, switch, |switch| rank(*switch));
+        }
+        namesakes
+    }
+}
+
+fn domain(source: Source, tier: u64, namesake: &Switch, members: Domain) -> Domain {
+    Domain {
+        tier,
+        prefix: source.prefix(tier),
+        hint: namesake.name.clone(),
+        identity: namesake.id.to_string(),
+        ..members
+    }
+}
+
+/// Union-find with path halving.
+#[derive(Clone)]
+struct DisjointSets(Vec<usize>);
+
+impl DisjointSets {
+    fn new(size: usize) -> Self {
+        Self((0..size).collect())
+    }
+
+    fn find(&mut self, mut item: usize) -> usize {
+        while self.0[item] != item {
+            self.0[item] = self.0[self.0[item]];
+            item = self.0[item];
+        }
+        item
+    }
+
+    fn join(&mut self, one: usize, other: usize) {
+        let (one, other) = (self.find(one), self.find(other));
+        self.0[one.max(other)] = one.min(other);
+    }
+}

@@ -1,0 +1,394 @@
+//! The three fabric formats, on small files and on generated fat trees.
+
+use std::{collections::BTreeMap, fmt::Write, io::Read};
+
+use proptest::prelude::*;
+use serde_json::json;
+use shared_informers::Text;
+
+use super::{super::testing::respellings, Domain, Graph, Source, ibnetdiscover, slurm, ufm};
+use crate::testing::seeded;
+
+fn tree(graph: &Graph) -> Vec<Domain> {
+    let nodes: Vec<Text> = graph.hosts().filter(|host| host.starts_with('n')).cloned().collect();
+    graph.tree(Source::Slurm, nodes.iter())
+}
+
+/// Such as `"((n1 n2) (n3))"`. Hosts whose names start with `n` are the Nodes.
+fn shape(graph: &Graph) -> String {
+    let mut drawn: Vec<Option<String>> = Vec::new();
+    for domain in tree(graph) {
+        let mut parts: Vec<_> =
+            domain.children.iter().map(|child| drawn[*child].take().unwrap()).collect();
+        parts.extend(domain.nodes.iter().map(ToString::to_string));
+        parts.sort();
+        drawn.push(Some(format!("({})", parts.join(" "))));
+    }
+    let mut roots: Vec<_> = drawn.into_iter().flatten().collect();
+    roots.sort();
+    roots.join(" ")
+}
+
+/// Cables as pairs of names. Switches have upper-case names.
+struct Cabling(Vec<(String, String)>);
+
+fn is_switch(name: &str) -> bool {
+    name.starts_with(char::is_uppercase)
+}
+
+impl Cabling {
+    fn of(text: &str) -> Self {
+        Self(
+            text.split_whitespace()
+                .map(|cable| cable.split_once('-').map(|(a, b)| (a.into(), b.into())).unwrap())
+                .collect(),
+        )
+    }
+
+    fn ibnetdiscover(&self) -> String {
+        let mut sections: BTreeMap<String, (String, Vec<String>)> = BTreeMap::new();
+        for (number, (a, b)) in self.0.iter().enumerate() {
+            // Each cable of a host ends in an adapter of its own.
+            let id = |name: &str| {
+                if is_switch(name) { format!("S-{name}") } else { format!("T-{number}") }
+            };
+            for (own, peer) in [(a, b), (b, a)] {
+                let header = if is_switch(own) {
+                    format!(
+                        "Switch\t65 \"{}\"\t\t# \"MF0;{own}:MQM9701/U1\" enhanced port 0 lid 7 \
+                         lmc 0",
+                        id(own)
+                    )
+                } else {
+                    format!("Ca\t1 \"{}\"\t\t# \"{own} mlx5_{number}\"", id(own))
+                };
+                sections.entry(id(own)).or_insert((header, Vec::new())).1.push(id(peer));
+            }
+        }
+        let mut text = String::from("#\n# Topology file\n#\n");
+        for (header, peers) in sections.values() {
+            writeln!(text, "\nvendid=0x2c9\n{header}").unwrap();
+            peers.iter().zip(1..).for_each(|(peer, port)| {
+                writeln!(text, "[{port}]\t\"{peer}\"[1]\t\t# \"x\" lid 9 4xNDR").unwrap()
+            });
+        }
+        text
+    }
+
+    fn ufm(&self) -> String {
+        let port = |own: &str, peer| {
+            let description = if is_switch(own) { "Switch IB Port" } else { "Computer IB Port" };
+            json!({
+                "description": description,
+                "system_name": own,
+                "peer_node_name": peer,
+                "tier": 1,
+            })
+        };
+        let up = self.0.iter().flat_map(|(a, b)| [port(a, json!(b)), port(b, json!(a))]);
+        json!(
+            up.chain([port("n1", json!("N/A")), port("n2", json!("N/A")), port("A", json!(null))])
+                .collect::<Vec<_>>()
+        )
+        .to_string()
+    }
+
+    fn graphs(&self) -> [Graph; 2] {
+        [
+            ibnetdiscover::parse(&self.ibnetdiscover()).unwrap(),
+            ufm::parse(self.ufm().as_bytes(), true).unwrap(),
+        ]
+    }
+}
+
+#[test]
+fn cables_become_tiers() {
+    for (cables, expected) in [
+        ("n1-A n2-A", "(n1 n2)"),
+        ("n1-A n1-B n2-B n3-C A-S C-S", "((n1 n2) (n3))"),
+        ("n1-A n2-B storage-A storage-B localhost-A localhost-B", "(n1) (n2)"),
+        ("n1-A n2-B A-B A-A", "((n1) (n2))"),
+        ("n1-A n2-B n3-C A-S B-S C-T S-R T-R", "(((n1) (n2)) ((n3)))"),
+        ("n1-A n2-B n3-C A-S B-S C-T S-T", "(((n1) (n2)) ((n3)))"),
+        ("n1-A n2-B n3-C A-S B-S S-R", "((n1) (n2)) (n3)"),
+    ] {
+        for graph in Cabling::of(cables).graphs() {
+            assert_eq!(shape(&graph), expected, "{cables}");
+        }
+    }
+}
+
+#[test]
+fn switches_form_a_leaf_only_if_they_share_most_nodes_of_each() {
+    let racks = "n1-A n2-A n3-A n4-B n5-B n6-B";
+    for (cables, expected, ambiguous) in [
+        ("n1-A n2-A n3-A n1-B n2-B n4-B", "(n1 n2 n3 n4)", ""),
+        ("n1-A n2-A n3-A n4-A n3-B n4-B n5-B", "(n1 n2) (n3 n4 n5)", "n3 n4"),
+        ("n1-A n2-A n3-A n3-A n3-B n4-B", "(n1 n2 n3) (n4)", "n3"),
+        // A spare switch on one Node, and two that may as well be small racks.
+        ("n1-A n2-A n3-A n3-B A-B", "(n1 n2 n3)", "n3"),
+        ("n1-A n2-A n3-A n3-B other-B A-B", "((n1 n2) (n3))", "n3"),
+        ("n1-A n2-A n3-A n3-B A-S B-S", "((n1 n2) (n3))", "n3"),
+        // Each switch is like the next, but the first is not like the last.
+        ("n1-A n2-A n3-A n2-B n3-B n4-B n3-C n4-C n5-C", "(n1 n2 n3) (n4 n5)", "n3 n4"),
+        // A storage switch, which does not join the spines at their own tier either.
+        (
+            &format!("{racks} n1-X n2-X n3-X n4-X n5-X n6-X A-S B-T X-S X-T"),
+            "(((n1 n2 n3)) ((n4 n5 n6)))",
+            "n1 n2 n3 n4 n5 n6",
+        ),
+        ("n1-A n2-B n1-X n2-X n3-X A-S B-S", "((n1) (n2)) (n3)", "n1 n2"),
+        ("n1-A n2-B n1-X n2-X", "(n1) (n2)", "n1 n2"),
+    ] {
+        for graph in Cabling::of(cables).graphs() {
+            let mut named: Vec<_> =
+                tree(&graph).into_iter().flat_map(|leaf| leaf.ambiguous).collect();
+            named.sort();
+            assert_eq!(
+                (shape(&graph), named.join(" ")),
+                (expected.into(), ambiguous.into()),
+                "{cables}"
+            );
+        }
+    }
+}
+
+/// The leaves of a Slurm file with a switch for each of these lists of hosts.
+fn leaves_of(lists: &str) -> String {
+    let line = |(at, list)| format!("SwitchName=s{at} Nodes={list}\n");
+    shape(&slurm::parse(&lists.split(' ').enumerate().map(line).collect::<String>()).unwrap())
+}
+
+#[test]
+fn storage_switches_merge_no_racks_however_few_nodes_those_have() {
+    for (lists, expected) in [
+        ("n[1-3] n4,x[5-6] n[1-4],x[5-6]", "(n1 n2 n3) (n4)"),
+        ("n[1-3] n4 n[1-4] n[1-4]", "(n1 n2 n3) (n4)"),
+        ("n[1-4] n[5-8] n[1-8] n[1-8]", "(n1 n2 n3 n4) (n5 n6 n7 n8)"),
+        ("n[1-6] n[7-8] n[1-8] n[1-8]", "(n1 n2 n3 n4 n5 n6) (n7 n8)"),
+        // With dead links, a stray cable, and a Node that is in no rack.
+        ("n[1-5] n[5-8] n[2-9] n[1-7,9]", "(n1 n2 n3 n4) (n5 n6 n7 n8) (n9)"),
+    ] {
+        assert_eq!(leaves_of(lists), expected, "{lists}");
+    }
+}
+
+#[test]
+fn four_rails_are_one_leaf_over_smaller_switches() {
+    assert_eq!(leaves_of("n[1-2] n[3-4] n[1-4] n[1-4] n[1-4] n[1-4]"), "(n1 n2 n3 n4)");
+}
+
+#[test]
+fn adapters_that_name_no_host_are_left_out() {
+    let text = Cabling::of("n1-A other-A").ibnetdiscover();
+    let hosts = |description| {
+        let graph = ibnetdiscover::parse(&text.replace("other mlx5_1", description)).unwrap();
+        graph.hosts().count()
+    };
+    for description in [
+        "Mellanox Technologies Aggregation Node",
+        "MT4129 ConnectX7   Mellanox Technologies",
+        "localhost HCA-1",
+        "",
+    ] {
+        assert_eq!(hosts(description), 1, "{description}");
+    }
+    assert_eq!(["MT01 HCA-1", "mellanox mlx5_0"].map(hosts), [2, 2]);
+}
+
+#[test]
+fn a_long_chain_of_switches_ends_at_the_highest_tier() {
+    let chain: String = (0..100).map(|at| format!("S{at}-S{} ", at + 1)).collect();
+    let root = tree(&Cabling::of(&format!("n1-S0 n2-S100 {chain}")).graphs()[0]).pop().unwrap();
+    assert_eq!((root.tier, root.children.len()), (16, 2));
+}
+
+#[test]
+fn by_default_ufm_has_one_domain_over_all_leaves() {
+    let flat = |cables| shape(&ufm::parse(Cabling::of(cables).ufm().as_bytes(), false).unwrap());
+    assert_eq!(flat("n1-A n2-B n3-C A-S B-S C-T S-R T-R"), "((n1) (n2) (n3))");
+    assert_eq!(flat("n1-A n2-A"), "((n1 n2))");
+    assert_eq!(flat("n1-A n2-A n2-B A-B"), "((n1 n2))", "a spare switch");
+}
+
+#[test]
+fn an_unusable_ufm_answer_says_why() {
+    let whole = Cabling::of("n1-A").ufm();
+    for (body, expected) in [
+        ("", "the answer is cut off"),
+        (&whole[..whole.len() / 2], "the answer is cut off"),
+        ("[]", "it has no host on a switch"),
+        ("<html>secret", "the answer is no array of ports, at line 1, column 1"),
+    ] {
+        assert_eq!(ufm::parse(body.as_bytes(), false).unwrap_err().to_string(), expected);
+    }
+    let endless = b"[".chain(std::io::repeat(b' '));
+    assert_eq!(ufm::parse(endless, false).unwrap_err().to_string(), "the answer is over 100 MB");
+}
+
+/// 6 pods of 4 units of 16 hosts, with 8 rails: 192 leaf, 96 spine and 32 core switches.
+fn untidy_fat_tree(seed: u64) -> Cabling {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut cables = Vec::new();
+    for (pod, unit, rail) in (0..6)
+        .flat_map(|pod| (0..4).flat_map(move |unit| (0..8).map(move |rail| (pod, unit, rail))))
+    {
+        let leaf = format!("L{pod}.{unit}.{rail}");
+        cables.extend((0..16).map(|host| (format!("n{pod}u{unit}h{host}"), leaf.clone())));
+        cables.extend(
+            ["localhost".into(), format!("storage{rail}"), "mellanox".into()]
+                .map(|host| (host, leaf.clone())),
+        );
+        cables.extend((0..16).map(|spine| (leaf.clone(), format!("S{pod}.{spine}"))));
+    }
+    for (pod, spine) in (0..6).flat_map(|pod| (0..16).map(move |spine| (pod, spine))) {
+        cables.extend((0..2).map(|core| (format!("S{pod}.{spine}"), format!("C{spine}.{core}"))));
+        cables.push((format!("S{pod}.{spine}"), format!("M{pod}")));
+        cables.push((format!("ufm{pod}"), format!("M{pod}")));
+    }
+    cables.retain(|_| random.f32() > 0.05);
+    random.shuffle(&mut cables);
+    Cabling(cables)
+}
+
+#[test]
+fn a_large_fat_tree_with_dead_links_and_other_hosts_has_three_tiers() {
+    for graph in (0..3).flat_map(|seed| untidy_fat_tree(seed).graphs()) {
+        let tree = tree(&graph);
+        let sizes = |tier| {
+            tree.iter()
+                .filter(|domain| domain.tier == tier)
+                .map(|domain| domain.nodes.len() + domain.children.len())
+                .collect::<Vec<_>>()
+        };
+        assert_eq!(
+            (sizes(1), sizes(2), sizes(3), sizes(4)),
+            (vec![16; 24], vec![4; 6], vec![6], vec![])
+        );
+        for spine in tree.iter().filter(|domain| domain.tier == 2) {
+            let nodes: Vec<_> = spine.children.iter().flat_map(|leaf| &tree[*leaf].nodes).collect();
+            assert!(nodes.iter().all(|node| node[..2] == nodes[0][..2]), "one pod per spine");
+        }
+    }
+}
+
+#[test]
+fn names_do_not_depend_on_the_order_of_the_file() {
+    let identities = |cables| {
+        let mut all: Vec<_> = tree(&Cabling::of(cables).graphs()[1])
+            .into_iter()
+            .map(|domain| domain.identity)
+            .collect();
+        all.sort();
+        all
+    };
+    assert_eq!(identities("n1-B n1-A n2-C C-T A-T A-S C-S"), ["A", "C", "S"]);
+    assert_eq!(identities("C-S n2-C A-S n1-A n1-B A-T C-T other-Z"), ["A", "C", "S"]);
+}
+
+const SLURM: &str = "\
+# A comment = with [ odd text
+SwitchName=top Switches=mid,c LinkSpeed=200
+switchname = mid SWITCHES=a,b  # trailing
+SwitchName=a Nodes=n[1-2],\\
+  n3
+SwitchName=b \\
+  Nodes=\"n[04-05]\"
+SwitchName=c Nodes=n6,login
+";
+
+#[test]
+fn slurm_switches_and_blocks_become_tiers() {
+    assert_eq!(shape(&slurm::parse(SLURM).unwrap()), "(((n04 n05) (n1 n2 n3)) ((n6)))");
+    let blocks =
+        "BlockName=a Nodes=n[1-2]\nBlockName=empty\nBlockName=b Nodes=n3\nBlockSizes=2,4\n";
+    assert_eq!(shape(&slurm::parse(blocks).unwrap()), "((n1 n2) (n3))");
+}
+
+#[test]
+fn line_endings_marks_tabs_and_blanks_change_nothing() {
+    let fabric = Cabling::of("n1-A n2-B A-S B-S").ibnetdiscover();
+    for (text, parse) in [(SLURM, slurm::parse as fn(&str) -> _), (&fabric, ibnetdiscover::parse)] {
+        for variant in
+            respellings(text).into_iter().chain([text.replace(' ', "\t"), text.replace('\t', "  ")])
+        {
+            assert_eq!(parse(&variant).unwrap(), parse(text).unwrap(), "{variant:?}");
+            assert_eq!(ibnetdiscover::recognizes(&variant), text != SLURM);
+        }
+    }
+}
+
+#[test]
+fn slurm_errors_name_the_line() {
+    for (text, expected) in [
+        ("SwitchName=a Nodes=n1\nSwitchName=b", "line 2: a switch needs either Nodes or Switches"),
+        ("\nSwitchName=a Nodes=n1 Switches=b", "line 2: a switch needs either Nodes or Switches"),
+        ("SwitchName=a Nodes=n[1-", "line 1: a [ is not closed"),
+        ("SwitchName=a Nodes=n1,", "line 1: a list ends with a comma"),
+        ("SwitchName=a Nodes=n1\nSwitchNa", "line 2: expected Key=value"),
+        ("Include other.conf", "line 1: expected Key=value"),
+        ("SwitchName=a \\\n", "line 1: it is continued, but the file ends"),
+        (
+            "SwitchName=t Switches=a,b\nSwitchName=a Nodes=n1",
+            "line 1: it lists a switch that is not defined",
+        ),
+        (
+            "SwitchName=a Nodes=n1\nSwitchName=a Nodes=n2",
+            "line 2: its name is defined at line 1 already",
+        ),
+        (
+            "SwitchName=a Switches=b\nSwitchName=b Switches=a",
+            "line 1: the switches below this one form a cycle",
+        ),
+        (
+            "SwitchName=a Nodes=n1\nBlockName=b Nodes=n2",
+            "line 2: switches and blocks cannot be mixed",
+        ),
+        ("BlockName=a Nodes=n1\nBlockName=b", "line 2: a block needs Nodes"),
+        ("SwichName=a Nodes=n1", "line 1: it has no SwitchName or BlockName"),
+        (
+            "SwitchName=a Nodes=n[1-150000]\nSwitchName=b Nodes=m[1-150000]",
+            "line 2: the lists expand to over",
+        ),
+        ("# nothing\n", "it has no host on a switch"),
+    ] {
+        let error = format!("{:#}", slurm::parse(text).unwrap_err());
+        assert!(error.starts_with(expected), "{error}");
+    }
+}
+
+#[test]
+fn ibnetdiscover_output_cut_anywhere_is_refused_or_complete() {
+    let text = Cabling::of("n1-A n2-A n3-B A-S B-S").ibnetdiscover();
+    let whole = ibnetdiscover::parse(&text).unwrap();
+    for cut in text.find("\n[1]").unwrap() + 2..text.len() {
+        match ibnetdiscover::parse(&text[..cut]) {
+            Ok(graph) => assert_eq!(graph, whole),
+            Err(error) => assert!(error.to_string().starts_with("line "), "{error:#}"),
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(2000))]
+
+    #[test]
+    fn damaged_files_never_panic(cut in 0.0..1.0, length in 0..40usize, noise in r#"(?s)([\[\]",=\\#0-9 \n-]|.){0,8}"#) {
+        let cabling = Cabling::of("n1-A n2-B A-S B-S");
+        for text in [SLURM, &cabling.ibnetdiscover(), &cabling.ufm()] {
+            let at = (text.len() as f64 * cut) as usize;
+            let text = format!(
+                "{}{noise}{}",
+                &text[..at],
+                text.get(at + length..).unwrap_or_default(),
+            );
+            for graph in [
+                slurm::parse(&text),
+                ibnetdiscover::parse(&text),
+                ufm::parse(text.as_bytes(), true),
+            ].iter().flatten() {
+                prop_assert!(tree(graph).iter().all(|domain| domain.nodes.is_empty() != domain.children.is_empty()));
+            }
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! `status.nodeCount` and the `Valid` condition.
+
+use std::hash::Hash;
+
+use controllers_framework::{Change, Plan};
+use jiff::Timestamp;
+use serde_json::json;
+use shared_informers::records::Condition;
+
+use super::survey::{Entry, Survey};
+
+const VALID: &str = "Valid";
+
+pub(super) fn plan(survey: &Survey, now: Timestamp) -> Plan {
+    let mut plan = Plan::default();
+    let mut changes = Vec::new();
+    for entry in survey.0.iter().filter(|entry| !entry.record.meta.terminating) {
+        let record = &entry.record;
+        let mut conditions = record.conditions.to_vec();
+        let known = conditions.iter().position(|condition| condition.kind == VALID);
+        let valid = validity(entry, known.map(|known| &conditions[known]), now);
+        if let Some(problem) = entry.problems.first() {
+            plan.warn(&record.meta, problem.reason, valid.message.as_str());
+        }
+        let reason =
+            format!("its node count is {} and Valid is {}", entry.node_count, valid.status);
+        match known {
+            Some(known) => conditions[known] = valid,
+            None => conditions.push(valid),
+        }
+        if record.node_count != Some(entry.node_count) || *record.conditions != conditions {
+            let status =
+                json!({"status": {"nodeCount": entry.node_count, "conditions": conditions}});
+            changes.push(Change::patch_status(&record.meta, status, reason));
+        }
+    }
+    plan.then(changes);
+    plan
+}
+
+/// All that the statuses depend on. While it stays the same, each needs to be written only once.
+pub(super) fn goal(survey: &Survey) -> impl Hash {
+    let inputs = survey.0.iter().map(|Entry { record, node_count, problems, .. }| {
+        let messages: Vec<_> = problems.iter().map(|problem| &problem.message).collect();
+        (&record.meta.uid, record.generation, node_count, messages)
+    });
+    inputs.collect::<Vec<_>>()
+}
+
+fn validity(entry: &Entry, before: Option<&Condition>, now: Timestamp) -> Condition {
+    let status = if entry.problems.is_empty() { "True" } else { "False" };
+    let messages: Vec<_> = entry.problems.iter().map(|problem| problem.message.as_str()).collect();
+    let since = before
+        .filter(|before| before.status == status)
+        .map(|before| before.last_transition_time.clone());
+    Condition {
+        kind: VALID.into(),
+        status: status.into(),
+        reason: entry.problems.first().map_or(VALID, |problem| problem.reason).into(),
+        message: messages.join("; ").into(),
+        last_transition_time: since.unwrap_or_else(|| format!("{now:.0}").into()),
+        observed_generation: Some(entry.record.generation),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use controllers_framework::testing::merged;
+    use serde_json::Value;
+
+    use super::{super::testing::*, *};
+
+    fn patches(hypernode: &Value, second: i64) -> Vec<Value> {
+        let survey = Survey::new(records([hypernode]), &[node("n", &[])]);
+        plan(&survey, Timestamp::from_second(second).unwrap()).bodies()
+    }
+
+    #[test]
+    fn other_conditions_survive_and_a_right_status_is_not_written_again() {
+        let theirs = json!({
+            "type": "Healthy",
+            "status": "True",
+            "reason": "R",
+            "message": "",
+            "lastTransitionTime": "t",
+        });
+        let hypernode = merged(leaf("a", &["n"]), &json!({"status": {"conditions": [theirs]}}));
+        let patch = patches(&hypernode, 0).remove(0);
+        assert_eq!(patch["status"]["nodeCount"], 1);
+        assert_eq!(patch["status"]["conditions"][0], theirs);
+        assert_eq!(patch["status"]["conditions"][1]["lastTransitionTime"], "1970-01-01T00:00:00Z");
+        assert!(patches(&merged(hypernode, &patch), 60).is_empty());
+    }
+}

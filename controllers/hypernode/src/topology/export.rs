@@ -1,0 +1,91 @@
+//! The tree for other programs.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use shared_informers::records::{HYPER_NODES, Member, Selector};
+
+use super::{super::survey::Survey, outline::count};
+
+pub(super) fn dot(survey: &Survey) -> String {
+    let mut lines =
+        vec!["digraph topology {".to_owned(), "  rankdir=LR;".into(), "  node [shape=box];".into()];
+    for entry in &survey.0 {
+        let record = &entry.record;
+        let tier_name =
+            record.tier_name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
+        let mut label = format!(
+            "{}\ntier {}{tier_name}\n{}",
+            entry.name(),
+            record.tier,
+            count(entry.node_count, "node")
+        );
+        entry.problems.iter().for_each(|problem| label += &format!("\n{}", problem.message));
+        let colour = if entry.problems.is_empty() { "" } else { ", color=red" };
+        lines.push(format!("  {} [label={}{colour}];", quoted(entry.name()), quoted(&label)));
+        let edge = |child: &usize| {
+            format!("  {} -> {};", quoted(entry.name()), quoted(survey.0[*child].name()))
+        };
+        lines.extend(entry.children.iter().map(edge));
+    }
+    lines.join("\n") + "\n}\n"
+}
+
+fn quoted(text: &str) -> String {
+    let escaped =
+        text.replace('\\', r"\\").replace('"', "\\\"").replace('&', "&amp;").replace('\n', r"\n");
+    format!("\"{}\"", escaped.replace(char::is_control, " "))
+}
+
+/// Lower tiers come first, so that applying the file never leaves a parent without its child.
+pub(super) fn yaml(survey: &Survey) -> Result<String> {
+    let mut records: Vec<_> = survey.0.iter().map(|entry| &entry.record).collect();
+    records.sort_by_key(|record| record.tier);
+    let mut documents = String::new();
+    for record in records {
+        let mut object = json!({
+            "apiVersion": HYPER_NODES.resource.api_version(),
+            "kind": HYPER_NODES.resource.kind,
+            "metadata": {
+                "name": record.meta.name(),
+                "labels": record.labels.iter().collect::<BTreeMap<_,
+                _>>(),
+            },
+            "spec": {
+                "tier": record.tier,
+                "members": record.members.iter().map(member).collect::<Vec<_>>(),
+            },
+        });
+        if let Some(name) = &record.tier_name {
+            object["spec"]["tierName"] = json!(name);
+        }
+        documents += &format!("---\n{}", serde_saphyr::to_string(&object)?);
+    }
+    Ok(documents)
+}
+
+fn member(member: &Member) -> Value {
+    let selector = match &member.selector {
+        Some(Selector::Exact(name)) => json!({"exactMatch": {"name": name}}),
+        Some(Selector::Regex(pattern)) => json!({"regexMatch": {"pattern": pattern}}),
+        Some(Selector::Labels(labels)) => json!({"labelMatch": labels}),
+        _ => json!({}),
+    };
+    json!({"type": member.kind, "selector": selector})
+}
+
+#[cfg(test)]
+mod tests {
+    use controllers_framework::testing::merged;
+
+    use super::{super::super::testing::*, *};
+
+    #[test]
+    fn a_tier_name_stays_text_in_dot() {
+        let odd = merged(leaf("a", &["n"]), &json!({"spec": {"tierName": "x\\\"]; b [\r"}}));
+        let dot = dot(&Survey::new(records(&[odd, parent("p", 2, &["a"])]), &[]));
+        assert!(dot.contains(r#"  "a" [label="a\ntier 1 (x\\\"]; b [ )\n0 nodes"];"#), "{dot}");
+        assert!(dot.contains(r#"  "p" -> "a";"#));
+    }
+}

@@ -1,0 +1,1 @@
+//! Runs ordinary kube-runtime reconcilers in controller-manager.

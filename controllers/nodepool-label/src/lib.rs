@@ -1,0 +1,128 @@
+//! Labels each Node with the HyperShift NodePool that made it.
+
+mod plan;
+
+use std::{path::PathBuf, time::Duration};
+
+use anyhow::{Context as _, Result};
+use controllers_framework::{
+    Built, Context, Plan, Runnable, Setup, controller,
+    input::{kubeconfig, names},
+};
+use shared_informers::{
+    Api, Index, ObjectKey, Scope, Store,
+    records::{MACHINES, Machine, NODES, Node, keys},
+};
+
+use self::plan::SyncMode;
+
+const WORKERS: usize = 16;
+const RECHECK_STALE_AFTER: Duration = Duration::from_secs(60);
+
+/// The flags of `nodepool-label`.
+#[derive(clap::Args)]
+#[group(id = "nodepool-label")]
+#[command(next_help_heading = "nodepool-label")]
+pub struct Flags {
+    /// The cluster that holds the Machines [default: this one]
+    #[arg(long, value_name = "FILE")]
+    management_kubeconfig: Option<PathBuf>,
+
+    /// The namespace of the Machines [default: all]
+    #[arg(long, value_name = "NAMESPACE", value_parser = names::namespace)]
+    management_namespace: Option<String>,
+
+    /// When a Machine's labels and taints are applied to its Node
+    #[arg(long, value_enum, value_name = "MODE", default_value = "once")]
+    nodepool_sync: SyncMode,
+}
+
+/// Makes the `nodepool-label` controller.
+pub fn build(flags: Flags) -> Result<Built> {
+    let management = flags.management_kubeconfig.as_deref().map(kubeconfig::from_file).transpose();
+    let management = management.context("--management-kubeconfig")?;
+    let scope = flags
+        .management_namespace
+        .map_or(Scope::All, |namespace| Scope::Namespace(namespace.into()));
+    Ok(Built::one(controller("nodepool-label", move |setup| {
+        NodePoolLabel::new(setup, management, scope, flags.nodepool_sync)
+    })))
+}
+
+struct NodePoolLabel {
+    sync: SyncMode,
+    nodes: Store<Node>,
+    nodes_by_machine: Index<Node, ObjectKey>,
+    machines: Store<Machine>,
+    /// The cluster that holds the Machines.
+    management: Api,
+}
+
+fn machine_of(node: &Node) -> Option<ObjectKey> {
+    let annotation = |key| node.annotations.get(key).cloned();
+    Some(ObjectKey::new(annotation(keys::MACHINE_NAMESPACE)?, annotation(keys::MACHINE_NAME)?))
+}
+
+impl NodePoolLabel {
+    fn new(
+        setup: &mut Setup<'_>,
+        management: Option<kube::Config>,
+        scope: Scope,
+        sync: SyncMode,
+    ) -> Result<Self> {
+        setup.permit(NODES.resource, &["patch"]);
+        let nodes = setup.store(NODES);
+        let (machines, management) = match management {
+            Some(cluster) => {
+                let api = setup.api().for_cluster(cluster.clone());
+                let store = setup.remote_store(cluster, MACHINES, scope);
+                store.and_then(|store| Ok((store, api?))).context("--management-kubeconfig")?
+            }
+            None => (setup.scoped_store(MACHINES, scope), setup.api().clone()),
+        };
+        let nodes_by_machine = nodes.index(machine_of);
+        Ok(Self { sync, nodes_by_machine, nodes, machines, management })
+    }
+
+    /// A taint that is added, or a label that is taken away, can cost a pod its node. So whatever
+    /// is written comes from a live read of the Machine.
+    async fn plan(&self, node: &ObjectKey) -> Result<Plan> {
+        let Some(node) = self.nodes.get(node) else { return Ok(Plan::default()) };
+        let Some(machine) = machine_of(&node).and_then(|key| self.machines.get(&key)) else {
+            return Ok(Plan::default());
+        };
+        let plan = plan::plan(&node, &machine, self.sync);
+        if plan.changes().next().is_none() {
+            return Ok(plan);
+        }
+        // As a list, since the role need not allow `get`.
+        let key = &machine.meta.key;
+        let live = self.management.list_live(MACHINES, &Scope::Object(key.clone()), "").await;
+        let live = live.with_context(|| format!("cannot read Machine {key}"))?;
+        let mut plan =
+            live.first().map(|live| plan::plan(&node, live, self.sync)).unwrap_or_default();
+        if live.first() != Some(&*machine) {
+            // A relist would not announce a change that was taken back meanwhile.
+            plan.recheck_in(RECHECK_STALE_AFTER);
+        }
+        Ok(plan)
+    }
+}
+
+impl Runnable for NodePoolLabel {
+    async fn run(&self, context: Context) -> Result<()> {
+        let Self { nodes, nodes_by_machine, machines, .. } = self;
+        let (queue, nodes_by_machine, writer) =
+            (context.queue(), nodes_by_machine.clone(), &context.writer);
+        let _subscriptions = [
+            queue.follow(nodes, |update| {
+                update.new.and_then(machine_of).map(|_| update.key.clone())
+            }),
+            queue.follow(machines, move |update| {
+                nodes_by_machine.get(update.key).into_iter().map(|node| node.meta.key.clone())
+            }),
+        ];
+        let reconcile = |key| async move { writer.apply(self.plan(&key).await?).await };
+        queue.run(WORKERS, reconcile).await
+    }
+}

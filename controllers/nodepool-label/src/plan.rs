@@ -1,0 +1,289 @@
+//! What a Machine means for its Node.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use controllers_framework::{
+    Change, Plan,
+    input::names::{is_label_key, is_label_value},
+};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use shared_informers::{
+    Text,
+    records::{Machine, Node, Taint, keys},
+};
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub(super) enum SyncMode {
+    /// As HyperShift promises, so that admins can change them afterwards
+    Once,
+    /// Later edits arrive too, and what the Machine drops is removed
+    Continuous,
+}
+
+/// The value of [`keys::NODE_POOL_APPLIED`]: what we put on the Node, and so may take off again.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct Applied {
+    labels: BTreeSet<Text>,
+    /// Each as `key:effect`.
+    taints: BTreeSet<String>,
+}
+
+/// `None` removes a key.
+type Edits<'a> = BTreeMap<&'a str, Option<&'a str>>;
+
+pub(super) fn plan(node: &Node, machine: &Machine, sync: SyncMode) -> Plan {
+    let mut plan = Plan::default();
+    let Some(pool) = machine.annotations.get(keys::NODE_POOL) else { return plan };
+    let machine_key = &machine.meta.key;
+    // A kubelet can write its own Node's annotations, and so claim any Machine.
+    if let Some(other) = machine.node_name.as_ref().filter(|name| *name != node.meta.name()) {
+        plan.warn(
+            &node.meta,
+            "MachineOfAnotherNode",
+            format!("it names Machine {machine_key}, which belongs to Node {other}"),
+        );
+        return plan;
+    }
+    let mut warn = |reason, problem: String| {
+        plan.warn(&node.meta, reason, format!("Machine {machine_key}: {problem}"))
+    };
+
+    let recorded = node
+        .annotations
+        .get(keys::NODE_POOL_APPLIED)
+        .and_then(|json| serde_json::from_str::<Applied>(json).ok());
+    let recorded = recorded.unwrap_or_default();
+    let (mut applied, mut taints) = (recorded.clone(), node.taints.to_vec());
+    let (mut labels, mut annotations) = (Edits::new(), Edits::new());
+    let is_synced = node.annotations.has(keys::LABELS_SYNCED, "true");
+    if !is_synced || sync == SyncMode::Continuous {
+        let (wanted, invalid): (BTreeMap<_, _>, BTreeMap<_, _>) =
+            wanted_labels(machine).partition(|(key, _)| is_label_key(key));
+        invalid
+            .keys()
+            .for_each(|key| warn("InvalidLabel", format!("{key:?} is no valid label key")));
+        for (key, value) in wanted.iter().filter(|(key, value)| !node.labels.has(key, value)) {
+            labels.insert(key, Some(value));
+            applied.labels.insert((*key).into());
+        }
+        for key in recorded
+            .labels
+            .iter()
+            .filter(|key| sync == SyncMode::Continuous && !wanted.contains_key(key.as_str()))
+        {
+            labels.insert(key, None);
+            applied.labels.remove(key);
+        }
+        match wanted_taints(machine) {
+            Ok(wanted) => {
+                apply_taints(&mut taints, wanted, sync, &mut applied.taints);
+                annotations.extend((!is_synced).then_some((keys::LABELS_SYNCED, Some("true"))));
+            }
+            Err(problem) => warn(
+                "InvalidTaints",
+                format!("{} cannot be read: {problem}", keys::NODE_POOL_TAINTS),
+            ),
+        }
+    }
+    let pool = pool.split_once('/').map_or(pool.as_str(), |(_, name)| name);
+    if pool.is_empty() || !is_label_value(pool) {
+        warn(
+            "InvalidNodePoolName",
+            format!("the NodePool's name {pool:?} is no valid label value"),
+        );
+    } else if !node.labels.has(keys::NODE_POOL, pool) {
+        labels.insert(keys::NODE_POOL, Some(pool));
+    }
+
+    let record = json!(applied).to_string();
+    if applied != recorded {
+        annotations
+            .insert(keys::NODE_POOL_APPLIED, (applied != Applied::default()).then_some(&record));
+    }
+    let mut patch = json!({"metadata": {"labels": labels, "annotations": annotations}});
+    if taints != *node.taints {
+        patch["spec"] = json!({"taints": taints});
+    } else if labels.is_empty() && annotations.is_empty() {
+        return plan;
+    }
+    plan.then([Change::patch(
+        &node.meta,
+        patch,
+        format!("Machine {machine_key} puts it in NodePool {pool}, with its labels and taints"),
+    )]);
+    plan
+}
+
+fn wanted_labels(machine: &Machine) -> impl Iterator<Item = (&str, &str)> {
+    let labels = machine.labels.iter().filter_map(|(key, value)| {
+        Some((key.strip_prefix(keys::MANAGED_LABEL_PREFIX)?, value.as_str()))
+    });
+    labels.filter(|(key, _)| *key != keys::NODE_POOL)
+}
+
+fn wanted_taints(machine: &Machine) -> Result<Vec<Taint>, String> {
+    let Some(json) =
+        machine.annotations.get(keys::NODE_POOL_TAINTS).filter(|json| !json.trim().is_empty())
+    else {
+        return Ok(Vec::new());
+    };
+    let taints = serde_json::from_str::<Option<Vec<Taint>>>(json)
+        .map_err(|error| error.to_string())?
+        .unwrap_or_default();
+    let is_valid = |taint: &Taint| {
+        is_label_key(&taint.key)
+            && is_label_value(&taint.value)
+            && matches!(taint.effect.as_str(), "NoSchedule" | "PreferNoSchedule" | "NoExecute")
+    };
+    match taints.iter().position(|taint| !is_valid(taint)) {
+        Some(invalid) => Err(format!("taint {} has an invalid key, value or effect", invalid + 1)),
+        None => Ok(taints),
+    }
+}
+
+fn apply_taints(
+    taints: &mut Vec<Taint>,
+    wanted: Vec<Taint>,
+    sync: SyncMode,
+    applied: &mut BTreeSet<String>,
+) {
+    let id = |taint: &Taint| format!("{}:{}", taint.key, taint.effect);
+    let mut wanted_ids = BTreeSet::new();
+    for taint in wanted.into_iter().filter(|taint| wanted_ids.insert(id(taint))) {
+        match taints.iter_mut().find(|present| id(present) == id(&taint)) {
+            Some(present) if present.value == taint.value => continue,
+            Some(present) => present.value = taint.value.clone(),
+            None => taints.push(taint.clone()),
+        }
+        applied.insert(id(&taint));
+    }
+    if sync == SyncMode::Continuous {
+        taints.retain(|taint| wanted_ids.contains(&id(taint)) || !applied.contains(&id(taint)));
+        applied.retain(|id| wanted_ids.contains(id));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use controllers_framework::testing::{merged, record};
+    use serde_json::Value;
+    use shared_informers::records::{MACHINES, NODES};
+
+    use super::*;
+
+    fn machine(labels: &[(&str, &str)], taints: &str) -> Value {
+        let labels: BTreeMap<_, _> = labels
+            .iter()
+            .map(|(key, value)| (format!("{}{key}", keys::MANAGED_LABEL_PREFIX), value))
+            .collect();
+        json!({
+            "metadata": {
+                "labels": labels,
+                "annotations": {keys::NODE_POOL: "clusters/gpu", keys::NODE_POOL_TAINTS: taints},
+            },
+        })
+    }
+
+    /// The Node afterwards, and the Warnings. A second look must find nothing to do.
+    fn synced(node: Value, machine: &Value, sync: SyncMode) -> (Value, Vec<&'static str>) {
+        let plan_for = |node: &Value| plan(&record(NODES, node), &record(MACHINES, machine), sync);
+        let node = merged(node, &json!({"metadata": {"name": "n"}}));
+        let plan = plan_for(&node);
+        let node = plan.bodies().iter().fold(node, merged);
+        assert_eq!(plan_for(&node).summary(), [""; 0]);
+        (node, plan.warning_reasons())
+    }
+
+    const TAINT: &str = r#"[{"key": "t", "value": "1", "effect": "NoSchedule"}]"#;
+
+    #[test]
+    fn what_was_applied_is_recorded_in_a_stored_format() {
+        let (node, _) = synced(json!({}), &machine(&[("a.com/k", "v")], TAINT), SyncMode::Once);
+        let applied = r#"{"labels":["a.com/k"],"taints":["t:NoSchedule"]}"#;
+        assert_eq!(
+            node["metadata"]["annotations"],
+            json!({keys::LABELS_SYNCED: "true", keys::NODE_POOL_APPLIED: applied})
+        );
+        assert_eq!(node["metadata"]["labels"], json!({"a.com/k": "v", keys::NODE_POOL: "gpu"}));
+        assert_eq!(node["spec"]["taints"], serde_json::from_str::<Value>(TAINT).unwrap());
+    }
+
+    #[test]
+    fn after_the_first_time_only_the_pool_label_is_kept_right() {
+        let node = json!({
+            "metadata": {
+                "labels": {keys::NODE_POOL: "wrong"},
+                "annotations": {keys::LABELS_SYNCED: "true"},
+            },
+        });
+        let (node, _) = synced(node, &machine(&[("k", "v")], TAINT), SyncMode::Once);
+        assert_eq!(
+            (&node["metadata"]["labels"], &node["spec"]),
+            (&json!({keys::NODE_POOL: "gpu"}), &Value::Null)
+        );
+    }
+
+    #[test]
+    fn continuous_sync_removes_only_what_we_put_there() {
+        let theirs = json!({"key": "theirs", "effect": "NoSchedule"});
+        let node = json!({"metadata": {"labels": {"theirs": "v"}}, "spec": {"taints": [theirs]}});
+        let both = json!([theirs, {"key": "t", "effect": "NoExecute"}]).to_string();
+        let (node, _) =
+            synced(node, &machine(&[("theirs", "v"), ("ours", "v")], &both), SyncMode::Once);
+        let (node, _) = synced(node, &machine(&[("ours", "new")], &both), SyncMode::Continuous);
+        assert_eq!(node["metadata"]["labels"]["ours"], "new");
+        let (node, _) = synced(node, &machine(&[], "null"), SyncMode::Continuous);
+        assert_eq!(node["metadata"]["labels"], json!({"theirs": "v", keys::NODE_POOL: "gpu"}));
+        assert_eq!(node["metadata"]["annotations"], json!({keys::LABELS_SYNCED: "true"}));
+        assert_eq!(node["spec"]["taints"], json!([theirs]));
+    }
+
+    #[test]
+    fn no_two_taints_have_the_same_key_and_effect() {
+        let taint = |value, effect| json!({"key": "t", "value": value, "effect": effect});
+        let wanted =
+            json!([taint("1", "NoSchedule"), taint("2", "NoSchedule"), taint("3", "NoExecute")])
+                .to_string();
+        let (node, _) = synced(
+            json!({"spec": {"taints": [taint("0", "NoSchedule")]}}),
+            &machine(&[], &wanted),
+            SyncMode::Once,
+        );
+        assert_eq!(
+            node["spec"]["taints"],
+            json!([taint("1", "NoSchedule"), taint("3", "NoExecute")])
+        );
+    }
+
+    #[test]
+    fn unreadable_taints_hold_up_neither_the_labels_nor_a_later_sync() {
+        for taints in ["[{", r#"[{"key": "t", "effect": "Never"}]"#] {
+            let (node, warnings) =
+                synced(json!({}), &machine(&[("k", "v"), ("-k", "v")], taints), SyncMode::Once);
+            assert_eq!(warnings, ["InvalidLabel", "InvalidTaints"]);
+            assert_eq!(node["metadata"]["labels"], json!({"k": "v", keys::NODE_POOL: "gpu"}));
+            assert_eq!(node["metadata"]["annotations"][keys::LABELS_SYNCED], Value::Null);
+        }
+        let (tainted, _) = synced(json!({}), &machine(&[], TAINT), SyncMode::Continuous);
+        assert_eq!(synced(tainted.clone(), &machine(&[], "[{"), SyncMode::Continuous).0, tainted);
+    }
+
+    #[test]
+    fn a_machine_that_is_incomplete_or_not_the_nodes_labels_nothing() {
+        let pool = |name: Value| json!({"metadata": {"annotations": {keys::NODE_POOL: name}}});
+        for (patch, warnings) in [
+            (pool(Value::Null), &[][..]),
+            (pool(json!(format!("ns/{}", "x".repeat(64)))), &["InvalidNodePoolName"]),
+            (json!({"status": {"nodeRef": {"name": "other"}}}), &["MachineOfAnotherNode"]),
+        ] {
+            let (node, reasons) =
+                synced(json!({}), &merged(machine(&[], ""), &patch), SyncMode::Once);
+            assert_eq!(
+                (&node["metadata"]["labels"][keys::NODE_POOL], &reasons[..]),
+                (&Value::Null, warnings)
+            );
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! Annotates a workload's pods as they are created, which saves one write per pod.
+
+use std::sync::Arc;
+
+use controllers_framework::Webhook;
+use serde_json::json;
+use shared_informers::{
+    ObjectKey,
+    records::{PODS, PodGroup, keys},
+};
+use webhook_server::{Operation, Request, Verdict};
+
+use super::membership::{GroupId, Schedulers, named_group, workload_kind};
+
+pub(super) const WEBHOOK: Webhook =
+    Webhook::mutating("/pods/podgroup", PODS.resource, &[Operation::Create]);
+
+/// Never refuses: the controller annotates whatever this leaves out.
+pub(super) fn admit(
+    request: &Request<'_>,
+    schedulers: &Schedulers,
+    group_at: impl Fn(&ObjectKey) -> Option<Arc<PodGroup>>,
+) -> Verdict {
+    let group = || {
+        let pod = PODS.decode(request.subject()).ok()?;
+        let owner = pod.owner.as_ref().filter(|owner| workload_kind(owner).is_some())?;
+        let is_ours = request.operation == Operation::Create
+            && schedulers.place(&pod)
+            && named_group(&pod).is_none();
+        let id = GroupId { namespace: request.namespace.as_str().into(), uid: owner.uid.clone() };
+        // Volcano 1.9 to 1.11 refuses a pod that names a missing group.
+        group_at(&id.key()).filter(|group| is_ours && !group.meta.terminating)
+    };
+    match group() {
+        Some(group) => {
+            Verdict::allow().annotate(request, [(keys::GROUP_NAME, json!(group.meta.name()))])
+        }
+        None => Verdict::allow(),
+    }
+}

@@ -1,0 +1,60 @@
+//! What users ask for with OpenYurt's annotations.
+
+use std::time::Duration;
+
+use controllers_framework::input::go_duration;
+use shared_informers::{
+    Text,
+    records::{Node, Pod, keys},
+};
+
+const POOL_LABEL: &str = "apps.openyurt.io/nodepool";
+
+pub(super) fn pool_of(node: &Node) -> Option<Text> {
+    node.labels.get(POOL_LABEL).filter(|pool| !pool.is_empty()).cloned()
+}
+
+/// For how long pods stay on a node that is cut off.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Autonomy {
+    Off,
+    For(Duration),
+    Unlimited,
+    /// The annotation cannot be read, so nothing may change.
+    Unreadable,
+}
+
+impl Autonomy {
+    pub(super) fn of_node(node: &Node) -> Self {
+        if node.annotations.has(keys::NODE_AUTONOMY, "true")
+            || node.annotations.has(keys::NODE_BINDING, "true")
+        {
+            return Self::Unlimited;
+        }
+        match node.annotations.get(keys::NODE_AUTONOMY_DURATION).map(|text| go_duration(text)) {
+            None => Self::Off,
+            Some(Ok(Some(duration))) => Self::For(duration),
+            Some(Ok(None)) => Self::Unlimited,
+            Some(Err(_)) => Self::Unreadable,
+        }
+    }
+
+    /// `None` if that depends on a Node which is not known.
+    pub(super) fn of_pod(pod: &Pod, node: Option<&Node>) -> Option<Self> {
+        if pod.annotations.has(keys::POD_AUTONOMY, "node") {
+            Some(Self::Unlimited)
+        } else {
+            node.map(Self::of_node)
+        }
+    }
+}
+
+pub(super) fn moves_with_its_pool(pod: &Pod) -> bool {
+    pod.annotations.has(keys::POD_AUTONOMY, "pool")
+}
+
+/// Whether anyone has asked to keep the pod on its node. All others are left to Kubernetes.
+pub(super) fn is_protected(pod: &Pod, node: Option<&Node>) -> bool {
+    pod.annotations.get(keys::POD_AUTONOMY).is_some()
+        || node.is_some_and(|node| Autonomy::of_node(node) != Autonomy::Off)
+}

@@ -1,0 +1,95 @@
+//! Keeps the pods of edge nodes where they are while those nodes are cut off.
+
+mod autonomy;
+mod census;
+mod cleanup;
+mod delegation;
+mod eviction;
+mod heartbeats;
+mod judge;
+mod reconciler;
+mod taint_times;
+#[cfg(test)]
+mod tests;
+mod tolerations;
+mod view;
+mod webhooks;
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Result;
+use controllers_framework::{
+    Built, Context, Runnable, Setup, controller, input::positive_duration,
+};
+use shared_informers::records::{LEASES, NODES, PODS};
+
+pub use self::cleanup::cleanup;
+use self::{judge::Judge, view::View};
+
+/// The flags of `pool-coordinator`.
+#[derive(clap::Args)]
+#[group(id = "pool-coordinator")]
+#[command(next_help_heading = "pool-coordinator")]
+pub struct Flags {
+    /// A node is alive if its Lease was renewed within this time
+    #[arg(long, value_name = "DURATION", default_value = "40s", value_parser = positive_duration)]
+    node_alive_timeout: Duration,
+
+    /// With less than this share of a pool alive, its link is taken to be down
+    #[arg(long, value_name = "RATIO", default_value = "0.35", value_parser = ratio)]
+    pool_min_alive_ratio: f64,
+
+    /// Users whose taint evictions are judged. Repeatable
+    #[arg(
+        long,
+        value_name = "USER",
+        default_values = [
+            "system:serviceaccount:kube-system:node-controller",
+            "system:kube-controller-manager",
+        ]
+    )]
+    evictor_user: Vec<String>,
+}
+
+fn ratio(text: &str) -> Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|ratio| (0.0..=1.0).contains(ratio))
+        .ok_or("expected a number from 0 to 1")
+}
+
+/// Makes the `pool-coordinator` controller.
+pub fn build(flags: Flags) -> Result<Built> {
+    Ok(Built::one(controller("pool-coordinator", |setup| Ok(PoolCoordinator::new(setup, flags)))))
+}
+
+struct PoolCoordinator {
+    view: Arc<View>,
+}
+
+impl PoolCoordinator {
+    fn new(setup: &mut Setup<'_>, flags: Flags) -> Self {
+        setup.permit(NODES.resource, &["get", "patch"]);
+        setup.permit_status(NODES.resource);
+        setup.permit(PODS.resource, &["get", "patch", "delete"]);
+        setup.permit_within(LEASES.resource, &view::node_leases(), &["get"]);
+        let view = Arc::new(View::new(setup, flags.node_alive_timeout, flags.pool_min_alive_ratio));
+
+        let (for_mutation, evictors) = (view.clone(), flags.evictor_user);
+        let judge = Arc::new(Judge::new(view.clone(), setup.api()));
+        setup.webhook(webhooks::MUTATE, move |request| {
+            webhooks::mutate(request, |pod| for_mutation.node_of(pod))
+        });
+        setup.async_webhook(webhooks::VALIDATE, move |request| {
+            webhooks::validate(webhooks::pod_under_eviction(request, &evictors), judge.clone())
+        });
+        setup.webhook_probe("/pool-coordinator-webhook-health");
+        Self { view }
+    }
+}
+
+impl Runnable for PoolCoordinator {
+    async fn run(&self, context: Context) -> Result<()> {
+        reconciler::run(&self.view, context).await
+    }
+}

@@ -1,0 +1,76 @@
+//! Records that are kube-rs objects.
+
+use std::{fmt, sync::Arc};
+
+use kube::core::ApiResource;
+use serde::de::DeserializeOwned;
+
+use crate::{DecodeError, Decoder, Kind, Meta, ObjectKey, Record, Resource};
+
+/// A whole object, as a type of k8s-openapi, one from `#[derive(CustomResource)]`, a
+/// `DynamicObject`, or a `PartialObjectMeta` for its metadata alone.
+///
+/// It costs many times the memory of a compact record, and every new version is a change.
+pub struct Whole<K> {
+    /// Identity and version.
+    pub meta: Meta,
+    /// The object.
+    pub object: Arc<K>,
+}
+
+impl<K> PartialEq for Whole<K> {
+    fn eq(&self, other: &Self) -> bool {
+        self.meta == other.meta && self.meta.resource_version == other.meta.resource_version
+    }
+}
+
+impl<K> fmt::Debug for Whole<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.meta.fmt(f)
+    }
+}
+
+impl<K: kube::Resource + DeserializeOwned + Send + Sync + 'static> Record for Whole<K> {
+    fn decode(json: &[u8], decoder: &mut Decoder) -> Result<Self, DecodeError> {
+        let object: K = serde_json::from_slice(json)?;
+        let metadata = object.meta();
+        let text = |field: &Option<String>| field.as_deref().unwrap_or_default().into();
+        let namespace = decoder.text(metadata.namespace.as_deref().unwrap_or_default());
+        let meta = Meta {
+            resource: decoder.resource,
+            key: ObjectKey { namespace, name: text(&metadata.name) },
+            uid: text(&metadata.uid),
+            resource_version: text(&metadata.resource_version),
+            terminating: metadata.deletion_timestamp.is_some(),
+        };
+        Ok(Self { meta, object: object.into() })
+    }
+
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+}
+
+impl<K: kube::Resource> Kind<Whole<K>> {
+    /// The objects of a kube-rs type. See [`Resource::leak`] for when to call it.
+    pub fn of() -> Self
+    where
+        K::DynamicType: Default,
+    {
+        Self::of_dynamic(&K::DynamicType::default())
+    }
+
+    /// The same for a type that is known only at run time, such as a `DynamicObject`'s.
+    pub fn of_dynamic(dynamic_type: &K::DynamicType) -> Self {
+        Self::new(Resource::leak(ApiResource::erase::<K>(dynamic_type)))
+    }
+}
+
+impl Resource {
+    /// A type that is known only at run time. Its names are never freed, so call this once for
+    /// each type, while controllers are initialized.
+    pub fn leak(resource: ApiResource) -> &'static Self {
+        let ApiResource { group, version, kind, plural, .. } = resource;
+        Box::leak(Box::new(Self::new(group.leak(), version.leak(), kind.leak(), plural.leak())))
+    }
+}
