@@ -75,7 +75,7 @@ impl Runtime {
             queue_metrics: self.0.metrics.of_queue(controller),
             in_flight: TaskTracker::new(),
             reconcile_timeout: DEFAULT_RECONCILE_TIMEOUT,
-            writer: Writer::new(self.0.clone(), controller, guard),
+            writer: Writer::new(self.0.clone(), self.0.api.clone(), controller, guard),
         }
     }
 }

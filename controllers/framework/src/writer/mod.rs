@@ -1,78 +1,45 @@
 //! Applies plans. It alone knows about dry runs, conflicts, throttling and Events.
 
-use std::{
-    collections::{HashMap, HashSet},
-    hash::BuildHasher,
-    sync::Arc,
-    time::Duration,
-};
+mod change_log;
+mod receipt;
+mod request;
+mod versions;
+
+use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
-use http::Method;
 use parking_lot::Mutex;
 use serde::{Deserialize, de::IgnoredAny};
-use serde_json::json;
-use shared_informers::{
-    Api, ApiError, Informers, MERGE_PATCH, ObjectKey, Resource, STRATEGIC_MERGE_PATCH, Text,
-};
+use shared_informers::{Api, ApiError, Informers, Text};
 use tokio::{
     sync::Semaphore,
-    time::{Instant, sleep_until, timeout},
+    time::{Instant, sleep_until},
 };
-use tracing::{info, warn};
+use tracing::warn;
 
+pub(crate) use self::change_log::ChangeLog;
+pub use self::receipt::{Receipt, WriteError};
+use self::{change_log::AlreadyLogged, receipt::Failure, request::request, versions::History};
 use crate::{
     Change, LeaseGuard, Outcome, Plan,
     events::Recorder,
     metrics::Metrics,
-    plan::{Action, Event, Target},
+    plan::{Action, Event},
 };
 
 /// The name under which the API server records our fields in `managedFields`.
 pub const FIELD_MANAGER: &str = "controller-manager";
 /// Per controller, so that one whose writes hang holds no other up. Each takes a connection.
 const MOST_WRITES_AT_ONCE: usize = 16;
-const LONGEST_WAIT_FOR_STORES: Duration = Duration::from_secs(5);
 /// Events expire after an hour, and the problem may well outlast that.
 const REPEAT_WARNINGS_AFTER: Duration = Duration::from_secs(30 * 60);
-const MOST_REMEMBERED_IN_DRY_RUN: usize = 500_000;
-
-/// Why a plan was not applied in full.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum WriteError {
-    /// An object changed since the decision was made. Deciding again is all that it takes.
-    #[error("an object changed meanwhile")]
-    Outdated,
-    /// The controller's Lease may have passed to another replica.
-    #[error("this replica no longer leads")]
-    NotLeading,
-    /// The API server refused a change, or did not answer.
-    #[error("{0}")]
-    Failed(String),
-}
-
-/// What became of the objects of a plan.
-#[derive(Default)]
-pub struct Receipt {
-    pub written: HashSet<ObjectKey>,
-    /// Those that the API server would not let us write, as opposed to being unable to.
-    pub refused: HashSet<ObjectKey>,
-}
-
-/// Why one change was not made.
-enum Failure {
-    Refused(String),
-    Other(WriteError),
-}
 
 pub(crate) struct Shared {
-    api: Api,
+    pub(crate) api: Api,
     informers: Informers,
     recorder: Recorder,
     pub(crate) metrics: Metrics,
-    /// In a dry run, the changes already logged: the cluster never gets them, so they recur.
-    rehearsed: Option<Mutex<HashSet<u64>>>,
+    dry_run: Option<AlreadyLogged>,
     quiet_until: Mutex<Instant>,
 }
 
@@ -84,32 +51,20 @@ impl Shared {
         metrics: Metrics,
         dry_run: bool,
     ) -> Self {
-        let rehearsed = dry_run.then(Mutex::default);
-        Self {
-            api,
-            informers,
-            recorder,
-            metrics,
-            rehearsed,
-            quiet_until: Mutex::new(Instant::now()),
-        }
+        let dry_run = dry_run.then(AlreadyLogged::default);
+        Self { api, informers, recorder, metrics, dry_run, quiet_until: Mutex::new(Instant::now()) }
     }
 }
 
 /// One controller's way to change the cluster.
 pub struct Writer {
     shared: Arc<Shared>,
+    /// What changes are sent on. The writer checks the Lease and logs them itself.
+    sender: Api,
+    log: ChangeLog,
     controller: &'static str,
     guard: LeaseGuard,
     slots: Semaphore,
-}
-
-/// The versions that each object of a plan has gone through, `None` being "absent".
-type History = HashMap<(&'static Resource, ObjectKey), Versions>;
-
-struct Versions {
-    latest: Option<Text>,
-    outdated: Vec<Option<Text>>,
 }
 
 /// The part of an answer that matters: an object's metadata, or a Status, which has none of this.
@@ -126,18 +81,26 @@ struct AnswerMetadata {
 }
 
 impl Writer {
-    pub(crate) fn new(shared: Arc<Shared>, controller: &'static str, guard: LeaseGuard) -> Self {
-        Self { shared, controller, guard, slots: Semaphore::new(MOST_WRITES_AT_ONCE) }
+    pub(crate) fn new(
+        shared: Arc<Shared>,
+        api: Api,
+        controller: &'static str,
+        guard: LeaseGuard,
+    ) -> Self {
+        let (changes, dry_run) = (shared.metrics.changes.clone(), shared.dry_run.clone());
+        let log = ChangeLog { controller, changes, dry_run };
+        let slots = Semaphore::new(MOST_WRITES_AT_ONCE);
+        Self { shared, sender: api, log, controller, guard, slots }
     }
 
     /// The client, for reading objects live before a deletion.
     pub fn api(&self) -> &Api {
-        &self.shared.api
+        &self.sender
     }
 
     /// Whether changes are only logged.
     pub fn is_dry_run(&self) -> bool {
-        self.shared.rehearsed.is_some()
+        self.log.is_dry_run()
     }
 
     /// Records the plan's Warnings and makes its changes, stopping after a stage that fails.
@@ -153,16 +116,13 @@ impl Writer {
         if !plan.warnings.is_empty() {
             plan.recheck_in(REPEAT_WARNINGS_AFTER);
         }
-        plan.warnings.into_iter().for_each(|warning| self.record(warning));
-        if let Some(rehearsed) = &self.shared.rehearsed {
-            plan.stages
-                .iter()
-                .flatten()
-                .for_each(|change| self.rehearse(change, &mut rehearsed.lock()));
+        plan.warnings.drain(..).for_each(|warning| self.record(warning));
+        if self.is_dry_run() {
+            plan.changes().for_each(|change| self.log(change));
             return Ok(plan.recheck);
         }
 
-        let mut history = History::new();
+        let mut history = History::default();
         let mut result = Ok(());
         for stage in plan.stages {
             result = self.apply_stage(stage, &mut history, receipt).await;
@@ -170,14 +130,7 @@ impl Writer {
                 break;
             }
         }
-        let catch_up = async {
-            for ((resource, key), versions) in
-                history.iter().filter(|(_, seen)| !seen.outdated.is_empty())
-            {
-                self.shared.informers.moved_past(resource, key, &versions.outdated).await;
-            }
-        };
-        timeout(LONGEST_WAIT_FOR_STORES, catch_up).await.ok();
+        history.wait_for(&self.shared.informers).await;
         result?;
         Ok(plan.recheck)
     }
@@ -201,11 +154,7 @@ impl Writer {
                 Ok(_) => {}
                 // The plan may delete the object that has the name.
                 Err(Failure::Other(WriteError::Outdated)) if change.verb() == "create" => {}
-                Err(Failure::Other(error)) => result = result.and(Err(error)),
-                Err(Failure::Refused(message)) => {
-                    receipt.refused.insert(change.key().clone());
-                    result = Err(WriteError::Failed(message));
-                }
+                Err(failure) => receipt.note_failure(change.key(), failure, &mut result),
             }
         }
         result
@@ -217,36 +166,21 @@ impl Writer {
         history: &mut History,
         receipt: &mut Receipt,
     ) -> Result<(), WriteError> {
-        for Change { target, .. } in &mut stage {
-            // An earlier stage may have written the same object.
-            if let Some(versions) = history.get(&(target.resource, target.key.clone())) {
-                target.version.clone_from(&versions.latest);
-            }
-        }
+        stage.iter_mut().for_each(|change| history.update(&mut change.target));
         let writes = stream::iter(stage).map(|change| async { (self.make(&change).await, change) });
         let mut writes = writes.buffer_unordered(MOST_WRITES_AT_ONCE);
         let mut result = Ok(());
         while let Some((written, Change { target, .. })) = writes.next().await {
-            let unwritten = Versions { latest: target.version.clone(), outdated: Vec::new() };
-            let versions =
-                history.entry((target.resource, target.key.clone())).or_insert(unwritten);
-            if written.is_ok() {
-                receipt.written.insert(target.key.clone());
-            }
             match written {
-                Ok(version) if version == target.version => {}
                 Ok(version) => {
-                    versions.outdated.retain(|outdated| *outdated != version);
-                    versions.outdated.push(std::mem::replace(&mut versions.latest, version));
+                    receipt.written.insert(target.key.clone());
+                    history.note_written(&target, version);
                 }
-                Err(Failure::Other(WriteError::Outdated)) => {
-                    versions.outdated.push(target.version);
-                    result = result.and(Err(WriteError::Outdated));
-                }
-                Err(Failure::Other(error)) => result = Err(error),
-                Err(Failure::Refused(message)) => {
-                    receipt.refused.insert(target.key);
-                    result = Err(WriteError::Failed(message));
+                Err(failure) => {
+                    if matches!(failure, Failure::Other(WriteError::Outdated)) {
+                        history.note_outdated(&target);
+                    }
+                    receipt.note_failure(&target.key, failure, &mut result);
                 }
             }
         }
@@ -259,7 +193,7 @@ impl Writer {
         if quiet_until > Instant::now() {
             sleep_until(quiet_until).await;
         }
-        let api = self.shared.api.take_turn().await;
+        let api = self.sender.take_turn().await;
         if !self.guard.is_valid() {
             return Err(Failure::Other(WriteError::NotLeading));
         }
@@ -273,15 +207,8 @@ impl Writer {
     /// Returns the object's new version, or `None` if it is gone.
     async fn make(&self, change: &Change) -> Result<Option<Text>, Failure> {
         let metadata = self.send(change, false).await?;
-        self.count(change);
+        self.log(change);
         let Change { target, reason, .. } = change;
-        info!(
-            controller = self.controller,
-            object = target.to_string(),
-            reason,
-            "{}",
-            change.verb()
-        );
         if let Some(announcement) = change.announcement {
             self.record(Event {
                 about: target.clone(),
@@ -327,26 +254,10 @@ impl Writer {
         }
     }
 
-    fn rehearse(&self, change: &Change, rehearsed: &mut HashSet<u64>) {
-        let (object, verb, reason) = (change.target.to_string(), change.verb(), &change.reason);
-        if rehearsed.len() >= MOST_REMEMBERED_IN_DRY_RUN {
-            rehearsed.clear();
-        }
-        if rehearsed.insert(rehearsed.hasher().hash_one((
-            &object,
-            &change.target.uid,
-            verb,
-            reason,
-        ))) {
-            self.count(change);
-            info!(controller = self.controller, object, reason, "would {verb}");
-        }
-    }
-
-    fn count(&self, change: &Change) {
-        let dry_run = if self.is_dry_run() { "true" } else { "false" };
-        let labels = [self.controller, change.verb(), change.target.resource.plural, dry_run];
-        self.shared.metrics.changes.with_label_values(&labels).inc();
+    fn log(&self, change: &Change) {
+        let Change { target, reason, .. } = change;
+        let (plural, object) = (target.resource.plural, target.to_string());
+        self.log.record(change.verb(), plural, &object, target.uid.as_deref(), reason);
     }
 
     fn record(&self, event: Event) {
@@ -360,49 +271,4 @@ impl Writer {
             self.shared.recorder.send(event, occurrence, self.controller, self.guard.clone());
         }
     }
-}
-
-fn request(
-    change: &Change,
-    is_probe: bool,
-) -> serde_json::Result<(Method, String, &'static str, String)> {
-    let Target { resource, key, uid, version } = &change.target;
-    let (method, mut path, content_type, mut body) = match &change.action {
-        Action::Create(object) => {
-            let mut object = object.parse()?;
-            object["apiVersion"] = resource.api_version().into();
-            object["kind"] = resource.kind.into();
-            object["metadata"]["name"] = json!(key.name);
-            let path = format!(
-                "{}?fieldManager={FIELD_MANAGER}",
-                resource.collection_path(&key.namespace)
-            );
-            (Method::POST, path, "application/json", object)
-        }
-        Action::Patch { body, status, strategic } => {
-            let mut body = body.parse()?;
-            body["metadata"]["resourceVersion"] = json!(version);
-            let subresource = if *status { "/status" } else { "" };
-            let path =
-                format!("{}{subresource}?fieldManager={FIELD_MANAGER}", resource.object_path(key));
-            (
-                Method::PATCH,
-                path,
-                if *strategic { STRATEGIC_MERGE_PATCH } else { MERGE_PATCH },
-                body,
-            )
-        }
-        Action::Delete => {
-            let options = json!({"preconditions": {"uid": uid, "resourceVersion": version}});
-            (Method::DELETE, resource.object_path(key), "application/json", options)
-        }
-    };
-    if is_probe {
-        path += if path.contains('?') { "&dryRun=All" } else { "?dryRun=All" };
-        // The server ignores the query of a deletion that has a body.
-        if change.action == Action::Delete {
-            body["dryRun"] = json!(["All"]);
-        }
-    }
-    Ok((method, path, content_type, body.to_string()))
 }
