@@ -10,9 +10,8 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context as _, Result, anyhow};
-use async_trait::async_trait;
-use controllers_framework::{Context, Controller, Outcome, Plan, Queue, Setup, WriteError, Writer};
+use anyhow::{Result, anyhow};
+use controllers_framework::{Context, Outcome, Plan, Queue, Runnable, Setup, WriteError, Writer};
 use futures::future::join;
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -41,7 +40,7 @@ pub(super) struct CloudNode {
     provider: Arc<dyn Provider>,
     metrics: Metrics,
     refresh_period: Duration,
-    nodes: Option<Store<Node>>,
+    nodes: Store<Node>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -76,31 +75,25 @@ struct Term<'a> {
 }
 
 impl CloudNode {
+    pub(super) const NAME: &str = "cloud-node";
+
     pub(super) fn new(
+        setup: &mut Setup<'_>,
         provider: Arc<dyn Provider>,
         metrics: Metrics,
         refresh_period: Duration,
-    ) -> Self {
-        Self { provider, metrics, refresh_period, nodes: None }
+    ) -> Result<Self> {
+        setup.permit(NODES.resource, &["patch"]);
+        setup.permit_status(NODES.resource);
+        provider.initialize(setup);
+        metrics.register(setup.registry())?;
+        Ok(Self { provider, metrics, refresh_period, nodes: setup.store(NODES) })
     }
 }
 
-#[async_trait]
-impl Controller for CloudNode {
-    fn name(&self) -> &'static str {
-        "cloud-node"
-    }
-
-    fn initialize(&mut self, setup: &mut Setup<'_>) -> Result<()> {
-        setup.permit(NODES.resource, &["patch"]);
-        setup.permit_status(NODES.resource);
-        self.provider.initialize(setup);
-        self.nodes = Some(setup.store(NODES));
-        Ok(self.metrics.register(setup.registry())?)
-    }
-
+impl Runnable for CloudNode {
     async fn run(&self, context: Context) -> Result<()> {
-        let nodes = self.nodes.as_ref().context("not initialized")?;
+        let nodes = &self.nodes;
         let (new_nodes, first_batches) = Batcher::new(&*self.provider, Purpose::Initialize);
         let (initialized_nodes, later_batches) = Batcher::new(&*self.provider, Purpose::Monitor);
         let term = Term {
@@ -234,7 +227,7 @@ impl Term<'_> {
         if let Some(Lookup::Error(error)) =
             lookups.iter().find(|lookup| matches!(lookup, Lookup::Error(_)))
         {
-            warn!(controller = self.controller.name(), error, "cannot refresh all addresses");
+            warn!(controller = CloudNode::NAME, error, "cannot refresh all addresses");
         }
 
         let has_work = |(node, lookup): &(Arc<Node>, Lookup)| {

@@ -16,7 +16,7 @@ mod providers;
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
-use controllers_framework::{Built, input::positive_duration};
+use controllers_framework::{Built, controller, input::positive_duration};
 
 use self::{initialize::CloudNode, lifecycle::Lifecycle, metrics::Metrics, provider::Provider};
 
@@ -79,17 +79,13 @@ pub fn build(flags: Flags) -> Result<Built> {
             Arc::new(providers::Hetzner::from_environment(&metrics)?)
         }
     };
-    Ok(Built::Controllers(vec![
-        Box::new(CloudNode::new(
-            provider.clone(),
-            metrics.clone(),
-            flags.node_status_update_frequency,
-        )),
-        Box::new(Lifecycle::new(
-            provider,
-            metrics,
-            flags.node_monitor_period,
-            flags.node_deletion_grace,
-        )),
-    ]))
+    let cloud_node = controller(CloudNode::NAME, {
+        let (provider, metrics) = (provider.clone(), metrics.clone());
+        move |setup| CloudNode::new(setup, provider, metrics, flags.node_status_update_frequency)
+    });
+    let lifecycle = controller(Lifecycle::NAME, move |setup| {
+        let (period, grace) = (flags.node_monitor_period, flags.node_deletion_grace);
+        Lifecycle::new(setup, provider, metrics, period, grace)
+    });
+    Ok(Built::Controllers(vec![Box::new(cloud_node), Box::new(lifecycle)]))
 }

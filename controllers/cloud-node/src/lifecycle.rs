@@ -7,9 +7,8 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context as _, Result, anyhow};
-use async_trait::async_trait;
-use controllers_framework::{Context, Controller, Outcome, Plan, Queue, Setup, Writer};
+use anyhow::{Result, anyhow};
+use controllers_framework::{Context, Outcome, Plan, Queue, Runnable, Setup, Writer};
 use parking_lot::Mutex;
 use shared_informers::{
     ObjectKey, Store, Text,
@@ -21,7 +20,7 @@ use tracing::warn;
 use super::{
     account,
     batcher::Batcher,
-    lifecycle_plan::{Fate, change, fate, unmark_if_ready},
+    lifecycle_plan::{Action, change, decide, unmark_if_ready},
     metrics::Metrics,
     provider::{Lookup, Provider, Purpose, Query},
 };
@@ -38,7 +37,7 @@ pub(super) struct Lifecycle {
     metrics: Metrics,
     period: Duration,
     grace: Duration,
-    nodes: Option<Store<Node>>,
+    nodes: Store<Node>,
 }
 
 /// Each Node's write is a task of its own, so that a refused one is retried alone.
@@ -67,12 +66,12 @@ struct Term<'a> {
     queue: Queue<Task>,
     batcher: Batcher,
     reads: Semaphore,
-    memory: Mutex<Memory>,
+    state: Mutex<State>,
 }
 
 /// Lost with the Lease, which only makes the next leader wait again.
 #[derive(Default)]
-struct Memory {
+struct State {
     unfound_since: HashMap<Text, Instant>,
     /// The Nodes with an unfinished task. Adding one again would cut its backoff short.
     retiring: HashSet<ObjectKey>,
@@ -89,31 +88,25 @@ impl Drop for Term<'_> {
 }
 
 impl Lifecycle {
+    pub(super) const NAME: &str = "cloud-node-lifecycle";
+
     pub(super) fn new(
+        setup: &mut Setup<'_>,
         provider: Arc<dyn Provider>,
         metrics: Metrics,
         period: Duration,
         grace: Duration,
-    ) -> Self {
-        Self { provider, metrics, period, grace, nodes: None }
+    ) -> Result<Self> {
+        setup.permit(NODES.resource, &["get", "patch", "delete"]);
+        provider.initialize(setup);
+        metrics.register(setup.registry())?;
+        Ok(Self { provider, metrics, period, grace, nodes: setup.store(NODES) })
     }
 }
 
-#[async_trait]
-impl Controller for Lifecycle {
-    fn name(&self) -> &'static str {
-        "cloud-node-lifecycle"
-    }
-
-    fn initialize(&mut self, setup: &mut Setup<'_>) -> Result<()> {
-        setup.permit(NODES.resource, &["get", "patch", "delete"]);
-        self.provider.initialize(setup);
-        self.nodes = Some(setup.store(NODES));
-        Ok(self.metrics.register(setup.registry())?)
-    }
-
+impl Runnable for Lifecycle {
     async fn run(&self, context: Context) -> Result<()> {
-        let nodes = self.nodes.as_ref().context("not initialized")?;
+        let nodes = &self.nodes;
         let (batcher, batches) = Batcher::new(&*self.provider, Purpose::Monitor);
         let term = Term {
             controller: self,
@@ -122,7 +115,7 @@ impl Controller for Lifecycle {
             queue: context.queue(),
             batcher,
             reads: Semaphore::new(MOST_READS_AT_ONCE),
-            memory: Mutex::default(),
+            state: Mutex::default(),
         };
         // This takes no call, so that a slow provider keeps no pod off a node that is back.
         let _subscription = term.queue.follow(nodes, |update| {
@@ -142,7 +135,7 @@ impl Term<'_> {
             Task::Monitor => self.monitor().await,
             Task::Retire(key) => {
                 self.retire(&key).await?;
-                self.memory.lock().retiring.remove(&key);
+                self.state.lock().retiring.remove(&key);
                 Ok(None)
             }
             Task::Unmark(key) => {
@@ -160,17 +153,17 @@ impl Term<'_> {
         let queries: Vec<Query> = down.iter().map(|node| (&**node).into()).collect();
         let lookups = self.controller.provider.look_up(&queries, Purpose::Monitor).await;
         let answers: Vec<_> = down.into_iter().zip(lookups).collect();
-        self.memory.lock().note(&answers);
+        self.state.lock().note(&answers);
 
         let (mut ended, mut unfound) = (Vec::new(), Vec::new());
         for (node, lookup) in &answers {
-            match self.fate(node, lookup) {
-                Fate::DeleteIfAccountIsRight => unfound.push(node),
-                fate => ended.extend(change(node, &fate).map(|_| node)),
+            match self.decide(node, lookup) {
+                Action::DeleteIfAccountIsRight => unfound.push(node),
+                action => ended.extend(change(node, &action).map(|_| node)),
             }
         }
         let is_offered =
-            |(node, lookup): &&(Arc<Node>, Lookup)| self.fate(node, lookup) != Fate::Keep;
+            |(node, lookup): &&(Arc<Node>, Lookup)| self.decide(node, lookup) != Action::Keep;
         let offered = answers.iter().filter(is_offered);
         self.batcher.offer(offered.map(|(node, lookup)| ((&**node).into(), lookup.clone())));
         self.start_retiring(&ended);
@@ -194,7 +187,7 @@ impl Term<'_> {
 
     fn start_retiring(&self, nodes: &[&Arc<Node>]) {
         for node in nodes {
-            if self.memory.lock().retiring.insert(node.meta.key.clone()) {
+            if self.state.lock().retiring.insert(node.meta.key.clone()) {
                 self.queue.add(Task::Retire(node.meta.key.clone()));
             }
         }
@@ -205,8 +198,8 @@ impl Term<'_> {
         let Some(node) = self.nodes.get(key) else { return Ok(()) };
         let query = Query::from(&*node);
         let lookup = self.batcher.look_up(query.clone()).await?;
-        let fate = self.fate(&node, &lookup);
-        if fate == Fate::DeleteIfAccountIsRight && !self.memory.lock().is_gone(&node) {
+        let action = self.decide(&node, &lookup);
+        if action == Action::DeleteIfAccountIsRight && !self.state.lock().is_gone(&node) {
             return Ok(());
         }
         let live = {
@@ -216,24 +209,24 @@ impl Term<'_> {
         let agrees = |live: &Node| {
             live.meta.uid == node.meta.uid
                 && Query::from(live) == query
-                && self.fate(live, &lookup) == fate
+                && self.decide(live, &lookup) == action
         };
         let mut plan = Plan::default();
-        plan.then(live.filter(agrees).and_then(|live| change(&live, &fate)));
+        plan.then(live.filter(agrees).and_then(|live| change(&live, &action)));
         self.writer.apply(plan).await.map(drop)
     }
 
-    fn fate(&self, node: &Node, lookup: &Lookup) -> Fate {
-        let since = self.memory.lock().unfound_since.get(&node.meta.uid).copied();
+    fn decide(&self, node: &Node, lookup: &Lookup) -> Action {
+        let since = self.state.lock().unfound_since.get(&node.meta.uid).copied();
         let unfound_for = since.map_or(Duration::ZERO, |since| since.elapsed());
-        fate(node, lookup, unfound_for, self.controller.grace)
+        decide(node, lookup, unfound_for, self.controller.grace)
     }
 
     async fn doubt(&self) -> Result<Option<String>> {
         let Lifecycle { provider, grace, .. } = self.controller;
         // Never longer than the grace, so that it dates from when the instance was already unfound.
         let is_recent = |(at, _): &&(Instant, _)| at.elapsed() < ACCOUNT_CHECK_LASTS.min(*grace);
-        if let Some((_, doubt)) = self.memory.lock().account_check.as_ref().filter(is_recent) {
+        if let Some((_, doubt)) = self.state.lock().account_check.as_ref().filter(is_recent) {
             return Ok(doubt.clone());
         }
         let started = Instant::now();
@@ -241,12 +234,12 @@ impl Term<'_> {
             Ok(warnings) => self.writer.apply(warnings).await.map(|_| None)?,
             Err(doubt) => Some(doubt),
         };
-        self.memory.lock().account_check = Some((started, doubt.clone()));
+        self.state.lock().account_check = Some((started, doubt.clone()));
         Ok(doubt)
     }
 }
 
-impl Memory {
+impl State {
     /// Whether the account was found to be right while the Node's instance was already unfound.
     fn is_gone(&self, node: &Node) -> bool {
         let since = self.unfound_since.get(&node.meta.uid);

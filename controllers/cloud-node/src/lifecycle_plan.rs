@@ -10,7 +10,7 @@ use super::{UNINITIALIZED, provider::Lookup};
 const SHUTDOWN: &str = "node.cloudprovider.kubernetes.io/shutdown";
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Fate {
+pub(super) enum Action {
     Keep,
     MarkShutDown,
     Delete,
@@ -19,29 +19,34 @@ pub(super) enum Fate {
 }
 
 /// `unfound_for` is how long the provider has not found the instance, without a break.
-pub(super) fn fate(node: &Node, lookup: &Lookup, unfound_for: Duration, grace: Duration) -> Fate {
+pub(super) fn decide(
+    node: &Node,
+    lookup: &Lookup,
+    unfound_for: Duration,
+    grace: Duration,
+) -> Action {
     let has_id = node.provider_id.is_some();
     match lookup {
-        _ if node.readiness == Readiness::Ready || node.meta.terminating => Fate::Keep,
-        Lookup::Stopped(_) => Fate::MarkShutDown,
-        Lookup::Terminated if has_id => Fate::Delete,
+        _ if node.readiness == Readiness::Ready || node.meta.terminating => Action::Keep,
+        Lookup::Stopped(_) => Action::MarkShutDown,
+        Lookup::Terminated if has_id => Action::Delete,
         Lookup::NotFound if has_id && !node.has_taint(UNINITIALIZED) && unfound_for >= grace => {
-            Fate::DeleteIfAccountIsRight
+            Action::DeleteIfAccountIsRight
         }
-        _ => Fate::Keep,
+        _ => Action::Keep,
     }
 }
 
-/// What a Node's fate takes. `None` if that is done.
-pub(super) fn change(node: &Node, fate: &Fate) -> Option<Change> {
+/// The write that an action takes. `None` if that is done.
+pub(super) fn change(node: &Node, action: &Action) -> Option<Change> {
     let delete = |reason| Some(Change::delete(&node.meta, reason).announced_as("DeletingNode"));
-    match fate {
-        Fate::Keep => None,
-        Fate::MarkShutDown => {
+    match action {
+        Action::Keep => None,
+        Action::MarkShutDown => {
             taints::add(node, &Taint::new(SHUTDOWN, "", "NoSchedule"), "its instance is stopped")
         }
-        Fate::Delete => delete("its instance is terminated"),
-        Fate::DeleteIfAccountIsRight => delete("its instance no longer exists"),
+        Action::Delete => delete("its instance is terminated"),
+        Action::DeleteIfAccountIsRight => delete("its instance no longer exists"),
     }
 }
 
@@ -76,7 +81,7 @@ mod tests {
 
     #[test]
     fn only_a_node_that_is_down_with_an_id_and_a_gone_instance_is_deleted() {
-        use Fate::*;
+        use Action::*;
         let answers = [
             Lookup::Running(Instance::default()),
             Lookup::Unknown(""),
@@ -103,12 +108,12 @@ mod tests {
             (node("Unknown", uninitialized), [Keep, Keep, Keep, MarkShutDown, Delete, Keep]),
         ] {
             assert_eq!(
-                answers.each_ref().map(|lookup| fate(&node, lookup, GRACE, GRACE)),
+                answers.each_ref().map(|lookup| decide(&node, lookup, GRACE, GRACE)),
                 expected
             );
         }
         let down = node("False", json!({}));
-        assert_eq!(fate(&down, &Lookup::NotFound, GRACE / 2, GRACE), Keep);
-        assert_eq!(fate(&down, &Lookup::Terminated, Duration::ZERO, GRACE), Delete);
+        assert_eq!(decide(&down, &Lookup::NotFound, GRACE / 2, GRACE), Keep);
+        assert_eq!(decide(&down, &Lookup::Terminated, Duration::ZERO, GRACE), Delete);
     }
 }

@@ -1,13 +1,13 @@
 //! Discovers the network as a tree of Volcano's HyperNodes, and reports on every HyperNode.
 
-mod contest;
+mod conflicts;
 mod discovery;
+mod hierarchy;
 mod matching;
+mod partial;
 mod reconciler;
-mod salvage;
 mod sources;
 mod status;
-mod survey;
 #[cfg(test)]
 mod testing;
 pub mod topology;
@@ -15,9 +15,8 @@ mod webhook;
 
 use std::env;
 
-use anyhow::{Context as _, Result, anyhow};
-use async_trait::async_trait;
-use controllers_framework::{Built, Context, Controller, Setup, input::names};
+use anyhow::{Result, anyhow};
+use controllers_framework::{Built, controller, input::names};
 use shared_informers::{
     ObjectKey,
     records::{HYPER_NODES, NODES},
@@ -57,32 +56,13 @@ fn volcanos_config_map() -> Result<ObjectKey> {
 /// Makes the `hypernode` controller.
 pub fn build(flags: Flags) -> Result<Built> {
     let config_map = flags.hypernode_configmap.map_or_else(volcanos_config_map, Ok)?;
-    Ok(Built::one(HyperNodeController { config_map, reconciler: None }))
-}
-
-struct HyperNodeController {
-    config_map: ObjectKey,
-    reconciler: Option<Reconciler>,
-}
-
-#[async_trait]
-impl Controller for HyperNodeController {
-    fn name(&self) -> &'static str {
-        "hypernode"
-    }
-
-    fn initialize(&mut self, setup: &mut Setup<'_>) -> Result<()> {
+    Ok(Built::one(controller("hypernode", |setup| {
         setup.permit(HYPER_NODES.resource, &["create", "patch", "delete"]);
         setup.permit_status(HYPER_NODES.resource);
         let (hypernodes, nodes) = (setup.store(HYPER_NODES), setup.store(NODES));
         setup.webhook(webhook::WEBHOOK, move |request| {
             webhook::admit(request, hypernodes.all(), &nodes)
         });
-        self.reconciler = Some(Reconciler::new(setup, self.config_map.clone())?);
-        Ok(())
-    }
-
-    async fn run(&self, context: Context) -> Result<()> {
-        self.reconciler.as_ref().context("not initialized")?.run(context).await
-    }
+        Reconciler::new(setup, config_map)
+    })))
 }

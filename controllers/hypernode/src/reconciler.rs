@@ -3,7 +3,7 @@
 use std::{fmt, time::Duration};
 
 use anyhow::Result;
-use controllers_framework::{Context, Outcome, Queue, Setup, Writer};
+use controllers_framework::{Context, Outcome, Queue, Runnable, Setup, Writer};
 use futures::future::try_join_all;
 use jiff::Timestamp;
 use shared_informers::{
@@ -13,11 +13,11 @@ use shared_informers::{
 use tokio::sync::Mutex;
 
 use super::{
-    contest::Contest,
+    conflicts::ConflictBackoff,
     discovery::Discovery,
+    hierarchy::Hierarchy,
     sources::{Source, watch_file},
     status,
-    survey::Survey,
 };
 
 /// Lets a burst of changes, such as a rack being relabelled, arrive before the tree is redrawn.
@@ -43,7 +43,7 @@ pub(super) struct Reconciler {
     nodes: Store<Node>,
     hypernodes: Store<HyperNode>,
     discovery: Discovery,
-    status_contest: Mutex<Contest>,
+    status_backoff: Mutex<ConflictBackoff>,
 }
 
 impl Reconciler {
@@ -52,11 +52,13 @@ impl Reconciler {
             nodes: setup.store(NODES),
             hypernodes: setup.store(HYPER_NODES),
             discovery: Discovery::new(setup, config_map)?,
-            status_contest: Mutex::default(),
+            status_backoff: Mutex::default(),
         })
     }
+}
 
-    pub(super) async fn run(&self, context: Context) -> Result<()> {
+impl Runnable for Reconciler {
+    async fn run(&self, context: Context) -> Result<()> {
         let queue = context.queue();
         let _term = self.discovery.begin_term();
         let _subscriptions = [
@@ -64,14 +66,14 @@ impl Reconciler {
                 update.changes(|node| &node.labels).then_some(Task::DiscoveryAndStatus)
             }),
             queue.follow(&self.hypernodes, |_| [Task::DiscoveryAndStatus]),
-            queue.follow(self.discovery.config_maps(), |_| {
+            queue.follow(self.discovery.settings.config_maps(), |_| {
                 Source::FABRICS.map(Task::Read).into_iter().chain([Task::DiscoveryAndStatus])
             }),
         ];
         let queue = &queue;
         let files = Source::FABRICS.map(|source| {
             watch_file(
-                move || self.discovery.file_of(source),
+                move || self.discovery.settings.file_of(source),
                 move || queue.add(Task::Read(source)),
             )
         });
@@ -79,7 +81,9 @@ impl Reconciler {
         let work = queue.run(workers, |task| self.reconcile(task, queue, &context.writer));
         tokio::try_join!(work, try_join_all(files)).map(drop)
     }
+}
 
+impl Reconciler {
     async fn reconcile(&self, task: Task, queue: &Queue<Task>, writer: &Writer) -> Outcome {
         if let Task::Read(source) = task {
             return self
@@ -92,11 +96,11 @@ impl Reconciler {
         // A failure of one must not hold up the other.
         let discovered = self.discovery.update(&self.hypernodes, &nodes, writer).await;
 
-        let survey = Survey::new(self.hypernodes.all(), &nodes);
-        let about = |name: &str| survey.position(name).map(|at| &survey.0[at].record.meta);
-        let plan = status::plan(&survey, Timestamp::now());
-        let mut contest = self.status_contest.lock().await;
-        let (reported, _) = contest.apply(plan, status::goal(&survey), about, writer).await;
+        let hierarchy = Hierarchy::new(self.hypernodes.all(), &nodes);
+        let about = |name: &str| hierarchy.position(name).map(|at| &hierarchy.0[at].record.meta);
+        let plan = status::plan(&hierarchy, Timestamp::now());
+        let mut backoff = self.status_backoff.lock().await;
+        let (reported, _) = backoff.apply(plan, status::goal(&hierarchy), about, writer).await;
         Ok(discovered?.into_iter().chain(reported?).min())
     }
 }

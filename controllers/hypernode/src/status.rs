@@ -7,14 +7,14 @@ use jiff::Timestamp;
 use serde_json::json;
 use shared_informers::records::Condition;
 
-use super::survey::{Entry, Survey};
+use super::hierarchy::{Entry, Hierarchy};
 
 const VALID: &str = "Valid";
 
-pub(super) fn plan(survey: &Survey, now: Timestamp) -> Plan {
+pub(super) fn plan(hierarchy: &Hierarchy, now: Timestamp) -> Plan {
     let mut plan = Plan::default();
     let mut changes = Vec::new();
-    for entry in survey.0.iter().filter(|entry| !entry.record.meta.terminating) {
+    for entry in hierarchy.0.iter().filter(|entry| !entry.record.meta.terminating) {
         let record = &entry.record;
         let mut conditions = record.conditions.to_vec();
         let known = conditions.iter().position(|condition| condition.kind == VALID);
@@ -39,8 +39,8 @@ pub(super) fn plan(survey: &Survey, now: Timestamp) -> Plan {
 }
 
 /// All that the statuses depend on. While it stays the same, each needs to be written only once.
-pub(super) fn goal(survey: &Survey) -> impl Hash {
-    let inputs = survey.0.iter().map(|Entry { record, node_count, problems, .. }| {
+pub(super) fn goal(hierarchy: &Hierarchy) -> impl Hash {
+    let inputs = hierarchy.0.iter().map(|Entry { record, node_count, problems, .. }| {
         let messages: Vec<_> = problems.iter().map(|problem| &problem.message).collect();
         (&record.meta.uid, record.generation, node_count, messages)
     });
@@ -71,8 +71,8 @@ mod tests {
     use super::{super::testing::*, *};
 
     fn patches(hypernode: &Value, second: i64) -> Vec<Value> {
-        let survey = Survey::new(records([hypernode]), &[node("n", &[])]);
-        plan(&survey, Timestamp::from_second(second).unwrap()).bodies()
+        let hierarchy = Hierarchy::new(records([hypernode]), &[node("n", &[])]);
+        plan(&hierarchy, Timestamp::from_second(second).unwrap()).bodies()
     }
 
     #[test]

@@ -9,7 +9,7 @@ use shared_informers::{
 };
 use webhook_server::{Operation, Request, Verdict};
 
-use super::{matching::Matcher, survey::Survey};
+use super::{hierarchy::Hierarchy, matching::Matcher};
 
 pub(super) const WEBHOOK: Webhook = Webhook::validating(
     "/hypernodes/validate",
@@ -35,9 +35,11 @@ pub(super) fn admit(
     }
     others.retain(|other| other.meta.key != subject.meta.key);
     others.push(subject.clone());
-    let survey = Survey::new(others, &candidates(&subject, nodes));
-    let problems =
-        survey.position(subject.meta.name()).into_iter().flat_map(|at| &survey.0[at].problems);
+    let hierarchy = Hierarchy::new(others, &candidates(&subject, nodes));
+    let problems = hierarchy
+        .position(subject.meta.name())
+        .into_iter()
+        .flat_map(|at| &hierarchy.0[at].problems);
     Verdict::allow()
         .warn(problems.map(|problem| format!("{}: {}", subject.meta.name(), problem.message)))
 }

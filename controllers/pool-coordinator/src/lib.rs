@@ -1,17 +1,17 @@
 //! Keeps the pods of edge nodes where they are while those nodes are cut off.
 
 mod autonomy;
-mod census;
 mod cleanup;
+mod cut_off_cache;
 mod delegation;
 mod eviction;
 mod heartbeats;
-mod judge;
 mod reconciler;
 mod taint_times;
 #[cfg(test)]
 mod tests;
 mod tolerations;
+mod validator;
 mod view;
 mod webhooks;
 
@@ -24,7 +24,7 @@ use controllers_framework::{
 use shared_informers::records::{LEASES, NODES, PODS};
 
 pub use self::cleanup::cleanup;
-use self::{judge::Judge, view::View};
+use self::{validator::EvictionValidator, view::View};
 
 /// The flags of `pool-coordinator`.
 #[derive(clap::Args)]
@@ -76,12 +76,12 @@ impl PoolCoordinator {
         let view = Arc::new(View::new(setup, flags.node_alive_timeout, flags.pool_min_alive_ratio));
 
         let (for_mutation, evictors) = (view.clone(), flags.evictor_user);
-        let judge = Arc::new(Judge::new(view.clone(), setup.api()));
+        let validator = Arc::new(EvictionValidator::new(view.clone(), setup.api()));
         setup.webhook(webhooks::MUTATE, move |request| {
             webhooks::mutate(request, |pod| for_mutation.node_of(pod))
         });
         setup.async_webhook(webhooks::VALIDATE, move |request| {
-            webhooks::validate(webhooks::pod_under_eviction(request, &evictors), judge.clone())
+            webhooks::validate(webhooks::pod_under_eviction(request, &evictors), validator.clone())
         });
         setup.webhook_probe("/pool-coordinator-webhook-health");
         Self { view }

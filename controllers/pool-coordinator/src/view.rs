@@ -12,7 +12,7 @@ use shared_informers::{
 
 use super::{
     autonomy::{moves_with_its_pool, pool_of},
-    census::Census,
+    cut_off_cache::CutOffCache,
     eviction::{self, Liveness},
     heartbeats::{Heartbeat, Heartbeats},
     taint_times::TaintTimes,
@@ -32,7 +32,7 @@ pub(super) struct View {
     pub(super) alive_timeout: Duration,
     nodes_by_pool: Index<Node, Text>,
     min_alive_ratio: f64,
-    census: Census,
+    cut_off_pools: CutOffCache,
     heartbeats: Arc<RwLock<Heartbeats>>,
     taint_times: Arc<RwLock<TaintTimes>>,
     _subscriptions: [Subscription; 2],
@@ -67,7 +67,7 @@ impl View {
             leases,
             alive_timeout,
             min_alive_ratio,
-            census: Census::new(alive_timeout),
+            cut_off_pools: CutOffCache::new(alive_timeout),
             heartbeats,
             taint_times,
             _subscriptions: [renewals, taints],
@@ -139,7 +139,7 @@ impl View {
         Liveness {
             node_is_alive: self.heartbeat(node.meta.name()).is_some_and(|beat| beat.is_alive(now)),
             pool_is_cut_off: pool_of(node)
-                .is_some_and(|pool| self.census.is_cut_off(pool, is_cut_off)),
+                .is_some_and(|pool| self.cut_off_pools.is_cut_off(pool, is_cut_off)),
         }
     }
 }

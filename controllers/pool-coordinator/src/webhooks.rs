@@ -7,7 +7,7 @@ use serde_json::json;
 use shared_informers::records::{Node, PODS, Pod, TaintEviction};
 use webhook_server::{Operation, Request, Verdict};
 
-use super::{autonomy::Autonomy, judge::Judge, tolerations};
+use super::{autonomy::Autonomy, tolerations, validator::EvictionValidator};
 
 pub(super) const MUTATE: Webhook =
     Webhook::mutating("/pool-coordinator-webhook-mutate", PODS.resource, &[Operation::Create]);
@@ -44,7 +44,7 @@ pub(super) fn pod_under_eviction(request: &Request<'_>, evictors: &[String]) -> 
     PODS.decode(request.subject()).ok().filter(|pod| pod.taint_eviction == TaintEviction::Underway)
 }
 
-pub(super) async fn validate(evicted: Option<Pod>, judge: Arc<Judge>) -> Verdict {
+pub(super) async fn validate(evicted: Option<Pod>, validator: Arc<EvictionValidator>) -> Verdict {
     let Some(pod) = evicted else { return Verdict::allow() };
-    judge.objection(&pod).await.map_or_else(Verdict::allow, Verdict::deny)
+    validator.objection(&pod).await.map_or_else(Verdict::allow, Verdict::deny)
 }

@@ -22,7 +22,7 @@ use super::{
 };
 
 /// All that a decision rests on, besides the HyperNodes and the Nodes.
-pub(super) struct Situation<'a> {
+pub(super) struct Inputs<'a> {
     pub(super) entry: &'a Entry,
     pub(super) config_map: &'a Meta,
     /// What the configuration or the last good read says.
@@ -47,7 +47,7 @@ pub(super) struct Decision {
     pub(super) shrinks: bool,
 }
 
-impl Situation<'_> {
+impl Inputs<'_> {
     pub(super) fn decide(&self, existing: &[Arc<HyperNode>], nodes: &[Arc<Node>]) -> Decision {
         let Self { entry, config_map, frozen, now, .. } = self;
         let source = entry.source;

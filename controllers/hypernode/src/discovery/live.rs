@@ -20,8 +20,8 @@ use shared_informers::{
 use tracing::info;
 
 use super::{
-    super::salvage,
-    decision::{Decision, Situation},
+    super::partial,
+    decision::{Decision, Inputs},
 };
 
 /// Beyond this, one list of all Nodes is quicker.
@@ -32,31 +32,31 @@ pub(super) const STALE_STORE_RECHECK: Duration = Duration::from_secs(30);
 
 /// `None` if the ConfigMap does not have `configuration` any more.
 pub(super) async fn decide(
-    situation: &Situation<'_>,
+    inputs: &Inputs<'_>,
     configuration: Option<&str>,
     stored_nodes: &[Arc<Node>],
     api: &Api,
 ) -> Result<Option<Decision>> {
-    let scope = Scope::Object(situation.config_map.key.clone());
+    let scope = Scope::Object(inputs.config_map.key.clone());
     let live = api.list_live(CONFIG_MAPS, &scope, "").await.context("cannot read the ConfigMap")?;
     if live.first().is_none_or(|live| live.discovery_config.as_deref() != configuration) {
         info!("the discovery ConfigMap has changed, so the tree waits for its new version");
         return Ok(None);
     }
-    let existing = salvage::list(api).await.context("cannot read the HyperNodes")?;
+    let existing = partial::list(api).await.context("cannot read the HyperNodes")?;
     let existing: Vec<_> = existing.into_iter().map(|read| Arc::new(read.hypernode)).collect();
 
     let mut nodes = stored_nodes.to_vec();
     let (mut read, mut is_stale) = (HashSet::new(), false);
     loop {
-        let mut decision = situation.decide(&existing, &nodes);
+        let mut decision = inputs.decide(&existing, &nodes);
         let unread: Vec<_> =
             decision.displaced.iter().filter(|name| !read.contains(*name)).cloned().collect();
         let reads_all = decision.shrinks || read.len() + unread.len() > MOST_SINGLE_READS;
         if reads_all {
             let live = read_nodes(api, Scope::All).await?;
             if labels_by_name(&live) != labels_by_name(&nodes) {
-                (decision, is_stale) = (situation.decide(&existing, &live), true);
+                (decision, is_stale) = (inputs.decide(&existing, &live), true);
             }
         } else {
             read.extend(unread.iter().cloned());

@@ -6,12 +6,12 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use shared_informers::records::{HYPER_NODES, Member, Selector};
 
-use super::{super::survey::Survey, outline::count};
+use super::{super::hierarchy::Hierarchy, outline::count};
 
-pub(super) fn dot(survey: &Survey) -> String {
+pub(super) fn dot(hierarchy: &Hierarchy) -> String {
     let mut lines =
         vec!["digraph topology {".to_owned(), "  rankdir=LR;".into(), "  node [shape=box];".into()];
-    for entry in &survey.0 {
+    for entry in &hierarchy.0 {
         let record = &entry.record;
         let tier_name =
             record.tier_name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
@@ -25,7 +25,7 @@ pub(super) fn dot(survey: &Survey) -> String {
         let colour = if entry.problems.is_empty() { "" } else { ", color=red" };
         lines.push(format!("  {} [label={}{colour}];", quoted(entry.name()), quoted(&label)));
         let edge = |child: &usize| {
-            format!("  {} -> {};", quoted(entry.name()), quoted(survey.0[*child].name()))
+            format!("  {} -> {};", quoted(entry.name()), quoted(hierarchy.0[*child].name()))
         };
         lines.extend(entry.children.iter().map(edge));
     }
@@ -39,8 +39,8 @@ fn quoted(text: &str) -> String {
 }
 
 /// Lower tiers come first, so that applying the file never leaves a parent without its child.
-pub(super) fn yaml(survey: &Survey) -> Result<String> {
-    let mut records: Vec<_> = survey.0.iter().map(|entry| &entry.record).collect();
+pub(super) fn yaml(hierarchy: &Hierarchy) -> Result<String> {
+    let mut records: Vec<_> = hierarchy.0.iter().map(|entry| &entry.record).collect();
     records.sort_by_key(|record| record.tier);
     let mut documents = String::new();
     for record in records {
@@ -84,7 +84,7 @@ mod tests {
     #[test]
     fn a_tier_name_stays_text_in_dot() {
         let odd = merged(leaf("a", &["n"]), &json!({"spec": {"tierName": "x\\\"]; b [\r"}}));
-        let dot = dot(&Survey::new(records(&[odd, parent("p", 2, &["a"])]), &[]));
+        let dot = dot(&Hierarchy::new(records(&[odd, parent("p", 2, &["a"])]), &[]));
         assert!(dot.contains(r#"  "a" [label="a\ntier 1 (x\\\"]; b [ )\n0 nodes"];"#), "{dot}");
         assert!(dot.contains(r#"  "p" -> "a";"#));
     }

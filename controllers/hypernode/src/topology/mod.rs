@@ -20,11 +20,11 @@ use shared_informers::{
 
 use super::{
     discovery::naming,
-    matching, salvage,
+    hierarchy::Hierarchy,
+    matching, partial,
     sources::{
         LARGEST_FILE_MIB, Layout, Source, ambiguity_remark, ibnetdiscover, name_some, slurm,
     },
-    survey::Survey,
 };
 
 /// The flags of `topology`.
@@ -66,18 +66,18 @@ pub async fn run(flags: Flags, connect: impl FnOnce() -> Result<Api>) -> Result<
         Some(path) => preview(path, flags.nodes.as_ref())?,
         None => list(&connect()?).await?,
     };
-    let survey = Survey::new(hypernodes.into_iter().map(Arc::new).collect(), &nodes);
+    let hierarchy = Hierarchy::new(hypernodes.into_iter().map(Arc::new).collect(), &nodes);
     let (text, comment) = match flags.format {
-        Format::Tree => (outline::draw(&survey, &nodes, flags.lowest_tier), ""),
-        Format::Dot => (export::dot(&survey), "// "),
-        Format::Yaml => (export::yaml(&survey)?, "# "),
+        Format::Tree => (outline::draw(&hierarchy, &nodes, flags.lowest_tier), ""),
+        Format::Dot => (export::dot(&hierarchy), "// "),
+        Format::Yaml => (export::yaml(&hierarchy)?, "# "),
     };
     Ok(text + &remark.map(|remark| format!("{comment}Note: {remark}\n")).unwrap_or_default())
 }
 
 /// The cluster's objects, and any remark about them.
 async fn list(api: &Api) -> Result<(Objects, Option<String>)> {
-    let listed = match salvage::list(api).await {
+    let listed = match partial::list(api).await {
         Err(error) if error.code() == Some(404) => {
             bail!("the HyperNode CRD is not installed in this cluster")
         }

@@ -8,7 +8,7 @@ use std::{
 
 use shared_informers::records::Node;
 
-use super::super::survey::{Entry, Survey};
+use super::super::hierarchy::{Entry, Hierarchy};
 
 const WIDEST_NODE_LIST: usize = 48;
 
@@ -16,9 +16,9 @@ pub(super) fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-pub(super) fn draw(survey: &Survey, nodes: &[Arc<Node>], lowest_tier: u64) -> String {
+pub(super) fn draw(hierarchy: &Hierarchy, nodes: &[Arc<Node>], lowest_tier: u64) -> String {
     let name_of = |node: &usize| nodes[*node].meta.name().as_str();
-    let rows = rows(survey, lowest_tier);
+    let rows = rows(hierarchy, lowest_tier);
     let width = rows
         .iter()
         .map(|(branch, _)| branch.chars().count())
@@ -43,16 +43,16 @@ pub(super) fn draw(survey: &Survey, nodes: &[Arc<Node>], lowest_tier: u64) -> St
         );
     }
 
-    let placed: BTreeSet<_> = survey.0.iter().flat_map(|entry| &entry.nodes).collect();
+    let placed: BTreeSet<_> = hierarchy.0.iter().flat_map(|entry| &entry.nodes).collect();
     let (hypernodes, all) =
-        (count(survey.0.len() as u64, "HyperNode"), count(nodes.len() as u64, "Node"));
+        (count(hierarchy.0.len() as u64, "HyperNode"), count(nodes.len() as u64, "Node"));
     lines.push(format!("\n{hypernodes} over {} of {all}", placed.len()));
     if placed.len() < nodes.len() {
         let outside =
             (0..nodes.len()).filter(|node| !placed.contains(node)).map(|node| name_of(&node));
         lines.push(format!("In no HyperNode: {}", node_list(outside)));
     }
-    for entry in &survey.0 {
+    for entry in &hierarchy.0 {
         lines.extend(
             entry.problems.iter().map(|problem| format!("! {}: {}", entry.name(), problem.message)),
         );
@@ -61,23 +61,23 @@ pub(super) fn draw(survey: &Survey, nodes: &[Arc<Node>], lowest_tier: u64) -> St
 }
 
 /// Depth first from the roots, then from whatever a cycle hides. Each is expanded once.
-fn rows(survey: &Survey, lowest_tier: u64) -> Vec<(String, &Entry)> {
-    let is_shown = |at: &usize| survey.0[*at].record.tier >= lowest_tier;
-    let in_reading_order = |at: &usize| natural_order(survey.0[*at].name());
-    let mut tops: Vec<_> = (0..survey.0.len()).filter(is_shown).collect();
+fn rows(hierarchy: &Hierarchy, lowest_tier: u64) -> Vec<(String, &Entry)> {
+    let is_shown = |at: &usize| hierarchy.0[*at].record.tier >= lowest_tier;
+    let in_reading_order = |at: &usize| natural_order(hierarchy.0[*at].name());
+    let mut tops: Vec<_> = (0..hierarchy.0.len()).filter(is_shown).collect();
     tops.sort_by_cached_key(|at| {
         (
-            !survey.0[*at].parents.is_empty(),
-            Reverse(survey.0[*at].record.tier),
+            !hierarchy.0[*at].parents.is_empty(),
+            Reverse(hierarchy.0[*at].record.tier),
             in_reading_order(at),
         )
     });
-    let (mut rows, mut expanded) = (Vec::new(), vec![false; survey.0.len()]);
+    let (mut rows, mut expanded) = (Vec::new(), vec![false; hierarchy.0.len()]);
     for top in tops {
         let mut pending =
             Vec::from_iter((!expanded[top]).then(|| (top, String::new(), String::new())));
         while let Some((at, branch, indent)) = pending.pop() {
-            let entry = &survey.0[at];
+            let entry = &hierarchy.0[at];
             if std::mem::replace(&mut expanded[at], true) {
                 rows.push((format!("{branch}{} (again)", entry.name()), entry));
                 continue;
@@ -171,9 +171,9 @@ In no HyperNode: spare
 ! loop: its child loop has tier 2, which is not below its own 2
 ! spine: its child rack-3 does not exist
 ";
-        let survey = Survey::new(records(&hypernodes), &nodes);
-        assert_eq!(draw(&survey, &nodes, 0), expected);
-        assert!(!draw(&survey, &nodes, 2).contains("─ rack"));
+        let hierarchy = Hierarchy::new(records(&hypernodes), &nodes);
+        assert_eq!(draw(&hierarchy, &nodes, 0), expected);
+        assert!(!draw(&hierarchy, &nodes, 2).contains("─ rack"));
     }
 
     #[test]

@@ -17,12 +17,12 @@ use shared_informers::{Text, records::Node};
 
 use super::{
     super::{
+        hierarchy::Hierarchy,
         sources::{LabelTypes, Layout, SOURCE_LABEL, Source, slurm},
-        survey::Survey,
         testing::*,
     },
     config::{Entry, Input},
-    decision::{Decision, Situation},
+    decision::{Decision, Inputs},
     rewrite::doubtful_changes,
 };
 
@@ -74,8 +74,8 @@ impl Cluster {
         self.hypernodes.insert(hypernode["metadata"]["name"].as_str().unwrap().into(), hypernode);
     }
 
-    fn survey(&self, nodes: &[Arc<Node>]) -> Survey {
-        Survey::new(records(self.hypernodes.values()), nodes)
+    fn hierarchy(&self, nodes: &[Arc<Node>]) -> Hierarchy {
+        Hierarchy::new(records(self.hypernodes.values()), nodes)
     }
 
     fn follow(&mut self, places: &str) -> Vec<String> {
@@ -91,7 +91,7 @@ impl Cluster {
         frozen: &HashSet<Text>,
     ) -> Decision {
         let (input, allow_shrink) = (Input::Labels(layout.clone()), self.allow_shrink);
-        let situation = Situation {
+        let inputs = Inputs {
             entry: &Entry { line: 1, source, interval: Duration::MAX, allow_shrink, input },
             config_map: &node("config", &[]).meta,
             newest: Some(layout.clone()),
@@ -99,13 +99,13 @@ impl Cluster {
             frozen: frozen.clone(),
             now: self.now,
         };
-        situation.decide(&records(self.hypernodes.values()), nodes)
+        inputs.decide(&records(self.hypernodes.values()), nodes)
     }
 
     /// Applies plans until none has a change, and returns the writes.
     fn settle(&mut self, source: Source, layout: &Arc<Layout>, nodes: &[Arc<Node>]) -> Vec<String> {
         let (mut writes, mut frozen) = (Vec::new(), HashSet::new());
-        let was_valid = self.survey(nodes).0.iter().all(|entry| entry.problems.is_empty());
+        let was_valid = self.hierarchy(nodes).0.iter().all(|entry| entry.problems.is_empty());
         let mut was_interrupted = false;
         for _ in 0..5 + self.refusing.len() {
             let mut plan = self.decide(source, layout, nodes, &frozen).plan;
@@ -113,8 +113,8 @@ impl Cluster {
             self.warnings.retain(|reason| *reason != "LabelNotFound");
             self.hold = plan.warning("DiscoveryHeld");
             if plan.stages().is_empty() {
-                let survey = self.survey(nodes);
-                let problem = survey.0.iter().flat_map(|entry| &entry.problems).next();
+                let hierarchy = self.hierarchy(nodes);
+                let problem = hierarchy.0.iter().flat_map(|entry| &entry.problems).next();
                 if let Some(problem) = problem.filter(|_| was_valid && !was_interrupted) {
                     panic!("{} at the end of {writes:?}", problem.message);
                 }
@@ -168,7 +168,7 @@ impl Cluster {
         // A leaf that is held by a parent which we cannot write gives up its last Nodes late.
         let has_fixed_parent = self.refusing.iter().any(|name| !name.contains("-tier1-"))
             || self.hypernodes.values().any(|other| other["metadata"]["labels"].is_null());
-        for problem in self.survey(nodes).0.iter().flat_map(|entry| &entry.problems) {
+        for problem in self.hierarchy(nodes).0.iter().flat_map(|entry| &entry.problems) {
             let is_unavoidable = has_fixed_parent && problem.reason == "NodeInMultipleLeaves";
             assert!(is_unavoidable, "{} after {writes:?}", problem.message);
         }

@@ -52,8 +52,8 @@ fn play(steps: &[Step], batch: usize) {
                 Step::Refuse(_) => cluster.refusing.clear(),
                 Step::Hold(None) => cluster.hypernodes.retain(|name, _| !name.starts_with("mine")),
                 Step::Hold(Some(pick)) => {
-                    let survey = cluster.survey(&[]);
-                    let roots: Vec<_> = survey
+                    let hierarchy = cluster.hierarchy(&[]);
+                    let roots: Vec<_> = hierarchy
                         .0
                         .iter()
                         .filter(|entry| entry.parents.is_empty() && entry.record.tier < 9)
@@ -78,8 +78,8 @@ fn play(steps: &[Step], batch: usize) {
     cluster.follow(&places);
     assert_eq!(cluster.shape(), after(&places).shape());
     // Independent of the code under test: with all labels set, sharing a leaf is sharing a path.
-    let survey = cluster.survey(&placed(&places));
-    let leaf_of = |position| survey.0.iter().position(|entry| entry.nodes.contains(&position));
+    let hierarchy = cluster.hierarchy(&placed(&places));
+    let leaf_of = |position| hierarchy.0.iter().position(|entry| entry.nodes.contains(&position));
     let complete: Vec<_> =
         paths.values().enumerate().filter(|(_, path)| !path.contains(&0)).collect();
     for ((a, path_a), (b, path_b)) in

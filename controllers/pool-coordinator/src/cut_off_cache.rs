@@ -10,12 +10,12 @@ use tokio::time::Instant;
 /// 100 ms by default: nothing beside the time that it takes to find a node dead.
 const COUNTS_PER_TIMEOUT: u32 = 400;
 
-pub(super) struct Census {
+pub(super) struct CutOffCache {
     lasts: Duration,
     answers: Mutex<(Instant, HashMap<Text, bool>)>,
 }
 
-impl Census {
+impl CutOffCache {
     pub(super) fn new(alive_timeout: Duration) -> Self {
         let answers = Mutex::new((Instant::now(), HashMap::new()));
         Self { lasts: alive_timeout / COUNTS_PER_TIMEOUT, answers }
@@ -36,8 +36,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn each_pool_is_counted_once_in_a_moment() {
-        let census = Census::new(Duration::from_secs(40));
-        let ask = |pool: &str, truth| census.is_cut_off(pool.into(), |_| truth);
+        let cut_off_pools = CutOffCache::new(Duration::from_secs(40));
+        let ask = |pool: &str, truth| cut_off_pools.is_cut_off(pool.into(), |_| truth);
         assert_eq!([ask("a", false), ask("b", true), ask("a", true)], [false, true, false]);
         tokio::time::advance(Duration::from_millis(100)).await;
         assert!(ask("a", true));

@@ -11,13 +11,13 @@ use shared_informers::{
 
 use super::{
     super::{
-        contest::Contest,
+        conflicts::ConflictBackoff,
         sources::{Layout, SOURCE_LABEL, StoredTree},
     },
-    Settings,
     config::Entry,
-    decision::{Decision, Situation},
+    decision::{Decision, Inputs},
     live, rewrite,
+    settings::Settings,
 };
 
 /// What is kept of a source between passes.
@@ -25,7 +25,7 @@ use super::{
 pub(super) struct TreeState {
     /// The layout that Nodes are placed by, while a newer one may be held.
     accepted: Option<Arc<Layout>>,
-    contest: Contest,
+    backoff: ConflictBackoff,
     /// The HyperNodes whose writes were refused since the last pass that succeeded.
     refused: HashSet<Text>,
     is_held: bool,
@@ -33,7 +33,7 @@ pub(super) struct TreeState {
 }
 
 /// One pass over all sources.
-pub(super) struct Pass<'a> {
+pub(super) struct Syncer<'a> {
     pub(super) settings: &'a Settings,
     pub(super) hypernodes: &'a Store<HyperNode>,
     pub(super) nodes: &'a [Arc<Node>],
@@ -44,18 +44,18 @@ pub(super) struct Pass<'a> {
 
 impl TreeState {
     pub(super) fn is_healthy(&self) -> bool {
-        !self.is_held && !self.is_failing && !self.contest.is_contested()
+        !self.is_held && !self.is_failing && !self.backoff.is_contested()
     }
 }
 
-impl Pass<'_> {
-    pub(super) async fn redraw(
+impl Syncer<'_> {
+    pub(super) async fn sync(
         &mut self,
         entry: &Entry,
         newest: Option<Arc<Layout>>,
         state: &mut TreeState,
     ) -> Outcome {
-        let mut situation = Situation {
+        let mut inputs = Inputs {
             entry,
             config_map: &self.settings.config_map,
             newest,
@@ -67,17 +67,17 @@ impl Pass<'_> {
         // Each pass tries those anew, and the first error has the queue come back.
         let mut outcome = Ok(None);
         loop {
-            let frozen_before = situation.frozen.len();
-            let attempt = self.attempt(&mut situation, state).await;
+            let frozen_before = inputs.frozen.len();
+            let attempt = self.attempt(&mut inputs, state).await;
             outcome = outcome.and(attempt);
-            if situation.frozen.len() == frozen_before {
+            if inputs.frozen.len() == frozen_before {
                 break;
             }
         }
         if outcome.is_ok() {
             state.refused.clear();
         }
-        state.refused.extend(situation.frozen);
+        state.refused.extend(inputs.frozen);
         match outcome.as_ref().map_err(|error| error.downcast_ref()) {
             // A lost race says nothing about the writes that it kept from being tried.
             Err(Some(WriteError::Outdated)) => {}
@@ -86,29 +86,29 @@ impl Pass<'_> {
         outcome
     }
 
-    async fn attempt(&mut self, situation: &mut Situation<'_>, state: &mut TreeState) -> Outcome {
+    async fn attempt(&mut self, inputs: &mut Inputs<'_>, state: &mut TreeState) -> Outcome {
         let existing = self.hypernodes.all();
-        let mut decision = situation.decide(&existing, self.nodes);
-        self.note_placed(&decision, &StoredTree::of(situation.entry.source, &existing));
+        let mut decision = inputs.decide(&existing, self.nodes);
+        self.note_placed(&decision, &StoredTree::of(inputs.entry.source, &existing));
 
         // An accepted layout is not judged again, so accepting one needs live evidence too.
         let matters = decision.plan.changes().next().is_some() || decision.layout != state.accepted;
         if matters && !self.writer.is_dry_run() {
             drop(decision);
             let text = self.settings.text.as_deref();
-            match live::decide(situation, text, self.nodes, self.writer.api()).await? {
+            match live::decide(inputs, text, self.nodes, self.writer.api()).await? {
                 Some(confirmed) => decision = confirmed,
                 None => return Ok(Some(live::STALE_STORE_RECHECK)),
             }
         }
         let Decision { layout, is_held, tree, plan, .. } = decision;
-        situation.accepted.clone_from(&layout);
+        inputs.accepted.clone_from(&layout);
         (state.accepted, state.is_held) = (layout, is_held);
 
         let mut receipt = Receipt::default();
         let doubtful = rewrite::doubtful_changes(&plan, &state.refused);
         let probed = self.writer.probe(doubtful, &mut receipt).await;
-        situation.frozen.extend(receipt.refused.into_iter().map(|key| key.name));
+        inputs.frozen.extend(receipt.refused.into_iter().map(|key| key.name));
         probed?;
 
         // An edit to a hand-written parent is an honest cause of writes.
@@ -116,10 +116,10 @@ impl Pass<'_> {
         let mut versions: Vec<_> =
             hand_written.map(|other| (&other.meta.uid, other.generation)).collect();
         versions.sort();
-        let about = |_: &str| Some(situation.config_map);
+        let about = |_: &str| Some(inputs.config_map);
         let (outcome, receipt) =
-            state.contest.apply(plan, (tree, versions), about, self.writer).await;
-        situation.frozen.extend(receipt.refused.into_iter().map(|key| key.name));
+            state.backoff.apply(plan, (tree, versions), about, self.writer).await;
+        inputs.frozen.extend(receipt.refused.into_iter().map(|key| key.name));
         outcome
     }
 

@@ -8,20 +8,20 @@ use shared_informers::{
     records::{HYPER_NODES, HyperNode},
 };
 
-const SALVAGED: Kind<Salvaged> = Kind::new(HYPER_NODES.resource);
+const MAYBE_PARTIAL: Kind<MaybePartial> = Kind::new(HYPER_NODES.resource);
 
 #[derive(Debug, PartialEq)]
-pub(super) struct Salvaged {
+pub(super) struct MaybePartial {
     pub(super) hypernode: HyperNode,
     /// Whether only its metadata, its tier and its `exactMatch` members were read.
     pub(super) is_partial: bool,
 }
 
-pub(super) async fn list(api: &Api) -> Result<Vec<Salvaged>, ApiError> {
-    api.list_live(SALVAGED, &Scope::All, "").await
+pub(super) async fn list(api: &Api) -> Result<Vec<MaybePartial>, ApiError> {
+    api.list_live(MAYBE_PARTIAL, &Scope::All, "").await
 }
 
-impl Record for Salvaged {
+impl Record for MaybePartial {
     fn decode(json: &[u8], decoder: &mut Decoder) -> Result<Self, DecodeError> {
         if let Ok(hypernode) = HyperNode::decode(json, decoder) {
             return Ok(Self { hypernode, is_partial: false });
@@ -69,12 +69,12 @@ mod tests {
             (json!({"spec": {"members": members}}), 2),
             (json!({"status": {"nodeCount": -1}}), 2),
         ] {
-            let Salvaged { hypernode, is_partial } =
-                &*record(SALVAGED, &merged(good.clone(), &flaw));
+            let MaybePartial { hypernode, is_partial } =
+                &*record(MAYBE_PARTIAL, &merged(good.clone(), &flaw));
             assert!(*is_partial && hypernode.tier == tier, "{flaw}");
             let children = hypernode.exact_members(MemberKind::HyperNode);
             assert_eq!(Vec::from_iter(children.map(|name| name.as_str())), ["leaf"]);
         }
-        assert!(!record(SALVAGED, &good).is_partial);
+        assert!(!record(MAYBE_PARTIAL, &good).is_partial);
     }
 }

@@ -9,8 +9,8 @@ use super::matching::Matcher;
 /// Per HyperNode, which keeps a condition's message short.
 const MOST_PROBLEMS: usize = 5;
 
-/// Sorted by name. Entries refer to each other, and to the Nodes surveyed, by position.
-pub(super) struct Survey(pub(super) Vec<Entry>);
+/// Sorted by name. Entries refer to each other, and to the Nodes given, by position.
+pub(super) struct Hierarchy(pub(super) Vec<Entry>);
 
 pub(super) struct Entry {
     pub(super) record: Arc<HyperNode>,
@@ -40,7 +40,7 @@ impl Entry {
     }
 }
 
-impl Survey {
+impl Hierarchy {
     pub(super) fn new(mut hypernodes: Vec<Arc<HyperNode>>, nodes: &[Arc<Node>]) -> Self {
         hypernodes.sort_by(|a, b| a.meta.name().cmp(b.meta.name()));
         let entry = |record| Entry {
@@ -51,16 +51,16 @@ impl Survey {
             node_count: 0,
             problems: vec![],
         };
-        let mut survey = Self(hypernodes.into_iter().map(entry).collect());
+        let mut hierarchy = Self(hypernodes.into_iter().map(entry).collect());
         let node_named =
             nodes.iter().enumerate().map(|(at, node)| (node.meta.name().as_str(), at)).collect();
-        for at in 0..survey.0.len() {
-            survey.resolve_members(at, nodes, &node_named);
+        for at in 0..hierarchy.0.len() {
+            hierarchy.resolve_members(at, nodes, &node_named);
         }
-        survey.count_nodes_and_find_cycles(nodes.len());
-        survey.find_shared_children();
-        survey.find_shared_nodes(nodes);
-        survey
+        hierarchy.count_nodes_and_find_cycles(nodes.len());
+        hierarchy.find_shared_children();
+        hierarchy.find_shared_nodes(nodes);
+        hierarchy
     }
 
     pub(super) fn position(&self, name: &str) -> Option<usize> {
@@ -189,18 +189,18 @@ mod tests {
 
     use super::{super::testing::*, *};
 
-    fn survey(hypernodes: &[Value]) -> Survey {
+    fn hierarchy(hypernodes: &[Value]) -> Hierarchy {
         let nodes = [
             node("gpu-1", &[("rack", "a")]),
             node("gpu-2", &[("rack", "b")]),
             node("big-gpu-3", &[]),
             node("cpu", &[]),
         ];
-        Survey::new(records(hypernodes), &nodes)
+        Hierarchy::new(records(hypernodes), &nodes)
     }
 
     fn reasons(hypernodes: &[Value]) -> Vec<Option<&'static str>> {
-        survey(hypernodes)
+        hierarchy(hypernodes)
             .0
             .iter()
             .map(|entry| entry.problems.first().map(|problem| problem.reason))
@@ -228,7 +228,7 @@ mod tests {
             (expression("Exists", &[]), 2),
             (expression("DoesNotExist", &[]), 2),
         ] {
-            let entry = &survey(&[selecting("a", "Node", &selector)]).0[0];
+            let entry = &hierarchy(&[selecting("a", "Node", &selector)]).0[0];
             assert_eq!((entry.node_count, entry.problems.len()), (count, 0), "{selector}");
         }
     }
@@ -242,7 +242,7 @@ mod tests {
             parent("d", 3, &["c"]),
         ];
         assert_eq!(
-            survey(&tree).0.iter().map(|entry| entry.node_count).collect::<Vec<_>>(),
+            hierarchy(&tree).0.iter().map(|entry| entry.node_count).collect::<Vec<_>>(),
             [2, 2, 3, 3]
         );
         assert_eq!(

@@ -15,21 +15,21 @@ const TOLERATED_WRITES: u32 = 5;
 const FIRST_PAUSE: Duration = Duration::from_secs(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 /// A rival reacts faster than this.
-const PEACE: Duration = Duration::from_secs(60);
+const QUIET_PERIOD: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
-pub(super) struct Contest {
+pub(super) struct ConflictBackoff {
     goal: u64,
-    writes: HashMap<Text, Tally>,
+    writes: HashMap<Text, WriteCount>,
     is_contested: bool,
 }
 
-struct Tally {
+struct WriteCount {
     count: u32,
     paused_until: Instant,
 }
 
-impl Contest {
+impl ConflictBackoff {
     /// Applies a plan that leads to `goal`, unless one of its objects is contested and resting.
     /// The goal must cover every honest cause of a write, or that cause passes for a rival.
     /// `about` gives the object that a Warning about that one goes on.
@@ -70,20 +70,20 @@ impl Contest {
     fn contested(&mut self, plan: &Plan, goal: impl Hash) -> Option<(Text, Duration)> {
         let (goal, now) = (self.writes.hasher().hash_one(goal), Instant::now());
         let is_same_goal = std::mem::replace(&mut self.goal, goal) == goal;
-        self.writes.retain(|_, tally| is_same_goal && now < tally.paused_until + PEACE);
-        let tallies =
+        self.writes.retain(|_, writes| is_same_goal && now < writes.paused_until + QUIET_PERIOD);
+        let counts =
             plan.changes().filter_map(|change| self.writes.get_key_value(&change.key().name));
-        let (name, tally) = tallies.max_by_key(|(name, tally)| (tally.count, *name))?;
-        (tally.count >= TOLERATED_WRITES).then(|| (name.clone(), tally.paused_until - now))
+        let (name, writes) = counts.max_by_key(|(name, writes)| (writes.count, *name))?;
+        (writes.count >= TOLERATED_WRITES).then(|| (name.clone(), writes.paused_until - now))
     }
 
     fn count(&mut self, name: Text) {
-        let count = self.writes.get(&name).map_or(0, |tally| tally.count) + 1;
+        let count = self.writes.get(&name).map_or(0, |writes| writes.count) + 1;
         let pause = count
             .checked_sub(TOLERATED_WRITES)
             .map(|excess| FIRST_PAUSE.saturating_mul(2u32.saturating_pow(excess)));
         let paused_until = Instant::now() + pause.unwrap_or_default().min(LONGEST_PAUSE);
-        self.writes.insert(name, Tally { count, paused_until });
+        self.writes.insert(name, WriteCount { count, paused_until });
     }
 }
 
@@ -93,26 +93,26 @@ mod tests {
 
     use super::{super::testing::*, *};
 
-    fn pause_after(contest: &mut Contest, goal: u8, writes: u32) -> Option<u64> {
+    fn pause_after(backoff: &mut ConflictBackoff, goal: u8, writes: u32) -> Option<u64> {
         let mut plan = Plan::default();
         plan.then([Change::delete(&records([&leaf("a", &["n"])])[0].meta, "")]);
         for _ in 0..writes {
-            contest.contested(&plan, goal);
-            contest.count("a".into());
+            backoff.contested(&plan, goal);
+            backoff.count("a".into());
         }
-        contest.contested(&plan, goal).map(|(_, left)| left.as_secs())
+        backoff.contested(&plan, goal).map(|(_, left)| left.as_secs())
     }
 
     #[tokio::test(start_paused = true)]
-    async fn pauses_grow_and_end_with_a_new_goal_or_with_peace() {
-        let contest = &mut Contest::default();
-        assert_eq!(pause_after(contest, 1, 4), None);
-        assert_eq!(pause_after(contest, 1, 1), Some(5));
-        assert_eq!(pause_after(contest, 1, 1), Some(10));
-        assert_eq!(pause_after(contest, 1, 50), Some(300));
-        assert_eq!(pause_after(contest, 2, 1), None);
-        assert_eq!(pause_after(contest, 2, 4), Some(5));
-        tokio::time::sleep(PEACE + FIRST_PAUSE).await;
-        assert_eq!(pause_after(contest, 2, 0), None);
+    async fn pauses_grow_and_end_with_a_new_goal_or_with_a_quiet_period() {
+        let backoff = &mut ConflictBackoff::default();
+        assert_eq!(pause_after(backoff, 1, 4), None);
+        assert_eq!(pause_after(backoff, 1, 1), Some(5));
+        assert_eq!(pause_after(backoff, 1, 1), Some(10));
+        assert_eq!(pause_after(backoff, 1, 50), Some(300));
+        assert_eq!(pause_after(backoff, 2, 1), None);
+        assert_eq!(pause_after(backoff, 2, 4), Some(5));
+        tokio::time::sleep(QUIET_PERIOD + FIRST_PAUSE).await;
+        assert_eq!(pause_after(backoff, 2, 0), None);
     }
 }

@@ -15,13 +15,13 @@ const TIME_LIMIT: Duration = Duration::from_secs(2);
 /// Each takes a connection to the API server.
 const MOST_READS_AT_ONCE: usize = 8;
 
-pub(super) struct Judge {
+pub(super) struct EvictionValidator {
     view: Arc<View>,
     api: Api,
     slots: Semaphore,
 }
 
-impl Judge {
+impl EvictionValidator {
     pub(super) fn new(view: Arc<View>, api: &Api) -> Self {
         // The evictor's own rate limit paces these reads, and they must not queue behind our writes.
         Self { view, api: api.without_rate_limit(), slots: Semaphore::new(MOST_READS_AT_ONCE) }

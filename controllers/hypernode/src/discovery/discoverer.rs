@@ -1,0 +1,141 @@
+//! Runs the configured sources: reads their fabrics, and syncs their trees.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use anyhow::Result;
+use controllers_framework::{Outcome, Plan, Setup, Writer};
+use shared_informers::{
+    ObjectKey, Store,
+    records::{HyperNode, Node},
+};
+
+use super::{
+    config::{Entry, Input},
+    metrics::Metrics,
+    readings::Readings,
+    settings::{Settings, SettingsWatcher},
+    sync::{Syncer, TreeState},
+};
+use crate::sources::{Source, name_some};
+
+pub(crate) struct Discovery {
+    pub(crate) settings: SettingsWatcher,
+    readings: Readings,
+    trees: tokio::sync::Mutex<HashMap<Source, TreeState>>,
+    metrics: Metrics,
+}
+
+impl Discovery {
+    pub(crate) fn new(setup: &mut Setup<'_>, config_map: ObjectKey) -> Result<Self> {
+        Ok(Self {
+            settings: SettingsWatcher::new(setup, config_map),
+            readings: Readings::default(),
+            trees: Default::default(),
+            metrics: Metrics::register(setup.registry())?,
+        })
+    }
+
+    /// Forgets what was read in an earlier term: another replica may have seen newer fabrics since.
+    pub(crate) fn begin_term(&self) -> impl Send + use<> {
+        self.readings.clear();
+        if let Ok(mut trees) = self.trees.try_lock() {
+            trees.clear();
+        }
+        self.metrics.cleared_on_drop()
+    }
+
+    /// Reads a fabric, if it is configured, and says when to do so again. It calls `on_news`
+    /// unless the read went as the one before.
+    pub(crate) async fn read(
+        &self,
+        source: Source,
+        on_news: impl Fn(),
+        writer: &Writer,
+    ) -> Outcome {
+        let settings = self.settings.current();
+        let entry = settings
+            .as_ref()
+            .and_then(|settings| Some((settings, settings.last_good.entry(source)?)));
+        let Some((settings, entry @ Entry { input: Input::Fabric(fabric), .. })) = entry else {
+            self.readings.forget(source);
+            return Ok(None);
+        };
+        let graph = fabric.read(writer.api()).await;
+
+        let mut plan = Plan::default();
+        match &graph {
+            Ok(_) => self.metrics.note_read(source),
+            Err(error) => {
+                let message = format!("source {source} changes nothing: {error:#}");
+                plan.warn(&settings.config_map, "DiscoveryFailed", message);
+            }
+        }
+        let recorded = self.readings.record(entry, fabric, graph.ok());
+        if recorded.is_news {
+            on_news();
+        }
+        plan.recheck_in(recorded.read_again_in);
+        writer.apply(plan).await
+    }
+
+    /// Brings every source's HyperNodes in line with its layout and the Nodes.
+    pub(crate) async fn update(
+        &self,
+        hypernodes: &Store<HyperNode>,
+        nodes: &[Arc<Node>],
+        writer: &Writer,
+    ) -> Outcome {
+        let settings = self.settings.current();
+        let is_configured = |source| {
+            settings.as_ref().is_some_and(|settings| settings.last_good.entry(source).is_some())
+        };
+        let mut trees = self.trees.lock().await;
+        trees.retain(|source, _| is_configured(*source));
+        self.metrics.note_config(
+            settings.as_ref().is_none_or(|settings| settings.error.is_none()),
+            is_configured,
+        );
+        let Some(settings @ Settings { config_map, last_good, error, .. }) = &settings else {
+            self.metrics.note_unplaced(None);
+            return Ok(None);
+        };
+
+        let mut notes = Plan::default();
+        if let Some(error) = error {
+            notes.warn(
+                config_map,
+                "InvalidConfiguration",
+                format!("keeping the last good configuration: {error}"),
+            );
+        }
+        last_good
+            .remarks
+            .iter()
+            .for_each(|remark| notes.warn(config_map, "IgnoredConfiguration", remark));
+
+        let mut syncer = Syncer { settings, hypernodes, nodes, writer, placed: HashSet::new() };
+        let (mut outcomes, mut has_heard_all) = (Vec::new(), !last_good.entries.is_empty());
+        for entry in &last_good.entries {
+            let news = self.readings.latest(entry);
+            has_heard_all &= news.is_some();
+            let (newest, is_failing) = news.unwrap_or_default();
+            let state = trees.entry(entry.source).or_default();
+            outcomes.push(syncer.sync(entry, newest, state).await);
+            self.metrics.note_health(entry.source, !is_failing && state.is_healthy());
+        }
+
+        let names = nodes.iter().map(|node| node.meta.name());
+        let unplaced: Vec<_> = names.filter(|name| !syncer.placed.contains(*name)).collect();
+        let (count, all) = (unplaced.len(), nodes.len());
+        self.metrics.note_unplaced(has_heard_all.then_some(count));
+        if let Some(names) = name_some(unplaced.into_iter()).filter(|_| has_heard_all) {
+            let message = format!("no source places {count} of the {all} Nodes: {names}");
+            notes.warn(config_map, "UnplacedNodes", message);
+        }
+        outcomes.push(writer.apply(notes).await);
+        Ok(outcomes.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten().min())
+    }
+}

@@ -1,0 +1,68 @@
+//! Follows the ConfigMap, and keeps the last good configuration through a bad edit.
+
+use std::{path::PathBuf, sync::Arc};
+
+use controllers_framework::Setup;
+use parking_lot::Mutex;
+use shared_informers::{
+    Meta, ObjectKey, Scope, Store, Subscription,
+    records::{CONFIG_MAPS, ConfigMap},
+};
+
+use super::config::{Config, Input};
+use crate::sources::Source;
+
+#[derive(Clone)]
+pub(super) struct Settings {
+    pub(super) config_map: Meta,
+    /// As it is in the ConfigMap, good or not.
+    pub(super) text: Option<Arc<str>>,
+    pub(super) last_good: Arc<Config>,
+    pub(super) error: Option<String>,
+}
+
+/// It runs on standbys too, so that one which takes over knows the last good configuration.
+pub(crate) struct SettingsWatcher {
+    config_maps: Store<ConfigMap>,
+    settings: Arc<Mutex<Option<Settings>>>,
+    _subscription: Subscription,
+}
+
+impl SettingsWatcher {
+    pub(super) fn new(setup: &mut Setup<'_>, config_map: ObjectKey) -> Self {
+        let config_maps = setup.scoped_store(CONFIG_MAPS, Scope::Object(config_map));
+        let settings: Arc<Mutex<Option<Settings>>> = Arc::default();
+        let shared = settings.clone();
+        let subscription = config_maps.subscribe(move |update| {
+            let mut settings = shared.lock();
+            let last_good = settings.take().map(|before| before.last_good).unwrap_or_default();
+            *settings = update.new.map(|ConfigMap { meta, discovery_config, .. }| {
+                let text = discovery_config.as_deref();
+                let (last_good, error) =
+                    match Config::parse(text.unwrap_or_default(), &meta.key.namespace) {
+                        Ok(config) => (config.into(), None),
+                        Err(error) => (last_good, Some(format!("{error:#}"))),
+                    };
+                Settings { config_map: meta.clone(), text: text.map(Into::into), last_good, error }
+            });
+        });
+        Self { config_maps, settings, _subscription: subscription }
+    }
+
+    /// `None` while there is no ConfigMap.
+    pub(super) fn current(&self) -> Option<Settings> {
+        self.settings.lock().clone()
+    }
+
+    pub(crate) fn config_maps(&self) -> &Store<ConfigMap> {
+        &self.config_maps
+    }
+
+    /// The file that a source is configured to read.
+    pub(crate) fn file_of(&self, source: Source) -> Option<PathBuf> {
+        match &self.settings.lock().as_ref()?.last_good.entry(source)?.input {
+            Input::Fabric(fabric) => fabric.path().map(Into::into),
+            Input::Labels(_) => None,
+        }
+    }
+}
