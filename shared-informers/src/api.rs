@@ -18,7 +18,7 @@ use kube::client::Body;
 use prometheus::Registry;
 
 use crate::{
-    DecodeError, Kind, ObjectKey, Record,
+    DecodeError, Interceptor, Kind, ObjectKey, Record,
     metrics::Metrics,
     wire::{Format, Status},
 };
@@ -30,7 +30,7 @@ pub const STRATEGIC_MERGE_PATCH: &str = "application/strategic-merge-patch+json"
 
 /// The API server gives up on a request after 60 s, so a longer silence is a dead connection.
 pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(65);
-const USER_AGENT: &str = concat!("controller-manager/", env!("CARGO_PKG_VERSION"));
+pub(crate) const USER_AGENT: &str = concat!("controller-manager/", env!("CARGO_PKG_VERSION"));
 /// etcd holds no object near this size.
 const LARGEST_OBJECT: usize = 32 << 20;
 
@@ -95,8 +95,9 @@ pub struct Api {
     pub(crate) client: kube::Client,
     pub(crate) config: Arc<kube::Config>,
     host: Arc<str>,
-    answered: Arc<AtomicBool>,
+    pub(crate) answered: Arc<AtomicBool>,
     limiter: Option<Arc<DefaultDirectRateLimiter>>,
+    pub(crate) interceptor: Option<Arc<dyn Interceptor>>,
     pub(crate) metrics: Arc<Metrics>,
 }
 
@@ -111,7 +112,8 @@ impl Api {
 
     /// A client for another cluster that reports to the same metrics.
     pub fn for_cluster(&self, config: kube::Config) -> Result<Self, kube::Error> {
-        Self::with_metrics(config, self.metrics.clone())
+        let other = Self::with_metrics(config, self.metrics.clone())?;
+        Ok(Self { interceptor: self.interceptor.clone(), ..other })
     }
 
     fn with_metrics(mut config: kube::Config, metrics: Arc<Metrics>) -> Result<Self, kube::Error> {
@@ -124,6 +126,7 @@ impl Api {
             host,
             answered: Arc::default(),
             limiter: None,
+            interceptor: None,
             metrics,
         })
     }
@@ -218,14 +221,7 @@ impl Api {
             .header(header::USER_AGENT, USER_AGENT)
             .body(Body::from(body))
             .map_err(ApiError::connection)?;
-        let method = request.method().clone();
-        let response = self.client.send(request).await;
-        let status = response.as_ref().map(Response::status).ok();
-        let code = status.as_ref().map_or("<error>", |status| status.as_str());
-        self.metrics.requests.with_label_values(&[code, method.as_str(), &self.host]).inc();
-
-        let response = response.map_err(ApiError::connection)?;
-        self.answered.store(true, Ordering::Relaxed);
+        let response = self.execute(request).await.map_err(ApiError::connection)?;
         if response.status().is_success() {
             return Ok(response);
         }

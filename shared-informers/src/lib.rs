@@ -4,6 +4,7 @@
 //! the wire, with repeated values shared. Ask an [`InformerFactory`] for stores, then run it.
 
 mod api;
+mod client;
 mod decode;
 mod factory;
 mod freshness;
@@ -24,6 +25,7 @@ mod whole;
 mod wire;
 
 pub use api::{Api, ApiError, MERGE_PATCH, STRATEGIC_MERGE_PATCH};
+pub use client::Interceptor;
 pub use decode::{DecodeError, Decoder, Metadata, ProtobufDecoder, Record};
 pub use factory::{InformerFactory, Informers};
 pub use index::Index;

@@ -30,7 +30,7 @@ pub struct Context {
 impl Context {
     /// An empty work queue that reports under the controller's name.
     pub fn queue<K: Clone + Eq + Hash>(&self) -> Queue<K> {
-        Queue::new(self.queue_metrics.clone())
+        Queue::new(self.queue_metrics.clone(), self.in_flight.clone(), self.reconcile_timeout)
     }
 
     /// The same context, whose queues cancel and retry a reconcile that takes longer than this.

@@ -1,0 +1,145 @@
+//! A deduplicating work queue with per-key backoff, whose workers are shared between namespaces.
+
+mod follow;
+mod keys;
+mod lane;
+mod schedule;
+#[cfg(test)]
+mod tests;
+
+use std::{fmt::Display, hash::Hash, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+
+use anyhow::anyhow;
+use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
+use parking_lot::Mutex;
+use tokio::{
+    sync::Notify,
+    time::{Instant, timeout},
+};
+use tokio_util::task::TaskTracker;
+use tracing::{Instrument, info_span};
+
+use self::{
+    keys::{Keys, Priority},
+    schedule::{Schedule, Timer},
+};
+use crate::{Outcome, metrics::QueueMetrics};
+
+const PAUSE_PER_OBJECT: Duration = Duration::from_micros(20);
+const FEWEST_OBJECTS_TO_PAUSE: usize = 100;
+
+/// Keys that need a reconcile. A key is worked on by one worker at a time, and never dropped.
+///
+/// A key that displays as `namespace/name` belongs to that namespace. A free worker goes to the
+/// namespace that has the fewest, and the last quarter of the workers is kept for new work of
+/// namespaces that have none. Retries of failures yield to new work.
+pub struct Queue<K>(Arc<Shared<K>>);
+
+struct Shared<K> {
+    keys: Mutex<Keys<K>>,
+    added: Notify,
+    metrics: QueueMetrics,
+    in_flight: TaskTracker,
+    timeout: Duration,
+}
+
+impl<K> Clone for Queue<K> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<K> Drop for Shared<K> {
+    fn drop(&mut self) {
+        self.metrics.depth.set(0);
+        self.metrics.active_workers.set(0);
+    }
+}
+
+impl<K: Clone + Eq + Hash> Queue<K> {
+    pub(crate) fn new(metrics: QueueMetrics, in_flight: TaskTracker, timeout: Duration) -> Self {
+        let keys = Mutex::new(Keys::new(metrics.clone()));
+        Self(Arc::new(Shared { keys, added: Notify::new(), metrics, in_flight, timeout }))
+    }
+
+    /// Asks for a reconcile of a key, unless one is due already.
+    pub fn add(&self, key: K) {
+        self.0.keys.lock().add(key, Priority::New);
+        self.0.added.notify_one();
+    }
+
+    /// Adds a key now, and again at most `period` after each of its reconciles, however that ends.
+    pub fn add_periodic(&self, key: K, period: Duration) {
+        self.0.keys.lock().periods.insert(key.clone(), period);
+        self.add(key);
+    }
+
+    /// Called from a reconcile that goes through `objects` objects, this delays the key's next one
+    /// in proportion. Otherwise objects that arrive one by one would cost the square of their number.
+    pub fn debounce(&self, key: &K, objects: usize) {
+        if objects >= FEWEST_OBJECTS_TO_PAUSE {
+            let objects = objects.try_into().unwrap_or(u32::MAX);
+            self.0.keys.lock().pause_after_turn(key, PAUSE_PER_OBJECT.saturating_mul(objects));
+        }
+    }
+
+    /// Reconciles keys for ever, at most `workers` at a time. Nothing is spawned, so dropping the
+    /// future stops all work at once.
+    pub async fn run<F>(&self, workers: usize, reconcile: impl Fn(K) -> F) -> anyhow::Result<()>
+    where
+        K: Display,
+        F: Future<Output = Outcome>,
+    {
+        let Shared { keys, added, metrics, in_flight, .. } = &*self.0;
+        let (mut schedule, mut active) = (Schedule::new(metrics), FuturesUnordered::new());
+        let reconcile = &reconcile;
+        loop {
+            loop {
+                // Taken before the check, so that no reconcile starts after a drain has ended.
+                let token = in_flight.token();
+                let take = || keys.lock().take(active.len(), workers);
+                let Some(turn) = (!in_flight.is_closed()).then(take).flatten() else { break };
+                schedule.cancel_recheck(&turn.key);
+                active.push(async move {
+                    let outcome = self.reconcile(&turn.key, reconcile).await;
+                    (turn, outcome, token)
+                });
+            }
+            metrics.active_workers.set(active.len() as i64);
+            tokio::select! {
+                () = added.notified() => {}
+                Some(timer) = schedule.next_timer() => match timer {
+                    Timer::Recheck(key, priority) => keys.lock().add(key, priority),
+                    Timer::Resume(key) => keys.lock().resume(key),
+                },
+                Some((turn, outcome, _token)) = active.next() => {
+                    let period = keys.lock().periods.get(&turn.key).copied();
+                    let hold = schedule.after(&turn.key, outcome, period);
+                    if let Some((key, pause)) = keys.lock().finish(turn, hold) {
+                        schedule.resume_after(key, pause);
+                    }
+                }
+            }
+        }
+    }
+
+    async fn reconcile<F>(&self, key: &K, reconcile: impl Fn(K) -> F) -> Outcome
+    where
+        K: Display,
+        F: Future<Output = Outcome>,
+    {
+        let Shared { metrics, timeout: limit, .. } = &*self.0;
+        let (started, span) =
+            (Instant::now(), info_span!("reconcile", controller = metrics.controller, %key));
+        let work = AssertUnwindSafe(async { reconcile(key.clone()).await }).catch_unwind();
+        let outcome = match timeout(*limit, work.instrument(span)).await {
+            Ok(Ok(outcome)) => outcome,
+            Ok(Err(_)) => Err(anyhow!("the reconciliation panicked")),
+            Err(_) => Err(anyhow!("the reconciliation was cancelled after {limit:?}")),
+        };
+        metrics.work_time.iter().for_each(|times| times.observe(started.elapsed().as_secs_f64()));
+        // Most keys need no I/O, and a long run of them must not keep the thread to itself.
+        tokio::task::consume_budget().await;
+        outcome
+    }
+}
