@@ -1,21 +1,21 @@
-//! The list of controllers.
+//! The list of modules. Nothing else in this crate names a controller.
 
-use anyhow::Result;
-use clap::{ArgMatches, Args, Command};
-use controllers_framework::Built;
+use crate::Module;
 
-/// For each controller of a module: its name, then any others that `--controllers` accepts.
-pub(crate) type Names = &'static [&'static [&'static str]];
-
-/// A module whose Cargo feature is off stays in the list, so that naming it gets a clear error.
+/// Each entry has a Cargo feature, its crate, each controller's name and aliases, and what else
+/// the module brings. One whose feature is off stays in the list, so that naming it gets a clear
+/// error.
 macro_rules! modules {
-    ($($feature:literal: $module:ident $([$($name:literal),+])+,)+) => {
+    ($(
+        $feature:literal: $module:ident $([$($name:literal),+])+
+        $(.$with:ident($($argument:expr),+))*,
+    )+) => {
         vec![$({
-            const NAMES: Names = &[$(&[$($name),+]),+];
+            const NAMES: &[&[&str]] = &[$(&[$($name),+]),+];
             #[cfg(feature = $feature)]
-            let module = Module::new(NAMES, $module::build);
+            let module = Module::new(NAMES, $module::build)$(.$with($($argument),+))*;
             #[cfg(not(feature = $feature))]
-            let module = Module { names: NAMES, parts: Err($feature) };
+            let module = Module::left_out(NAMES, $feature);
             module
         }),+]
     };
@@ -25,46 +25,12 @@ macro_rules! modules {
 pub fn built_in() -> Vec<Module> {
     modules! {
         "podgroup": controllers_podgroup ["podgroup", "pg-controller"],
-        "hypernode": controllers_hypernode ["hypernode", "hyperNode-controller"],
+        "hypernode": controllers_hypernode ["hypernode", "hyperNode-controller"]
+            .with_subcommand("topology", controllers_hypernode::topology::run),
         "cloud-node": controllers_cloud_node ["cloud-node", "cloud-node-controller"]
             ["cloud-node-lifecycle", "cloud-node-lifecycle-controller"],
-        "pool-coordinator": controllers_pool_coordinator ["pool-coordinator", "poolcoordinator"],
+        "pool-coordinator": controllers_pool_coordinator ["pool-coordinator", "poolcoordinator"]
+            .with_cleanup(controllers_pool_coordinator::cleanup),
         "nodepool-label": controllers_nodepool_label ["nodepool-label"],
-    }
-}
-
-/// The names of the controllers in this build, for people to read.
-pub(crate) fn choices(modules: &[Module]) -> String {
-    let built = modules.iter().filter(|module| module.parts.is_ok());
-    built.flat_map(Module::controller_names).collect::<Vec<_>>().join(", ")
-}
-
-/// One or more controllers that share their flags.
-pub struct Module {
-    pub(crate) names: Names,
-    /// An error is the Cargo feature that this build lacks.
-    pub(crate) parts: Result<Parts, &'static str>,
-}
-
-type Build = Box<dyn Fn(&ArgMatches) -> Result<Built>>;
-
-pub(crate) struct Parts {
-    pub(crate) add_flags: fn(Command) -> Command,
-    pub(crate) build: Build,
-}
-
-impl Module {
-    /// `names` has a list per controller: its name, then any aliases. `build` is called only if one
-    /// of them is selected.
-    pub fn new<F: Args + 'static>(
-        names: &'static [&'static [&'static str]],
-        build: fn(F) -> Result<Built>,
-    ) -> Self {
-        let build = Box::new(move |matches: &ArgMatches| build(F::from_arg_matches(matches)?));
-        Self { names, parts: Ok(Parts { add_flags: F::augment_args, build }) }
-    }
-
-    pub(crate) fn controller_names(&self) -> impl Iterator<Item = &'static str> + use<> {
-        self.names.iter().filter_map(|names| names.first().copied())
     }
 }

@@ -25,6 +25,10 @@ use crate::{
     flags::Flags,
 };
 
+pub(crate) const NAME: &str = "cleanup";
+pub(crate) const ABOUT: &str =
+    "After an uninstall: undo what the controllers changed, and remove the Leases and Secret";
+
 const LEASES: Kind<Lease> = Kind::new(records::LEASES.resource);
 const SERVICES: Resource = Resource::new("", "v1", "Service", "services");
 const REASON: &str = "the manager is uninstalled";
@@ -43,12 +47,16 @@ pub(crate) async fn run(flags: &Flags, modules: &[Module]) -> Result<()> {
     let lease_of = |controller| flags.election.lease_of(controller, &namespace);
     let keys: BTreeSet<_> =
         modules.iter().flat_map(Module::controller_names).map(lease_of).collect();
+    // A controller that still runs would redo what its module undoes.
+    let undone = modules.iter().filter(|module| !module.cleanups.is_empty());
+    let must_be_free: BTreeSet<_> =
+        undone.flat_map(Module::controller_names).map(lease_of).collect();
     let leases = try_join_all(keys.iter().map(|key| wait_for_expiry(&api, key))).await?;
     for (key, lease) in keys.into_iter().zip(leases) {
         match lease {
             Some(Lease { is_held: true, .. }) => {
                 ensure!(
-                    key != lease_of("pool-coordinator"),
+                    !must_be_free.contains(&key),
                     "Lease {key} is held, so a manager still runs. Uninstall it first"
                 );
                 info!(lease = %key, "keeping a Lease that is held");
@@ -70,8 +78,9 @@ pub(crate) async fn run(flags: &Flags, modules: &[Module]) -> Result<()> {
         }
     }
 
-    #[cfg(feature = "pool-coordinator")]
-    controllers_pool_coordinator::cleanup(&writer).await?;
+    for cleanup in modules.iter().flat_map(|module| &module.cleanups) {
+        cleanup(&writer).await?;
+    }
     let mut plan = Plan::default();
     plan.then(deletions);
     writer.apply(plan).await?;

@@ -10,7 +10,7 @@ use shared_informers::Api;
 
 const SERVICE_ACCOUNT_NAMESPACE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[group(id = "cluster")]
 #[command(next_help_heading = "Cluster")]
 pub(crate) struct Flags {

@@ -4,10 +4,9 @@ use clap::{
     Arg, ArgAction, ArgMatches, CommandFactory, FromArgMatches, builder::BoolishValueParser,
 };
 
-use crate::{Module, catalog, certificates, cluster, election, listen::Address, logging};
+use crate::{Module, certificates, cleanup, cluster, election, listen::Address, logging, module};
 
-/// One small process for Volcano's PodGroup and HyperNode controllers, the cloud node controllers,
-/// OpenYurt's pool coordinator and HyperShift's NodePool labels
+/// Runs many Kubernetes controllers in one small process, on shared watches
 #[derive(clap::Parser)]
 #[command(name = "controller-manager", version, args_override_self = true, max_term_width = 100)]
 #[group(id = "process")]
@@ -66,18 +65,6 @@ pub(crate) struct Flags {
 
     #[command(flatten)]
     pub(crate) webhooks: certificates::Flags,
-
-    #[command(subcommand)]
-    pub(crate) command: Option<Command>,
-}
-
-#[derive(clap::Subcommand)]
-pub(crate) enum Command {
-    /// Print the cluster's HyperNode tree, or preview the one that a file describes
-    #[cfg(feature = "hypernode")]
-    Topology(controllers_hypernode::topology::Flags),
-    /// After an uninstall: restore tolerations, and remove the pool taints, Leases and Secret
-    Cleanup,
 }
 
 /// Exits with a message if the command line is wrong.
@@ -85,9 +72,13 @@ pub(crate) fn parse(modules: &[Module]) -> (Flags, ArgMatches) {
     let parts = modules.iter().filter_map(|module| module.parts.as_ref().ok());
     let about = Flags::command().get_about().cloned().unwrap_or_default();
     let command = parts.fold(Flags::command(), |command, parts| (parts.add_flags)(command));
+    let subcommands = modules.iter().flat_map(|module| &module.subcommands);
+    let command = command
+        .subcommands(subcommands.map(|subcommand| subcommand.definition.clone()))
+        .subcommand(clap::Command::new(cleanup::NAME).about(cleanup::ABOUT));
     let command = command.mut_arg("controllers", |flag| {
         let help = flag.get_help().cloned().unwrap_or_default();
-        flag.help(format!("{help} [names: {}]", catalog::choices(modules)))
+        flag.help(format!("{help} [names: {}]", module::choices(modules)))
     });
     // Volcano's chart has this among its arguments, though no shell is there to read it.
     let arguments = std::env::args_os().filter(|argument| argument != "2>&1");

@@ -10,6 +10,7 @@ mod health;
 mod listen;
 mod logging;
 mod manager;
+mod module;
 mod requirements;
 mod selection;
 mod supervisor;
@@ -19,16 +20,22 @@ use std::{
     process::ExitCode,
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use prometheus::Registry;
 
-pub use self::catalog::{Module, built_in};
-use self::flags::{Command, Flags};
+use self::flags::Flags;
+pub use self::{
+    catalog::built_in,
+    module::{Connect, Module},
+};
 
 /// Reads the command line, and does what it says with these modules.
 pub fn run(modules: &[Module]) -> ExitCode {
-    let (flags, matches) = flags::parse(modules);
-    match execute(modules, flags, &matches) {
+    let outcome = module::check_names(modules).and_then(|()| {
+        let (flags, matches) = flags::parse(modules);
+        execute(modules, flags, &matches)
+    });
+    match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error:#}");
@@ -37,21 +44,22 @@ pub fn run(modules: &[Module]) -> ExitCode {
     }
 }
 
-fn execute(modules: &[Module], mut flags: Flags, matches: &clap::ArgMatches) -> Result<()> {
+fn execute(modules: &[Module], flags: Flags, matches: &clap::ArgMatches) -> Result<()> {
     flags.logging.install()?;
     // Two threads besides the informers' are enough, and each more would cost memory on a large host.
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let result = runtime.block_on(async {
-        match flags.command.take() {
-            #[cfg(feature = "hypernode")]
-            Some(Command::Topology(topology)) => print(
-                &controllers_hypernode::topology::run(topology, || {
-                    flags.cluster.connect(&Registry::new())
-                })
-                .await?,
-            ),
-            Some(Command::Cleanup) => cleanup::run(&flags, modules).await,
+        match matches.subcommand() {
+            Some((cleanup::NAME, _)) => cleanup::run(&flags, modules).await,
+            Some((name, matches)) => {
+                let mut subcommands = modules.iter().flat_map(|module| &module.subcommands);
+                let subcommand = subcommands.find(|known| known.definition.get_name() == name);
+                let subcommand = subcommand.with_context(|| format!("no module has {name}"))?;
+                let cluster = flags.cluster.clone();
+                let connect = Box::new(move || cluster.connect(&Registry::new()));
+                print(&(subcommand.run)(matches, connect)?.await?)
+            }
             None => {
                 let controllers = selection::build(&flags.controllers, modules, matches)?;
                 if flags.print_requirements {

@@ -12,7 +12,7 @@ use tokio::{
     task::JoinSet,
 };
 use tokio_util::sync::CancellationToken;
-use tracing::info;
+use tracing::{info, warn};
 use webhook_server::serve;
 
 use crate::{
@@ -141,6 +141,10 @@ fn take_seats(
     )?;
     let mut by_lease: BTreeMap<ObjectKey, Vec<_>> = BTreeMap::new();
     for supervised in controllers {
+        if let Some(reason) = &supervised.needs.skipped {
+            warn!(controller = supervised.controller.name(), reason, "not judged in a dry run");
+            continue;
+        }
         by_lease
             .entry(flags.election.lease_of(supervised.controller.name(), namespace))
             .or_default()

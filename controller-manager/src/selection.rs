@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::ArgMatches;
 use controllers_framework::{Built, Controller};
-use tracing::info;
+use tracing::{info, warn};
 
-use crate::{Module, catalog};
+use crate::{Module, module};
 
 #[derive(Default)]
 struct Selection {
@@ -21,7 +21,7 @@ pub(crate) fn build(
     modules: &[Module],
     matches: &ArgMatches,
 ) -> Result<Vec<Box<dyn Controller>>> {
-    let choices = catalog::choices(modules);
+    let choices = module::choices(modules);
     let refusal =
         |problem: anyhow::Error| anyhow!("--controllers: {problem}. The choices are: {choices}");
     let selection = Selection::parse(items, modules).map_err(refusal)?;
@@ -33,8 +33,17 @@ pub(crate) fn build(
     {
         let Ok(parts) = &module.parts else { continue };
         match (parts.build)(matches)? {
-            Built::Controllers(built) => controllers
-                .extend(built.into_iter().filter(|built| selection.includes(built.name()))),
+            Built::Controllers(built) => {
+                for built in built {
+                    // `*` runs a controller that its module does not list, and nothing else could.
+                    let name = built.name();
+                    if selection.includes(name) {
+                        controllers.push(built);
+                    } else if !module.controller_names().any(|listed| listed == name) {
+                        warn!(controller = name, "skipped, since its module lists another name");
+                    }
+                }
+            }
             Built::Needs(flag) => {
                 for name in module.controller_names().filter(|name| selection.includes(name)) {
                     ensure!(!selection.added.contains(name), "{name} needs {flag}");
@@ -98,7 +107,7 @@ mod tests {
             Module::new(&[&["a", "Alias"], &["b"]], |_: NoFlags| {
                 Ok(Built::Controllers(Vec::new()))
             }),
-            Module { names: &[&["c"]], parts: Err("feature-c") },
+            Module::left_out(&[&["c"]], "feature-c"),
         ];
         let items: Vec<_> = list.split(',').map(String::from).collect();
         let selection = Selection::parse(&items, &modules).map_err(|error| error.to_string())?;

@@ -35,7 +35,8 @@ enum Activity {
 }
 
 /// The values of [`Supervised::state`].
-pub(crate) const STATES: [&str; 5] = ["syncing", "waiting", "standby", "running", "failed"];
+pub(crate) const STATES: [&str; 6] =
+    ["syncing", "waiting", "standby", "running", "failed", "skipped"];
 
 impl Supervised {
     pub(crate) fn new(controller: Box<dyn Controller>, needs: Needs) -> Self {
@@ -44,6 +45,9 @@ impl Supervised {
 
     /// One of [`STATES`], and the reason if there is one.
     pub(crate) fn state(&self) -> (&'static str, Option<String>) {
+        if let Some(reason) = &self.needs.skipped {
+            return ("skipped", Some(format!("not judged in a dry run: {reason}")));
+        }
         let trouble = match self.needs.stores_state() {
             StoreState::Syncing(error) => return ("syncing", error),
             StoreState::Blocked(reason) => return ("waiting", Some(reason)),

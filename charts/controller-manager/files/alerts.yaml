@@ -10,7 +10,7 @@ groups:
         annotations:
           summary: No replica of controller-manager can be scraped.
       - alert: ControllerManagerControllerNotRunning
-        expr: max by (job, controller) (controller_manager_controller_state{state="running"}) == 0
+        expr: max by (job, controller) (controller_manager_controller_state{state=~"running|skipped"}) == 0
         for: 10m
         labels: {severity: warning}
         annotations:

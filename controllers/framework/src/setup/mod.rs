@@ -25,6 +25,7 @@ pub struct Initializer {
     informers: InformerFactory,
     remote_informers: Vec<InformerFactory>,
     webhooks: Webhooks,
+    dry_run: bool,
 }
 
 /// Handed to [`Controller::initialize`].
@@ -43,6 +44,7 @@ impl Initializer {
             webhooks: Webhooks::new(registry, dry_run)?,
             registry: registry.clone(),
             api,
+            dry_run,
         })
     }
 
@@ -56,7 +58,7 @@ impl Initializer {
             let needs = needs.clone();
             self.webhooks.add_async(
                 webhook.path,
-                move || needs.stores_state().is_synced(),
+                move || needs.skipped.is_none() && needs.stores_state().is_synced(),
                 handler,
             );
         }
@@ -76,6 +78,18 @@ impl Setup<'_> {
     /// The client, for reading live outside of [`Controller::run`].
     pub fn api(&self) -> &Api {
         &self.initializer.api
+    }
+
+    /// Whether the process runs with `--dry-run`.
+    pub fn is_dry_run(&self) -> bool {
+        self.initializer.dry_run
+    }
+
+    /// Keeps a dry run from starting the controller or calling its webhooks, and reports it as not
+    /// judged. This is for a controller that acts other than through its [`Context`](crate::Context).
+    /// Stores that it asks for are still watched, which [`is_dry_run`](Self::is_dry_run) can avoid.
+    pub fn skip_in_dry_run(&mut self, reason: impl Into<String>) {
+        self.needs.skipped = self.is_dry_run().then(|| reason.into());
     }
 
     /// Where the controller registers metrics of its own.

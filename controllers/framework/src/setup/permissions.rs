@@ -54,8 +54,29 @@ impl Setup<'_> {
 
     /// Declares that the controller patches a type's status.
     pub fn permit_status(&mut self, resource: &Resource) {
-        for mut permission in Permission::each(resource, &Scope::All, &["patch"]) {
-            permission.resource.push_str("/status");
+        self.permit_subresource(resource, "status", &["patch"]);
+    }
+
+    /// Declares what the controller does to a subresource, such as `create` on a pod's `eviction`.
+    pub fn permit_subresource(
+        &mut self,
+        resource: &Resource,
+        subresource: &str,
+        verbs: &[&'static str],
+    ) {
+        self.permit_subresource_within(resource, subresource, &Scope::All, verbs);
+    }
+
+    /// The same for only some objects of the type.
+    pub fn permit_subresource_within(
+        &mut self,
+        resource: &Resource,
+        subresource: &str,
+        scope: &Scope,
+        verbs: &[&'static str],
+    ) {
+        for mut permission in Permission::each(resource, scope, verbs) {
+            permission.resource = format!("{}/{subresource}", resource.plural);
             self.needs.permissions.insert(permission);
         }
     }

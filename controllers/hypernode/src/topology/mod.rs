@@ -27,7 +27,7 @@ use super::{
     },
 };
 
-/// The flags of `topology`.
+/// Print the cluster's HyperNode tree, or preview the one that a file describes
 #[derive(clap::Args)]
 #[group(id = "topology")]
 pub struct Flags {
