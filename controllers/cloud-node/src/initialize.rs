@@ -119,8 +119,8 @@ impl Runnable for CloudNode {
                     .then(|| Task::Refresh(update.key.clone()))
             }
         });
-        term.queue.add(Task::RefreshAll);
-        term.queue.add(Task::CheckRevision);
+        term.queue.add_periodic(Task::RefreshAll, self.refresh_period);
+        term.queue.add_periodic(Task::CheckRevision, REVISION_PERIOD);
         tokio::select! {
             result = term.queue.run(WORKERS, |task| term.reconcile(task)) => result,
             _ = join(first_batches, later_batches) => Err(anyhow!("the look-ups have stopped")),
@@ -238,7 +238,7 @@ impl Term<'_> {
             nodes.into_iter().zip(lookups).filter(has_work).unzip();
         self.initialized_nodes.offer(nodes.iter().map(|node| (&**node).into()).zip(lookups));
         nodes.iter().for_each(|node| self.queue.add(Task::Refresh(node.meta.key.clone())));
-        Ok(Some(self.controller.refresh_period))
+        Ok(None)
     }
 
     fn check_revision(&self) -> Outcome {
@@ -248,7 +248,7 @@ impl Term<'_> {
             waiting.for_each(|node| self.queue.add(Task::Initialize(node.meta.key.clone())));
             self.queue.add(Task::RefreshAll);
         }
-        Ok(Some(REVISION_PERIOD))
+        Ok(None)
     }
 }
 

@@ -121,7 +121,7 @@ impl Runnable for Lifecycle {
         let _subscription = term.queue.follow(nodes, |update| {
             update.new.and_then(unmark_if_ready).map(|_| Task::Unmark(update.key.clone()))
         });
-        term.queue.add(Task::Monitor);
+        term.queue.add_periodic(Task::Monitor, self.period);
         tokio::select! {
             result = term.queue.run(WORKERS, |task| term.reconcile(task)) => result,
             () = batches => Err(anyhow!("the look-ups have stopped")),
@@ -181,7 +181,6 @@ impl Term<'_> {
                 unfound.iter().for_each(|node| plan.warn(&node.meta, "DeletionHeld", &message));
             }
         }
-        plan.recheck_in(self.controller.period);
         self.writer.apply(plan).await
     }
 

@@ -112,15 +112,12 @@ impl NodePoolLabel {
 impl Runnable for NodePoolLabel {
     async fn run(&self, context: Context) -> Result<()> {
         let Self { nodes, nodes_by_machine, machines, .. } = self;
-        let (queue, nodes_by_machine, writer) =
-            (context.queue(), nodes_by_machine.clone(), &context.writer);
+        let (queue, writer) = (context.queue(), &context.writer);
         let _subscriptions = [
             queue.follow(nodes, |update| {
                 update.new.and_then(machine_of).map(|_| update.key.clone())
             }),
-            queue.follow(machines, move |update| {
-                nodes_by_machine.get(update.key).into_iter().map(|node| node.meta.key.clone())
-            }),
+            queue.follow_referenced(machines, nodes_by_machine),
         ];
         let reconcile = |key| async move { writer.apply(self.plan(&key).await?).await };
         queue.run(WORKERS, reconcile).await

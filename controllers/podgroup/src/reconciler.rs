@@ -1,12 +1,12 @@
 //! Gathers a group's situation from the stores, or from the API server where a mistake would hurt.
 
-use std::{collections::HashMap, fmt, time::Duration};
+use std::{collections::HashMap, fmt};
 
 use anyhow::Result;
 use controllers_framework::{Outcome, Plan, Queue, Writer};
 use parking_lot::Mutex;
 use shared_informers::{Text, records::POD_GROUPS};
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 use tracing::warn;
 
 use super::{
@@ -18,15 +18,11 @@ use super::{
     sweeper::{SWEEP_EVERY, Sweeper},
 };
 
-/// Each look at a group goes through all its pods. Without a pause that grows with it, pods that
-/// arrive one by one would cost the square of their number.
-const PAUSE_PER_POD: Duration = Duration::from_micros(20);
-const SMALLEST_GROUP_THAT_PAUSES: usize = 100;
-
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) enum Key {
     Group(GroupId),
     UnusedGroupsIn(Text),
+    DueSweeps,
 }
 
 impl fmt::Display for Key {
@@ -34,6 +30,7 @@ impl fmt::Display for Key {
         match self {
             Self::Group(id) => id.fmt(f),
             Self::UnusedGroupsIn(namespace) => write!(f, "the unused groups in {namespace}"),
+            Self::DueSweeps => f.write_str("(unused groups)"),
         }
     }
 }
@@ -64,29 +61,25 @@ impl<'a> Reconciler<'a> {
     pub(super) async fn run(&self, queue: Queue<Key>, workers: usize) -> Result<()> {
         let keys = queue.clone();
         let _subscriptions = self.stores.subscribe(move |id| keys.add(Key::Group(id)));
-        let work = queue.run(workers, |key| async move {
+        queue.add_periodic(Key::DueSweeps, SWEEP_EVERY);
+        let queue = &queue;
+        let reconcile = |key| async move {
             match key {
-                Key::Group(id) => self.reconcile(id).await,
+                Key::Group(id) => self.reconcile(id, queue).await,
                 Key::UnusedGroupsIn(namespace) => {
                     self.sweeper.sweep(&namespace, &self.queues).await
                 }
-            }
-        });
-        let sweeps = async {
-            loop {
-                sleep(SWEEP_EVERY).await;
-                for namespace in self.sweeper.due_namespaces() {
-                    queue.add(Key::UnusedGroupsIn(namespace));
+                Key::DueSweeps => {
+                    let due = self.sweeper.due_namespaces();
+                    due.into_iter().for_each(|name| queue.add(Key::UnusedGroupsIn(name)));
+                    Ok(None)
                 }
             }
         };
-        tokio::select! {
-            result = work => result,
-            result = sweeps => result,
-        }
+        queue.run(workers, reconcile).await
     }
 
-    async fn reconcile(&self, id: GroupId) -> Outcome {
+    async fn reconcile(&self, id: GroupId, queue: &Queue<Key>) -> Outcome {
         self.sweeper.consider(&id);
         let since = self.waiting_since.lock().remove(&id).unwrap_or_else(Instant::now);
         let mut members = self.stores.pods_of(&id);
@@ -111,11 +104,10 @@ impl<'a> Reconciler<'a> {
         if plan.recheck().is_some() && situation.group.is_none() {
             self.waiting_since.lock().insert(situation.id.clone(), since);
         }
-        let outcome = self.writer.apply(plan).await;
-        if size >= SMALLEST_GROUP_THAT_PAUSES && !situation.members.is_empty() {
-            sleep(PAUSE_PER_POD.saturating_mul(size as u32)).await;
+        if !situation.members.is_empty() {
+            queue.debounce(&Key::Group(situation.id.clone()), size);
         }
-        outcome
+        self.writer.apply(plan).await
     }
 
     async fn decide(&self, situation: &mut Situation) -> Result<Plan> {

@@ -23,6 +23,7 @@ use self::{change_log::AlreadyLogged, receipt::Failure, request::request, versio
 use crate::{
     Change, LeaseGuard, Outcome, Plan,
     events::Recorder,
+    gate::Gate,
     metrics::Metrics,
     plan::{Action, Event},
 };
@@ -61,6 +62,7 @@ pub struct Writer {
     shared: Arc<Shared>,
     /// What changes are sent on. The writer checks the Lease and logs them itself.
     sender: Api,
+    gated: Api,
     log: ChangeLog,
     controller: &'static str,
     guard: LeaseGuard,
@@ -90,12 +92,19 @@ impl Writer {
         let (changes, dry_run) = (shared.metrics.changes.clone(), shared.dry_run.clone());
         let log = ChangeLog { controller, changes, dry_run };
         let slots = Semaphore::new(MOST_WRITES_AT_ONCE);
-        Self { shared, sender: api, log, controller, guard, slots }
+        let gated = api.with_interceptor(Gate { guard: guard.clone(), log: log.clone() });
+        Self { shared, sender: api, gated, log, controller, guard, slots }
     }
 
-    /// The client, for reading objects live before a deletion.
+    /// The client, mainly for reading objects live before a deletion. A write through it fails once
+    /// the Lease is lost, and a dry run logs it and answers it locally.
     pub fn api(&self) -> &Api {
-        &self.sender
+        &self.gated
+    }
+
+    /// A kube-rs client under the same rules and rate limit as [`Self::api`].
+    pub fn client(&self) -> kube::Client {
+        self.gated.kube_client()
     }
 
     /// Whether changes are only logged.

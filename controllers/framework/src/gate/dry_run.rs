@@ -1,0 +1,144 @@
+//! Answers a write as the API server would, from a read of the object. Nothing is validated or
+//! defaulted, and the next read does not show it.
+
+use http::{Request, Response, StatusCode, header};
+use kube::client::Body;
+use serde_json::{Value, json};
+use shared_informers::{Api, MERGE_PATCH};
+
+use super::write::Write;
+
+const JSON_PATCH: &str = "application/json-patch+json";
+const APPLY_PATCH: &str = "application/apply-patch+yaml";
+const PLACEHOLDER_UID: &str = "00000000-0000-0000-0000-000000000000";
+
+/// The answer, and the write if it would change something.
+type Answer = (Response<Body>, Option<Write>);
+
+pub(super) async fn answer(
+    write: Write,
+    request: Request<Body>,
+    api: &Api,
+) -> kube::Result<Answer> {
+    if write.verb == "connect" || write.plural.is_empty() || write.subresource == "proxy" {
+        let refusal = failure(StatusCode::FORBIDDEN, "Forbidden", "a dry run cannot answer this");
+        return Ok((refusal, None));
+    }
+    let (head, body) = request.into_parts();
+    let body = body.collect_bytes().await?;
+    match write.verb {
+        "delete" if write.name.is_empty() => return Ok((success(), Some(write))),
+        "create" if matches!(&*write.subresource, "eviction" | "binding") => {
+            return Ok((success(), Some(write)));
+        }
+        _ => {}
+    }
+    let given = match serde_json::from_slice::<Value>(&body) {
+        _ if write.verb == "delete" => Value::Null,
+        Ok(given) if given.is_object() || (given.is_array() && write.verb == "patch") => given,
+        _ => return Ok((failure(StatusCode::BAD_REQUEST, "BadRequest", "expected JSON"), None)),
+    };
+    if write.verb == "create" {
+        return create(write, given, api).await;
+    }
+
+    let content_type = head.headers.get(header::CONTENT_TYPE).and_then(|it| it.to_str().ok());
+    let content_type = content_type.unwrap_or_default();
+    let read = read(&write, api).await?;
+    if read.status() == StatusCode::NOT_FOUND
+        && content_type == APPLY_PATCH
+        && write.subresource.is_empty()
+    {
+        return Ok(created(Write { verb: "create", ..write }, given));
+    } else if !read.status().is_success() {
+        return Ok((read, None));
+    } else if write.verb == "delete" {
+        return Ok((success(), Some(write)));
+    }
+    let current = read.into_body().collect_bytes().await?;
+    let current: Value = serde_json::from_slice(&current).map_err(kube::Error::SerdeError)?;
+    let after =
+        if write.verb == "update" { Ok(given) } else { patched(&current, content_type, given) };
+    Ok(match after {
+        Ok(after) => (respond(StatusCode::OK, &after), (after != current).then_some(write)),
+        Err(error) => (failure(StatusCode::UNPROCESSABLE_ENTITY, "Invalid", &error), None),
+    })
+}
+
+/// A role that may write a status need not be allowed to read it by that path.
+async fn read(write: &Write, api: &Api) -> kube::Result<Response<Body>> {
+    let subresource = if write.subresource == "scale" { "/scale" } else { "" };
+    let request = Request::get(write.object_path() + subresource).body(Body::empty());
+    api.execute(request.map_err(kube::Error::HttpError)?).await
+}
+
+async fn create(write: Write, object: Value, api: &Api) -> kube::Result<Answer> {
+    let is_named = object["metadata"]["name"].is_string() && write.subresource.is_empty();
+    // Many controllers create first, and patch if the object is there.
+    if is_named && write.plural != "events" && read(&write, api).await?.status().is_success() {
+        let message = format!("{} {:?} already exists", write.plural, write.name);
+        return Ok((failure(StatusCode::CONFLICT, "AlreadyExists", &message), None));
+    }
+    Ok(created(write, object))
+}
+
+fn created(write: Write, mut object: Value) -> Answer {
+    let mut metadata = json!({"uid": PLACEHOLDER_UID, "resourceVersion": "0"});
+    let suffix = if object["metadata"]["generateName"] == *write.name { "xxxxx" } else { "" };
+    metadata["name"] = format!("{}{suffix}", write.name).into();
+    if !write.namespace.is_empty() {
+        metadata["namespace"] = write.namespace.as_str().into();
+    }
+    json_patch::merge(&mut object, &json!({"metadata": metadata}));
+    (respond(StatusCode::CREATED, &object), Some(write))
+}
+
+fn patched(current: &Value, content_type: &str, patch: Value) -> Result<Value, String> {
+    let mut after = current.clone();
+    if content_type == JSON_PATCH {
+        let operations: json_patch::Patch =
+            serde_json::from_value(patch).map_err(|error| error.to_string())?;
+        json_patch::patch(&mut after, &operations).map_err(|error| error.to_string())?;
+    // An apply or a strategic merge leaves the defaults and other writers' entries in a list.
+    } else if content_type == MERGE_PATCH || !contains(current, &patch) {
+        json_patch::merge(&mut after, &patch);
+    }
+    Ok(after)
+}
+
+/// Whether `whole` already has all that `part` says.
+fn contains(whole: &Value, part: &Value) -> bool {
+    match (whole, part) {
+        (Value::Object(_) | Value::Null, Value::Object(fields)) => {
+            fields.iter().all(|(name, value)| contains(&whole[name], value))
+        }
+        (Value::Array(present), Value::Array(items)) => {
+            items.iter().all(|item| present.iter().any(|known| contains(known, item)))
+        }
+        (Value::Null, Value::Array(items)) => items.is_empty(),
+        _ => whole == part,
+    }
+}
+
+fn respond(code: StatusCode, body: &Value) -> Response<Body> {
+    let mut response = Response::new(Body::from(body.to_string().into_bytes()));
+    *response.status_mut() = code;
+    response
+}
+
+fn success() -> Response<Body> {
+    let status = json!({"apiVersion": "v1", "kind": "Status", "status": "Success", "code": 200});
+    respond(StatusCode::OK, &status)
+}
+
+fn failure(code: StatusCode, reason: &str, message: &str) -> Response<Body> {
+    let status = json!({
+        "apiVersion": "v1",
+        "kind": "Status",
+        "status": "Failure",
+        "code": code.as_u16(),
+        "reason": reason,
+        "message": message,
+    });
+    respond(code, &status)
+}
