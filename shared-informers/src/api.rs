@@ -19,8 +19,9 @@ use prometheus::Registry;
 
 use crate::{
     DecodeError, Interceptor, Kind, ObjectKey, Record,
+    link::Link,
     metrics::Metrics,
-    wire::{Format, Status},
+    wire::{Encoding, Format, Status},
 };
 
 /// The content type of a JSON merge patch.
@@ -93,7 +94,9 @@ impl From<serde_json::Error> for ApiError {
 #[derive(Clone)]
 pub struct Api {
     pub(crate) client: kube::Client,
-    pub(crate) config: Arc<kube::Config>,
+    /// `None` if the transport is not ours to make again.
+    pub(crate) config: Option<Arc<kube::Config>>,
+    pub(crate) link: Arc<Link>,
     host: Arc<str>,
     pub(crate) answered: Arc<AtomicBool>,
     limiter: Option<Arc<DefaultDirectRateLimiter>>,
@@ -117,12 +120,13 @@ impl Api {
     }
 
     fn with_metrics(mut config: kube::Config, metrics: Arc<Metrics>) -> Result<Self, kube::Error> {
-        (config.default_retry, config.disable_compression) = (false, true);
+        config.default_retry = false;
         let host = config.cluster_url.authority().map_or("", |authority| authority.as_str());
         let host = host.rsplit('@').next().unwrap_or_default().into();
         Ok(Self {
             client: config.clone().try_into()?,
-            config: config.into(),
+            config: Some(config.into()),
+            link: Arc::default(),
             host,
             answered: Arc::default(),
             limiter: None,
@@ -133,8 +137,8 @@ impl Api {
 
     /// The same client with another connection pool, or with this one if its credentials fail now.
     pub fn with_own_connections(&self) -> Self {
-        let client = kube::Config::clone(&self.config).try_into();
-        Self { client: client.unwrap_or_else(|_| self.client.clone()), ..self.clone() }
+        let client = self.config.as_deref().and_then(|config| config.clone().try_into().ok());
+        Self { client: client.unwrap_or_else(|| self.client.clone()), ..self.clone() }
     }
 
     /// The same client, with one request per `interval` and bursts of `burst` shared by its clones.
@@ -180,9 +184,12 @@ impl Api {
         body: Vec<u8>,
     ) -> Result<Bytes, ApiError> {
         self.take_turn().await;
-        let request =
-            Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, content_type);
-        let exchange = async { read_body(self.open(request, body, Format::Json).await?).await };
+        let request = Request::builder()
+            .method(method)
+            .uri(path)
+            .header(header::CONTENT_TYPE, content_type)
+            .header(header::ACCEPT, Encoding::Json.accept_for_object());
+        let exchange = async { read_body(self.open(request, body).await?).await };
         tokio::time::timeout(REQUEST_TIMEOUT, exchange).await.unwrap_or(Err(ApiError::Timeout))
     }
 
@@ -200,24 +207,14 @@ impl Api {
     }
 
     /// Opens a list or a watch, and says which format the server chose. Not rate-limited.
-    pub(crate) async fn stream(
-        &self,
-        request: Builder,
-        wanted: Format,
-    ) -> Result<(Format, Body), ApiError> {
-        let response = self.open(request, Vec::new(), wanted).await?;
+    pub(crate) async fn stream(&self, request: Builder) -> Result<(Format, Body), ApiError> {
+        let response = self.open(request, Vec::new()).await?;
         Ok((Format::of_answer(response.headers()), response.into_body()))
     }
 
     /// Returns as soon as the headers of a successful answer are in.
-    async fn open(
-        &self,
-        request: Builder,
-        body: Vec<u8>,
-        wanted: Format,
-    ) -> Result<Response<Body>, ApiError> {
+    async fn open(&self, request: Builder, body: Vec<u8>) -> Result<Response<Body>, ApiError> {
         let request = request
-            .header(header::ACCEPT, wanted.accept_header())
             .header(header::USER_AGENT, USER_AGENT)
             .body(Body::from(body))
             .map_err(ApiError::connection)?;

@@ -23,7 +23,7 @@ impl Api {
     /// The same client over another transport, such as a `tower` service in a unit test.
     pub fn with_client(&self, client: kube::Client) -> Self {
         let mut api = self.clone();
-        api.client = client;
+        (api.client, api.config) = (client, None);
         api
     }
 
@@ -49,11 +49,16 @@ impl Api {
     }
 
     /// Sends a request as it is, without waiting for the rate limit, and counts it.
-    pub async fn execute(&self, request: Request<Body>) -> kube::Result<Response<Body>> {
+    pub async fn execute(&self, mut request: Request<Body>) -> kube::Result<Response<Body>> {
         if let Some(interceptor) = &self.interceptor {
             let mut next = self.clone();
             next.interceptor = None;
             return interceptor.intercept(request, next).await;
+        }
+        if !self.link.is_slow() {
+            // Without this header, kube asks for gzip.
+            let encoding = request.headers_mut().entry(header::ACCEPT_ENCODING);
+            encoding.or_insert(HeaderValue::from_static("identity"));
         }
         let method = request.method().clone();
         let response = self.client.send(request).await;

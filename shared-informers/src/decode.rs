@@ -1,18 +1,22 @@
 //! From the wire to a record.
 
-use std::{collections::BTreeMap, fmt::Display, hash::Hash, sync::Arc};
+use std::{collections::BTreeMap, fmt::Display, hash::Hash, num::NonZeroU64, sync::Arc};
 
 use prost::Message;
 use serde::Deserialize;
 
 use crate::{
-    InvalidQuantity, Kind, Meta, ObjectKey, Owner, Pairs, Resource, Text,
+    Fields, InvalidQuantity, Kind, Meta, ObjectKey, Owner, Pairs, Resource, Text,
     intern::Interner,
+    meta::KeptPairs,
     wire::{OwnerReference, Time},
 };
 
 /// Reads a record from an object's protobuf message, without its envelope.
 pub type ProtobufDecoder<R> = fn(&[u8], &mut Decoder) -> Result<R, DecodeError>;
+
+/// The name of a field in a field selector, and how to read it from a record.
+pub type SelectableField<R> = (&'static str, fn(&R) -> &str);
 
 /// The fields of an object that a store keeps.
 ///
@@ -20,6 +24,18 @@ pub type ProtobufDecoder<R> = fn(&[u8], &mut Decoder) -> Result<R, DecodeError>;
 pub trait Record: PartialEq + Send + Sync + Sized + 'static {
     /// For a built-in type with many objects. It must give the same record as [`Self::decode`].
     const DECODE_PROTOBUF: Option<ProtobufDecoder<Self>> = None;
+
+    /// What is kept for a reader who declares nothing with [`Kind::keeping`].
+    const DEFAULT_FIELDS: Fields = Fields::NONE;
+
+    /// The fields that a selector can be checked against in the record. For any other field, a watch
+    /// whose readers select differently has to be in JSON.
+    const SELECTABLE_FIELDS: &'static [SelectableField<Self>] = &[];
+
+    /// Whether the API server may leave out everything but the metadata.
+    fn reads_only_metadata() -> bool {
+        false
+    }
 
     /// Reads the record from the object's JSON.
     fn decode(json: &[u8], decoder: &mut Decoder) -> Result<Self, DecodeError>;
@@ -61,7 +77,12 @@ impl From<InvalidQuantity> for DecodeError {
 impl<R: Record> Kind<R> {
     /// Decodes one object outside any store.
     pub fn decode(self, json: &[u8]) -> Result<R, DecodeError> {
-        R::decode(json, &mut Decoder::new(self.resource))
+        R::decode(json, &mut self.decoder())
+    }
+
+    pub(crate) fn decoder(self) -> Decoder {
+        let fields = vec![self.fields.unwrap_or(R::DEFAULT_FIELDS)];
+        Decoder { resource: self.resource, fields, interner: Interner::default() }
     }
 }
 
@@ -70,9 +91,9 @@ impl<R: Record> Kind<R> {
 #[serde(default, rename_all = "camelCase")]
 pub struct Metadata {
     #[prost(string, tag = 1)]
-    name: String,
+    pub(crate) name: String,
     #[prost(string, tag = 3)]
-    namespace: String,
+    pub(crate) namespace: String,
     #[prost(string, tag = 5)]
     uid: String,
     #[prost(string, tag = 6)]
@@ -96,14 +117,12 @@ pub struct Metadata {
 /// Builds the records of one store, sharing the values that repeat between them.
 pub struct Decoder {
     pub(crate) resource: &'static Resource,
-    interner: Interner,
+    /// Those of each reader. A record has their union.
+    pub(crate) fields: Vec<Fields>,
+    pub(crate) interner: Interner,
 }
 
 impl Decoder {
-    pub(crate) fn new(resource: &'static Resource) -> Self {
-        Self { resource, interner: Interner::default() }
-    }
-
     /// The identity and version in an object's metadata.
     pub fn meta(&mut self, metadata: &Metadata) -> Meta {
         Meta {
@@ -140,10 +159,19 @@ impl Decoder {
         self.interner.value(value)
     }
 
-    /// The labels or annotations whose keys pass `keep`.
+    /// The labels or annotations whose keys pass `keep`, without limit.
     pub fn pairs(&mut self, all: &BTreeMap<String, String>, keep: impl Fn(&str) -> bool) -> Pairs {
         let kept = all.iter().filter(|(key, _)| keep(key));
         let kept: Box<[_]> = kept.map(|(key, value)| (self.text(key), self.text(value))).collect();
-        Pairs(self.share(kept))
+        self.share_pairs(kept, None)
+    }
+
+    pub(crate) fn share_pairs(
+        &mut self,
+        pairs: Box<[(Text, Text)]>,
+        left_out: Option<u64>,
+    ) -> Pairs {
+        let left_out = left_out.map(|digest| NonZeroU64::MIN | digest);
+        Pairs(self.share(KeptPairs { pairs, left_out }))
     }
 }

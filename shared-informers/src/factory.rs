@@ -1,115 +1,102 @@
-//! Hands out stores, and runs the reflectors of those that were asked for.
+//! Hands out stores, and runs one reflector for each type and scope that was asked for.
 
 use std::{any::Any, io, sync::Arc};
 
-use tokio::{sync::Notify, task::JoinSet};
+use tokio::task::JoinSet;
 
 use crate::{
-    Api, Kind, ObjectKey, Record, Resource, Scope, Store, Text,
+    Api, Filter, Informers, Kind, Record, Resource, Scope, Store,
+    feed::{AnyFeed, Feed},
+    informers::Registered,
     reflector::Reflector,
+    state::Progress,
     thread::{self, Pace},
 };
 
 /// Collects which stores are wanted from one cluster. Nothing is watched until it is started.
 pub struct InformerFactory {
     api: Api,
-    stores: Vec<Entry>,
-    reflectors: Vec<StartReflector>,
+    watches: Vec<Watch>,
+    stores: Vec<Arc<Registered>>,
+    reader: Option<Arc<str>>,
 }
 
-type StartReflector = Box<dyn FnOnce(Api, &mut JoinSet<()>) + Send>;
-
-struct Entry {
-    resource: &'static Resource,
-    scope: Scope,
-    store: Box<dyn AnyStore>,
+/// All that is wanted of one type in one scope.
+pub(crate) struct Watch {
+    pub(crate) resource: &'static Resource,
+    pub(crate) scope: Scope,
+    pub(crate) feeds: Vec<Box<dyn AnyFeed>>,
+    pub(crate) progress: Arc<Progress>,
 }
 
-trait AnyStore: Any + Send + Sync {
-    fn version_of(&self, key: &ObjectKey) -> Option<Text>;
-    fn written(&self) -> &Notify;
-}
-
-impl<R: Record> AnyStore for Store<R> {
-    fn version_of(&self, key: &ObjectKey) -> Option<Text> {
-        self.get(key).map(|record| record.meta().resource_version.clone())
-    }
-
-    fn written(&self) -> &Notify {
-        Store::written(self)
+impl Watch {
+    fn store<R: Record>(&mut self, kind: Kind<R>, filter: Filter<R>) -> Store<R> {
+        let feeds = self.feeds.iter_mut().map(|feed| &mut **feed as &mut dyn Any);
+        let mut feeds = feeds.filter_map(|feed| feed.downcast_mut::<Feed<R>>());
+        if let Some(feed) = feeds.find(|feed| feed.can_serve(kind.fields.as_ref())) {
+            return feed.add_reader(kind, filter, self.progress.clone());
+        }
+        let mut feed = Feed::new(kind);
+        let store = feed.add_reader(kind, filter, self.progress.clone());
+        self.feeds.push(Box::new(feed));
+        store
     }
 }
 
 impl InformerFactory {
     /// A factory for the cluster behind `api`.
     pub fn new(api: Api) -> Self {
-        Self { api, stores: Vec::new(), reflectors: Vec::new() }
+        Self { api, watches: Vec::new(), stores: Vec::new(), reader: None }
     }
 
-    /// The store of a type's objects in a scope. Asking again gives the same store.
+    /// A store of a type's objects in a scope. Asking again gives the same records.
     pub fn store<R: Record>(&mut self, kind: Kind<R>, scope: Scope) -> Store<R> {
+        self.filtered_store(kind, scope, Filter::all())
+    }
+
+    /// A store of those objects that pass a filter.
+    ///
+    /// All stores of one type and scope share a watch. Those of one record type share their records
+    /// too, which have the union of the fields that were declared.
+    pub fn filtered_store<R: Record>(
+        &mut self,
+        kind: Kind<R>,
+        scope: Scope,
+        filter: Filter<R>,
+    ) -> Store<R> {
         let resource = kind.resource;
-        let known =
-            self.stores.iter().filter(|entry| entry.resource == resource && entry.scope == scope);
-        let mut known =
-            known.filter_map(|entry| (&*entry.store as &dyn Any).downcast_ref::<Store<R>>());
-        if let Some(store) = known.next() {
-            return store.clone();
-        }
-        let store = Store::new();
-        let (watched, filled) = (scope.clone(), store.clone());
-        self.reflectors.push(Box::new(move |api, tasks| {
-            tasks.spawn(Reflector::new(api, resource, watched, filled).run());
-        }));
-        self.stores.push(Entry { resource, scope, store: Box::new(store.clone()) });
+        let known = self.watches.iter().position(|it| it.resource == resource && it.scope == scope);
+        let place = known.unwrap_or_else(|| {
+            let (feeds, progress) = Default::default();
+            self.watches.push(Watch { resource, scope: scope.clone(), feeds, progress });
+            self.watches.len() - 1
+        });
+        let store = self.watches[place].store(kind, filter.clone());
+        self.stores.push(Registered::new(self.reader.clone(), kind, scope, filter, &store));
         store
     }
 
-    /// Starts one reflector per store, on a thread of their own. They stop with the set, and the
-    /// task that is added to it ends only if one of them panics.
+    /// Says who asks for the next stores, for [`Informers::read_by`].
+    pub fn set_reader(&mut self, name: &str) {
+        self.reader = Some(name.into());
+    }
+
+    /// Starts the reflectors on a thread of their own. They stop with the set, and the task that is
+    /// added to it ends only if one of them panics. A panic in a reader's code does not count.
     pub fn start(self, tasks: &mut JoinSet<()>) -> io::Result<Informers> {
-        let Self { api, stores, reflectors } = self;
-        let pace = Pace::new();
-        tasks.spawn(thread::spawn(pace.clone(), async move || {
-            let mut running = JoinSet::new();
-            reflectors.into_iter().for_each(|start| start(api.clone(), &mut running));
-            if running.join_next().await.is_none() {
+        let (informers, run) = self.into_parts();
+        tasks.spawn(thread::spawn(informers.pace.clone(), || run)?);
+        Ok(informers)
+    }
+
+    pub(crate) fn into_parts(self) -> (Informers, impl Future<Output = ()> + Send) {
+        let Self { api, watches, stores, .. } = self;
+        let run = async move {
+            let reflectors = watches.into_iter().map(|watch| Reflector::new(&api, watch).run());
+            if JoinSet::from_iter(reflectors).join_next().await.is_none() {
                 std::future::pending().await
             }
-        })?);
-        Ok(Informers { stores: stores.into(), pace })
-    }
-}
-
-/// The stores of a started factory.
-#[derive(Clone)]
-pub struct Informers {
-    stores: Arc<[Entry]>,
-    pace: Arc<Pace>,
-}
-
-impl Informers {
-    /// Waits until no store holds the object at one of these resource versions, where `None`
-    /// stands for "absent". After a write, that means that the stores show it.
-    pub async fn moved_past(
-        &self,
-        resource: &Resource,
-        key: &ObjectKey,
-        outdated: &[Option<Text>],
-    ) {
-        let holders = self
-            .stores
-            .iter()
-            .filter(|entry| entry.resource == resource && entry.scope.covers(key));
-        for entry in holders {
-            loop {
-                let written = entry.store.written().notified();
-                if !outdated.contains(&entry.store.version_of(key)) {
-                    break;
-                }
-                self.pace.hurry();
-                written.await;
-            }
-        }
+        };
+        (Informers { stores: stores.into(), pace: Pace::new() }, run)
     }
 }

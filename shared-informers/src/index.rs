@@ -1,3 +1,5 @@
+//! Finds records by something other than their name.
+
 use std::{
     hash::{BuildHasher, Hash},
     sync::Arc,
@@ -6,67 +8,58 @@ use std::{
 use hashbrown::{HashMap, HashTable, hash_map::Entry};
 use parking_lot::RwLock;
 
+use crate::observer::Observer;
+
 /// Finds the records of a store by something other than their name. Made by
 /// [`Store::index`](crate::Store::index).
-pub struct Index<R, K>(Arc<Table<R, K>>);
-
-struct Table<R, K> {
-    key_of: KeyOf<R, K>,
-    /// The store's own records, by address: a pointer is half the size of an object's key.
-    members: RwLock<HashMap<K, HashTable<Arc<R>>>>,
+pub struct Index<R, K> {
+    pub(crate) members: Arc<Members<R, K>>,
+    pub(crate) observer: Arc<Observer<R>>,
 }
 
-type KeyOf<R, K> = Box<dyn Fn(&R) -> Option<K> + Send + Sync>;
+/// The store's own records, by address: a pointer is half the size of an object's key.
+pub(crate) type Members<R, K> = RwLock<HashMap<K, HashTable<Arc<R>>>>;
 
 impl<R, K> Clone for Index<R, K> {
     fn clone(&self) -> Self {
-        Self(self.0.clone())
+        Self { members: self.members.clone(), observer: self.observer.clone() }
     }
 }
 
 impl<R, K: Eq + Hash> Index<R, K> {
-    pub(crate) fn new(key_of: KeyOf<R, K>) -> Self {
-        Self(Arc::new(Table { key_of, members: RwLock::default() }))
-    }
-
     /// The records filed under a key, in no particular order.
+    ///
+    /// # Panics
+    ///
+    /// While the index lacks records because its function has panicked. The store is
+    /// [`Failed`](crate::StoreState::Failed) then, and this stops a decision that is under way.
     pub fn get(&self, key: &K) -> Vec<Arc<R>> {
-        self.0
-            .members
-            .read()
-            .get(key)
-            .map(|filed| filed.iter().cloned().collect())
-            .unwrap_or_default()
+        assert!(!self.observer.is_behind(), "the index is incomplete, since its function panicked");
+        let members = self.members.read();
+        members.get(key).map(|filed| filed.iter().cloned().collect()).unwrap_or_default()
     }
 }
 
-/// An index with its key type erased.
-pub(crate) trait Refile<R>: Send + Sync {
-    /// Must be called for every new version of a record, even an equal one.
-    fn refile(&self, old: Option<&Arc<R>>, new: Option<&Arc<R>>);
-}
-
-impl<R: Send + Sync, K: Eq + Hash + Send + Sync> Refile<R> for Index<R, K> {
-    fn refile(&self, old: Option<&Arc<R>>, new: Option<&Arc<R>>) {
-        let [old, new] = [old, new]
-            .map(|record| record.and_then(|record| Some(((self.0.key_of)(record)?, record))));
-        let mut members = self.0.members.write();
-        let hasher = members.hasher().clone();
-        let hash = |record: &Arc<R>| hasher.hash_one(Arc::as_ptr(record));
-        if let Some((key, new)) = new {
-            members.entry(key).or_default().insert_unique(hash(new), new.clone(), hash);
+/// Replaces one version of a record by the next, each with the key that it is filed under.
+pub(crate) fn refile<R, K: Eq + Hash>(
+    members: &Members<R, K>,
+    old: Option<(K, &Arc<R>)>,
+    new: Option<(K, &Arc<R>)>,
+) {
+    let mut members = members.write();
+    let hasher = members.hasher().clone();
+    let hash = |record: &Arc<R>| hasher.hash_one(Arc::as_ptr(record));
+    if let Some((key, new)) = new {
+        members.entry(key).or_default().insert_unique(hash(new), new.clone(), hash);
+    }
+    if let Some((key, old)) = old
+        && let Entry::Occupied(mut filed) = members.entry(key)
+    {
+        if let Ok(entry) = filed.get_mut().find_entry(hash(old), |known| Arc::ptr_eq(known, old)) {
+            entry.remove();
         }
-        if let Some((key, old)) = old
-            && let Entry::Occupied(mut filed) = members.entry(key)
-        {
-            if let Ok(entry) =
-                filed.get_mut().find_entry(hash(old), |known| Arc::ptr_eq(known, old))
-            {
-                entry.remove();
-            }
-            if filed.get().is_empty() {
-                filed.remove();
-            }
+        if filed.get().is_empty() {
+            filed.remove();
         }
     }
 }

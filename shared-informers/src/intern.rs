@@ -10,13 +10,17 @@ use hashbrown::{HashMap, HashSet};
 
 use crate::Text;
 
-const SMALLEST_SWEEP: usize = 1024;
+/// A sweep is due when objects of this many bytes have added to the pools, or more if the pools are
+/// large. That bounds their garbage in bytes, at a constant amortised cost.
+const BYTES_BETWEEN_SWEEPS: usize = 4 << 20;
+const BYTES_PER_KEPT_VALUE: usize = 1 << 10;
 
 #[derive(Default)]
 pub(crate) struct Interner {
     texts: HashSet<Text>,
     values: HashMap<TypeId, Box<dyn Pool>>,
-    added_since_sweep: usize,
+    has_object_added: bool,
+    bytes_since_sweep: usize,
     kept_by_sweep: usize,
 }
 
@@ -28,6 +32,7 @@ trait Pool: Any + Send + Sync {
 impl<T: Eq + Hash + Send + Sync + 'static> Pool for HashSet<Arc<T>> {
     fn sweep(&mut self) -> usize {
         self.retain(|value| Arc::strong_count(value) > 1);
+        self.shrink_to(self.len() * 2);
         self.len()
     }
 }
@@ -39,7 +44,7 @@ impl Interner {
         }
         let text = Text::from(text);
         self.texts.insert(text.clone());
-        self.count_addition();
+        self.has_object_added = true;
         text
     }
 
@@ -54,21 +59,30 @@ impl Interner {
         }
         let value = Arc::new(value);
         pool.insert(value.clone());
-        self.count_addition();
+        self.has_object_added = true;
         value
     }
 
-    /// Sweeping each time the pools have doubled keeps them bounded at constant amortised cost.
-    fn count_addition(&mut self) {
-        self.added_since_sweep += 1;
-        if self.added_since_sweep < self.kept_by_sweep.max(SMALLEST_SWEEP) {
-            return;
+    /// What an object has added to the pools is taken to be as large as the object.
+    pub(crate) fn finish_object(&mut self, size: usize) {
+        if std::mem::take(&mut self.has_object_added) {
+            self.bytes_since_sweep += size;
         }
+        if self.bytes_since_sweep
+            >= BYTES_BETWEEN_SWEEPS.max(self.kept_by_sweep * BYTES_PER_KEPT_VALUE)
+        {
+            self.sweep();
+        }
+    }
+
+    /// Frees what no record has any more.
+    pub(crate) fn sweep(&mut self) {
         // Values first: they hold texts.
         let values: usize = self.values.values_mut().map(|pool| pool.sweep()).sum();
         self.texts.retain(Text::is_shared);
+        self.texts.shrink_to(self.texts.len() * 2);
         self.kept_by_sweep = values + self.texts.len();
-        self.added_since_sweep = 0;
+        self.bytes_since_sweep = 0;
     }
 }
 
@@ -88,11 +102,13 @@ mod tests {
     fn churn_does_not_grow_the_pools_or_drop_what_is_in_use() {
         let mut interner = Interner::default();
         let held = interner.text("held");
-        for n in 0..50_000 {
-            let text = interner.text(&format!("owner-{n}"));
+        let padding = "x".repeat(250_000);
+        for n in 0..100 {
+            let text = interner.text(&format!("{n}{padding}"));
             interner.value(vec![text]);
+            interner.finish_object(padding.len());
+            assert!(interner.texts.iter().map(|text| text.len()).sum::<usize>() < 5 << 20);
         }
-        assert!(interner.texts.len() <= SMALLEST_SWEEP);
         assert_eq!(interner.text("held").as_ptr(), held.as_ptr());
     }
 }

@@ -1,18 +1,43 @@
 //! Lists, read page by page and object by object.
 
+use std::time::Duration;
+
 use http::{Request, header, request::Builder};
 use tokio::time::timeout;
 
 use crate::{
-    Api, ApiError, DecodeError, Decoder, Kind, Record, Scope,
-    api::{REQUEST_TIMEOUT, check_object_size, next_data},
-    freshness::Sample,
+    Api, ApiError, DecodeError, Kind, Record, Resource, Scope,
+    api::{REQUEST_TIMEOUT, check_object_size},
+    link::MeteredBody,
     resource::escaped,
-    wire::{Format, Identity, PageMetadata},
+    selector::Selector,
+    wire::{Encoding, Format, PageMetadata},
 };
 
 pub(crate) const PAGE_SIZE: usize = 500;
-const SAMPLE_SIZE: usize = 32;
+/// The API server ends an answer after 60 s, however well it is going.
+const PAGE_SIZE_WHEN_SLOW: usize = 100;
+
+/// Which objects are asked for, and in what form.
+pub(crate) struct Query {
+    /// Ready for more parameters.
+    pub(crate) url: String,
+    pub(crate) encoding: Encoding,
+}
+
+impl Query {
+    pub(crate) fn list(&self, parameters: &str) -> Builder {
+        Request::get(format!("{}{parameters}", self.url))
+            .header(header::ACCEPT, self.encoding.accept_for_list())
+    }
+
+    pub(crate) fn watch(&self, parameters: &str) -> Builder {
+        Request::get(format!("{}watch=true&{parameters}", self.url))
+            .header(header::ACCEPT, self.encoding.accept_for_object())
+            // A proxy that compresses may hold events back until it has enough of them.
+            .header(header::ACCEPT_ENCODING, "identity")
+    }
+}
 
 /// How a list is asked for.
 #[derive(Clone, Copy)]
@@ -22,8 +47,21 @@ pub(crate) enum Read<'a> {
     NotOlderThan(&'a str),
     /// What the cluster has now, in one answer.
     Whole,
-    /// The same in pages.
-    Paged,
+    /// The same in pages of at most this many objects.
+    Paged(usize),
+}
+
+impl Resource {
+    /// Makes a request in the type's version, or in its older one if that is not served.
+    pub(crate) async fn in_served_version<T, F: Future<Output = Result<T, ApiError>>>(
+        &self,
+        request: impl Fn(&'static str) -> F,
+    ) -> Result<T, ApiError> {
+        match (request(self.version).await, self.older_version) {
+            (Err(error), Some(older)) if error.code() == Some(404) => request(older).await,
+            (answer, _) => answer,
+        }
+    }
 }
 
 impl Api {
@@ -34,89 +72,82 @@ impl Api {
         scope: &Scope,
         label_selector: &str,
     ) -> Result<Vec<R>, ApiError> {
-        let listed = self.list_live_in(kind, kind.resource.version, scope, label_selector).await;
-        match (listed, kind.resource.older_version) {
-            (Err(error), Some(older)) if error.code() == Some(404) => {
-                self.list_live_in(kind, older, scope, label_selector).await
-            }
-            (listed, _) => listed,
-        }
+        self.list_live_where(kind, scope, label_selector, |_| true).await
     }
 
-    async fn list_live_in<R: Record>(
+    /// The same, holding only the records that pass `keep`.
+    pub async fn list_live_where<R: Record>(
         &self,
         kind: Kind<R>,
-        version: &str,
         scope: &Scope,
         label_selector: &str,
+        keep: impl Fn(&R) -> bool,
     ) -> Result<Vec<R>, ApiError> {
-        let query = kind.resource.query(version, scope);
-        let query = format!("{query}labelSelector={}&", escaped(label_selector));
-        let mut decoder = Decoder::new(kind.resource);
-        let mut records = Vec::new();
-        let visit =
-            |format: Format, object: &[u8]| records.push(format.record(object, &mut decoder));
-        self.list_pages(&query, Read::Paged, Format::Json, visit).await?;
-        Ok(records.into_iter().collect::<Result<_, _>>()?)
-    }
-
-    /// Reads the start of a consistent list. Like a watch, it is not rate-limited.
-    pub(crate) async fn sample(&self, query: &str, wanted: Format) -> Result<Sample, ApiError> {
-        let mut objects = Vec::new();
-        let mut visit = |format: Format, object: &[u8]| {
-            let identity = Identity::of(format, object);
-            objects.push(identity.map(|it| (it.key(), it.resource_version.into())));
+        let keep = &keep;
+        let list = |version| async move {
+            let url = kind.resource.query(version, scope, &Selector::default());
+            let url = format!("{url}labelSelector={}&", escaped(label_selector));
+            let (mut decoder, mut records) = (kind.decoder(), Vec::new());
+            let visit = |format: Format, object: &[u8]| {
+                let record = format.record(object, &mut decoder);
+                decoder.interner.finish_object(object.len());
+                if record.as_ref().map_or(true, keep) {
+                    records.push(record);
+                }
+            };
+            let query = Query { url, encoding: Encoding::Json };
+            self.list_pages(&query, Read::Paged(PAGE_SIZE), visit).await?;
+            Ok(records.into_iter().collect::<Result<_, _>>()?)
         };
-        let request = Request::get(format!("{query}limit={SAMPLE_SIZE}"));
-        let page = self.read_page(request, wanted, &mut visit).await?;
-        let remaining = if page.next.is_empty() { Some(0) } else { page.remaining_item_count };
-        Ok(Sample {
-            version: page.resource_version.into(),
-            count: remaining.map(|remaining| objects.len().saturating_add(remaining as usize)),
-            objects: objects.into_iter().collect::<Result<_, _>>()?,
-        })
+        kind.resource.in_served_version(list).await
     }
 
     /// Hands each object of a list to `visit`, and returns the list's resource version.
     pub(crate) async fn list_pages(
         &self,
-        query: &str,
+        query: &Query,
         read: Read<'_>,
-        wanted: Format,
         mut visit: impl FnMut(Format, &[u8]),
     ) -> Result<String, ApiError> {
-        let path = match read {
-            // Here a limit would send the request on to etcd.
-            Read::NotOlderThan(version) => format!("{query}resourceVersion={}", escaped(version)),
-            Read::Whole => query.to_owned(),
-            Read::Paged => format!("{query}limit={PAGE_SIZE}"),
+        let limit = || {
+            let most = if self.link.is_slow() { PAGE_SIZE_WHEN_SLOW } else { PAGE_SIZE };
+            if let Read::Paged(size) = read { size.min(most) } else { most }
         };
-        let mut request = Request::get(path);
-        if !matches!(read, Read::Paged) {
+        let mut request = match read {
+            // Here a limit would send the request on to etcd.
+            Read::NotOlderThan(version) => {
+                query.list(&format!("resourceVersion={}", escaped(version)))
+            }
+            Read::Whole => query.list(""),
+            Read::Paged(_) => query.list(&format!("limit={}", limit())),
+        };
+        if !matches!(read, Read::Paged(_)) {
             // A long answer grows its connection's buffer for good.
             request = request.header(header::CONNECTION, "close");
         }
         loop {
             let api = self.take_turn().await;
-            let page = timeout(REQUEST_TIMEOUT, api.read_page(request, wanted, &mut visit)).await;
             let PageMetadata { resource_version, next, .. } =
-                page.map_err(|_| ApiError::Timeout)??;
+                api.read_page(request, REQUEST_TIMEOUT, &mut visit).await?;
             if next.is_empty() {
                 return Ok(resource_version);
             }
-            request = Request::get(format!("{query}limit={PAGE_SIZE}&continue={}", escaped(&next)));
+            request = query.list(&format!("limit={}&continue={}", limit(), escaped(&next)));
         }
     }
 
-    async fn read_page(
+    /// An answer may take any time, but may not be silent for longer than `patience`.
+    pub(crate) async fn read_page(
         &self,
         request: Builder,
-        wanted: Format,
+        patience: Duration,
         visit: &mut impl FnMut(Format, &[u8]),
     ) -> Result<PageMetadata, ApiError> {
-        let (format, mut body) = self.stream(request, wanted).await?;
+        let answer = timeout(self.link.patience(patience), self.stream(request)).await;
+        let (format, body) = answer.map_err(|_| ApiError::Timeout)??;
+        let mut body = MeteredBody::new(&self.link, body, patience);
         let mut reader = format.page_reader();
-        while let Some(data) = next_data(&mut body).await? {
+        while let Some(data) = body.next().await? {
             reader.feed(&data, &mut |object| visit(format, object))?;
             check_object_size(reader.pending())?;
         }

@@ -1,6 +1,6 @@
 //! What records have in common.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, num::NonZeroU64, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -107,13 +107,20 @@ impl Owner {
 
 /// Labels or annotations, sorted by key.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Pairs(pub(crate) Arc<Box<[(Text, Text)]>>);
+pub struct Pairs(pub(crate) Arc<KeptPairs>);
+
+#[derive(Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct KeptPairs {
+    pub(crate) pairs: Box<[(Text, Text)]>,
+    /// A digest of what was over the limits, so that a change to that is a change of the record.
+    pub(crate) left_out: Option<NonZeroU64>,
+}
 
 impl Pairs {
     /// The value under a key.
     pub fn get(&self, key: &str) -> Option<&Text> {
-        let position = self.0.binary_search_by(|(known, _)| known.as_str().cmp(key));
-        position.ok().map(|position| &self.0[position].1)
+        let position = self.0.pairs.binary_search_by(|(known, _)| known.as_str().cmp(key));
+        position.ok().map(|position| &self.0.pairs[position].1)
     }
 
     /// Whether the key has exactly this value.
@@ -123,6 +130,12 @@ impl Pairs {
 
     /// Every key and value.
     pub fn iter(&self) -> impl Iterator<Item = (&Text, &Text)> {
-        self.0.iter().map(|(key, value)| (key, value))
+        self.0.pairs.iter().map(|(key, value)| (key, value))
+    }
+
+    /// Whether the object is over the limits of [`Fields`](crate::Fields), so that a value here is
+    /// a stand-in or a key under a prefix is missing. Read it live before copying from it.
+    pub fn is_abridged(&self) -> bool {
+        self.0.left_out.is_some()
     }
 }

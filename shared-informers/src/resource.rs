@@ -4,7 +4,10 @@ use std::{fmt::Display, marker::PhantomData};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use crate::{ObjectKey, Text};
+use crate::{
+    Fields, ObjectKey, Text,
+    selector::{NAME, Selector, Term},
+};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
@@ -83,21 +86,17 @@ impl Resource {
     }
 
     /// The URL of a list or watch, ready for more parameters.
-    pub(crate) fn query(&self, version: &str, scope: &Scope) -> String {
-        match scope {
-            Scope::All => format!("{}?", self.collection_path_in(version, "")),
-            Scope::Namespace(namespace) => {
-                format!("{}?", self.collection_path_in(version, namespace))
-            }
+    pub(crate) fn query(&self, version: &str, scope: &Scope, selector: &Selector) -> String {
+        let mut selector = selector.clone();
+        let namespace = match scope {
+            Scope::All => "",
+            Scope::Namespace(namespace) => namespace,
             Scope::Object(key) => {
-                let name = key.name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
-                format!(
-                    "{}?fieldSelector=metadata.name%3D{}&",
-                    self.collection_path_in(version, &key.namespace),
-                    escaped(&name),
-                )
+                selector.0.insert(0, Term::field_in(NAME, [key.name.to_string()]));
+                &key.namespace
             }
-        }
+        };
+        format!("{}?{}", self.collection_path_in(version, namespace), selector.parameters())
     }
 }
 
@@ -105,13 +104,30 @@ impl Resource {
 pub struct Kind<R> {
     /// The resource type.
     pub resource: &'static Resource,
+    pub(crate) fields: Option<Fields>,
     record: PhantomData<fn() -> R>,
 }
 
 impl<R> Kind<R> {
     /// Pairs a resource type with a record.
     pub const fn new(resource: &'static Resource) -> Self {
-        Self { resource, record: PhantomData }
+        Self { resource, fields: None, record: PhantomData }
+    }
+
+    /// Declares the labels, annotations and costly fields that are read. Stores, live reads and
+    /// [`Self::decode`] then all keep them. A store may have more, which others have declared.
+    ///
+    /// ```
+    /// use shared_informers::{Fields, Kind, records::{self, Pod}};
+    ///
+    /// const PODS: Kind<Pod> = records::PODS.keeping(Fields::NONE.labels(&["example.com/*"]));
+    ///
+    /// let pod = PODS.decode(br#"{"metadata": {"labels": {"example.com/a": "1", "b": "2"}}}"#)?;
+    /// assert!(pod.labels.has("example.com/a", "1") && pod.labels.get("b").is_none());
+    /// # Ok::<_, shared_informers::DecodeError>(())
+    /// ```
+    pub const fn keeping(self, fields: Fields) -> Self {
+        Self { fields: Some(fields), ..self }
     }
 }
 
@@ -156,7 +172,7 @@ mod tests {
         let key = ObjectKey::new("a/b", "c?d,e=f");
         assert_eq!(MAPS.object_path(&key), "/api/v1/namespaces/a%2Fb/configmaps/c%3Fd%2Ce%3Df");
         assert_eq!(
-            MAPS.query("v1", &Scope::Object(key)),
+            MAPS.query("v1", &Scope::Object(key), &Selector::default()),
             "/api/v1/namespaces/a%2Fb/configmaps?fieldSelector=metadata.name%3Dc%3Fd%5C%2Ce%5C%3Df&"
         );
     }

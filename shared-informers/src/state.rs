@@ -1,8 +1,15 @@
 //! How far a store can be trusted.
 
-use std::time::Duration;
+use std::{
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
+};
 
-use tokio::{sync::watch, time::Instant};
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Notify, watch},
+    time::Instant,
+};
 
 /// Whether a store reflects the cluster.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,6 +23,9 @@ pub enum StoreState {
     Interrupted(String),
     /// Someone must act first: the CRD is missing, or RBAC refuses the list.
     Blocked(String),
+    /// The reader's own decoder, filter, index function or subscriber has panicked, and has not yet
+    /// made up for what it missed.
+    Failed(String),
 }
 
 impl StoreState {
@@ -40,6 +50,29 @@ impl StoreStatus {
         if self.0.changed().await.is_err() {
             std::future::pending().await
         }
+    }
+}
+
+/// What the stores of one watch can see of its work.
+#[derive(Default)]
+pub(crate) struct Progress {
+    pub(crate) clock: Mutex<WatchClock>,
+    pub(crate) written: Notify,
+    is_writing: AtomicBool,
+}
+
+impl Progress {
+    /// `write` takes one change to every store.
+    pub(crate) fn write(&self, write: impl FnOnce()) {
+        self.is_writing.store(true, Ordering::SeqCst);
+        write();
+        self.is_writing.store(false, Ordering::SeqCst);
+        self.written.notify_waiters();
+    }
+
+    /// Whether a change may have reached only some of the stores.
+    pub(crate) fn is_writing(&self) -> bool {
+        self.is_writing.load(Ordering::SeqCst)
     }
 }
 

@@ -31,6 +31,10 @@ impl<K> fmt::Debug for Whole<K> {
 }
 
 impl<K: kube::Resource + DeserializeOwned + Send + Sync + 'static> Record for Whole<K> {
+    fn reads_only_metadata() -> bool {
+        K::metadata_api()
+    }
+
     fn decode(json: &[u8], decoder: &mut Decoder) -> Result<Self, DecodeError> {
         let object: K = serde_json::from_slice(json)?;
         let metadata = object.meta();

@@ -2,8 +2,10 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::keys;
-use crate::{DecodeError, Decoder, Kind, Meta, Metadata, Record, Resource};
+use super::{defaults, keys};
+use crate::{
+    DecodeError, Decoder, Fields, Kind, Meta, Metadata, Pairs, Record, Resource, fields::Part,
+};
 
 /// ConfigMaps.
 pub const CONFIG_MAPS: Kind<ConfigMap> =
@@ -15,7 +17,9 @@ pub const CONFIG_MAPS: Kind<ConfigMap> =
 pub struct ConfigMap {
     /// Identity and version.
     pub meta: Meta,
-    /// The text under [`keys::DISCOVERY_CONFIG`].
+    /// The entries of `data` that were declared.
+    pub data: Pairs,
+    /// The text under [`keys::DISCOVERY_CONFIG`], if that is kept.
     pub discovery_config: Option<String>,
 }
 
@@ -27,11 +31,15 @@ struct Wire {
 }
 
 impl Record for ConfigMap {
+    const DEFAULT_FIELDS: Fields = defaults::CONFIG_MAP;
+
     fn decode(json: &[u8], decoder: &mut Decoder) -> Result<Self, DecodeError> {
-        let Wire { metadata, mut data } = serde_json::from_slice(json)?;
+        let Wire { metadata, data } = serde_json::from_slice(json)?;
+        let data = decoder.declared(Part::Data, &data);
         Ok(Self {
             meta: decoder.meta(&metadata),
-            discovery_config: data.remove(keys::DISCOVERY_CONFIG),
+            discovery_config: data.get(keys::DISCOVERY_CONFIG).map(ToString::to_string),
+            data,
         })
     }
 

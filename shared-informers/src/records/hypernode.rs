@@ -1,8 +1,8 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::{Deserialize, Serialize};
 
-use super::keys;
-use crate::{DecodeError, Decoder, Kind, Meta, Metadata, Pairs, Record, Resource, Text};
+use super::{defaults, keys};
+use crate::{DecodeError, Decoder, Fields, Kind, Meta, Metadata, Pairs, Record, Resource, Text};
 
 /// Volcano's HyperNodes.
 pub const HYPER_NODES: Kind<HyperNode> =
@@ -16,9 +16,11 @@ pub struct HyperNode {
     pub meta: Meta,
     /// `metadata.generation`.
     pub generation: i64,
-    /// All its labels.
+    /// The labels that were declared.
     pub labels: Pairs,
-    /// Its annotation [`keys::DROPPED_NODES`].
+    /// The annotations that were declared.
+    pub annotations: Pairs,
+    /// Its annotation [`keys::DROPPED_NODES`], if that is kept.
     pub dropped_nodes: Option<Text>,
     /// `spec.tier`. Leaves are 1.
     pub tier: u64,
@@ -157,16 +159,17 @@ impl From<WireMember> for Member {
 }
 
 impl Record for HyperNode {
+    const DEFAULT_FIELDS: Fields = defaults::HYPER_NODE;
+
     fn decode(json: &[u8], decoder: &mut Decoder) -> Result<Self, DecodeError> {
         let Wire { metadata, spec, status } = serde_json::from_slice(json)?;
+        let annotations = decoder.annotations(&metadata);
         Ok(Self {
             meta: decoder.meta(&metadata),
             generation: metadata.generation,
-            labels: decoder.pairs(&metadata.labels, |_| true),
-            dropped_nodes: metadata
-                .annotations
-                .get(keys::DROPPED_NODES)
-                .map(|text| text.as_str().into()),
+            labels: decoder.labels(&metadata),
+            dropped_nodes: annotations.get(keys::DROPPED_NODES).cloned(),
+            annotations,
             tier: spec.tier,
             tier_name: decoder.optional_text(&spec.tier_name),
             members: spec.members.into_iter().map(Member::from).collect(),

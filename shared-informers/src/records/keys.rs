@@ -1,4 +1,7 @@
-//! The labels and annotations that records keep. A controller can read no other.
+//! The labels and annotations that records keep for a reader who declares none.
+//!
+//! This list is closed. A controller names its own keys, and declares them with
+//! [`Kind::keeping`](crate::Kind::keeping).
 
 /// On a pod: its PodGroup.
 pub const GROUP_NAME: &str = "scheduling.k8s.io/group-name";
@@ -65,33 +68,3 @@ pub const MANAGED_LABEL_PREFIX: &str = "managed.hypershift.openshift.io.";
 pub const LABELS_SYNCED: &str = "hypershift.openshift.io/labelsSynced";
 /// On a Node: the labels and taints that this manager took from its Machine.
 pub const NODE_POOL_APPLIED: &str = "controller-manager.internal/nodepool-applied";
-
-pub(super) const POD_LABELS: &[&str] = &[PREEMPTABLE, COOLDOWN_TIME, REVISION_HASH];
-
-pub(super) const POD_ANNOTATIONS: &[&str] = &[
-    GROUP_NAME,
-    QUEUE_NAME,
-    PREEMPTABLE,
-    COOLDOWN_TIME,
-    REVOCABLE_ZONE,
-    JDB_MIN_AVAILABLE,
-    JDB_MAX_UNAVAILABLE,
-    TOPOLOGY_MODE,
-    TOPOLOGY_HIGHEST_TIER,
-    POD_AUTONOMY,
-    ORIGINAL_NOT_READY,
-    ORIGINAL_UNREACHABLE,
-    MIRROR_POD,
-];
-
-pub(super) const NODE_ANNOTATIONS: &[&str] = &[
-    PROVIDED_NODE_IP,
-    INVENTORY_LABELS,
-    NODE_AUTONOMY,
-    NODE_BINDING,
-    NODE_AUTONOMY_DURATION,
-    MACHINE_NAME,
-    MACHINE_NAMESPACE,
-    LABELS_SYNCED,
-    NODE_POOL_APPLIED,
-];

@@ -2,9 +2,9 @@ use jiff::Timestamp;
 use prost::Message;
 use serde::Deserialize;
 
-use super::keys;
+use super::{defaults, keys};
 use crate::{
-    DecodeError, Decoder, Kind, Meta, ProtobufDecoder, Record, Resource,
+    DecodeError, Decoder, Fields, Kind, Meta, Pairs, ProtobufDecoder, Record, Resource,
     wire::{Format, Nothing, Object, Time},
 };
 
@@ -20,7 +20,9 @@ pub struct Lease {
     pub meta: Meta,
     /// `spec.renewTime`, by the clock of whoever renewed it.
     pub renew_time: Option<Timestamp>,
-    /// Whether a peer renewed it on the node's behalf.
+    /// The annotations that were declared.
+    pub annotations: Pairs,
+    /// Whether its annotation [`keys::DELEGATE_HEARTBEAT`] is kept and true.
     pub delegated: bool,
 }
 
@@ -32,6 +34,8 @@ struct Spec {
 }
 
 impl Record for Lease {
+    const DEFAULT_FIELDS: Fields = defaults::LEASE;
+
     const DECODE_PROTOBUF: Option<ProtobufDecoder<Self>> =
         Some(|message, decoder| Self::read(Format::Protobuf, message, decoder));
 
@@ -47,13 +51,12 @@ impl Record for Lease {
 impl Lease {
     fn read(format: Format, object: &[u8], decoder: &mut Decoder) -> Result<Self, DecodeError> {
         let Object::<Spec, Nothing> { metadata, spec, .. } = format.parse(object)?;
+        let annotations = decoder.annotations(&metadata);
         Ok(Self {
             meta: decoder.meta(&metadata),
             renew_time: spec.renew_time.get(),
-            delegated: metadata
-                .annotations
-                .get(keys::DELEGATE_HEARTBEAT)
-                .is_some_and(|mark| mark == "true"),
+            delegated: annotations.has(keys::DELEGATE_HEARTBEAT, "true"),
+            annotations,
         })
     }
 }

@@ -1,7 +1,7 @@
 use serde::Deserialize;
 
-use super::keys;
-use crate::{DecodeError, Decoder, Kind, Meta, Metadata, Pairs, Record, Resource, Text};
+use super::defaults;
+use crate::{DecodeError, Decoder, Fields, Kind, Meta, Metadata, Pairs, Record, Resource, Text};
 
 /// Cluster API's Machines.
 pub const MACHINES: Kind<Machine> = Kind::new(
@@ -14,9 +14,9 @@ pub const MACHINES: Kind<Machine> = Kind::new(
 pub struct Machine {
     /// Identity and version.
     pub meta: Meta,
-    /// Its labels under [`keys::MANAGED_LABEL_PREFIX`].
+    /// The labels that were declared.
     pub labels: Pairs,
-    /// Its annotations [`keys::NODE_POOL`] and [`keys::NODE_POOL_TAINTS`].
+    /// The annotations that were declared.
     pub annotations: Pairs,
     /// `status.nodeRef.name`.
     pub node_name: Option<Text>,
@@ -41,14 +41,14 @@ struct NodeRef {
 }
 
 impl Record for Machine {
+    const DEFAULT_FIELDS: Fields = defaults::MACHINE;
+
     fn decode(json: &[u8], decoder: &mut Decoder) -> Result<Self, DecodeError> {
         let Wire { metadata, status } = serde_json::from_slice(json)?;
-        let kept_annotation = |key: &str| key == keys::NODE_POOL || key == keys::NODE_POOL_TAINTS;
         Ok(Self {
             meta: decoder.meta(&metadata),
-            labels: decoder
-                .pairs(&metadata.labels, |key| key.starts_with(keys::MANAGED_LABEL_PREFIX)),
-            annotations: decoder.pairs(&metadata.annotations, kept_annotation),
+            labels: decoder.labels(&metadata),
+            annotations: decoder.annotations(&metadata),
             node_name: status.node_ref.name.filter(|name| !name.is_empty()),
         })
     }

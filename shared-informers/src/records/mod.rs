@@ -4,6 +4,7 @@
 //! object is skipped, never built.
 
 mod config_map;
+mod defaults;
 mod hypernode;
 pub mod keys;
 mod lease;

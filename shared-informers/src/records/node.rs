@@ -4,9 +4,9 @@ use jiff::Timestamp;
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
-use super::keys;
+use super::defaults;
 use crate::{
-    DecodeError, Decoder, Kind, Meta, Pairs, ProtobufDecoder, Record, Resource, Text,
+    DecodeError, Decoder, Fields, Kind, Meta, Pairs, ProtobufDecoder, Record, Resource, Text,
     wire::{Format, Object, Time},
 };
 
@@ -21,15 +21,15 @@ pub struct Node {
     pub meta: Meta,
     /// When it was created.
     pub created: Option<Timestamp>,
-    /// All its labels, since users' selectors may name any.
+    /// The labels that were declared.
     pub labels: Pairs,
-    /// Those of its annotations that [`keys`] names.
+    /// The annotations that were declared.
     pub annotations: Pairs,
     /// `spec.providerID`.
     pub provider_id: Option<Text>,
     /// `spec.taints`, complete and in order.
     pub taints: Arc<Vec<Taint>>,
-    /// `status.addresses`.
+    /// `status.addresses`, if [`Self::ADDRESSES`] was declared.
     pub addresses: Box<[Address]>,
     /// Its `Ready` condition.
     pub readiness: Readiness,
@@ -38,6 +38,9 @@ pub struct Node {
 }
 
 impl Node {
+    /// The costly field [`Self::addresses`].
+    pub const ADDRESSES: &str = "addresses";
+
     /// Whether it has a taint with this key.
     pub fn has_taint(&self, key: &str) -> bool {
         self.taints.iter().any(|taint| taint.key == key)
@@ -151,6 +154,8 @@ struct WireAddress {
 }
 
 impl Record for Node {
+    const DEFAULT_FIELDS: Fields = defaults::NODE;
+
     const DECODE_PROTOBUF: Option<ProtobufDecoder<Self>> =
         Some(|message, decoder| Self::read(Format::Protobuf, message, decoder));
 
@@ -171,17 +176,17 @@ impl Node {
             time_added: taint.time_added.get(),
             ..Taint::new(&taint.key, &taint.value, &taint.effect)
         };
+        let addresses = if decoder.keeps(Self::ADDRESSES) { status.addresses } else { Vec::new() };
         let address = |WireAddress { r#type, address }| Address {
             kind: decoder.text(&r#type),
             address: address.into(),
         };
         Ok(Self {
-            addresses: status.addresses.into_iter().map(address).collect(),
+            addresses: addresses.into_iter().map(address).collect(),
             meta: decoder.meta(&metadata),
             created: metadata.creation_timestamp.get(),
-            labels: decoder.pairs(&metadata.labels, |_| true),
-            annotations: decoder
-                .pairs(&metadata.annotations, |key| keys::NODE_ANNOTATIONS.contains(&key)),
+            labels: decoder.labels(&metadata),
+            annotations: decoder.annotations(&metadata),
             provider_id: Some(spec.provider_id).filter(|id| !id.is_empty()).map(Text::from),
             taints: decoder.share(spec.taints.iter().map(taint).collect()),
             readiness: match ready.map(|ready| ready.status.as_str()) {

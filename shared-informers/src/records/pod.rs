@@ -4,12 +4,12 @@ use prost::Message;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{
-    Taint, keys,
+    Taint, defaults,
     usage::{self, Amounts, Container, ContainerStatus, PodResources, Requirements},
 };
 use crate::{
-    DecodeError, Decoder, Kind, Meta, Owner, Pairs, ProtobufDecoder, Record, Resource, Resources,
-    Text,
+    DecodeError, Decoder, Fields, Kind, Meta, Owner, Pairs, ProtobufDecoder, Record, Resource,
+    Resources, SelectableField, Text,
     wire::{Format, Object},
 };
 
@@ -26,9 +26,9 @@ pub struct Pod {
     pub created: u32,
     /// Its controlling owner.
     pub owner: Option<Arc<Owner>>,
-    /// Those of its labels that [`keys`] names.
+    /// The labels that were declared.
     pub labels: Pairs,
-    /// Those of its annotations that [`keys`] names.
+    /// The annotations that were declared.
     pub annotations: Pairs,
     /// `spec.nodeName`.
     pub node_name: Option<Text>,
@@ -36,9 +36,9 @@ pub struct Pod {
     pub scheduler_name: Text,
     /// `spec.priorityClassName`.
     pub priority_class: Option<Text>,
-    /// `spec.tolerations`, complete and in order.
+    /// `spec.tolerations`, complete and in order, if [`Self::TOLERATIONS`] was declared.
     pub tolerations: Arc<Vec<Toleration>>,
-    /// What a ResourceQuota counts for it while it runs.
+    /// What a ResourceQuota counts for it while it runs, if [`Self::USAGE`] was declared.
     pub usage: Arc<Resources>,
     /// Whether its phase is `Succeeded` or `Failed`.
     pub finished: bool,
@@ -47,6 +47,11 @@ pub struct Pod {
 }
 
 impl Pod {
+    /// The costly field [`Self::tolerations`].
+    pub const TOLERATIONS: &str = "tolerations";
+    /// The costly field [`Self::usage`].
+    pub const USAGE: &str = "usage";
+
     /// Neither finished nor terminating.
     pub fn is_live(&self) -> bool {
         !self.finished && !self.meta.terminating
@@ -169,6 +174,13 @@ struct Condition {
 }
 
 impl Record for Pod {
+    const DEFAULT_FIELDS: Fields = defaults::POD;
+
+    const SELECTABLE_FIELDS: &'static [SelectableField<Self>] = &[
+        ("spec.nodeName", |pod| pod.node_name.as_deref().unwrap_or_default()),
+        ("spec.schedulerName", |pod| &pod.scheduler_name),
+    ];
+
     const DECODE_PROTOBUF: Option<ProtobufDecoder<Self>> =
         Some(|message, decoder| Self::read(Format::Protobuf, message, decoder));
 
@@ -185,7 +197,7 @@ impl Pod {
     fn read(format: Format, object: &[u8], decoder: &mut Decoder) -> Result<Self, DecodeError> {
         let Object::<Spec, Status> { metadata, spec, status } = format.parse(object)?;
         let condition = |name: &str| status.conditions.iter().find(|known| known.r#type == name);
-        let usage = usage::of(&PodResources {
+        let resources = PodResources {
             containers: &spec.containers,
             init_containers: &spec.init_containers,
             statuses: [&status.container_statuses, &status.init_container_statuses],
@@ -193,7 +205,11 @@ impl Pod {
                 .is_some_and(|resize| resize.reason == "Infeasible"),
             pod_level: &spec.resources,
             overhead: &spec.overhead,
-        })?;
+        };
+        let usage =
+            if decoder.keeps(Self::USAGE) { usage::of(&resources)? } else { Resources::new() };
+        let tolerations =
+            if decoder.keeps(Self::TOLERATIONS) { spec.tolerations } else { Vec::new() };
         let toleration = |wire: WireToleration| Toleration {
             key: wire.key.into(),
             operator: wire.operator.into(),
@@ -213,13 +229,12 @@ impl Pod {
                 .and_then(|time| time.as_second().try_into().ok())
                 .unwrap_or(0),
             owner: owner.map(|owner| decoder.share(owner)),
-            labels: decoder.pairs(&metadata.labels, |key| keys::POD_LABELS.contains(&key)),
-            annotations: decoder
-                .pairs(&metadata.annotations, |key| keys::POD_ANNOTATIONS.contains(&key)),
+            labels: decoder.labels(&metadata),
+            annotations: decoder.annotations(&metadata),
             node_name: decoder.optional_text(&spec.node_name),
             scheduler_name: decoder.text(&spec.scheduler_name),
             priority_class: decoder.optional_text(&spec.priority_class_name),
-            tolerations: decoder.share(spec.tolerations.into_iter().map(toleration).collect()),
+            tolerations: decoder.share(tolerations.into_iter().map(toleration).collect()),
             usage: decoder.share(usage),
             finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
             taint_eviction: match disruption {

@@ -2,9 +2,10 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 
-use super::keys;
+use super::defaults;
 use crate::{
-    DecodeError, Decoder, Kind, Meta, Metadata, Owner, Pairs, Record, Resource, Resources, Text,
+    DecodeError, Decoder, Fields, Kind, Meta, Metadata, Owner, Pairs, Record, Resource, Resources,
+    Text, fields::Part,
 };
 
 /// Volcano's PodGroups.
@@ -19,9 +20,9 @@ pub struct PodGroup {
     pub meta: Meta,
     /// Its controlling owner, or else any owner.
     pub owner: Option<Owner>,
-    /// Its labels under [`keys::VOLCANO_PREFIX`].
+    /// The labels that were declared.
     pub labels: Pairs,
-    /// Its annotations under [`keys::VOLCANO_PREFIX`].
+    /// The annotations that were declared.
     pub annotations: Pairs,
     /// `spec.minMember`.
     pub min_member: u32,
@@ -110,12 +111,12 @@ struct ManagedMetadata {
 struct ManagedFields {
     manager: String,
     #[serde(rename = "fieldsV1")]
-    fields: Fields,
+    fields: FieldsV1,
 }
 
 #[derive(Deserialize, Default)]
 #[serde(default)]
-struct Fields {
+struct FieldsV1 {
     #[serde(rename = "f:metadata")]
     metadata: FieldSets,
     #[serde(rename = "f:spec")]
@@ -124,26 +125,36 @@ struct Fields {
 
 type FieldSets = BTreeMap<String, BTreeMap<String, IgnoredAny>>;
 
-fn field_owners(entries: &[ManagedFields], decoder: &mut Decoder) -> Vec<FieldOwner> {
+fn field_owners(
+    entries: &[ManagedFields],
+    labels: &Pairs,
+    annotations: &Pairs,
+    decoder: &mut Decoder,
+) -> Vec<FieldOwner> {
     let mut owners = Vec::new();
     for ManagedFields { manager, fields } in entries {
-        let mut add = |parent, name: &str| {
-            owners.push(FieldOwner {
-                manager: decoder.text(manager),
-                parent,
-                name: decoder.text(name),
-            });
-        };
-        for parent in ["labels", "annotations"] {
-            let names = children(&fields.metadata, parent);
-            names
-                .filter(|name| name.starts_with(keys::VOLCANO_PREFIX))
-                .for_each(|name| add(parent, name));
+        let mut names = Vec::new();
+        for (parent, part, kept) in
+            [("labels", Part::Labels, labels), ("annotations", Part::Annotations, annotations)]
+        {
+            let is_kept = |name: &&str| {
+                decoder.keeps_key(part, name) && (!kept.is_abridged() || kept.get(name).is_some())
+            };
+            names.extend(
+                children(&fields.metadata, parent).filter(is_kept).map(|name| (parent, name)),
+            );
         }
-        children(&fields.spec, "networkTopology").for_each(|name| add("networkTopology", name));
+        names.extend(
+            children(&fields.spec, "networkTopology").map(|name| ("networkTopology", name)),
+        );
         if fields.spec.contains_key("f:priorityClassName") {
-            add("spec", "priorityClassName");
+            names.push(("spec", "priorityClassName"));
         }
+        owners.extend(names.into_iter().map(|(parent, name)| FieldOwner {
+            manager: decoder.text(manager),
+            parent,
+            name: decoder.text(name),
+        }));
     }
     owners
 }
@@ -154,17 +165,19 @@ fn children<'a>(sets: &'a FieldSets, parent: &str) -> impl Iterator<Item = &'a s
 }
 
 impl Record for PodGroup {
+    const DEFAULT_FIELDS: Fields = defaults::POD_GROUP;
+
     fn decode(json: &[u8], decoder: &mut Decoder) -> Result<Self, DecodeError> {
         let Wire { metadata, spec, status } = serde_json::from_slice(json)?;
         let managed = serde_json::from_slice::<Managed>(json)?.metadata.managed_fields;
-        let owners = field_owners(&managed, decoder);
+        let (labels, annotations) = (decoder.labels(&metadata), decoder.annotations(&metadata));
+        let owners = field_owners(&managed, &labels, &annotations, decoder);
         let owner = metadata.owner_references.iter().max_by_key(|owner| owner.controller);
-        let volcanos = |key: &str| key.starts_with(keys::VOLCANO_PREFIX);
         Ok(Self {
             meta: decoder.meta(&metadata),
             owner: owner.map(|owner| decoder.owner(owner)),
-            labels: decoder.pairs(&metadata.labels, volcanos),
-            annotations: decoder.pairs(&metadata.annotations, volcanos),
+            labels,
+            annotations,
             min_member: spec.min_member,
             min_resources: decoder.share(spec.min_resources),
             queue: decoder.optional_text(&spec.queue),

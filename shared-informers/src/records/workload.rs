@@ -3,9 +3,10 @@ use std::collections::BTreeMap;
 use prost::Message;
 use serde::Deserialize;
 
-use super::keys;
+use super::defaults;
 use crate::{
-    DecodeError, Decoder, Kind, Meta, Metadata, Pairs, ProtobufDecoder, Record, Resource, Text,
+    DecodeError, Decoder, Fields, Kind, Meta, Metadata, Pairs, ProtobufDecoder, Record, Resource,
+    Text,
     wire::{Format, Nothing, Object},
 };
 
@@ -27,7 +28,7 @@ pub const JOBS: Kind<Workload> = Kind::new(&Resource::new("batch", "v1", "Job", 
 pub struct Workload {
     /// Identity and version.
     pub meta: Meta,
-    /// Its annotations that bear on a PodGroup.
+    /// The annotations that were declared.
     pub annotations: Pairs,
     /// `spec.replicas`, which only ReplicaSets and StatefulSets have.
     pub replicas: Option<u32>,
@@ -113,6 +114,8 @@ struct Selector {
 }
 
 impl Record for Workload {
+    const DEFAULT_FIELDS: Fields = defaults::WORKLOAD;
+
     const DECODE_PROTOBUF: Option<ProtobufDecoder<Self>> =
         Some(|message, decoder| Self::read(Format::Protobuf, message, decoder));
 
@@ -173,11 +176,7 @@ impl Workload {
         let terms: Vec<_> = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
         Self {
             meta: decoder.meta(metadata),
-            annotations: decoder.pairs(&metadata.annotations, |key| {
-                key.starts_with(keys::VOLCANO_PREFIX)
-                    || key == keys::GROUP_MIN_MEMBER
-                    || key == keys::QUEUE_NAME
-            }),
+            annotations: decoder.annotations(metadata),
             replicas,
             concurrent_pods: replicas,
             wanted_pods: replicas.unwrap_or(1),

@@ -30,23 +30,42 @@ pub(crate) enum Format {
     Protobuf,
 }
 
-impl Format {
-    pub(crate) fn best_for<R: Record>() -> Self {
-        if R::DECODE_PROTOBUF.is_some() { Self::Protobuf } else { Self::Json }
+/// What a list or watch asks for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Encoding {
+    Json,
+    Protobuf,
+    /// JSON with nothing but each object's metadata.
+    Metadata,
+}
+
+impl Encoding {
+    pub(crate) fn accept_for_object(self) -> &'static str {
+        match self {
+            Self::Json => "application/json, */*",
+            Self::Protobuf => "application/vnd.kubernetes.protobuf, application/json",
+            Self::Metadata => {
+                "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1, application/json"
+            }
+        }
     }
 
+    pub(crate) fn accept_for_list(self) -> &'static str {
+        match self {
+            Self::Metadata => {
+                "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1, application/json"
+            }
+            _ => self.accept_for_object(),
+        }
+    }
+}
+
+impl Format {
     /// The server has the last word: a proxy may well speak JSON only.
     pub(crate) fn of_answer(headers: &HeaderMap) -> Self {
         match headers.get(header::CONTENT_TYPE) {
             Some(given) if given.as_bytes().starts_with(PROTOBUF.as_bytes()) => Self::Protobuf,
             _ => Self::Json,
-        }
-    }
-
-    pub(crate) fn accept_header(self) -> &'static str {
-        match self {
-            Self::Json => "application/json, */*",
-            Self::Protobuf => "application/vnd.kubernetes.protobuf, application/json",
         }
     }
 

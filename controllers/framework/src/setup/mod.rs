@@ -50,6 +50,7 @@ impl Initializer {
 
     /// Initializes a controller, and returns what it declared.
     pub fn initialize(&mut self, controller: &mut dyn Controller) -> Result<Needs> {
+        self.informers.set_reader(controller.name());
         let mut setup = Setup { initializer: self, needs: Needs::default(), handlers: Vec::new() };
         setup.permit(&EVENTS, &["create", "patch"]);
         controller.initialize(&mut setup)?;

@@ -73,6 +73,7 @@ impl Needs {
             StoreState::Current => 0,
             StoreState::Interrupted(_) => 1,
             StoreState::Blocked(_) => 3,
+            StoreState::Failed(_) => 4,
             _ => 2,
         };
         states.chain(inputs).max_by_key(distance).unwrap_or(StoreState::Current)

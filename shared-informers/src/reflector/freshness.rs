@@ -12,6 +12,9 @@ pub(crate) struct Sample {
     pub(crate) version: Text,
     /// How many objects the whole list has, if the server says.
     pub(crate) count: Option<usize>,
+    /// Whether no object was left for a next page.
+    pub(crate) is_whole: bool,
+    /// Without those that no store is known to want.
     pub(crate) objects: Vec<(ObjectKey, Text)>,
 }
 
@@ -52,16 +55,16 @@ pub(crate) struct Freshness {
 }
 
 impl Freshness {
-    /// Compares a sample with a store that has `count` objects and every change up to `position`.
+    /// Compares a sample with stores that have every change up to `position`.
     pub(crate) fn compare(
         &mut self,
         sample: Sample,
         position: &str,
-        count: usize,
+        differ_in_number: bool,
         version_of: impl Fn(&ObjectKey) -> Option<Text>,
     ) -> Result<(), Drift> {
         self.sampled_at = sample.version;
-        self.is_change_owed = sample.count.is_some_and(|sampled| sampled != count);
+        self.is_change_owed = differ_in_number;
         for (key, version) in &sample.objects {
             match version_of(key) {
                 Some(stored) if stored == *version => {}
@@ -115,9 +118,11 @@ mod tests {
     /// The store has `a` at version 8 and one more object, and has watched up to version 10.
     fn after_sample(count: Option<usize>, objects: &[(&str, &str)]) -> Result<Freshness, Drift> {
         let objects = objects.iter().map(|(name, at)| (ObjectKey::cluster(*name), (*at).into()));
-        let sample = Sample { version: "20".into(), count, objects: objects.collect() };
+        let sample =
+            Sample { version: "20".into(), count, is_whole: false, objects: objects.collect() };
         let mut freshness = Freshness::default();
-        freshness.compare(sample, "10", 2, |key| (key.name == "a").then(|| "8".into()))?;
+        let differ = count.is_some_and(|count| count != 2);
+        freshness.compare(sample, "10", differ, |key| (key.name == "a").then(|| "8".into()))?;
         Ok(freshness)
     }
 

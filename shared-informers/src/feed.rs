@@ -1,0 +1,302 @@
+//! Fills one table from a watch: decodes each object once, and asks each reader's filter about it.
+
+use std::{any::Any, sync::Arc};
+
+use hashbrown::{HashMap, HashSet};
+
+use crate::{
+    DecodeError, Decoder, Fields, Filter, Kind, ObjectKey, Record, Store, StoreState, Text,
+    health::{Failure, guarded},
+    selector::{RawObject, Selector},
+    state::Progress,
+    table::{Readers, Table},
+    wire::{Encoding, Identity},
+};
+
+/// Each panic costs the thread that all watches share, so beyond this many the reader's decoder and
+/// filter rest until the next list.
+const MOST_PANICS: usize = 100;
+
+pub(crate) struct Feed<R> {
+    table: Arc<Table<R>>,
+    decoder: Decoder,
+    /// Whether a reader has declared no fields, and so must get the record's default ones exactly.
+    has_default_reader: bool,
+    readers: Vec<Reader<R>>,
+    /// The versions of the objects that were skipped, which a sample still shows.
+    skipped: HashMap<ObjectKey, Text>,
+}
+
+struct Reader<R> {
+    store: Store<R>,
+    filter: Filter<R>,
+    /// The part of the filter's selector that the API server does not apply.
+    local: Selector,
+    /// The objects whose present version made the decoder or the filter panic.
+    culprits: HashSet<ObjectKey>,
+    failure: Option<Failure>,
+}
+
+/// A [`Feed`] of any record type.
+pub(crate) trait AnyFeed: Any + Send + Sync {
+    fn selectors(&self) -> Vec<&Selector>;
+
+    /// Says what the API server selects, and returns the leanest encoding that will then do.
+    fn prepare(&mut self, applied: &Selector) -> Encoding;
+
+    /// Takes a new version of an object. Returns its resource version, if that was read on the way.
+    fn accept(&mut self, object: &RawObject<'_>) -> Result<Option<Text>, DecodeError>;
+
+    fn remove(&mut self, key: &ObjectKey);
+    fn begin_list(&mut self);
+    fn finish_list(&mut self);
+    fn tidy(&mut self);
+    fn set_state(&self, state: &StoreState);
+
+    /// The number of records.
+    fn len(&self) -> usize;
+
+    /// The number of objects in the scope, if this feed knows of them all.
+    fn count(&self) -> Option<usize>;
+
+    /// The keys of the objects that it knows of.
+    fn keys(&self) -> Vec<ObjectKey>;
+
+    fn version_of(&self, key: &ObjectKey) -> Option<Text>;
+
+    /// Whether it is certain to know of this object once the watch has brought it.
+    fn must_know(&self, object: &RawObject<'_>) -> bool;
+}
+
+impl<R: Record> Feed<R> {
+    pub(crate) fn new(kind: Kind<R>) -> Self {
+        Self {
+            table: Table::new(),
+            decoder: kind.decoder(),
+            has_default_reader: false,
+            readers: Vec::new(),
+            skipped: HashMap::new(),
+        }
+    }
+
+    /// Whether one more reader, who declares these fields or none, can share the records.
+    pub(crate) fn can_serve(&self, fields: Option<&Fields>) -> bool {
+        let is_within_default = |fields| R::DEFAULT_FIELDS.covers(fields);
+        self.readers.len() < Readers::BITS as usize
+            && match fields {
+                Some(fields) => !self.has_default_reader || is_within_default(fields),
+                None => self.decoder.fields.iter().all(is_within_default),
+            }
+    }
+
+    pub(crate) fn add_reader(
+        &mut self,
+        kind: Kind<R>,
+        filter: Filter<R>,
+        progress: Arc<Progress>,
+    ) -> Store<R> {
+        self.has_default_reader |= kind.fields.is_none();
+        let fields = kind.fields.unwrap_or(R::DEFAULT_FIELDS);
+        if !self.decoder.fields.contains(&fields) {
+            self.decoder.fields.push(fields);
+        }
+        let store = Store::new(self.table.clone(), 1 << self.readers.len(), progress);
+        let (local, culprits, failure) = Default::default();
+        self.readers.push(Reader { store: store.clone(), filter, local, culprits, failure });
+        store
+    }
+
+    /// Ends the failure of those of `readers` that were held up only by this object.
+    fn acquit(&mut self, key: &ObjectKey, readers: Readers) {
+        for reader in &mut self.readers {
+            let is_meant = reader.store.reader & readers != 0 && !reader.is_resting();
+            if is_meant && reader.culprits.remove(key) && reader.culprits.is_empty() {
+                reader.failure = None;
+            }
+        }
+    }
+
+    /// For an object without a record. The readers in `undecided` keep what they had of it.
+    fn skip(
+        &mut self,
+        object: &RawObject<'_>,
+        undecided: Readers,
+    ) -> Result<Identity, DecodeError> {
+        let identity = Identity::of(object.format, object.bytes)?;
+        let key = identity.key();
+        self.table.keep(&key, undecided);
+        self.settle(&key, &identity.resource_version, undecided);
+        Ok(identity)
+    }
+
+    fn settle(&mut self, key: &ObjectKey, version: &str, undecided: Readers) {
+        if undecided == 0 {
+            self.skipped.remove(key);
+        } else {
+            self.skipped.insert(key.clone(), version.into());
+        }
+        self.acquit(key, !undecided);
+    }
+}
+
+impl<R: Record> Reader<R> {
+    fn is_resting(&self) -> bool {
+        self.culprits.len() >= MOST_PANICS
+    }
+
+    fn blame(&mut self, role: &str, kind: &str, key: &ObjectKey, panic: &str) {
+        if self.culprits.insert(key.clone()) && self.culprits.len() == 1 {
+            let reason = format!("{role} panicked on {kind} {key}: {panic}");
+            self.failure = Some(self.store.health.fail(reason));
+        }
+    }
+}
+
+impl<R: Record> AnyFeed for Feed<R> {
+    fn selectors(&self) -> Vec<&Selector> {
+        self.readers.iter().map(|reader| &reader.filter.selector).collect()
+    }
+
+    fn prepare(&mut self, applied: &Selector) -> Encoding {
+        let mut needs_json = false;
+        for reader in &mut self.readers {
+            reader.local = reader.filter.selector.without(applied);
+            needs_json |= reader.local.needs_json::<R>();
+        }
+        match () {
+            () if needs_json => Encoding::Json,
+            () if R::reads_only_metadata() => Encoding::Metadata,
+            () if R::DECODE_PROTOBUF.is_some() => Encoding::Protobuf,
+            () => Encoding::Json,
+        }
+    }
+
+    fn accept(&mut self, object: &RawObject<'_>) -> Result<Option<Text>, DecodeError> {
+        let (mut asking, mut undecided, kind) = (0, 0, self.decoder.resource.kind);
+        for reader in &self.readers {
+            if reader.is_resting() {
+                undecided |= reader.store.reader;
+            } else if reader.local.selects::<R>(object, None) != Some(false) {
+                asking |= reader.store.reader;
+            }
+        }
+        if asking == 0 {
+            return Ok(Some(self.skip(object, undecided)?.resource_version.into()));
+        }
+        let decoded = guarded(|| object.format.record::<R>(object.bytes, &mut self.decoder));
+        self.decoder.interner.finish_object(object.bytes.len());
+        let record = match decoded {
+            Ok(Ok(record)) => record,
+            Ok(Err(error)) => {
+                self.skip(object, asking | undecided)?;
+                return Err(error);
+            }
+            Err(panic) => {
+                let key = self.skip(object, asking | undecided)?.key();
+                let readers = self.readers.iter_mut().filter(|it| it.store.reader & asking != 0);
+                readers.for_each(|reader| reader.blame("the decoder", kind, &key, &panic));
+                return Ok(None);
+            }
+        };
+
+        let (key, version) = (record.meta().key.clone(), record.meta().resource_version.clone());
+        let (mut shown, mut is_unreadable) = (0, false);
+        for reader in self.readers.iter_mut().filter(|reader| reader.store.reader & asking != 0) {
+            let passes = guarded(|| {
+                let is_selected = reader.local.selects(object, Some(&record))?;
+                Some(is_selected && reader.filter.predicates.iter().all(|test| test(&record)))
+            });
+            match &passes {
+                Ok(Some(true)) => shown |= reader.store.reader,
+                Ok(Some(false)) => {}
+                Ok(None) => is_unreadable = true,
+                Err(panic) => reader.blame("a filter", kind, &key, panic),
+            }
+            if !matches!(passes, Ok(Some(_))) {
+                undecided |= reader.store.reader;
+            }
+        }
+        if undecided != 0 {
+            shown |= self.table.find(&key).map_or(0, |entry| entry.readers & undecided);
+        }
+        if shown == 0 {
+            self.table.remove(&key);
+        } else {
+            self.table.insert(record, shown);
+        }
+        self.settle(&key, &version, undecided);
+        if is_unreadable {
+            return Err(DecodeError::new("it cannot be checked against a selector"));
+        }
+        Ok(Some(version))
+    }
+
+    fn remove(&mut self, key: &ObjectKey) {
+        self.table.remove(key);
+        self.settle(key, "", 0);
+    }
+
+    fn begin_list(&mut self) {
+        self.table.begin_list();
+        self.skipped.clear();
+        self.readers.iter_mut().for_each(|reader| reader.culprits.clear());
+    }
+
+    fn finish_list(&mut self) {
+        self.table.finish_list();
+        for reader in self.readers.iter_mut().filter(|reader| reader.culprits.is_empty()) {
+            reader.failure = None;
+        }
+    }
+
+    fn tidy(&mut self) {
+        self.table.tidy();
+        self.decoder.interner.sweep();
+    }
+
+    fn set_state(&self, state: &StoreState) {
+        self.readers.iter().for_each(|reader| reader.store.health.set_watch_state(state.clone()));
+    }
+
+    fn len(&self) -> usize {
+        self.table.len()
+    }
+
+    fn count(&self) -> Option<usize> {
+        let left_out = self.skipped.keys().filter(|key| self.table.find(key).is_none());
+        let has_all = self.readers.iter().any(|reader| reader.filter.is_all());
+        has_all.then(|| self.table.len() + left_out.count())
+    }
+
+    fn keys(&self) -> Vec<ObjectKey> {
+        let held = self.table.shown_to(Readers::MAX);
+        held.iter().map(|record| &record.meta().key).chain(self.skipped.keys()).cloned().collect()
+    }
+
+    fn version_of(&self, key: &ObjectKey) -> Option<Text> {
+        let stored = || Some(self.table.find(key)?.record.meta().resource_version.clone());
+        self.skipped.get(key).cloned().or_else(stored)
+    }
+
+    fn must_know(&self, object: &RawObject<'_>) -> bool {
+        // A predicate may answer otherwise now than when the object came, and an API server may
+        // select by a field in a way of its own.
+        let is_certain =
+            |it: &Filter<R>| it.predicates.is_empty() && !it.selector.needs_json::<R>();
+        self.readers.iter().filter(|reader| is_certain(&reader.filter)).any(|reader| {
+            let kind = Kind::new(self.decoder.resource);
+            let by_record = || reader.failure.is_none() && passes(kind, &reader.filter, object);
+            reader.filter.selector.selects::<R>(object, None).unwrap_or_else(by_record)
+        })
+    }
+}
+
+/// Whether an object can be read, and passes a whole filter.
+pub(crate) fn passes<R: Record>(kind: Kind<R>, filter: &Filter<R>, object: &RawObject<'_>) -> bool {
+    let passes = guarded(|| {
+        let record = object.format.record::<R>(object.bytes, &mut kind.decoder()).ok()?;
+        let is_selected = filter.selector.selects(object, Some(&record))?;
+        Some(is_selected && filter.predicates.iter().all(|test| test(&record)))
+    });
+    passes == Ok(Some(true))
+}

@@ -1,0 +1,233 @@
+//! What a reader wants kept of each object, and the limits on it.
+
+use std::{
+    collections::BTreeMap,
+    hash::{DefaultHasher, Hash, Hasher},
+};
+
+use crate::{Decoder, Pairs};
+
+/// The longest value that is kept as it is.
+const LONGEST_VALUE: usize = 2 << 10;
+/// For the labels, and again for the annotations, that a prefix matches in one object.
+const BYTES_UNDER_PREFIXES: usize = 16 << 10;
+/// What a pair costs beside its text: two allocations, their places in the interner, and a slot.
+const BYTES_PER_PAIR: usize = 96;
+
+/// The labels, annotations and costly fields that a record keeps. See [`Kind::keeping`].
+///
+/// A key that ends in `*` stands for all keys with that prefix.
+///
+/// Whoever may edit an object decides how large it is, so what is kept has limits. A value of over
+/// 2 KiB is replaced by a short stand-in that parses as nothing. Of the keys that only a prefix
+/// matches, an object keeps 16 KiB, at 96 bytes a pair plus its text. [`Pairs::is_abridged`] says
+/// that either has happened.
+///
+/// [`Kind::keeping`]: crate::Kind::keeping
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fields {
+    limited: [Keys; PARTS.len()],
+    whole: [Keys; PARTS.len()],
+    costly: Keys,
+}
+
+type Keys = &'static [&'static str];
+
+#[derive(Clone, Copy)]
+pub(crate) enum Part {
+    Labels,
+    Annotations,
+    Data,
+}
+
+const PARTS: [Part; 3] = [Part::Labels, Part::Annotations, Part::Data];
+
+/// How a key is wanted. Among several readers, the greatest wins.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Wanted {
+    ByPrefix,
+    ByName,
+    Whole,
+}
+
+impl Fields {
+    /// No label, no annotation and no costly field.
+    pub const NONE: Self = Self { limited: [&[]; 3], whole: [&[]; 3], costly: &[] };
+
+    /// Sets the labels that are kept within the limits.
+    pub const fn labels(mut self, keys: &'static [&'static str]) -> Self {
+        self.limited[Part::Labels as usize] = keys;
+        self
+    }
+
+    /// Sets the annotations that are kept within the limits.
+    pub const fn annotations(mut self, keys: &'static [&'static str]) -> Self {
+        self.limited[Part::Annotations as usize] = keys;
+        self
+    }
+
+    /// Sets the labels that are kept without limit. This suits a type that tenants cannot write.
+    pub const fn whole_labels(mut self, keys: &'static [&'static str]) -> Self {
+        self.whole[Part::Labels as usize] = keys;
+        self
+    }
+
+    /// Sets the annotations that are kept without limit, such as a controller's own notes.
+    pub const fn whole_annotations(mut self, keys: &'static [&'static str]) -> Self {
+        self.whole[Part::Annotations as usize] = keys;
+        self
+    }
+
+    /// Sets the entries of a ConfigMap's `data` that are kept, without limit.
+    pub const fn data(mut self, keys: &'static [&'static str]) -> Self {
+        self.whole[Part::Data as usize] = keys;
+        self
+    }
+
+    /// Sets the costly fields that are filled, such as [`Pod::USAGE`](crate::records::Pod::USAGE).
+    /// The others stay empty.
+    pub const fn costly(mut self, fields: &'static [&'static str]) -> Self {
+        self.costly = fields;
+        self
+    }
+
+    /// Whether adding `other` to these would change no record.
+    pub(crate) fn covers(&self, other: &Self) -> bool {
+        let has_all = |part: Part| {
+            let mut keys = other.limited[part as usize].iter().chain(other.whole[part as usize]);
+            keys.all(|key| self.wants(part, key) == Some(Wanted::Whole))
+        };
+        self == other
+            || (PARTS.into_iter().all(has_all)
+                && other.costly.iter().all(|field| self.costly.contains(field)))
+    }
+
+    fn wants(&self, part: Part, key: &str) -> Option<Wanted> {
+        let matches = |pattern: &&str| {
+            pattern.strip_suffix('*').map_or(*pattern == key, |prefix| key.starts_with(prefix))
+        };
+        let limited = self.limited[part as usize];
+        if self.whole[part as usize].iter().any(matches) {
+            Some(Wanted::Whole)
+        } else if limited.contains(&key) {
+            Some(Wanted::ByName)
+        } else {
+            limited.iter().any(matches).then_some(Wanted::ByPrefix)
+        }
+    }
+}
+
+impl Decoder {
+    /// The labels that the record's readers have declared.
+    pub fn labels(&mut self, metadata: &crate::Metadata) -> Pairs {
+        self.declared(Part::Labels, &metadata.labels)
+    }
+
+    /// The annotations that the record's readers have declared.
+    pub fn annotations(&mut self, metadata: &crate::Metadata) -> Pairs {
+        self.declared(Part::Annotations, &metadata.annotations)
+    }
+
+    /// Whether a reader has declared this costly field.
+    pub fn keeps(&self, field: &str) -> bool {
+        self.fields.iter().any(|fields| fields.costly.contains(&field))
+    }
+
+    pub(crate) fn keeps_key(&self, part: Part, key: &str) -> bool {
+        self.wants(part, key).is_some()
+    }
+
+    fn wants(&self, part: Part, key: &str) -> Option<Wanted> {
+        self.fields.iter().filter_map(|fields| fields.wants(part, key)).max()
+    }
+
+    pub(crate) fn declared(&mut self, part: Part, all: &BTreeMap<String, String>) -> Pairs {
+        let (mut kept, mut room) = (Vec::new(), BYTES_UNDER_PREFIXES);
+        let mut left_out: Option<DefaultHasher> = None;
+        for (key, value) in all {
+            let Some(wanted) = self.wants(part, key) else { continue };
+            let stand_in = (wanted != Wanted::Whole && value.len() > LONGEST_VALUE).then(|| {
+                let digest = left_out.get_or_insert_default();
+                value.hash(digest);
+                format!("<{} bytes, not kept, {:016x}>", value.len(), digest.finish())
+            });
+            let value = stand_in.as_ref().unwrap_or(value);
+            if wanted == Wanted::ByPrefix {
+                let Some(left) = room.checked_sub(BYTES_PER_PAIR + key.len() + value.len()) else {
+                    (key, value).hash(left_out.get_or_insert_default());
+                    continue;
+                };
+                room = left;
+            }
+            kept.push((self.text(key), self.text(value)));
+        }
+        self.share_pairs(kept.into(), left_out.map(|digest| digest.finish()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Map, Value, json};
+
+    use super::*;
+    use crate::records::{PODS, Pod};
+
+    const FIELDS: Fields = Fields::NONE.annotations(&["z/named", "a/*"]).whole_annotations(&["w"]);
+
+    fn pod(fields: Fields, annotations: Value) -> Pod {
+        let pod = json!({
+            "metadata": {"labels": {"app": "x"}, "annotations": annotations},
+            "spec": {"tolerations": [{"key": "k"}]},
+        });
+        PODS.keeping(fields).decode(pod.to_string().as_bytes()).unwrap()
+    }
+
+    #[test]
+    fn a_record_has_what_was_declared_and_no_more() {
+        let annotations = || json!({"a/1": "1", "b": "2", "z/named": "3", "z/named-too": "4"});
+        let narrow = pod(FIELDS, annotations());
+        let keys = Vec::from_iter(narrow.annotations.iter().map(|(key, _)| key.as_str()));
+        assert_eq!(keys, ["a/1", "z/named"]);
+        assert!(narrow.labels.get("app").is_none() && narrow.tolerations.is_empty());
+        assert!(narrow.usage.is_empty() && !narrow.annotations.is_abridged());
+
+        let wide = Fields::NONE.labels(&["*"]).costly(&[Pod::TOLERATIONS, Pod::USAGE]);
+        let wide = pod(wide, annotations());
+        assert!(wide.labels.has("app", "x") && wide.tolerations.len() == 1);
+        assert!(!wide.usage.is_empty());
+    }
+
+    #[test]
+    fn a_long_value_is_present_but_is_no_part_of_itself() {
+        let with = |key: &str, value: String| pod(FIELDS, json!({key: value})).annotations;
+        let at_limit = "7".repeat(LONGEST_VALUE);
+        assert!(with("z/named", at_limit.clone()).has("z/named", &at_limit));
+
+        let [one, other] = ["1", "2"].map(|end| with("z/named", at_limit.clone() + end));
+        let stand_in = one.get("z/named").unwrap();
+        assert!(one.is_abridged() && stand_in.starts_with("<2049 bytes, not kept, "));
+        assert_ne!(one, other, "an edit must still wake the controller");
+
+        let own = with("w", "7".repeat(250_000));
+        assert!(!own.is_abridged() && own.get("w").unwrap().len() == 250_000);
+    }
+
+    #[test]
+    fn many_keys_under_a_prefix_are_bounded_and_crowd_out_no_named_one() {
+        for (count, length) in [(120, LONGEST_VALUE), (20_000, 1)] {
+            let with_last = |last: &str| {
+                let pairs = (0..count).map(|n| (format!("a/{n}"), "x".repeat(length).into()));
+                let mut all: Map<_, _> = pairs.collect();
+                all.insert("a/z".into(), last.repeat(LONGEST_VALUE).into());
+                all.insert("z/named".into(), "kept".into());
+                pod(FIELDS, all.into()).annotations
+            };
+            let kept = with_last("1");
+            let matched = kept.iter().filter(|(key, _)| key.starts_with("a/"));
+            let bytes = matched.map(|(key, value)| BYTES_PER_PAIR + key.len() + value.len());
+            assert!((12 << 10..=16 << 10).contains(&bytes.sum::<usize>()));
+            assert!(kept.is_abridged() && kept.has("z/named", "kept"));
+            assert_ne!(kept, with_last("2"));
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! All that one watch fills, and its metrics.
+
+use std::sync::Arc;
+
+use hashbrown::HashSet;
+use prometheus::{IntCounter, IntGauge};
+use tracing::warn;
+
+use super::freshness::Sample;
+use crate::{
+    DecodeError, ObjectKey, Resource, StoreState, Text,
+    factory::Watch,
+    feed::AnyFeed,
+    metrics::Metrics,
+    selector::{RawObject, Selector},
+    state::Progress,
+    wire::{Encoding, Format, Identity},
+};
+
+pub(super) struct Feeds {
+    resource: &'static Resource,
+    feeds: Vec<Box<dyn AnyFeed>>,
+    /// What the API server is asked to select.
+    pub(super) selector: Selector,
+    pub(super) encoding: Encoding,
+    pub(super) progress: Arc<Progress>,
+    state: StoreState,
+    /// This watch's share of `size`. Watches of one type share their gauges.
+    published_size: i64,
+    size: IntGauge,
+    stale: IntGauge,
+    undecodable: IntCounter,
+}
+
+impl Feeds {
+    pub(super) fn new(watch: Watch, metrics: &Metrics) -> Self {
+        let Watch { resource, mut feeds, progress, .. } = watch;
+        let selector = Selector::union(feeds.iter().flat_map(|feed| feed.selectors()));
+        let encodings = feeds.iter_mut().map(|feed| feed.prepare(&selector));
+        let encoding =
+            encodings.reduce(|one, other| if one == other { one } else { Encoding::Json });
+        let name = [resource.qualified_name()];
+        Self {
+            resource,
+            feeds,
+            selector,
+            encoding: encoding.unwrap_or(Encoding::Json),
+            progress,
+            state: StoreState::Syncing(None),
+            published_size: 0,
+            size: metrics.objects.with_label_values(&name),
+            stale: metrics.stale.with_label_values(&name),
+            undecodable: metrics.undecodable.with_label_values(&name),
+        }
+    }
+
+    /// Stores an object, or reports and skips it. Returns its resource version.
+    pub(super) fn accept(
+        &mut self,
+        format: Format,
+        bytes: &[u8],
+    ) -> Result<Option<Text>, DecodeError> {
+        let object = RawObject::new(self.resource, format, bytes);
+        let (mut version, mut failure) = (None, None);
+        self.write(|feed| match feed.accept(&object) {
+            Ok(read) => version = version.take().or(read),
+            Err(error) => failure = Some(error),
+        });
+        let identity = || Identity::of(format, bytes).ok();
+        if let Some(error) = failure {
+            let resource = self.resource.qualified_name();
+            let object = identity().map(|identity| identity.key().to_string());
+            if format == Format::Protobuf {
+                // A string there can be any bytes, which the server mends only for JSON.
+                warn!(resource, object, %error, "changing from protobuf to JSON");
+                self.encoding = Encoding::Json;
+                return Err(error);
+            }
+            warn!(resource, object, %error, "skipping an object that cannot be read");
+            self.undecodable.inc();
+        }
+        Ok(version.or_else(|| Some(identity()?.resource_version.into())))
+    }
+
+    pub(super) fn remove(&mut self, key: &ObjectKey) {
+        self.write(|feed| feed.remove(key));
+    }
+
+    pub(super) fn begin_list(&mut self) {
+        self.feeds.iter_mut().for_each(|feed| feed.begin_list());
+    }
+
+    pub(super) fn finish_list(&mut self) {
+        self.write(|feed| feed.finish_list());
+        self.publish_size();
+    }
+
+    pub(super) fn tidy(&mut self) {
+        self.feeds.iter_mut().for_each(|feed| feed.tidy());
+    }
+
+    fn write(&mut self, mut write: impl FnMut(&mut dyn AnyFeed)) {
+        self.progress.write(|| self.feeds.iter_mut().for_each(|feed| write(&mut **feed)));
+    }
+
+    /// Whether a sampled object is one that the watch has brought, or has to bring.
+    pub(super) fn concern(&self, key: &ObjectKey, object: &RawObject<'_>) -> bool {
+        self.version_of(key).is_some() || self.feeds.iter().any(|feed| feed.must_know(object))
+    }
+
+    pub(super) fn version_of(&self, key: &ObjectKey) -> Option<Text> {
+        self.feeds.iter().find_map(|feed| feed.version_of(key))
+    }
+
+    /// Whether a sample counts other objects than are known here. Where all stores are filtered,
+    /// only a sample of the whole type can tell.
+    pub(super) fn differ_in_number(&self, sample: &Sample) -> bool {
+        match self.feeds.iter().find_map(|feed| feed.count()) {
+            Some(known) => sample.count.is_some_and(|sampled| sampled != known),
+            None if sample.is_whole => {
+                let known: HashSet<_> = self.feeds.iter().flat_map(|feed| feed.keys()).collect();
+                known.len() != sample.objects.len()
+            }
+            None => false,
+        }
+    }
+
+    pub(super) fn state(&self) -> &StoreState {
+        &self.state
+    }
+
+    /// Returns whether that was a change.
+    pub(super) fn set_state(&mut self, state: StoreState) -> bool {
+        let is_stale = |state: &StoreState| i64::from(matches!(state, StoreState::Interrupted(_)));
+        self.stale.add(is_stale(&state) - is_stale(&self.state));
+        self.feeds.iter().for_each(|feed| feed.set_state(&state));
+        std::mem::replace(&mut self.state, state) != self.state
+    }
+
+    pub(super) fn publish_size(&mut self) {
+        let size = self.feeds.iter().map(|feed| feed.len() as i64).sum();
+        self.size.add(size - std::mem::replace(&mut self.published_size, size));
+    }
+}
+
+impl Drop for Feeds {
+    fn drop(&mut self) {
+        self.size.sub(self.published_size);
+    }
+}

@@ -1,0 +1,114 @@
+//! Takes samples: the first few objects of a consistent list.
+//!
+//! A sample has no selector. With one, the API server might read every object of the type from etcd
+//! to find the first few that match.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::{feeds::Feeds, freshness::Sample};
+use crate::{
+    Api, ApiError, Resource, Scope,
+    api::REQUEST_TIMEOUT,
+    list::Query,
+    selector::{RawObject, Selector},
+    wire::{Encoding, Format, Identity},
+};
+
+const SAMPLE_SIZE: usize = 32;
+const SAMPLE_SIZE_WHEN_SLOW: usize = 4;
+/// An API server that has lost etcd leaves a sample unanswered. One that is only slow gets this much
+/// more time than its last attempt took.
+const SAMPLE_TIME: Duration = Duration::from_secs(5);
+
+pub(super) struct Sampler {
+    resource: &'static Resource,
+    scope: Scope,
+    /// The version of the API in which the last sample was answered.
+    served_version: &'static str,
+    patience: Duration,
+}
+
+/// A sample that failed.
+pub(super) struct Unanswered {
+    pub(super) error: ApiError,
+    /// A server that is down may return on a restored etcd, which soon passes a store's position.
+    pub(super) may_be_down: bool,
+}
+
+impl Sampler {
+    pub(super) fn new(resource: &'static Resource, scope: Scope) -> Self {
+        Self { resource, scope, served_version: resource.version, patience: SAMPLE_TIME }
+    }
+
+    /// The query for what the last sample was taken from.
+    pub(super) fn query(&self, selector: &Selector, encoding: Encoding) -> Query {
+        Query { url: self.resource.query(self.served_version, &self.scope, selector), encoding }
+    }
+
+    /// Only a sample that a list follows may change to another version of the API.
+    pub(super) async fn take(
+        &mut self,
+        api: &Api,
+        feeds: &Feeds,
+        is_before_list: bool,
+    ) -> Result<Sample, Unanswered> {
+        let asked = Instant::now();
+        let read = |version| self.read(api, feeds, version);
+        let answer = if is_before_list {
+            self.resource.in_served_version(read).await
+        } else {
+            read(self.served_version).await
+        };
+        if matches!(answer, Ok(_) | Err(ApiError::Timeout)) {
+            self.patience = REQUEST_TIMEOUT.min(asked.elapsed() + SAMPLE_TIME);
+        }
+        let (version, sample) = answer.map_err(|error| Unanswered {
+            may_be_down: match error {
+                ApiError::Connection(_) | ApiError::Status { code: 502 | 503, .. } => true,
+                // One slow answer is only load, which a list would add to.
+                ApiError::Timeout => asked.elapsed() >= SAMPLE_TIME * 2,
+                _ => false,
+            },
+            error,
+        })?;
+        self.served_version = version;
+        Ok(sample)
+    }
+
+    /// Like a watch, it is not rate-limited.
+    async fn read(
+        &self,
+        api: &Api,
+        feeds: &Feeds,
+        version: &'static str,
+    ) -> Result<(&'static str, Sample), ApiError> {
+        let url = self.resource.query(version, &self.scope, &Selector::default());
+        let query = Query { url, encoding: feeds.encoding };
+        loop {
+            let (mut objects, mut total) = (Vec::new(), 0usize);
+            let mut visit = |format: Format, object: &[u8]| {
+                total += 1;
+                let identity = Identity::of(format, object);
+                let identity = identity.map(|it| (it.key(), it.resource_version.into()));
+                let object = RawObject::new(self.resource, format, object);
+                if identity.as_ref().map_or(true, |(key, _)| feeds.concern(key, &object)) {
+                    objects.push(identity);
+                }
+            };
+            let size = if api.link.is_slow() { SAMPLE_SIZE_WHEN_SLOW } else { SAMPLE_SIZE };
+            let page =
+                api.read_page(query.list(&format!("limit={size}")), self.patience, &mut visit);
+            let Some(page) = api.link.unless_slowed(page).await.transpose()? else { continue };
+            let remaining = if page.next.is_empty() { Some(0) } else { page.remaining_item_count };
+            let sample = Sample {
+                version: page.resource_version.into(),
+                count: remaining.map(|remaining| total.saturating_add(remaining as usize)),
+                is_whole: page.next.is_empty(),
+                objects: objects.into_iter().collect::<Result<_, _>>()?,
+            };
+            return Ok((version, sample));
+        }
+    }
+}
