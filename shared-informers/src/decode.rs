@@ -81,8 +81,8 @@ impl<R: Record> Kind<R> {
     }
 
     pub(crate) fn decoder(self) -> Decoder {
-        let fields = vec![self.fields.unwrap_or(R::DEFAULT_FIELDS)];
-        Decoder { resource: self.resource, fields, interner: Interner::default() }
+        let declarations = vec![self.fields];
+        Decoder { resource: self.resource, declarations, interner: Interner::default() }
     }
 }
 
@@ -117,8 +117,8 @@ pub struct Metadata {
 /// Builds the records of one store, sharing the values that repeat between them.
 pub struct Decoder {
     pub(crate) resource: &'static Resource,
-    /// Those of each reader. A record has their union.
-    pub(crate) fields: Vec<Fields>,
+    /// One for each reader, where `None` is the default. A record has their union.
+    pub(crate) declarations: Vec<Option<Fields>>,
     pub(crate) interner: Interner,
 }
 

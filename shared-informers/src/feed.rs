@@ -20,8 +20,6 @@ const MOST_PANICS: usize = 100;
 pub(crate) struct Feed<R> {
     table: Arc<Table<R>>,
     decoder: Decoder,
-    /// Whether a reader has declared no fields, and so must get the record's default ones exactly.
-    has_default_reader: bool,
     readers: Vec<Reader<R>>,
     /// The versions of the objects that were skipped, which a sample still shows.
     skipped: HashMap<ObjectKey, Text>,
@@ -73,19 +71,21 @@ impl<R: Record> Feed<R> {
         Self {
             table: Table::new(),
             decoder: kind.decoder(),
-            has_default_reader: false,
             readers: Vec::new(),
             skipped: HashMap::new(),
         }
     }
 
     /// Whether one more reader, who declares these fields or none, can share the records.
+    /// One who declares none must get exactly the default ones.
     pub(crate) fn can_serve(&self, fields: Option<&Fields>) -> bool {
         let is_within_default = |fields| R::DEFAULT_FIELDS.covers(fields);
         self.readers.len() < Readers::BITS as usize
             && match fields {
-                Some(fields) => !self.has_default_reader || is_within_default(fields),
-                None => self.decoder.fields.iter().all(is_within_default),
+                Some(fields) => {
+                    !self.decoder.declarations.contains(&None) || is_within_default(fields)
+                }
+                None => self.decoder.declarations.iter().flatten().all(is_within_default),
             }
     }
 
@@ -95,10 +95,8 @@ impl<R: Record> Feed<R> {
         filter: Filter<R>,
         progress: Arc<Progress>,
     ) -> Store<R> {
-        self.has_default_reader |= kind.fields.is_none();
-        let fields = kind.fields.unwrap_or(R::DEFAULT_FIELDS);
-        if !self.decoder.fields.contains(&fields) {
-            self.decoder.fields.push(fields);
+        if !self.decoder.declarations.contains(&kind.fields) {
+            self.decoder.declarations.push(kind.fields);
         }
         let store = Store::new(self.table.clone(), 1 << self.readers.len(), progress);
         let (local, culprits, failure) = Default::default();

@@ -5,7 +5,7 @@ use std::{
     hash::{DefaultHasher, Hash, Hasher},
 };
 
-use crate::{Decoder, Pairs};
+use crate::{Decoder, Metadata, Pairs, Record};
 
 /// The longest value that is kept as it is.
 const LONGEST_VALUE: usize = 2 << 10;
@@ -29,6 +29,7 @@ pub struct Fields {
     limited: [Keys; PARTS.len()],
     whole: [Keys; PARTS.len()],
     costly: Keys,
+    has_limits: bool,
 }
 
 type Keys = &'static [&'static str];
@@ -52,7 +53,8 @@ enum Wanted {
 
 impl Fields {
     /// No label, no annotation and no costly field.
-    pub const NONE: Self = Self { limited: [&[]; 3], whole: [&[]; 3], costly: &[] };
+    pub const NONE: Self =
+        Self { limited: [&[]; 3], whole: [&[]; 3], costly: &[], has_limits: true };
 
     /// Sets the labels that are kept within the limits.
     pub const fn labels(mut self, keys: &'static [&'static str]) -> Self {
@@ -91,6 +93,10 @@ impl Fields {
         self
     }
 
+    pub(crate) const fn without_limits(self) -> Self {
+        Self { has_limits: false, ..self }
+    }
+
     /// Whether adding `other` to these would change no record.
     pub(crate) fn covers(&self, other: &Self) -> bool {
         let has_all = |part: Part| {
@@ -109,43 +115,54 @@ impl Fields {
         let limited = self.limited[part as usize];
         if self.whole[part as usize].iter().any(matches) {
             Some(Wanted::Whole)
-        } else if limited.contains(&key) {
-            Some(Wanted::ByName)
+        } else if !limited.iter().any(matches) {
+            None
+        } else if !self.has_limits {
+            Some(Wanted::Whole)
         } else {
-            limited.iter().any(matches).then_some(Wanted::ByPrefix)
+            Some(if limited.contains(&key) { Wanted::ByName } else { Wanted::ByPrefix })
         }
     }
 }
 
+/// `R` is the record whose [`Record::DEFAULT_FIELDS`] apply. Another record may be wrapped around it.
 impl Decoder {
     /// The labels that the record's readers have declared.
-    pub fn labels(&mut self, metadata: &crate::Metadata) -> Pairs {
-        self.declared(Part::Labels, &metadata.labels)
+    pub fn labels<R: Record>(&mut self, metadata: &Metadata) -> Pairs {
+        self.declared::<R>(Part::Labels, &metadata.labels)
     }
 
     /// The annotations that the record's readers have declared.
-    pub fn annotations(&mut self, metadata: &crate::Metadata) -> Pairs {
-        self.declared(Part::Annotations, &metadata.annotations)
+    pub fn annotations<R: Record>(&mut self, metadata: &Metadata) -> Pairs {
+        self.declared::<R>(Part::Annotations, &metadata.annotations)
     }
 
     /// Whether a reader has declared this costly field.
-    pub fn keeps(&self, field: &str) -> bool {
-        self.fields.iter().any(|fields| fields.costly.contains(&field))
+    pub fn keeps<R: Record>(&self, field: &str) -> bool {
+        self.fields::<R>().any(|fields| fields.costly.contains(&field))
     }
 
-    pub(crate) fn keeps_key(&self, part: Part, key: &str) -> bool {
-        self.wants(part, key).is_some()
+    pub(crate) fn keeps_key<R: Record>(&self, part: Part, key: &str) -> bool {
+        self.wants::<R>(part, key).is_some()
     }
 
-    fn wants(&self, part: Part, key: &str) -> Option<Wanted> {
-        self.fields.iter().filter_map(|fields| fields.wants(part, key)).max()
+    fn fields<R: Record>(&self) -> impl Iterator<Item = &Fields> {
+        self.declarations.iter().map(|declared| declared.as_ref().unwrap_or(&R::DEFAULT_FIELDS))
     }
 
-    pub(crate) fn declared(&mut self, part: Part, all: &BTreeMap<String, String>) -> Pairs {
+    fn wants<R: Record>(&self, part: Part, key: &str) -> Option<Wanted> {
+        self.fields::<R>().filter_map(|fields| fields.wants(part, key)).max()
+    }
+
+    pub(crate) fn declared<R: Record>(
+        &mut self,
+        part: Part,
+        all: &BTreeMap<String, String>,
+    ) -> Pairs {
         let (mut kept, mut room) = (Vec::new(), BYTES_UNDER_PREFIXES);
         let mut left_out: Option<DefaultHasher> = None;
         for (key, value) in all {
-            let Some(wanted) = self.wants(part, key) else { continue };
+            let Some(wanted) = self.wants::<R>(part, key) else { continue };
             let stand_in = (wanted != Wanted::Whole && value.len() > LONGEST_VALUE).then(|| {
                 let digest = left_out.get_or_insert_default();
                 value.hash(digest);
@@ -198,6 +215,26 @@ mod tests {
     }
 
     #[test]
+    fn a_record_around_a_built_in_one_gets_its_default_fields() {
+        #[derive(PartialEq)]
+        struct Wrapper(Pod);
+
+        impl Record for Wrapper {
+            fn decode(json: &[u8], decoder: &mut Decoder) -> Result<Self, crate::DecodeError> {
+                Pod::decode(json, decoder).map(Self)
+            }
+
+            fn meta(&self) -> &crate::Meta {
+                &self.0.meta
+            }
+        }
+
+        let json = br#"{"metadata": {"labels": {"controller-revision-hash": "1"}}}"#;
+        let Wrapper(pod) = crate::Kind::new(PODS.resource).decode(json).unwrap();
+        assert!(pod.labels.has("controller-revision-hash", "1") && !pod.usage.is_empty());
+    }
+
+    #[test]
     fn a_long_value_is_present_but_is_no_part_of_itself() {
         let with = |key: &str, value: String| pod(FIELDS, json!({key: value})).annotations;
         let at_limit = "7".repeat(LONGEST_VALUE);
@@ -208,6 +245,8 @@ mod tests {
         assert!(one.is_abridged() && stand_in.starts_with("<2049 bytes, not kept, "));
         assert_ne!(one, other, "an edit must still wake the controller");
 
+        let live = pod(FIELDS.without_limits(), json!({"a/1": "7".repeat(250_000)})).annotations;
+        assert!(!live.is_abridged() && live.get("a/1").unwrap().len() == 250_000);
         let own = with("w", "7".repeat(250_000));
         assert!(!own.is_abridged() && own.get("w").unwrap().len() == 250_000);
     }

@@ -129,6 +129,15 @@ impl<R> Kind<R> {
     pub const fn keeping(self, fields: Fields) -> Self {
         Self { fields: Some(fields), ..self }
     }
+
+    /// The same declaration with every value whole, for a live read of an object that
+    /// [is abridged](crate::Pairs::is_abridged).
+    pub const fn without_limits(mut self) -> Self {
+        if let Some(fields) = self.fields {
+            self.fields = Some(fields.without_limits());
+        }
+        self
+    }
 }
 
 impl<R> Clone for Kind<R> {

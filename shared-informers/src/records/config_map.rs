@@ -35,7 +35,7 @@ impl Record for ConfigMap {
 
     fn decode(json: &[u8], decoder: &mut Decoder) -> Result<Self, DecodeError> {
         let Wire { metadata, data } = serde_json::from_slice(json)?;
-        let data = decoder.declared(Part::Data, &data);
+        let data = decoder.declared::<Self>(Part::Data, &data);
         Ok(Self {
             meta: decoder.meta(&metadata),
             discovery_config: data.get(keys::DISCOVERY_CONFIG).map(ToString::to_string),

@@ -163,11 +163,11 @@ impl Record for HyperNode {
 
     fn decode(json: &[u8], decoder: &mut Decoder) -> Result<Self, DecodeError> {
         let Wire { metadata, spec, status } = serde_json::from_slice(json)?;
-        let annotations = decoder.annotations(&metadata);
+        let annotations = decoder.annotations::<Self>(&metadata);
         Ok(Self {
             meta: decoder.meta(&metadata),
             generation: metadata.generation,
-            labels: decoder.labels(&metadata),
+            labels: decoder.labels::<Self>(&metadata),
             dropped_nodes: annotations.get(keys::DROPPED_NODES).cloned(),
             annotations,
             tier: spec.tier,

@@ -51,7 +51,7 @@ impl Record for Lease {
 impl Lease {
     fn read(format: Format, object: &[u8], decoder: &mut Decoder) -> Result<Self, DecodeError> {
         let Object::<Spec, Nothing> { metadata, spec, .. } = format.parse(object)?;
-        let annotations = decoder.annotations(&metadata);
+        let annotations = decoder.annotations::<Self>(&metadata);
         Ok(Self {
             meta: decoder.meta(&metadata),
             renew_time: spec.renew_time.get(),

@@ -47,8 +47,8 @@ impl Record for Machine {
         let Wire { metadata, status } = serde_json::from_slice(json)?;
         Ok(Self {
             meta: decoder.meta(&metadata),
-            labels: decoder.labels(&metadata),
-            annotations: decoder.annotations(&metadata),
+            labels: decoder.labels::<Self>(&metadata),
+            annotations: decoder.annotations::<Self>(&metadata),
             node_name: status.node_ref.name.filter(|name| !name.is_empty()),
         })
     }

@@ -176,7 +176,8 @@ impl Node {
             time_added: taint.time_added.get(),
             ..Taint::new(&taint.key, &taint.value, &taint.effect)
         };
-        let addresses = if decoder.keeps(Self::ADDRESSES) { status.addresses } else { Vec::new() };
+        let addresses =
+            if decoder.keeps::<Self>(Self::ADDRESSES) { status.addresses } else { Vec::new() };
         let address = |WireAddress { r#type, address }| Address {
             kind: decoder.text(&r#type),
             address: address.into(),
@@ -185,8 +186,8 @@ impl Node {
             addresses: addresses.into_iter().map(address).collect(),
             meta: decoder.meta(&metadata),
             created: metadata.creation_timestamp.get(),
-            labels: decoder.labels(&metadata),
-            annotations: decoder.annotations(&metadata),
+            labels: decoder.labels::<Self>(&metadata),
+            annotations: decoder.annotations::<Self>(&metadata),
             provider_id: Some(spec.provider_id).filter(|id| !id.is_empty()).map(Text::from),
             taints: decoder.share(spec.taints.iter().map(taint).collect()),
             readiness: match ready.map(|ready| ready.status.as_str()) {

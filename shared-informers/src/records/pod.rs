@@ -206,10 +206,13 @@ impl Pod {
             pod_level: &spec.resources,
             overhead: &spec.overhead,
         };
-        let usage =
-            if decoder.keeps(Self::USAGE) { usage::of(&resources)? } else { Resources::new() };
+        let usage = if decoder.keeps::<Self>(Self::USAGE) {
+            usage::of(&resources)?
+        } else {
+            Resources::new()
+        };
         let tolerations =
-            if decoder.keeps(Self::TOLERATIONS) { spec.tolerations } else { Vec::new() };
+            if decoder.keeps::<Self>(Self::TOLERATIONS) { spec.tolerations } else { Vec::new() };
         let toleration = |wire: WireToleration| Toleration {
             key: wire.key.into(),
             operator: wire.operator.into(),
@@ -229,8 +232,8 @@ impl Pod {
                 .and_then(|time| time.as_second().try_into().ok())
                 .unwrap_or(0),
             owner: owner.map(|owner| decoder.share(owner)),
-            labels: decoder.labels(&metadata),
-            annotations: decoder.annotations(&metadata),
+            labels: decoder.labels::<Self>(&metadata),
+            annotations: decoder.annotations::<Self>(&metadata),
             node_name: decoder.optional_text(&spec.node_name),
             scheduler_name: decoder.text(&spec.scheduler_name),
             priority_class: decoder.optional_text(&spec.priority_class_name),

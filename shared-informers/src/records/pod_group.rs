@@ -138,7 +138,8 @@ fn field_owners(
             [("labels", Part::Labels, labels), ("annotations", Part::Annotations, annotations)]
         {
             let is_kept = |name: &&str| {
-                decoder.keeps_key(part, name) && (!kept.is_abridged() || kept.get(name).is_some())
+                decoder.keeps_key::<PodGroup>(part, name)
+                    && (!kept.is_abridged() || kept.get(name).is_some())
             };
             names.extend(
                 children(&fields.metadata, parent).filter(is_kept).map(|name| (parent, name)),
@@ -170,7 +171,8 @@ impl Record for PodGroup {
     fn decode(json: &[u8], decoder: &mut Decoder) -> Result<Self, DecodeError> {
         let Wire { metadata, spec, status } = serde_json::from_slice(json)?;
         let managed = serde_json::from_slice::<Managed>(json)?.metadata.managed_fields;
-        let (labels, annotations) = (decoder.labels(&metadata), decoder.annotations(&metadata));
+        let (labels, annotations) =
+            (decoder.labels::<Self>(&metadata), decoder.annotations::<Self>(&metadata));
         let owners = field_owners(&managed, &labels, &annotations, decoder);
         let owner = metadata.owner_references.iter().max_by_key(|owner| owner.controller);
         Ok(Self {

@@ -176,7 +176,7 @@ impl Workload {
         let terms: Vec<_> = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
         Self {
             meta: decoder.meta(metadata),
-            annotations: decoder.annotations(metadata),
+            annotations: decoder.annotations::<Self>(metadata),
             replicas,
             concurrent_pods: replicas,
             wanted_pods: replicas.unwrap_or(1),
