@@ -105,6 +105,8 @@ nodeSelector:
 # Default: replicas prefer different nodes.
 affinity: {}
 priorityClassName: system-cluster-critical
+# Keep it 30 s above --graceful-shutdown-timeout, which is 10 s.
+terminationGracePeriodSeconds: 40
 
 serviceAccountAnnotations: {}
 podAnnotations: {}

@@ -58,6 +58,13 @@ fn rate(text: &str) -> Result<f64, &'static str> {
         .ok_or("expected 0, or 0.01 to 1000000")
 }
 
+/// A client for initializing controllers, which makes no request. Its address is never dialled.
+pub(crate) fn unconnected(registry: &Registry) -> Result<Api> {
+    let mut nowhere = kube::Config::new("http://127.0.0.1:0".parse()?);
+    nowhere.root_cert = Some(Vec::new());
+    Api::new(nowhere, registry).map_err(|error| anyhow!(error))
+}
+
 impl Flags {
     pub(crate) fn connect(&self, registry: &Registry) -> Result<Api> {
         let found = match &self.kubeconfig {

@@ -1,5 +1,8 @@
 //! Leadership through a Lease, by client-go's rules, so that one can be shared with Go.
 
+#[cfg(test)]
+pub(crate) mod tests;
+
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -17,7 +20,8 @@ use shared_informers::{Api, ApiError, ObjectKey, records::LEASES};
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use tracing::{debug, warn};
 
-const RELEASE_TIMEOUT: Duration = Duration::from_secs(3);
+/// The chart's termination grace period allows for this.
+const LONGEST_RELEASE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, clap::Args)]
 #[group(id = "election")]
@@ -104,7 +108,7 @@ pub(crate) struct Elector {
     flags: Flags,
     /// The Lease, and when we saw its record change. The other side's clock is never consulted.
     observed: Option<(Lease, Instant)>,
-    /// When the last attempt that succeeded began.
+    /// When the last claim that succeeded was sent. No rival can have seen it earlier.
     renewed_at: Instant,
     /// Set before a write, whose answer may never come.
     may_hold: bool,
@@ -160,24 +164,25 @@ impl Elector {
         if !std::mem::take(&mut self.may_hold) {
             return;
         }
+        let limit = self.flags.renew_deadline.min(LONGEST_RELEASE);
         let release = async {
+            let mut own_copy = self.own_copy();
             loop {
-                let Some(mut lease) = self.read().await?.filter(|lease| self.is_ours(lease)) else {
+                let lease = if own_copy.is_some() { own_copy.take() } else { self.read().await? };
+                let Some(mut lease) = lease.filter(|lease| self.is_ours(lease)) else {
                     return Ok(());
                 };
                 let spec = lease.spec.get_or_insert_default();
                 (spec.holder_identity, spec.lease_duration_seconds) =
                     (Some(String::new()), Some(1));
                 match self.write(lease).await {
-                    // A renewal that was cut off may land after the read.
-                    Err(error) if error.code() == Some(409) => {}
+                    // A renewal that was cut off may have landed meanwhile.
+                    Err(error) if matches!(error.code(), Some(404 | 409)) => {}
                     written => return written,
                 }
             }
         };
-        if let Err(error) =
-            timeout(RELEASE_TIMEOUT, release).await.unwrap_or(Err(ApiError::Timeout))
-        {
+        if let Err(error) = timeout(limit, release).await.unwrap_or(Err(ApiError::Timeout)) {
             warn!(lease = %self.key, %error, "cannot release the Lease; it will expire");
         }
     }
@@ -188,23 +193,13 @@ impl Elector {
 
     /// Whether the Lease is ours afterwards.
     async fn attempt(&mut self) -> Result<bool, ApiError> {
-        let started = Instant::now();
-        // Half, so that one dead connection leaves time to try another.
-        let held = timeout(self.flags.renew_deadline / 2, self.take_or_renew())
-            .await
-            .unwrap_or(Err(ApiError::Timeout))?;
-        if held {
-            self.renewed_at = started;
-        }
-        Ok(held)
-    }
-
-    async fn take_or_renew(&mut self) -> Result<bool, ApiError> {
-        // A leader's own copy is almost always current, which saves a read.
-        if let Some((lease, _)) = self.observed.clone().filter(|(lease, _)| self.is_ours(lease))
-            && self.claim(lease).await.is_ok()
-        {
-            return Ok(true);
+        if let Some(lease) = self.own_copy() {
+            match self.claim(lease).await {
+                Ok(()) => return Ok(true),
+                // A timeout says nothing against the copy, and leaves no time for a read.
+                Err(ApiError::Timeout) => return Err(ApiError::Timeout),
+                Err(_) => {}
+            }
         }
         let lease = self.read().await?;
         if lease.as_ref().is_none_or(|lease| !self.is_ours(lease)) && self.is_held_by_another() {
@@ -221,6 +216,11 @@ impl Elector {
                 _ => Err(error),
             }
         })
+    }
+
+    /// A leader's own copy is almost always current, which saves a read.
+    fn own_copy(&self) -> Option<Lease> {
+        self.observed.as_ref().map(|(lease, _)| lease).filter(|lease| self.is_ours(lease)).cloned()
     }
 
     fn is_ours(&self, lease: &Lease) -> bool {
@@ -254,11 +254,20 @@ impl Elector {
             ..spec
         });
         self.may_hold = true;
-        self.write(lease).await
+        let sent = Instant::now();
+        self.write(lease).await.inspect(|()| self.renewed_at = sent)
+    }
+
+    /// Each request gets half the renew deadline, so that a dead connection leaves time for another.
+    async fn in_time<T>(
+        &self,
+        request: impl Future<Output = Result<T, ApiError>>,
+    ) -> Result<T, ApiError> {
+        timeout(self.flags.renew_deadline / 2, request).await.unwrap_or(Err(ApiError::Timeout))
     }
 
     async fn read(&mut self) -> Result<Option<Lease>, ApiError> {
-        match self.api.get(&LEASES.resource.object_path(&self.key)).await {
+        match self.in_time(self.api.get(&LEASES.resource.object_path(&self.key))).await {
             Err(error) if error.code() == Some(404) => Ok(None),
             json => self.observe(&json?).map(Some),
         }
@@ -271,8 +280,8 @@ impl Elector {
             Some(_) => (Method::PUT, LEASES.resource.object_path(&self.key)),
             None => (Method::POST, LEASES.resource.collection_path(&self.key.namespace)),
         };
-        let json =
-            self.api.send(method, &path, "application/json", serde_json::to_vec(&lease)?).await?;
+        let request = self.api.send(method, &path, "application/json", serde_json::to_vec(&lease)?);
+        let json = self.in_time(request).await?;
         self.observe(&json).map(drop)
     }
 

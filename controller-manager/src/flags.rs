@@ -3,8 +3,12 @@
 use clap::{
     Arg, ArgAction, ArgMatches, CommandFactory, FromArgMatches, builder::BoolishValueParser,
 };
+use controllers_framework::input::names;
 
-use crate::{Module, certificates, cleanup, cluster, election, listen::Address, logging, module};
+use crate::{
+    Module, certificates, cleanup, cluster, election, listen::Address, logging, module,
+    requirements, supervisor,
+};
 
 /// Runs many Kubernetes controllers in one small process, on shared watches
 #[derive(clap::Parser)]
@@ -26,9 +30,23 @@ pub(crate) struct Flags {
     #[arg(long, global = true)]
     pub(crate) dry_run: bool,
 
-    /// Print the permissions and webhooks that these flags call for, as JSON, and exit
-    #[arg(long)]
-    pub(crate) print_requirements: bool,
+    /// Print the permissions and webhooks that these flags call for, and exit. FORMAT is json, or
+    /// manifests for kubectl apply [default: json]
+    #[arg(
+        long,
+        value_name = "FORMAT",
+        num_args = 0..=1,
+        require_equals = true,
+        default_value = "false",
+        hide_default_value = true,
+        default_missing_value = "json",
+        value_parser = requirements::Format::parse,
+    )]
+    pub(crate) print_requirements: requirements::Format,
+
+    /// The ServiceAccount that those manifests are for
+    #[arg(long, value_name = "NAME", default_value = "controller-manager", value_parser = names::object_name)]
+    pub(crate) service_account: String,
 
     /// Where to serve /metrics, /healthz, /livez and /readyz
     #[arg(long, value_name = "ADDRESS", default_value = ":8081")]
@@ -64,7 +82,17 @@ pub(crate) struct Flags {
     pub(crate) election: election::Flags,
 
     #[command(flatten)]
+    pub(crate) supervision: supervisor::Flags,
+
+    #[command(flatten)]
     pub(crate) webhooks: certificates::Flags,
+}
+
+impl Flags {
+    /// Whether controllers run only under a Lease.
+    pub(crate) fn elects(&self) -> bool {
+        self.election.enabled && !self.dry_run
+    }
 }
 
 /// Exits with a message if the command line is wrong.

@@ -1,6 +1,9 @@
 //! `/metrics`, `/healthz`, `/livez` and `/readyz`.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
 
 use anyhow::Result;
 use axum::{
@@ -13,6 +16,7 @@ use prometheus::{
     IntGaugeVec, Registry, TextEncoder, register_int_gauge_vec_with_registry as gauge,
 };
 use shared_informers::Api;
+use tokio::{sync::Mutex, task::spawn_blocking};
 use tokio_util::sync::CancellationToken;
 use webhook_server::Certificate;
 
@@ -22,6 +26,8 @@ pub(crate) struct Health {
     pub(crate) api: Api,
     pub(crate) certificate: Option<Certificate>,
     pub(crate) controllers: Vec<Arc<Supervised>>,
+    /// Whether an election has worked at least once, or none is needed.
+    pub(crate) has_taken_part: Arc<AtomicBool>,
     pub(crate) shutdown: CancellationToken,
 }
 
@@ -39,13 +45,22 @@ impl Health {
         )?;
 
         let (health, registry) = (Arc::new(self), registry.clone());
-        let for_metrics = health.clone();
+        let (for_metrics, one_at_a_time) = (health.clone(), Arc::new(Mutex::new(())));
+        // A controller may register a collector of its own, which may block.
+        let scrape = move || async move {
+            let turn = one_at_a_time.lock_owned().await;
+            let gather = move || {
+                let _turn = turn;
+                for_metrics.metrics(&states, &registry)
+            };
+            spawn_blocking(gather).await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
+        };
         // Liveness never looks at the API server: a restart would not bring that back.
         Ok(Router::new()
             .route("/healthz", get(async || "ok\n"))
             .route("/livez", get(async || "ok\n"))
             .route("/readyz", get(move |uri: Uri| async move { health.readiness(&uri) }))
-            .route("/metrics", get(move || async move { for_metrics.metrics(&states, &registry) })))
+            .route("/metrics", get(scrape)))
     }
 
     fn metrics(&self, states: &IntGaugeVec, registry: &Registry) -> impl IntoResponse + use<> {
@@ -66,9 +81,16 @@ impl Health {
         let check = |name: &str, is_met, otherwise| {
             (is_met, format!("{name} {}", if is_met { "ok" } else { otherwise }))
         };
+        // A later outage leaves the replica ready: all would turn unready together, and take the
+        // webhooks with them that protect pods from eviction.
+        let can_elect = self.has_taken_part.load(Ordering::Relaxed)
+            || !self.controllers.iter().any(|supervised| supervised.can_run());
+        // Controllers that a dry run skips may make no request at all.
+        let is_idle = self.controllers.iter().all(|supervised| supervised.needs.skipped.is_some());
         let mut checks = vec![
             check("process", !self.shutdown.is_cancelled(), "is shutting down"),
-            check("api-server", self.api.has_answered(), "has not answered"),
+            check("api-server", self.api.has_answered() || is_idle, "has not answered"),
+            check("election", can_elect, "has not worked yet"),
         ];
         checks.extend(
             self.certificate

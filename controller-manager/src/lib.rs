@@ -7,6 +7,7 @@ mod cluster;
 mod election;
 mod flags;
 mod health;
+mod leadership;
 mod listen;
 mod logging;
 mod manager;
@@ -14,6 +15,7 @@ mod module;
 mod requirements;
 mod selection;
 mod supervisor;
+mod threads;
 
 use std::{
     io::{ErrorKind, Write},
@@ -21,19 +23,24 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use clap::ArgMatches;
 use prometheus::Registry;
 
-use self::flags::Flags;
 pub use self::{
     catalog::built_in,
     module::{Connect, Module},
 };
+use self::{flags::Flags, threads::Threads};
 
 /// Reads the command line, and does what it says with these modules.
 pub fn run(modules: &[Module]) -> ExitCode {
     let outcome = module::check_names(modules).and_then(|()| {
         let (flags, matches) = flags::parse(modules);
-        execute(modules, flags, &matches)
+        flags.logging.install()?;
+        let threads = Threads::start()?;
+        let outcome = execute(modules, &flags, &matches, &threads);
+        threads.abandon();
+        outcome
     });
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
@@ -44,36 +51,32 @@ pub fn run(modules: &[Module]) -> ExitCode {
     }
 }
 
-fn execute(modules: &[Module], flags: Flags, matches: &clap::ArgMatches) -> Result<()> {
-    flags.logging.install()?;
-    // Two threads besides the informers' are enough, and each more would cost memory on a large host.
-    let runtime =
-        tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
-    let result = runtime.block_on(async {
-        match matches.subcommand() {
-            Some((cleanup::NAME, _)) => cleanup::run(&flags, modules).await,
-            Some((name, matches)) => {
-                let mut subcommands = modules.iter().flat_map(|module| &module.subcommands);
-                let subcommand = subcommands.find(|known| known.definition.get_name() == name);
-                let subcommand = subcommand.with_context(|| format!("no module has {name}"))?;
-                let cluster = flags.cluster.clone();
-                let connect = Box::new(move || cluster.connect(&Registry::new()));
-                print(&(subcommand.run)(matches, connect)?.await?)
-            }
-            None => {
-                let controllers = selection::build(&flags.controllers, modules, matches)?;
-                if flags.print_requirements {
-                    return print(
-                        &requirements::describe(&flags, controllers, &Registry::new()).await?,
-                    );
-                }
-                manager::run(&flags, controllers).await
-            }
+fn execute(
+    modules: &[Module],
+    flags: &Flags,
+    matches: &ArgMatches,
+    threads: &Threads,
+) -> Result<()> {
+    let services = &threads.services;
+    match matches.subcommand() {
+        Some((cleanup::NAME, _)) => services.block_on(cleanup::run(flags, modules)),
+        Some((name, matches)) => {
+            let mut subcommands = modules.iter().flat_map(|module| &module.subcommands);
+            let subcommand = subcommands.find(|known| known.definition.get_name() == name);
+            let subcommand = subcommand.with_context(|| format!("no module has {name}"))?;
+            let cluster = flags.cluster.clone();
+            let connect = Box::new(move || cluster.connect(&Registry::new()));
+            print(&services.block_on(async { (subcommand.run)(matches, connect)?.await })?)
         }
-    });
-    // A read from a hung file system must not keep the process alive.
-    runtime.shutdown_background();
-    result
+        None => {
+            let controllers = services
+                .block_on(async { selection::build(&flags.controllers, modules, matches) })?;
+            if flags.print_requirements != requirements::Format::Off {
+                return print(&services.block_on(requirements::describe(flags, controllers))?);
+            }
+            manager::run(flags, controllers, threads)
+        }
+    }
 }
 
 fn print(text: &str) -> Result<()> {

@@ -30,6 +30,10 @@ impl Address {
         Self { host: String::new(), port }
     }
 
+    pub(crate) fn port(&self) -> u16 {
+        self.port
+    }
+
     pub(crate) async fn bind(&self, flag: &str) -> Result<TcpListener> {
         let listener = if self.host.is_empty() {
             match TcpListener::bind((Ipv6Addr::UNSPECIFIED, self.port)).await {

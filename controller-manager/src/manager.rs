@@ -1,6 +1,9 @@
 //! The life of the process: probes and webhooks first, then stores, then leaders' work.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, atomic::AtomicBool},
+};
 
 use anyhow::{Context, Result, anyhow};
 use controllers_framework::{Controller, Initializer, Runtime};
@@ -8,44 +11,51 @@ use futures::{FutureExt, future::select_ok};
 use prometheus::{Registry, register_int_gauge_vec_with_registry};
 use shared_informers::{Api, ObjectKey};
 use tokio::{
+    net::TcpListener,
     signal::unix::{SignalKind, signal},
     task::JoinSet,
+    time::timeout,
 };
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
-use webhook_server::serve;
+use webhook_server::{Certificate, DRAIN_TIMEOUT, serve, serve_at_most};
 
 use crate::{
     election::{self, Elector},
     flags::Flags,
     health::Health,
+    leadership::Candidate,
     listen::Address,
-    supervisor::{Seat, Supervised},
+    supervisor::{Environment, Supervised},
+    threads::{self, Threads},
 };
 
 const VOLCANOS_HEALTH_ADDRESS: Address = Address::everywhere(11251);
+/// Far below the usual limit of 1,024 open files, which the elections need a share of.
+const MOST_PROBE_CONNECTIONS: usize = 256;
 
-pub(crate) async fn run(flags: &Flags, controllers: Vec<Box<dyn Controller>>) -> Result<()> {
+/// Each socket, task and connection pool belongs to the runtime that is current when it is made.
+pub(crate) fn run(
+    flags: &Flags,
+    controllers: Vec<Box<dyn Controller>>,
+    Threads { control, services }: &Threads,
+) -> Result<()> {
+    let listen_for = |kind| control.block_on(async { signal(kind) });
     let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        (listen_for(SignalKind::terminate())?, listen_for(SignalKind::interrupt())?);
     flags.election.check()?;
     let (registry, namespace) = (Registry::new(), flags.cluster.namespace()?);
     let certificate = flags.webhooks.certificate(&registry)?;
-    let api = flags.cluster.connect(&registry)?;
-    let mut initializer = Initializer::new(api.clone(), &registry, flags.dry_run)?;
-    let controllers = initialize(&mut initializer, controllers)?;
+    let (api, initializer, controllers) = services.block_on(async {
+        let api = flags.cluster.connect(&registry)?;
+        let mut initializer = Initializer::new(api.clone(), &registry, flags.dry_run)?;
+        let controllers = initialize(&mut initializer, controllers)?;
+        anyhow::Ok((api, initializer, controllers))
+    })?;
 
-    let mut probes = vec![(flags.listen_address.bind("--listen-address").await?, None)];
-    if let Some(address) =
-        flags.healthz_address.clone().or(flags.enable_healthz.then_some(VOLCANOS_HEALTH_ADDRESS))
-    {
-        probes.push((
-            address.bind("--healthz-address").await?,
-            certificate.clone().filter(|_| flags.webhooks.files().is_some()),
-        ));
-    }
+    let probes = control.block_on(bind_probes(flags, certificate.as_ref()))?;
     let webhook_listener = match &flags.webhooks.webhook_address {
-        Some(address) => Some(address.bind("--webhook-address").await?),
+        Some(address) => Some(services.block_on(address.bind("--webhook-address"))?),
         None => None,
     };
     let names: Vec<_> = controllers.iter().map(|supervised| supervised.controller.name()).collect();
@@ -59,52 +69,80 @@ pub(crate) async fn run(flags: &Flags, controllers: Vec<Box<dyn Controller>>) ->
 
     let (stop_working, stop_serving) = (CancellationToken::new(), CancellationToken::new());
     let (mut background, mut servers) = (JoinSet::new(), JoinSet::new());
-    let health = Health {
-        api: api.clone(),
-        certificate: certificate.clone(),
-        controllers: controllers.clone(),
-        shutdown: stop_working.clone(),
-    };
-    let health = health.into_router(&registry)?;
-    for (listener, certificate) in probes {
-        servers.spawn(serve(listener, health.clone(), certificate, stop_serving.clone()));
-    }
-    let (informers, webhooks) = initializer.start(&mut background)?;
-    if let Some(listener) = webhook_listener {
-        servers.spawn(serve(
-            listener,
-            webhooks.into_router(),
-            certificate.clone(),
-            stop_serving.clone(),
-        ));
-    }
-    let runtime =
-        Runtime::start(api.clone(), informers, &registry, flags.dry_run, &mut background)?;
-    if let Some(certificate) = certificate {
-        background.spawn(flags.webhooks.clone().keep_current(
-            certificate,
-            namespace.clone(),
-            runtime.clone(),
-        ));
-    }
-    let mut seats =
-        take_seats(flags, &namespace, &controllers, &api, &runtime, &registry, &stop_working)?;
+    let runtime = services.block_on(async {
+        let (informers, webhooks) = initializer.start(&mut background)?;
+        if let Some(listener) = webhook_listener {
+            let router = webhooks.into_router();
+            servers.spawn(serve(listener, router, certificate.clone(), stop_serving.clone()));
+        }
+        let runtime =
+            Runtime::start(api.clone(), informers, &registry, flags.dry_run, &mut background)?;
+        if let Some(certificate) = certificate.clone() {
+            let source = flags.webhooks.clone();
+            background.spawn(source.keep_current(certificate, namespace.clone(), runtime.clone()));
+        }
+        anyhow::Ok(runtime)
+    })?;
 
-    // Nothing here ends by itself. If something does, a restart is safer than stale stores.
-    let result = tokio::select! {
-        _ = terminate.recv() => Ok(()),
-        _ = interrupt.recv() => Ok(()),
-        Err(error) = check_inputs(&controllers) => Err(error),
-        Some(ended) = background.join_next() => Err(anyhow!("a background task ended: {ended:?}")),
-        Some(ended) = seats.join_next() => Err(anyhow!("an election ended: {ended:?}")),
-        Some(ended) = servers.join_next() => Err(anyhow!("a server ended: {ended:?}")),
-    };
-    info!("stopping");
-    stop_working.cancel();
-    while seats.join_next().await.is_some() {}
-    stop_serving.cancel();
-    while servers.join_next().await.is_some() {}
-    result
+    control.block_on(async {
+        let has_taken_part = Arc::new(AtomicBool::new(!flags.elects()));
+        let shared = Environment {
+            runtime,
+            flags: flags.supervision,
+            isolate: threads::isolate,
+            shutdown: stop_working.clone(),
+        };
+        let candidate = |members| Candidate {
+            members,
+            shared: shared.clone(),
+            has_taken_part: has_taken_part.clone(),
+        };
+        let mut candidates =
+            start_candidates(flags, &namespace, &controllers, &api, &registry, candidate)?;
+        let health = Health {
+            api,
+            certificate,
+            controllers: controllers.clone(),
+            has_taken_part,
+            shutdown: stop_working.clone(),
+        };
+        let health = health.into_router(&registry)?;
+        for (listener, certificate) in probes {
+            let (routes, stop) = (health.clone(), stop_serving.clone());
+            servers.spawn(serve_at_most(MOST_PROBE_CONNECTIONS, listener, routes, certificate, stop));
+        }
+
+        // Nothing here ends by itself. If something does, a restart is safer than stale stores.
+        let result = tokio::select! {
+            _ = terminate.recv() => Ok(()),
+            _ = interrupt.recv() => Ok(()),
+            Err(error) = check_inputs(&controllers) => Err(error),
+            Some(ended) = background.join_next() => Err(anyhow!("a background task ended: {ended:?}")),
+            Some(ended) = candidates.join_next() => Err(anyhow!("an election ended: {ended:?}")),
+            Some(ended) = servers.join_next() => Err(anyhow!("a server ended: {ended:?}")),
+        };
+        info!("stopping");
+        stop_working.cancel();
+        while candidates.join_next().await.is_some() {}
+        stop_serving.cancel();
+        // The servers keep this limit themselves, unless a module's task blocks their thread.
+        timeout(DRAIN_TIMEOUT, async { while servers.join_next().await.is_some() {} }).await.ok();
+        result
+    })
+}
+
+async fn bind_probes(
+    flags: &Flags,
+    certificate: Option<&Certificate>,
+) -> Result<Vec<(TcpListener, Option<Certificate>)>> {
+    let mut probes = vec![(flags.listen_address.bind("--listen-address").await?, None)];
+    if let Some(address) =
+        flags.healthz_address.clone().or(flags.enable_healthz.then_some(VOLCANOS_HEALTH_ADDRESS))
+    {
+        let certificate = certificate.filter(|_| flags.webhooks.files().is_some());
+        probes.push((address.bind("--healthz-address").await?, certificate.cloned()));
+    }
+    Ok(probes)
 }
 
 pub(crate) fn initialize(
@@ -124,14 +162,14 @@ pub(crate) async fn check_inputs(controllers: &[Arc<Supervised>]) -> Result<()> 
     select_ok(checks).await.map(drop)
 }
 
-fn take_seats(
+/// Starts one for each Lease.
+fn start_candidates(
     flags: &Flags,
     namespace: &str,
     controllers: &[Arc<Supervised>],
     api: &Api,
-    runtime: &Runtime,
     registry: &Registry,
-    shutdown: &CancellationToken,
+    candidate: impl Fn(Vec<Arc<Supervised>>) -> Candidate,
 ) -> Result<JoinSet<()>> {
     let is_leading = register_int_gauge_vec_with_registry!(
         "leader_election_master_status",
@@ -150,13 +188,14 @@ fn take_seats(
             .or_default()
             .push(supervised.clone());
     }
-    let (mut seats, identity) = (JoinSet::new(), election::identity());
+    let (mut candidates, identity) = (JoinSet::new(), election::identity());
+    let api = api.with_own_connections();
     for (lease, members) in by_lease {
-        let election = (flags.election.enabled && !flags.dry_run).then(|| {
+        let election = flags.elects().then(|| {
             let is_leading = is_leading.with_label_values(&[lease.name.as_str()]);
-            (Elector::new(api, lease, identity.clone(), flags.election.clone()), is_leading)
+            (Elector::new(&api, lease, identity.clone(), flags.election.clone()), is_leading)
         });
-        seats.spawn(Seat { members, runtime: runtime.clone() }.occupy(election, shutdown.clone()));
+        candidates.spawn(candidate(members).run(election));
     }
-    Ok(seats)
+    Ok(candidates)
 }

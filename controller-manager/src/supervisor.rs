@@ -1,33 +1,69 @@
-//! Runs controllers while their stores are usable and their Lease is ours.
+//! Runs one controller while its stores are usable, restarts it, and stops it.
 
-use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use controllers_framework::{Controller, LeaseGuard, Needs, Runtime};
-use futures::{
-    FutureExt,
-    future::{join_all, select_all},
-};
+use anyhow::Result;
+use controllers_framework::{Controller, LeaseGuard, Needs, Runtime, input::positive_duration};
+use futures::FutureExt;
 use parking_lot::Mutex;
-use prometheus::IntGauge;
-use shared_informers::{ApiError, StoreState};
-use tokio::time::{Instant, sleep};
+use shared_informers::StoreState;
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, sleep_until, timeout},
+};
 use tokio_util::sync::CancellationToken;
 use tracing::{error, info, warn};
 
-use crate::election::Elector;
+use crate::threads::{Run, RunLock};
 
 const FIRST_RESTART_DELAY: Duration = Duration::from_secs(1);
 const LONGEST_RESTART_DELAY: Duration = Duration::from_secs(60);
+/// A run that is still there this long after it was cancelled blocks a thread.
+const STUCK_AFTER: Duration = Duration::from_secs(3);
+const STUCK: &str = "its previous run still blocks a thread";
+
+#[derive(Clone, Copy, clap::Args)]
+#[group(id = "supervision")]
+#[command(next_help_heading = "Time limits")]
+pub(crate) struct Flags {
+    /// A reconcile that takes longer is cancelled and retried
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = positive_duration)]
+    reconcile_timeout: Duration,
+
+    /// After SIGTERM, how long reconciles under way may go on before the Leases are released
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = positive_duration)]
+    graceful_shutdown_timeout: Duration,
+}
+
+/// What the supervision of every controller shares.
+#[derive(Clone)]
+pub(crate) struct Environment {
+    pub(crate) runtime: Runtime,
+    pub(crate) flags: Flags,
+    /// [`crate::threads::isolate`], except in tests on paused time.
+    pub(crate) isolate: fn(&'static str, Run, RunLock) -> Run,
+    pub(crate) shutdown: CancellationToken,
+}
 
 /// An initialized controller, and what it is doing.
 pub(crate) struct Supervised {
     pub(crate) controller: Box<dyn Controller>,
     pub(crate) needs: Needs,
     activity: Mutex<Activity>,
+    run_lock: Arc<tokio::sync::Mutex<()>>,
+    /// Whether the last wait for `run_lock` took too long, and has not succeeded since.
+    was_stuck: watch::Sender<bool>,
+    /// This outlasts a term, since a failed store ends the term too.
+    backoff: Mutex<Backoff>,
+}
+
+struct Backoff {
+    until: Instant,
+    next_delay: Duration,
 }
 
 #[derive(Clone, PartialEq)]
-enum Activity {
+pub(crate) enum Activity {
     Standby,
     CannotElect(String),
     Running,
@@ -40,7 +76,14 @@ pub(crate) const STATES: [&str; 6] =
 
 impl Supervised {
     pub(crate) fn new(controller: Box<dyn Controller>, needs: Needs) -> Self {
-        Self { controller, needs, activity: Mutex::new(Activity::Standby) }
+        Self {
+            controller,
+            needs,
+            activity: Mutex::new(Activity::Standby),
+            run_lock: Arc::default(),
+            was_stuck: watch::Sender::new(false),
+            backoff: Mutex::new(Backoff { until: Instant::now(), next_delay: FIRST_RESTART_DELAY }),
+        }
     }
 
     /// One of [`STATES`], and the reason if there is one.
@@ -51,10 +94,12 @@ impl Supervised {
         let trouble = match self.needs.stores_state() {
             StoreState::Syncing(error) => return ("syncing", error),
             StoreState::Blocked(reason) => return ("waiting", Some(reason)),
+            StoreState::Failed(reason) => return ("failed", Some(reason)),
             StoreState::Interrupted(reason) => Some(reason),
             _ => None,
         };
         let (state, reason) = match self.activity.lock().clone() {
+            _ if self.is_stuck() => ("failed", Some(STUCK.into())),
             Activity::Standby => ("standby", None),
             Activity::CannotElect(reason) => ("waiting", Some(reason)),
             Activity::Running => ("running", None),
@@ -64,8 +109,45 @@ impl Supervised {
     }
 
     /// Returns whether that was a change.
-    fn set(&self, activity: Activity) -> bool {
+    pub(crate) fn set(&self, activity: Activity) -> bool {
         std::mem::replace(&mut *self.activity.lock(), activity.clone()) != activity
+    }
+
+    fn is_stuck(&self) -> bool {
+        *self.was_stuck.borrow() && self.run_lock.try_lock().is_err()
+    }
+
+    pub(crate) fn can_run(&self) -> bool {
+        self.needs.skipped.is_none() && self.needs.stores_state().is_synced() && !self.is_stuck()
+    }
+
+    /// Waits for any delay after a failure, for the previous run to be gone, and for the stores.
+    pub(crate) async fn until_it_can_run(&self) -> RunLock {
+        let not_before = self.backoff.lock().until;
+        sleep_until(not_before).await;
+        let lock = || self.run_lock.clone().lock_owned();
+        let lock = match timeout(STUCK_AFTER, lock()).await {
+            Ok(lock) => lock,
+            Err(_) => {
+                if !self.was_stuck.send_replace(true) {
+                    error!(controller = self.controller.name(), "{STUCK}");
+                }
+                lock().await
+            }
+        };
+        self.was_stuck.send_replace(false);
+        self.until_synced_is(true).await;
+        lock
+    }
+
+    pub(crate) async fn until_it_cannot_run(&self) {
+        let (mut needs, mut was_stuck) = (self.needs.clone(), self.was_stuck.subscribe());
+        while self.can_run() {
+            tokio::select! {
+                () = needs.stores_changed() => {}
+                _ = was_stuck.changed() => {}
+            }
+        }
     }
 
     async fn until_synced_is(&self, wanted: bool) {
@@ -76,7 +158,7 @@ impl Supervised {
     }
 
     /// Says what the controller waits for, once each time.
-    async fn announce_waits(&self) {
+    pub(crate) async fn announce_waits(&self) {
         let (mut needs, mut was_blocked) = (self.needs.clone(), false);
         loop {
             let state = needs.stores_state();
@@ -88,130 +170,66 @@ impl Supervised {
         }
     }
 
-    /// Keeps the controller running, whenever its stores allow, until this future is dropped.
-    async fn keep_running(&self, runtime: &Runtime, guard: &LeaseGuard) {
-        let name = self.controller.name();
-        let mut delay = FIRST_RESTART_DELAY;
+    /// Keeps the controller running whenever it can. Dropping the future stops it at once. After a
+    /// shutdown it returns when the work under way has finished, or has had its time.
+    pub(crate) async fn keep_running(self: &Arc<Self>, shared: &Environment, guard: &LeaseGuard) {
+        let (name, shutdown) = (self.controller.name(), &shared.shutdown);
+        self.set(Activity::Standby);
         loop {
-            self.set(Activity::Standby);
-            self.until_synced_is(true).await;
+            let Some(lock) = shutdown.run_until_cancelled(self.until_it_can_run()).await else {
+                return;
+            };
             self.set(Activity::Running);
             info!(controller = name, "running");
-            let started = Instant::now();
-            let run = AssertUnwindSafe(self.controller.run(runtime.context(name, guard.clone())))
-                .catch_unwind();
+            let (started, run) = (Instant::now(), self.clone().run(shared.clone(), guard.clone()));
+            let grace = shared.flags.graceful_shutdown_timeout;
             let failure = tokio::select! {
-                () = self.until_synced_is(false) => continue,
-                ended = run => match ended {
-                    Ok(Ok(())) => "it returned".into(),
-                    Ok(Err(error)) => format!("{error:#}"),
-                    Err(_) => "it panicked".into(),
+                () = self.until_it_cannot_run() => match self.needs.stores_state() {
+                    StoreState::Failed(reason) => reason,
+                    _ => {
+                        self.set(Activity::Standby);
+                        continue;
+                    }
+                },
+                () = shutdown.cancelled().then(|()| sleep(grace)) => {
+                    return warn!(controller = name, "giving up work that is unfinished after {grace:?}");
+                }
+                ended = (shared.isolate)(name, run.boxed(), lock) => match ended {
+                    Ok(()) if shutdown.is_cancelled() => return,
+                    Ok(()) => "it returned".into(),
+                    Err(error) => format!("{error:#}"),
                 },
             };
-            if started.elapsed() > LONGEST_RESTART_DELAY {
-                delay = FIRST_RESTART_DELAY;
-            }
+            let delay = self.back_off(started);
             error!(controller = name, error = failure, "stopped; restarting in {delay:?}");
             self.set(Activity::Failed(failure));
-            sleep(delay).await;
-            delay = (delay * 2).min(LONGEST_RESTART_DELAY);
         }
     }
-}
 
-/// The controllers behind one Lease.
-pub(crate) struct Seat {
-    pub(crate) members: Vec<Arc<Supervised>>,
-    pub(crate) runtime: Runtime,
-}
-
-/// Ends a term however its future ends.
-struct Term<'a> {
-    seat: &'a Seat,
-    guard: LeaseGuard,
-    is_leading: &'a IntGauge,
-}
-
-impl Drop for Term<'_> {
-    fn drop(&mut self) {
-        self.guard.set_deadline(Instant::now());
-        self.is_leading.set(0);
-        for member in &self.seat.members {
-            member.set(Activity::Standby);
-        }
+    /// Puts the next run off, and returns by how long.
+    fn back_off(&self, started: Instant) -> Duration {
+        let mut backoff = self.backoff.lock();
+        let ran_well = started.elapsed() > LONGEST_RESTART_DELAY;
+        let delay = if ran_well { FIRST_RESTART_DELAY } else { backoff.next_delay };
+        let next_delay = (delay * 2).min(LONGEST_RESTART_DELAY);
+        *backoff = Backoff { until: Instant::now() + delay, next_delay };
+        delay
     }
-}
 
-impl Seat {
-    /// Returns after `shutdown`, with the controllers stopped and then the Lease released.
-    pub(crate) async fn occupy(
-        self,
-        mut election: Option<(Elector, IntGauge)>,
-        shutdown: CancellationToken,
-    ) {
-        let work = async {
-            match &mut election {
-                Some((elector, is_leading)) => self.campaign(elector, is_leading).await,
-                None => self.run_members(&LeaseGuard::unlimited()).await,
-            }
+    /// This is the part that runs on the controller's own thread.
+    async fn run(self: Arc<Self>, shared: Environment, guard: LeaseGuard) -> Result<()> {
+        let context = shared.runtime.context_with_own_connections(self.controller.name(), guard);
+        let context = context.with_reconcile_timeout(shared.flags.reconcile_timeout);
+        let in_flight = context.in_flight().clone();
+        let finish = async {
+            shared.shutdown.cancelled().await;
+            in_flight.close();
+            in_flight.wait().await;
         };
-        let announcements = join_all(self.members.iter().map(|member| member.announce_waits()));
-        shutdown.run_until_cancelled(futures::future::join(work, announcements)).await;
-        if let Some((elector, _)) = &mut election {
-            elector.release().await;
-        }
-    }
-
-    /// A replica that cannot work leaves the Lease to one that may.
-    async fn campaign(&self, elector: &mut Elector, is_leading: &IntGauge) {
-        loop {
-            select_all(self.members.iter().map(|member| member.until_synced_is(true).boxed()))
-                .await;
-            tokio::select! {
-                () = self.serve_a_term(elector, is_leading) => continue,
-                () = self.until_none_can_run() => {}
-            }
-            elector.release().await;
-        }
-    }
-
-    async fn serve_a_term(&self, elector: &mut Elector, is_leading: &IntGauge) {
-        let lease = elector.key.to_string();
-        let guard = elector.acquire(|error| self.report_attempt(&lease, error)).await;
-        let term = Term { seat: self, guard, is_leading };
-        is_leading.set(1);
-        info!(lease, "leading");
         tokio::select! {
-            // First, so that a process that wakes from a freeze notices before it works.
             biased;
-            reason = elector.hold(&term.guard) => warn!(
-                lease,
-                reason,
-                "lost the Lease; standing by",
-            ),
-            () = self.run_members(&term.guard) => {}
-        }
-    }
-
-    fn report_attempt(&self, lease: &str, error: Option<&ApiError>) {
-        let activity = error.map_or(Activity::Standby, |error| {
-            Activity::CannotElect(format!("cannot use Lease {lease}: {error}"))
-        });
-        let changes = self.members.iter().filter(|member| member.set(activity.clone())).count();
-        if let Some(error) = error.filter(|_| changes > 0) {
-            warn!(lease, %error, "cannot take part in the election");
-        }
-    }
-
-    async fn run_members(&self, guard: &LeaseGuard) {
-        join_all(self.members.iter().map(|member| member.keep_running(&self.runtime, guard))).await;
-    }
-
-    async fn until_none_can_run(&self) {
-        while let Some(member) =
-            self.members.iter().find(|member| member.needs.stores_state().is_synced())
-        {
-            member.until_synced_is(false).await;
+            () = finish => Ok(()),
+            ended = self.controller.run(context) => ended,
         }
     }
 }

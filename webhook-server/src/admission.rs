@@ -29,6 +29,7 @@ pub struct Request<'a> {
     pub name: String,
     #[serde(default)]
     user_info: UserInfo,
+    dry_run: Option<bool>,
     #[serde(borrow)]
     object: Option<&'a RawValue>,
     #[serde(borrow)]
@@ -71,9 +72,24 @@ impl<'a> Request<'a> {
         &self.user_info.username
     }
 
+    /// Whether the request is a dry run, whose result is not stored.
+    pub fn is_dry_run(&self) -> bool {
+        self.dry_run == Some(true)
+    }
+
+    /// The JSON of the object as it would be stored. A deletion has none.
+    pub fn object(&self) -> Option<&'a [u8]> {
+        self.object.map(|json| json.get().as_bytes())
+    }
+
+    /// The JSON of the object as it is stored now. A creation has none.
+    pub fn old_object(&self) -> Option<&'a [u8]> {
+        self.old_object.map(|json| json.get().as_bytes())
+    }
+
     /// The JSON of the object as it would be stored, or as it is if it is being deleted.
     pub fn subject(&self) -> &'a [u8] {
-        self.object.or(self.old_object).map_or(b"null", |json| json.get().as_bytes())
+        self.object().or(self.old_object()).unwrap_or(b"null")
     }
 }
 
@@ -162,6 +178,22 @@ mod tests {
         let review = json!({"apiVersion": API_VERSION, "request": request}).to_string();
         let request = Request::parse(review.as_bytes()).unwrap();
         Verdict::allow().annotate(&request, [("a/b~c", json!("v"))]).patch
+    }
+
+    #[test]
+    fn a_handler_sees_the_old_object_if_there_is_one() {
+        let (one, two) = (Some(&b"1"[..]), Some(&b"2"[..]));
+        for (old, new, expected) in [
+            (json!(null), json!(2), (None, two)),
+            (json!(1), json!(2), (one, two)),
+            (json!(1), json!(null), (one, None)),
+        ] {
+            let request =
+                json!({"uid": "1", "operation": "UPDATE", "oldObject": old, "object": new});
+            let review = json!({"apiVersion": API_VERSION, "request": request}).to_string();
+            let request = Request::parse(review.as_bytes()).unwrap();
+            assert_eq!((request.old_object(), request.object()), expected);
+        }
     }
 
     #[test]

@@ -1,15 +1,10 @@
 //! From an HTTP request to a handler and back.
 
-use std::{
-    future::ready,
-    pin::Pin,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{future::ready, pin::Pin, sync::Arc, time::Instant};
 
 use axum::{
     Router,
-    body::{Body, HttpBody},
+    body::Body,
     http::{HeaderMap, StatusCode, header},
     response::{IntoResponse, Response},
     routing::{any, post},
@@ -17,14 +12,16 @@ use axum::{
 use prometheus::{HistogramVec, IntCounterVec, Registry};
 use tracing::info;
 
-use crate::{Request, Verdict};
+use crate::{
+    Request, Verdict,
+    body::{Budget, Refusal, Review},
+    offload::Offload,
+};
 
-const LARGEST_REVIEW: usize = 8 << 20;
-const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 const LATENCY_BUCKETS: [f64; 11] =
     [0.0001, 0.00025, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.05, 0.25, 1.0, 10.0];
 
-/// Judges one request. It must not block: it answers from memory.
+/// Judges one request from memory. If it blocks or panics, only its own webhook suffers.
 pub type Handler = Box<dyn Fn(&Request<'_>) -> Verdict + Send + Sync>;
 
 /// Judges one request after asking elsewhere. The API server waits meanwhile, so it must set itself
@@ -36,6 +33,7 @@ pub type AsyncHandler =
 pub struct Webhooks {
     router: Router,
     dry_run: bool,
+    budget: Budget,
     requests: IntCounterVec,
     latency: HistogramVec,
 }
@@ -45,6 +43,8 @@ struct Route {
     is_ready: Box<dyn Fn() -> bool + Send + Sync>,
     handler: AsyncHandler,
     dry_run: bool,
+    budget: Budget,
+    offload: Offload,
 }
 
 impl Webhooks {
@@ -53,6 +53,7 @@ impl Webhooks {
         Ok(Self {
             router: Router::new(),
             dry_run,
+            budget: Budget::new(),
             requests: prometheus::register_int_counter_vec_with_registry!(
                 "controller_runtime_webhook_requests_total",
                 "Admission requests, by webhook and HTTP status code.",
@@ -86,8 +87,14 @@ impl Webhooks {
         is_ready: impl Fn() -> bool + Send + Sync + 'static,
         handler: AsyncHandler,
     ) {
-        let route =
-            Arc::new(Route { path, is_ready: Box::new(is_ready), handler, dry_run: self.dry_run });
+        let route = Arc::new(Route {
+            path,
+            is_ready: Box::new(is_ready),
+            handler,
+            dry_run: self.dry_run,
+            budget: self.budget.clone(),
+            offload: Offload::new(),
+        });
         let (requests, latency) = (self.requests.clone(), self.latency.with_label_values(&[path]));
         requests.with_label_values(&[path, "200"]);
         let serve = move |headers: HeaderMap, body: Body| async move {
@@ -112,11 +119,7 @@ impl Webhooks {
 }
 
 impl Route {
-    async fn answer(
-        &self,
-        headers: &HeaderMap,
-        body: Body,
-    ) -> Result<Response, (StatusCode, String)> {
+    async fn answer(self: Arc<Self>, headers: &HeaderMap, body: Body) -> Result<Response, Refusal> {
         let content_type = headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
         let media_type = content_type.and_then(|value| value.split(';').next()).unwrap_or_default();
         if !media_type.trim().eq_ignore_ascii_case("application/json") {
@@ -125,18 +128,13 @@ impl Route {
                 "the content type must be application/json".into(),
             ));
         }
-        let too_large =
-            || (StatusCode::PAYLOAD_TOO_LARGE, "the review is over 8 MiB, or cut off".to_owned());
-        if body.size_hint().lower() > LARGEST_REVIEW as u64 {
-            return Err(too_large());
-        }
-        let body = tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(body, LARGEST_REVIEW))
-            .await
-            .map_err(|_| {
-                (StatusCode::REQUEST_TIMEOUT, "the review took over 10 s to arrive".into())
-            })?
-            .map_err(|_| too_large())?;
-        let request = Request::parse(&body).map_err(|error| {
+        let review = self.budget.read(body).await?;
+        let answer = self.offload.run(self.clone().decide(review)).await;
+        answer.map_err(|_| (StatusCode::INTERNAL_SERVER_ERROR, "the webhook panicked".into()))?
+    }
+
+    async fn decide(self: Arc<Self>, review: Review) -> Result<Response, Refusal> {
+        let request = Request::parse(&review.json).map_err(|error| {
             (StatusCode::BAD_REQUEST, format!("malformed AdmissionReview: {error}"))
         })?;
 

@@ -1,6 +1,6 @@
 //! Accepts connections, and lets none of them linger.
 
-use std::{io, time::Duration};
+use std::{collections::HashMap, io, sync::Arc, time::Duration};
 
 use axum::Router;
 use hyper::server::conn::http1;
@@ -8,11 +8,12 @@ use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
+use parking_lot::Mutex;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
-    task::JoinSet,
-    time::{sleep, timeout},
+    task::{AbortHandle, Id, JoinSet},
+    time::{Instant, sleep, timeout},
 };
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
@@ -25,8 +26,37 @@ const OPENING_TIMEOUT: Duration = Duration::from_secs(10);
 /// For a request's headers, counted from the previous answer. Go clients drop an idle connection
 /// after 90 s; closing it sooner would race with their next request.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
-const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long [`serve`] waits for the requests under way after a shutdown.
+pub const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 const MOST_CONNECTIONS: usize = 1024;
+/// For each connection. It also limits a request's headers.
+const READ_BUFFER: usize = 32 << 10;
+
+/// When a connection was opened, or last brought a request.
+type LastUse = Arc<Mutex<Instant>>;
+
+#[derive(Default)]
+struct Connections {
+    tasks: JoinSet<()>,
+    open: HashMap<Id, (AbortHandle, LastUse)>,
+}
+
+impl Connections {
+    /// Waits for one to end. `None` if there is none.
+    async fn join_next(&mut self) -> Option<()> {
+        let id =
+            self.tasks.join_next_with_id().await?.map_or_else(|error| error.id(), |(id, ())| id);
+        self.open.remove(&id);
+        Some(())
+    }
+
+    async fn close_least_recently_used(&mut self) {
+        let oldest = self.open.values().min_by_key(|(_, last_use)| *last_use.lock());
+        let Some(task) = oldest.map(|(task, _)| task.clone()) else { return };
+        task.abort();
+        while self.open.contains_key(&task.id()) && self.join_next().await.is_some() {}
+    }
+}
 
 /// Serves `router`, over TLS if there is a certificate. After `shutdown` it accepts no more
 /// connections, and returns when the requests under way are answered.
@@ -36,27 +66,49 @@ pub async fn serve(
     certificate: Option<Certificate>,
     shutdown: CancellationToken,
 ) -> anyhow::Result<()> {
+    serve_at_most(MOST_CONNECTIONS, listener, router, certificate, shutdown).await
+}
+
+/// The same with another limit than 1,024 connections. At the limit, a new connection takes the
+/// place of the one that has gone longest without a request.
+pub async fn serve_at_most(
+    most_connections: usize,
+    listener: TcpListener,
+    router: Router,
+    certificate: Option<Certificate>,
+    shutdown: CancellationToken,
+) -> anyhow::Result<()> {
     let tls = certificate.map(Certificate::into_acceptor).transpose()?;
-    let mut connections = JoinSet::new();
+    let mut connections = Connections::default();
     loop {
-        tokio::select! {
+        let accepted = tokio::select! {
+            biased;
             () = shutdown.cancelled() => break,
-            Some(_) = connections.join_next() => {}
-            accepted = listener.accept(), if connections.len() < MOST_CONNECTIONS => match accepted {
-                Ok((stream, peer)) => {
-                    let connection = open(stream, tls.clone(), router.clone(), shutdown.clone());
-                    connections.spawn(async move {
-                        if let Err(error) = connection.await {
-                            debug!(%peer, %error, "connection failed");
-                        }
-                    });
-                }
-                Err(error) => {
-                    warn!(%error, "cannot accept a connection");
-                    sleep(Duration::from_secs(1)).await;
-                }
-            },
+            Some(()) = connections.join_next() => continue,
+            accepted = listener.accept() => accepted,
+        };
+        let (stream, peer) = match accepted {
+            Ok(accepted) => accepted,
+            Err(error) => {
+                // The usual cause is that the process has no file descriptor left.
+                warn!(%error, "cannot accept a connection");
+                connections.close_least_recently_used().await;
+                sleep(Duration::from_millis(100)).await;
+                continue;
+            }
+        };
+        if connections.open.len() >= most_connections {
+            connections.close_least_recently_used().await;
         }
+        let last_use = LastUse::new(Instant::now().into());
+        let connection =
+            open(stream, tls.clone(), router.clone(), last_use.clone(), shutdown.clone());
+        let task = connections.tasks.spawn(async move {
+            if let Err(error) = connection.await {
+                debug!(%peer, %error, "connection failed");
+            }
+        });
+        connections.open.insert(task.id(), (task, last_use));
     }
     drop(listener);
     let drain = async { while connections.join_next().await.is_some() {} };
@@ -68,15 +120,16 @@ async fn open(
     stream: TcpStream,
     tls: Option<TlsAcceptor>,
     router: Router,
+    last_use: LastUse,
     shutdown: CancellationToken,
 ) -> io::Result<()> {
     stream.set_nodelay(true)?;
     let Some(tls) = tls else {
-        return converse(stream, router, shutdown).await;
+        return converse(stream, router, last_use, shutdown).await;
     };
     let handshake = shutdown.run_until_cancelled(timeout(OPENING_TIMEOUT, tls.accept(stream)));
     match handshake.await {
-        Some(stream) => converse(stream??, router, shutdown).await,
+        Some(stream) => converse(stream??, router, last_use, shutdown).await,
         None => Ok(()),
     }
 }
@@ -84,16 +137,19 @@ async fn open(
 async fn converse(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     router: Router,
+    last_use: LastUse,
     shutdown: CancellationToken,
 ) -> io::Result<()> {
     let first_request = CancellationToken::new();
     let (service, arrived) = (TowerToHyperService::new(router), first_request.clone());
     let service = hyper::service::service_fn(move |request| {
         arrived.cancel();
+        *last_use.lock() = Instant::now();
         hyper::service::Service::call(&service, request)
     });
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
+        .max_buf_size(READ_BUFFER)
         .header_read_timeout(IDLE_TIMEOUT)
         .serve_connection(TokioIo::new(stream), service);
     tokio::pin!(connection);

@@ -30,6 +30,8 @@ spec:
         {{- end }}
     spec:
       serviceAccountName: {{ include "cm.name" . }}
+      {{- /* An upgrade with --reuse-values may lack the value. */}}
+      terminationGracePeriodSeconds: {{ $v.terminationGracePeriodSeconds | default 40 }}
       {{- with $v.priorityClassName }}
       priorityClassName: {{ quote . }}
       {{- end }}

@@ -45,7 +45,7 @@ pub(crate) struct Flags {
         requires_all = ["webhook_address", "webhook_configuration"],
         value_parser = service_name,
     )]
-    webhook_service: Option<String>,
+    pub(crate) webhook_service: Option<String>,
 
     /// The mutating and validating webhook configurations that are given its CA
     #[arg(
@@ -54,7 +54,7 @@ pub(crate) struct Flags {
         requires = "webhook_service",
         value_parser = names::object_name,
     )]
-    webhook_configuration: Option<String>,
+    pub(crate) webhook_configuration: Option<String>,
 
     /// How long that certificate lasts. It is renewed after two thirds
     #[arg(long, value_name = "DURATION", default_value = "8760h", value_parser = lifetime)]

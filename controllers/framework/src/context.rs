@@ -71,11 +71,25 @@ impl Runtime {
 
     /// The context for a controller that may write while `guard` lasts.
     pub fn context(&self, controller: &'static str, guard: LeaseGuard) -> Context {
+        self.context_on(self.0.api.clone(), controller, guard)
+    }
+
+    /// The same with a connection pool of its own, for a controller on the current Tokio runtime.
+    /// If that runtime blocks or ends, nobody else's requests are held up.
+    pub fn context_with_own_connections(
+        &self,
+        controller: &'static str,
+        guard: LeaseGuard,
+    ) -> Context {
+        self.context_on(self.0.api.with_own_connections(), controller, guard)
+    }
+
+    fn context_on(&self, api: Api, controller: &'static str, guard: LeaseGuard) -> Context {
         Context {
             queue_metrics: self.0.metrics.of_queue(controller),
             in_flight: TaskTracker::new(),
             reconcile_timeout: DEFAULT_RECONCILE_TIMEOUT,
-            writer: Writer::new(self.0.clone(), self.0.api.clone(), controller, guard),
+            writer: Writer::new(self.0.clone(), api, controller, guard),
         }
     }
 }

@@ -24,5 +24,7 @@ pub use lease_guard::LeaseGuard;
 pub use outcome::{Outcome, Retry};
 pub use plan::{Change, Plan};
 pub use queue::Queue;
-pub use setup::{Initializer, InputState, Needs, Permission, Setup, Webhook};
+pub use setup::{
+    FailurePolicy, Initializer, InputState, MatchCondition, Needs, Permission, Setup, Webhook,
+};
 pub use writer::{FIELD_MANAGER, Receipt, WriteError, Writer};

@@ -60,7 +60,7 @@ pub fn build(flags: Flags) -> Result<Built> {
         setup.permit(HYPER_NODES.resource, &["create", "patch", "delete"]);
         setup.permit_status(HYPER_NODES.resource);
         let (hypernodes, nodes) = (setup.store(HYPER_NODES), setup.store(NODES));
-        setup.webhook(webhook::WEBHOOK, move |request| {
+        setup.webhook(webhook::declaration(), move |request| {
             webhook::admit(request, hypernodes.all(), &nodes)
         });
         Reconciler::new(setup, config_map)

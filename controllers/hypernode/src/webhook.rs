@@ -11,11 +11,12 @@ use webhook_server::{Operation, Request, Verdict};
 
 use super::{hierarchy::Hierarchy, matching::Matcher};
 
-pub(super) const WEBHOOK: Webhook = Webhook::validating(
-    "/hypernodes/validate",
-    HYPER_NODES.resource,
-    &[Operation::Create, Operation::Update],
-);
+pub(super) fn declaration() -> Webhook {
+    let operations = &[Operation::Create, Operation::Update];
+    Webhook::validating("/hypernodes/validate", HYPER_NODES.resource, operations)
+        .named("hypernode")
+        .skipping_own_requests()
+}
 
 pub(super) fn admit(
     request: &Request<'_>,

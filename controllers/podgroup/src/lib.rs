@@ -61,7 +61,7 @@ impl PodGroupController {
         setup.permit(PODS.resource, &["get", "patch"]);
         setup.permit(QUEUES.resource, &["list"]);
         let (listed, groups) = (schedulers.clone(), setup.store(POD_GROUPS));
-        setup.webhook(webhook::WEBHOOK, move |request| {
+        setup.webhook(webhook::declaration(&schedulers), move |request| {
             webhook::admit(request, &listed, |key| groups.get(key))
         });
         Self { flags, stores: Stores::new(setup, schedulers) }

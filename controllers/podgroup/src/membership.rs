@@ -35,6 +35,10 @@ impl Schedulers {
         )
     }
 
+    pub(super) fn names(&self) -> &[String] {
+        &self.0
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -12,8 +12,23 @@ use webhook_server::{Operation, Request, Verdict};
 
 use super::membership::{GroupId, Schedulers, named_group, workload_kind};
 
-pub(super) const WEBHOOK: Webhook =
-    Webhook::mutating("/pods/podgroup", PODS.resource, &[Operation::Create]);
+pub(super) fn declaration(schedulers: &Schedulers) -> Webhook {
+    Webhook::mutating("/pods/podgroup", PODS.resource, &[Operation::Create])
+        .named("podgroup")
+        .with_match_condition(
+            "listed-scheduler",
+            format!("object.spec.schedulerName in {}", json!(schedulers.names())),
+        )
+        .with_match_condition(
+            "no-group-yet",
+            "object.metadata.?annotations[?'scheduling.k8s.io/group-name'].orValue('') == ''",
+        )
+        .with_match_condition(
+            "owned-by-a-workload",
+            "object.metadata.?ownerReferences.orValue([]).exists(owner, \
+             owner.?controller.orValue(false) && owner.apiVersion in ['apps/v1', 'batch/v1'])",
+        )
+}
 
 /// Never refuses: the controller annotates whatever this leaves out.
 pub(super) fn admit(

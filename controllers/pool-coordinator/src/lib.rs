@@ -77,12 +77,14 @@ impl PoolCoordinator {
 
         let (for_mutation, evictors) = (view.clone(), flags.evictor_user);
         let validator = Arc::new(EvictionValidator::new(view.clone(), setup.api()));
-        setup.webhook(webhooks::MUTATE, move |request| {
+        setup.webhook(webhooks::of_creations(), move |request| {
             webhooks::mutate(request, |pod| for_mutation.node_of(pod))
         });
-        setup.async_webhook(webhooks::VALIDATE, move |request| {
+        let [of_annotated_pods, of_other_pods] = webhooks::of_evictions(&evictors);
+        setup.async_webhook(of_annotated_pods, move |request| {
             webhooks::validate(webhooks::pod_under_eviction(request, &evictors), validator.clone())
         });
+        setup.additional_webhook(of_other_pods);
         setup.webhook_probe("/pool-coordinator-webhook-health");
         Self { view }
     }

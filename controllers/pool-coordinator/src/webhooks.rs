@@ -2,17 +2,53 @@
 
 use std::sync::Arc;
 
-use controllers_framework::Webhook;
+use controllers_framework::{FailurePolicy, Webhook};
 use serde_json::json;
 use shared_informers::records::{Node, PODS, Pod, TaintEviction};
 use webhook_server::{Operation, Request, Verdict};
 
 use super::{autonomy::Autonomy, tolerations, validator::EvictionValidator};
 
-pub(super) const MUTATE: Webhook =
-    Webhook::mutating("/pool-coordinator-webhook-mutate", PODS.resource, &[Operation::Create]);
-pub(super) const VALIDATE: Webhook =
-    Webhook::validating("/pool-coordinator-webhook-validate", PODS.resource, &[Operation::Delete]);
+pub(super) fn of_creations() -> Webhook {
+    Webhook::mutating("/pool-coordinator-webhook-mutate", PODS.resource, &[Operation::Create])
+        .named("tolerations")
+        .with_match_condition(
+            "bound-or-annotated",
+            "object.spec.?nodeName.orValue('') != '' \
+             || object.metadata.?annotations[?'apps.openyurt.io/autonomy'].orValue('') == 'node'",
+        )
+        .with_match_condition(
+            "no-mirror",
+            "!object.metadata.?annotations[?'kubernetes.io/config.mirror'].hasValue()",
+        )
+}
+
+/// Two for one path. While the manager is down, only pods that asked for protection keep it.
+pub(super) fn of_evictions(evictors: &[String]) -> [Webhook; 2] {
+    let path = "/pool-coordinator-webhook-validate";
+    let any = Webhook::validating(path, PODS.resource, &[Operation::Delete])
+        .with_match_condition(
+            "by-an-evictor",
+            format!("request.userInfo.username in {}", json!(evictors)),
+        )
+        .with_match_condition(
+            "for-a-taint",
+            "!has(oldObject.metadata.deletionTimestamp) \
+             && oldObject.?status.?conditions.orValue([]).exists(condition, \
+             condition.type == 'DisruptionTarget' && condition.status == 'True' \
+             && condition.?reason.orValue('') == 'DeletionByTaintManager')",
+        );
+    let is_annotated = "(oldObject.metadata.?annotations[?'apps.openyurt.io/autonomy']\
+        .orValue('') in ['node', 'pool'])";
+    [
+        any.clone()
+            .named("evictions-of-annotated-pods")
+            .with_match_condition("annotated", format!("{is_annotated} == true"))
+            .with_failure_policy(FailurePolicy::Fail),
+        any.named("evictions-of-other-pods")
+            .with_match_condition("other", format!("{is_annotated} == false")),
+    ]
+}
 
 /// Never refuses: the controller does whatever this leaves out.
 pub(super) fn mutate(

@@ -1,41 +1,103 @@
-//! The manager with one more controller, which panics the first two times that it runs.
+//! The manager with controllers that have bugs: one panics, and one blocks its threads.
 
 use std::{
+    path::PathBuf,
     process::ExitCode,
     sync::atomic::{AtomicU32, Ordering},
+    time::Duration,
 };
 
 use anyhow::Result;
-use async_trait::async_trait;
 use controller_manager::Module;
-use controllers_framework::{Built, Context, Controller, Setup};
+use controllers_framework::{Built, Change, Context, Plan, Runnable, Webhook, controller};
+use serde_json::json;
+use shared_informers::{ObjectKey, Resource};
+use tracing::info;
+use webhook_server::{Operation, Verdict};
 
-#[derive(clap::Args)]
-struct Flags {}
+const CONFIG_MAPS: Resource = Resource::new("", "v1", "ConfigMap", "configmaps");
 
+/// Panics the first two times that it runs.
 #[derive(Default)]
 struct Faulty {
     runs: AtomicU32,
 }
 
-#[async_trait]
-impl Controller for Faulty {
-    fn name(&self) -> &'static str {
-        "faulty"
-    }
-
-    fn initialize(&mut self, _: &mut Setup<'_>) -> Result<()> {
-        Ok(())
-    }
-
+impl Runnable for Faulty {
     async fn run(&self, _: Context) -> Result<()> {
         assert!(self.runs.fetch_add(1, Ordering::Relaxed) >= 2, "a bug in the controller");
         std::future::pending().await
     }
 }
 
+#[derive(clap::Args)]
+struct BlockerFlags {
+    /// `blocker` and its webhook block their threads while this file exists
+    #[arg(long)]
+    block_while: Option<PathBuf>,
+}
+
+/// Blocks, and then creates a ConfigMap.
+#[derive(Clone)]
+struct Blocker(PathBuf);
+
+impl Blocker {
+    fn build(flags: BlockerFlags) -> Result<Built> {
+        let Some(blocker) = flags.block_while.map(Self) else {
+            return Ok(Built::Needs("--block-while"));
+        };
+        Ok(Built::one(controller("blocker", |setup| {
+            setup.skip_in_dry_run("it reads a file");
+            let for_webhook = blocker.clone();
+            let webhook = Webhook::validating("/blocker", &CONFIG_MAPS, &[Operation::Create]);
+            setup.webhook(webhook, move |_| {
+                for_webhook.block("webhook");
+                Verdict::allow()
+            });
+            Ok(blocker)
+        })))
+    }
+
+    fn block(&self, part: &str) {
+        info!("the {part} blocks");
+        while self.0.exists() {
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        info!("the {part} woke");
+    }
+}
+
+impl Runnable for Blocker {
+    async fn run(&self, context: Context) -> Result<()> {
+        let queue = context.queue();
+        queue.add(ObjectKey::new("default", "blocker"));
+        let reconcile = |key| {
+            self.block("controller");
+            let mut plan = Plan::default();
+            plan.then([Change::create(&CONFIG_MAPS, key, json!({}), "it woke")]);
+            context.writer.apply(plan)
+        };
+        queue.run(1, reconcile).await
+    }
+}
+
+/// Say hello
+#[derive(clap::Args)]
+struct Greeting {
+    #[arg(long)]
+    to: String,
+}
+
 fn main() -> ExitCode {
     let mut modules = controller_manager::built_in();
-    modules.push(Module::new(&[&["faulty"]], |_: Flags| Ok(Built::one(Faulty::default()))));
+    modules.push(
+        Module::single("faulty", || controller("faulty", |_| Ok(Faulty::default())))
+            .with_subcommand("greet", async |Greeting { to }, _| Ok(format!("hello, {to}\n"))),
+    );
+    modules.push(Module::new(&[&["blocker"]], Blocker::build).with_cleanup(async |writer| {
+        let path = CONFIG_MAPS.object_path(&ObjectKey::new("default", "blocker"));
+        info!(is_there = writer.api().get(&path).await.is_ok(), "cleaning up after blocker");
+        Ok(())
+    }));
     controller_manager::run(&modules)
 }

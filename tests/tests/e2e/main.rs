@@ -23,6 +23,7 @@ mod podgroup_stale;
 mod podgroup_workloads;
 mod pool_coordinator;
 mod pool_evidence;
+mod process;
 mod protobuf;
 mod seeded_faults;
 mod staleness;

@@ -96,6 +96,62 @@ fn huge_and_slow_requests_are_cut_short() -> Result<()> {
 }
 
 #[test]
+fn idle_connections_keep_no_probe_out() -> Result<()> {
+    let manager = Manager::spawn(manager_command()?.arg("--master=http://127.0.0.1:0"))?;
+    // One that has had an answer may idle for longer than the client waits. Those that the server
+    // has closed are let go, so that this test stays within its own limit on open files.
+    let mut idle = Vec::new();
+    for _ in 0..1100 {
+        let mut connection = TcpStream::connect(&manager.address)?;
+        connection.set_read_timeout(Some(Duration::from_secs(30)))?;
+        connection.write_all(b"GET /livez HTTP/1.1\r\nHost: x\r\n\r\n")?;
+        let mut answer = Vec::new();
+        while !answer.ends_with(b"ok\n") {
+            let mut piece = [0; 512];
+            let size = connection.read(&mut piece).context("there is no answer")?;
+            ensure!(size > 0, "the newest connection was closed");
+            answer.extend(&piece[..size]);
+        }
+        connection.set_nonblocking(true)?;
+        idle.push(connection);
+        idle.retain(|connection| connection.peek(&mut [0]).is_err());
+    }
+    assert!((100..=300).contains(&idle.len()), "{} are open", idle.len());
+    manager.web.get("/livez").map(drop)
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn many_large_reviews_at_once_take_little_memory() -> Result<()> {
+    let (files, certificate) = (Scratch::new()?, Certificate::for_loopback()?);
+    let (manager, address) = unsynced(&files, &certificate)?;
+    let web = Web::new(&format!("https://{address}"), Some(&certificate))?;
+    let peak_mib = || -> Result<u64> {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", manager.process.id()))?;
+        let line = status.lines().find(|line| line.starts_with("VmHWM")).unwrap();
+        Ok(line.split_whitespace().nth(1).unwrap().parse::<u64>()? >> 10)
+    };
+    // These are no JSON from their first byte, which spares a debug build the parsing.
+    let send = |size| {
+        let request = Request::post("/pods/podgroup").header("content-type", "application/json");
+        web.send(request.body(vec![0; size])?).map(|(status, _)| status)
+    };
+    assert_eq!(send(1)?, 400);
+    let before = peak_mib()?;
+    let answers = std::thread::scope(|scope| {
+        let large = [(); 64].map(|()| scope.spawn(|| send(7 << 20)));
+        assert_eq!(send(1).unwrap(), 400);
+        large.map(|sender| sender.join().unwrap().ok())
+    });
+    // On a busy machine, the last ones may wait too long and be turned away.
+    assert!(answers.iter().filter(|status| **status == Some(400)).count() >= 8, "{answers:?}");
+    let growth = peak_mib()? - before;
+    eprintln!("the peak grew by {growth} MiB: {answers:?}");
+    assert!(growth < 80, "{growth} MiB");
+    Ok(())
+}
+
+#[test]
 fn a_request_under_way_is_answered_after_the_server_stops_listening() -> Result<()> {
     let server = without_tls()?;
     let address = server.url.trim_start_matches("http://").to_owned();

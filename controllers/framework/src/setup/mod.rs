@@ -5,7 +5,9 @@ mod permissions;
 mod stores;
 mod webhooks;
 
-use anyhow::Result;
+use std::{collections::HashSet, sync::OnceLock};
+
+use anyhow::{Result, ensure};
 use prometheus::Registry;
 use shared_informers::{Api, InformerFactory, Informers};
 use tokio::task::JoinSet;
@@ -14,7 +16,7 @@ use webhook_server::{AsyncHandler, Webhooks};
 pub use self::{
     needs::{InputState, Needs},
     permissions::Permission,
-    webhooks::Webhook,
+    webhooks::{FailurePolicy, MatchCondition, Webhook},
 };
 use crate::{Controller, events::EVENTS};
 
@@ -25,6 +27,7 @@ pub struct Initializer {
     informers: InformerFactory,
     remote_informers: Vec<InformerFactory>,
     webhooks: Webhooks,
+    webhook_paths: HashSet<&'static str>,
     dry_run: bool,
 }
 
@@ -32,7 +35,8 @@ pub struct Initializer {
 pub struct Setup<'a> {
     initializer: &'a mut Initializer,
     needs: Needs,
-    handlers: Vec<AsyncHandler>,
+    handlers: Vec<(&'static str, AsyncHandler)>,
+    api: OnceLock<Api>,
 }
 
 impl Initializer {
@@ -42,6 +46,7 @@ impl Initializer {
             informers: InformerFactory::new(api.clone()),
             remote_informers: Vec::new(),
             webhooks: Webhooks::new(registry, dry_run)?,
+            webhook_paths: HashSet::new(),
             registry: registry.clone(),
             api,
             dry_run,
@@ -51,14 +56,24 @@ impl Initializer {
     /// Initializes a controller, and returns what it declared.
     pub fn initialize(&mut self, controller: &mut dyn Controller) -> Result<Needs> {
         self.informers.set_reader(controller.name());
-        let mut setup = Setup { initializer: self, needs: Needs::default(), handlers: Vec::new() };
+        let mut setup = Setup {
+            initializer: self,
+            needs: Needs::default(),
+            handlers: Vec::new(),
+            api: OnceLock::new(),
+        };
         setup.permit(&EVENTS, &["create", "patch"]);
         controller.initialize(&mut setup)?;
         let Setup { needs, handlers, .. } = setup;
-        for (webhook, handler) in needs.webhooks.iter().zip(handlers) {
+        for Webhook { path, .. } in &needs.webhooks {
+            ensure!(path.starts_with('/'), "the webhook path {path} must start with /");
+            ensure!(handlers.iter().any(|(known, _)| known == path), "nothing handles {path}");
+        }
+        for (path, handler) in handlers {
+            ensure!(self.webhook_paths.insert(path), "two webhooks have the path {path}");
             let needs = needs.clone();
             self.webhooks.add_async(
-                webhook.path,
+                path,
                 move || needs.skipped.is_none() && needs.stores_state().is_synced(),
                 handler,
             );
@@ -76,9 +91,10 @@ impl Initializer {
 }
 
 impl Setup<'_> {
-    /// The client, for reading live outside of [`Controller::run`].
+    /// The client, for reading live outside of [`Controller::run`]. It shares no connection with
+    /// another controller, whose thread might block.
     pub fn api(&self) -> &Api {
-        &self.initializer.api
+        self.api.get_or_init(|| self.initializer.api.with_own_connections())
     }
 
     /// Whether the process runs with `--dry-run`.

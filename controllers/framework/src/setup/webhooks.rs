@@ -1,5 +1,6 @@
 //! The admission webhooks that a controller serves.
 
+use serde::Serialize;
 use shared_informers::Resource;
 use webhook_server::{Operation, Request, Verdict};
 
@@ -17,6 +18,33 @@ pub struct Webhook {
     pub resource: &'static Resource,
     /// The verbs that it judges.
     pub operations: &'static [Operation],
+    /// The first part of its name in a webhook configuration. By default, that is made from its path.
+    pub name: Option<&'static str>,
+    /// What becomes of a request when the webhook does not answer.
+    pub failure_policy: FailurePolicy,
+    /// The API server sends only the requests that meet all of these.
+    pub match_conditions: Vec<MatchCondition>,
+    /// Whether the requests of the manager's own service account are left out.
+    pub skips_own_requests: bool,
+}
+
+/// What becomes of a request when its webhook does not answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum FailurePolicy {
+    /// It goes through. This is the default, so that no workload depends on the manager by accident.
+    Ignore,
+    /// It is refused.
+    Fail,
+}
+
+/// A test that the API server makes before it calls a webhook.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct MatchCondition {
+    /// What the API server calls it in errors and metrics.
+    pub name: &'static str,
+    /// A CEL expression over `object`, `oldObject` and `request`.
+    pub expression: String,
 }
 
 impl Webhook {
@@ -26,7 +54,9 @@ impl Webhook {
         resource: &'static Resource,
         operations: &'static [Operation],
     ) -> Self {
-        Self { path, mutating: true, resource, operations }
+        let mut webhook = Self::validating(path, resource, operations);
+        webhook.mutating = true;
+        webhook
     }
 
     /// A webhook that may refuse requests.
@@ -35,7 +65,42 @@ impl Webhook {
         resource: &'static Resource,
         operations: &'static [Operation],
     ) -> Self {
-        Self { path, mutating: false, resource, operations }
+        Self {
+            path,
+            mutating: false,
+            resource,
+            operations,
+            name: None,
+            failure_policy: FailurePolicy::Ignore,
+            match_conditions: Vec::new(),
+            skips_own_requests: false,
+        }
+    }
+
+    /// The same webhook under a name, which must be a DNS label.
+    pub fn named(self, name: &'static str) -> Self {
+        Self { name: Some(name), ..self }
+    }
+
+    /// The same webhook with another failure policy.
+    pub fn with_failure_policy(self, failure_policy: FailurePolicy) -> Self {
+        Self { failure_policy, ..self }
+    }
+
+    /// The same webhook, called only if this CEL expression is true as well. A handler must not rely
+    /// on that, since a cluster's configuration may differ from the printed one.
+    pub fn with_match_condition(
+        mut self,
+        name: &'static str,
+        expression: impl Into<String>,
+    ) -> Self {
+        self.match_conditions.push(MatchCondition { name, expression: expression.into() });
+        self
+    }
+
+    /// The same webhook, not called for what the manager itself writes.
+    pub fn skipping_own_requests(self) -> Self {
+        Self { skips_own_requests: true, ..self }
     }
 }
 
@@ -55,8 +120,14 @@ impl Setup<'_> {
         webhook: Webhook,
         handler: impl Fn(&Request<'_>) -> F + Send + Sync + 'static,
     ) {
+        self.handlers.push((webhook.path, Box::new(move |request| Box::pin(handler(request)))));
         self.needs.webhooks.push(webhook);
-        self.handlers.push(Box::new(move |request| Box::pin(handler(request))));
+    }
+
+    /// Sends further requests to a path at which this controller has a handler, for example under
+    /// another failure policy. The webhook needs a [name](Webhook::named) of its own.
+    pub fn additional_webhook(&mut self, webhook: Webhook) {
+        self.needs.webhooks.push(webhook);
     }
 
     /// Registers a path on the webhook server that always answers 200.

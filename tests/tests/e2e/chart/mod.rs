@@ -1,5 +1,6 @@
 //! The real `helm`, and the binary run as the chart's Deployment would run it.
 
+mod manifests;
 mod rendered;
 
 use std::process::Command;

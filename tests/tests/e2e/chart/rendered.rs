@@ -50,6 +50,9 @@ fn roles_and_webhooks_are_exactly_what_the_controllers_declare() -> Result<()> {
         let config_map =
             of_kind("ConfigMap").find(|object| name_of(object).ends_with("-files")).unwrap();
         let arguments = arguments(of_kind("Deployment").next().unwrap(), config_map, &files)?;
+        let account = name_of(of_kind("ServiceAccount").next().unwrap());
+        let printed = manifests::print(manager_command()?.args(&arguments), account)?;
+        assert_eq!(manifests::essence(&printed), manifests::essence(&objects), "{values}");
         let declared: Value = serde_json::from_str(&output(
             manager_command()?.args(arguments).arg("--print-requirements"),
         )?)?;

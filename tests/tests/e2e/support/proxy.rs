@@ -29,6 +29,8 @@ pub enum Fault {
     Silence,
     /// Half of all requests get 429 or 500. Some of the 500s have taken effect all the same.
     Storm,
+    /// Requests for Leases wait this long before they are passed on.
+    SlowLeases(std::time::Duration),
     /// Asks the API server for JSON, whatever the client would like.
     JsonOnly,
     /// Answers to lists from the server's cache break off after 100 kB.
@@ -145,6 +147,9 @@ async fn forward(
                 .header("retry-after", "1")
                 .body("Too many requests".into())
                 .ok();
+        }
+        (Fault::SlowLeases(delay), _) if request.uri.path().contains("/leases") => {
+            tokio::time::sleep(delay).await;
         }
         (Fault::Storm, 1) => return answer(500, "a storm"),
         (Fault::JsonOnly, _) => drop(request.headers.remove("accept")),

@@ -1,0 +1,128 @@
+//! Competes for a Lease while its controllers can run, and runs them while it is ours.
+
+#[cfg(test)]
+mod tests;
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
+
+use controllers_framework::LeaseGuard;
+use futures::{
+    FutureExt,
+    future::{join, join_all, select_all},
+};
+use prometheus::IntGauge;
+use shared_informers::ApiError;
+use tokio::time::Instant;
+use tracing::{info, warn};
+
+use crate::{
+    election::Elector,
+    supervisor::{Activity, Environment, Supervised},
+};
+
+/// The controllers behind one Lease.
+pub(crate) struct Candidate {
+    pub(crate) members: Vec<Arc<Supervised>>,
+    pub(crate) shared: Environment,
+    /// Set once an attempt has shown who leads.
+    pub(crate) has_taken_part: Arc<AtomicBool>,
+}
+
+/// Ends a term however its future ends.
+struct Term<'a> {
+    members: &'a [Arc<Supervised>],
+    guard: LeaseGuard,
+    is_leading: Option<&'a IntGauge>,
+}
+
+impl Drop for Term<'_> {
+    fn drop(&mut self) {
+        self.guard.set_deadline(Instant::now());
+        self.is_leading.inspect(|is_leading| is_leading.set(0));
+        for member in self.members {
+            member.set(Activity::Standby);
+        }
+    }
+}
+
+impl Candidate {
+    /// Returns after a shutdown, with the controllers stopped and then the Lease released.
+    pub(crate) async fn run(self, mut election: Option<(Elector, IntGauge)>) {
+        let work = async {
+            match &mut election {
+                Some((elector, is_leading)) => self.campaign(elector, is_leading).await,
+                None => self.run_members(&self.term(LeaseGuard::unlimited(), None)).await,
+            }
+        };
+        let announcements = join_all(self.members.iter().map(|member| member.announce_waits()));
+        join(work, self.shared.shutdown.run_until_cancelled(announcements)).await;
+    }
+
+    fn term<'a>(&'a self, guard: LeaseGuard, is_leading: Option<&'a IntGauge>) -> Term<'a> {
+        Term { members: &self.members, guard, is_leading }
+    }
+
+    /// A replica that cannot work leaves the Lease to one that may.
+    async fn campaign(&self, elector: &mut Elector, is_leading: &IntGauge) {
+        while self.shared.shutdown.run_until_cancelled(self.until_one_can_run()).await.is_some() {
+            tokio::select! {
+                // First, so that a controller whose store has failed is recorded as failed.
+                biased;
+                () = self.serve_a_term(elector, is_leading) => continue,
+                () = self.until_none_can_run() => {}
+            }
+            elector.release().await;
+        }
+        elector.release().await;
+    }
+
+    /// The Lease is renewed until the controllers have stopped, during a shutdown too.
+    async fn serve_a_term(&self, elector: &mut Elector, is_leading: &IntGauge) {
+        let lease = elector.key.to_string();
+        let acquire = elector.acquire(|error| self.report_attempt(&lease, error));
+        let Some(guard) = self.shared.shutdown.run_until_cancelled(acquire).await else { return };
+        let term = self.term(guard, Some(is_leading));
+        is_leading.set(1);
+        info!(lease, "leading");
+        tokio::select! {
+            // First, so that a process that wakes from a freeze notices before it works.
+            biased;
+            reason = elector.hold(&term.guard) => warn!(
+                lease,
+                reason,
+                "lost the Lease; standing by",
+            ),
+            () = self.run_members(&term) => {}
+        }
+    }
+
+    fn report_attempt(&self, lease: &str, error: Option<&ApiError>) {
+        self.has_taken_part.fetch_or(error.is_none(), Ordering::Relaxed);
+        let activity = error.map_or(Activity::Standby, |error| {
+            Activity::CannotElect(format!("cannot use Lease {lease}: {error}"))
+        });
+        let changes = self.members.iter().filter(|member| member.set(activity.clone())).count();
+        if let Some(error) = error.filter(|_| changes > 0) {
+            warn!(lease, %error, "cannot take part in the election");
+        }
+    }
+
+    async fn run_members(&self, term: &Term<'_>) {
+        let runs = self.members.iter().map(|member| member.keep_running(&self.shared, &term.guard));
+        join_all(runs).await;
+    }
+
+    async fn until_one_can_run(&self) {
+        select_all(self.members.iter().map(|member| member.until_it_can_run().map(drop).boxed()))
+            .await;
+    }
+
+    async fn until_none_can_run(&self) {
+        while let Some(member) = self.members.iter().find(|member| member.can_run()) {
+            member.until_it_cannot_run().await;
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! The process's runtimes. Code that may block never shares a thread with what must go on.
+//!
+//! A connection's task lives on the runtime that opened it, so each runtime also needs a connection
+//! pool of its own.
+
+use std::io;
+
+use anyhow::{Context, Result, anyhow};
+use futures::{FutureExt, future::BoxFuture};
+use tokio::{
+    runtime::{Builder, Runtime},
+    sync::OwnedMutexGuard,
+    task::spawn_blocking,
+};
+use tokio_util::task::AbortOnDropHandle;
+
+/// The runtimes that last as long as the process.
+pub(crate) struct Threads {
+    /// The main thread: signals, elections, supervision and probes. No module's code runs on it.
+    pub(crate) control: Runtime,
+    /// The webhook server, certificates, Events, and whatever a module spawns while it is set up.
+    pub(crate) services: Runtime,
+}
+
+impl Threads {
+    pub(crate) fn start() -> io::Result<Self> {
+        let control = Builder::new_current_thread().enable_all().build()?;
+        Ok(Self { control, services: single_worker("services")? })
+    }
+
+    /// Does not wait, since a blocked thread must not keep the process alive.
+    pub(crate) fn abandon(self) {
+        self.control.shutdown_background();
+        self.services.shutdown_background();
+    }
+}
+
+/// Unlike a current-thread runtime, this allows `block_in_place`.
+fn single_worker(name: &str) -> io::Result<Runtime> {
+    let mut builder = Builder::new_multi_thread();
+    builder.worker_threads(1).thread_name(name).max_io_events_per_tick(64).enable_all().build()
+}
+
+/// The right to run a controller, of which there is one.
+pub(crate) type RunLock = OwnedMutexGuard<()>;
+/// One run of a controller.
+pub(crate) type Run = BoxFuture<'static, Result<()>>;
+
+/// Moves a run to a runtime of its own. When the returned future ends or is dropped, so is every
+/// task that the run has spawned. `lock` is held until the last of its threads has stopped.
+pub(crate) fn isolate(name: &'static str, run: Run, lock: RunLock) -> Run {
+    async move {
+        let runtime = single_worker(name).context("cannot start its thread")?;
+        let task = runtime.spawn(run);
+        let _shutdown = ShutdownOnDrop(Some((runtime, lock)));
+        AbortOnDropHandle::new(task).await.unwrap_or_else(|_| Err(anyhow!("it panicked")))
+    }
+    .boxed()
+}
+
+struct ShutdownOnDrop(Option<(Runtime, RunLock)>);
+
+impl Drop for ShutdownOnDrop {
+    fn drop(&mut self) {
+        // Dropping a runtime waits for its threads, and the lock is dropped after it.
+        let runtime_and_lock = self.0.take();
+        spawn_blocking(move || drop(runtime_and_lock));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        future::pending,
+        sync::{Arc, mpsc},
+        time::Duration,
+    };
+
+    use tokio::{
+        sync::{Mutex, oneshot},
+        task::block_in_place,
+        time::timeout,
+    };
+
+    use super::*;
+
+    #[tokio::test]
+    async fn what_a_run_spawns_ends_with_it_and_the_lock_outlasts_its_threads() {
+        let lock = Arc::new(Mutex::new(()));
+        let ((held_by_task, task_ended), (wake, blocked)) =
+            (oneshot::channel::<()>(), mpsc::channel::<()>());
+        let run = async move {
+            tokio::spawn(async move {
+                let _held = held_by_task;
+                pending::<()>().await
+            });
+            let (started, has_started) = mpsc::channel();
+            spawn_blocking(move || started.send(()).map(|()| blocked.recv()));
+            Ok(block_in_place(|| has_started.recv())?)
+        };
+        isolate("test", run.boxed(), lock.clone().lock_owned().await).await.unwrap();
+
+        task_ended.await.unwrap_err();
+        timeout(Duration::from_millis(200), lock.lock()).await.unwrap_err();
+        drop(wake);
+        drop(lock.lock().await);
+    }
+}

@@ -1,0 +1,133 @@
+//! Reads reviews into memory, within a budget in bytes that all webhooks share.
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{
+    body::{Body, HttpBody},
+    http::StatusCode,
+};
+use http_body_util::BodyExt;
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::timeout,
+};
+
+/// Nearly all reviews are this small. They never wait, and the limit on connections bounds them.
+const SMALL: usize = 64 << 10;
+const MEDIUM: usize = 1 << 20;
+const LARGEST: usize = 8 << 20;
+const MEDIUM_BUDGET: usize = 8 << 20;
+const LARGE_BUDGET: usize = 24 << 20;
+/// For room in the budget, and again for the bytes.
+const TIME_LIMIT: Duration = Duration::from_secs(10);
+
+pub(crate) type Refusal = (StatusCode, String);
+
+/// Each size has a share of its own, so that no review waits behind a much larger one.
+#[derive(Clone)]
+pub(crate) struct Budget {
+    medium: Arc<Semaphore>,
+    large: Arc<Semaphore>,
+}
+
+/// A review's JSON, which counts against the budget until it is dropped.
+pub(crate) struct Review {
+    pub(crate) json: Vec<u8>,
+    room: Option<OwnedSemaphorePermit>,
+}
+
+fn too_large() -> Refusal {
+    (StatusCode::PAYLOAD_TOO_LARGE, "the review is over 8 MiB, or cut off".into())
+}
+
+impl Budget {
+    pub(crate) fn new() -> Self {
+        let share = |bytes| Arc::new(Semaphore::new(bytes));
+        Self { medium: share(MEDIUM_BUDGET), large: share(LARGE_BUDGET) }
+    }
+
+    /// Room is reserved for the whole review at once, so half-read ones cannot wait for each other.
+    pub(crate) async fn read(&self, mut body: Body) -> Result<Review, Refusal> {
+        let declared = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
+        let room = self.reserve(declared).await?;
+        let mut review = Review { json: Vec::with_capacity(declared), room };
+        let receive = async {
+            while let Some(frame) = body.frame().await {
+                let data = frame.map_err(|_| too_large())?.into_data().unwrap_or_default();
+                let size = review.json.len() + data.len();
+                if size > LARGEST {
+                    return Err(too_large());
+                }
+                // One that declares no length may turn out to be of any size.
+                if size > SMALL && review.room.is_none() {
+                    review.room = self.reserve(LARGEST).await?;
+                    review.json.reserve_exact(LARGEST - review.json.len());
+                }
+                review.json.extend_from_slice(&data);
+            }
+            Ok(review)
+        };
+        let late = || (StatusCode::REQUEST_TIMEOUT, "the review took over 10 s to arrive".into());
+        timeout(TIME_LIMIT, receive).await.map_err(|_| late())?
+    }
+
+    async fn reserve(&self, bytes: usize) -> Result<Option<OwnedSemaphorePermit>, Refusal> {
+        let share = match bytes {
+            _ if bytes <= SMALL => return Ok(None),
+            _ if bytes <= MEDIUM => &self.medium,
+            _ if bytes <= LARGEST => &self.large,
+            _ => return Err(too_large()),
+        };
+        match timeout(TIME_LIMIT, share.clone().acquire_many_owned(bytes as u32)).await {
+            Ok(Ok(room)) => Ok(Some(room)),
+            _ => {
+                Err((StatusCode::TOO_MANY_REQUESTS, "too many large reviews are under way".into()))
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::{FutureExt, StreamExt, future::join_all, stream};
+    use tokio::time::{Instant, sleep};
+
+    use super::*;
+
+    fn of_size(bytes: usize) -> Body {
+        vec![b' '; bytes].into()
+    }
+
+    /// With no declared length.
+    fn in_pieces(count: usize) -> impl futures::Stream<Item = std::io::Result<Vec<u8>>> {
+        stream::repeat_with(|| Ok(vec![b' '; SMALL])).take(count)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn large_reviews_take_turns_and_smaller_ones_pass_them() {
+        let (budget, started) = (Budget::new(), Instant::now());
+        let judge = async |bytes| {
+            let review = budget.read(of_size(bytes)).await.unwrap();
+            let began = started.elapsed().as_secs();
+            sleep(Duration::from_secs(1)).await;
+            assert_eq!(review.json.len(), bytes);
+            began
+        };
+        let sizes = [7 << 20; 7].into_iter().chain([MEDIUM, SMALL]);
+        assert_eq!(join_all(sizes.map(judge)).await, [0, 0, 0, 1, 1, 1, 2, 0, 0]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn reviews_of_unknown_length_count_too_and_every_wait_ends() {
+        let budget = Budget::new();
+        let code = async |body| budget.read(body).await.err().map(|(code, _)| code.as_u16());
+        assert_eq!(code(Body::from_stream(in_pieces(129))).await, Some(413));
+        assert_eq!(code(Body::from_stream(in_pieces(2).chain(stream::pending()))).await, Some(408));
+
+        let held = join_all([(); 3].map(|()| budget.read(Body::from_stream(in_pieces(2))))).await;
+        assert_eq!(code(of_size(MEDIUM + 1)).await, Some(429));
+        assert_eq!(code(Body::from_stream(in_pieces(1))).now_or_never(), Some(None));
+        drop(held);
+        assert_eq!(code(of_size(LARGEST)).await, None);
+    }
+}
