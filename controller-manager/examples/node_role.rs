@@ -3,11 +3,10 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Context as _, Result};
-use async_trait::async_trait;
+use anyhow::Result;
 use controller_manager::Module;
 use controllers_framework::{
-    Built, Change, Context, Controller, Plan, Setup, input::names::is_label_key,
+    Built, Change, Context, Plan, Runnable, controller, input::names::is_label_key,
 };
 use serde_json::json;
 use shared_informers::{
@@ -27,28 +26,20 @@ struct Flags {
 }
 
 fn build(flags: Flags) -> Result<Built> {
-    Ok(Built::one(NodeRole { label: flags.role_from_label, nodes: None }))
+    Ok(Built::one(controller("node-role", |setup| {
+        setup.permit(NODES.resource, &["patch"]);
+        Ok(NodeRole { label: flags.role_from_label, nodes: setup.store(NODES) })
+    })))
 }
 
 struct NodeRole {
     label: String,
-    nodes: Option<Store<Node>>,
+    nodes: Store<Node>,
 }
 
-#[async_trait]
-impl Controller for NodeRole {
-    fn name(&self) -> &'static str {
-        "node-role"
-    }
-
-    fn initialize(&mut self, setup: &mut Setup<'_>) -> Result<()> {
-        self.nodes = Some(setup.store(NODES));
-        setup.permit(NODES.resource, &["patch"]);
-        Ok(())
-    }
-
+impl Runnable for NodeRole {
     async fn run(&self, context: Context) -> Result<()> {
-        let (nodes, queue) = (self.nodes.as_ref().context("not initialized")?, context.queue());
+        let (nodes, queue) = (&self.nodes, context.queue());
         let _subscription = queue.follow(nodes, |update| {
             update.changes(|node| &node.labels).then(|| update.key.clone())
         });

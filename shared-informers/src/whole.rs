@@ -2,10 +2,11 @@
 
 use std::{fmt, sync::Arc};
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::core::ApiResource;
 use serde::de::DeserializeOwned;
 
-use crate::{DecodeError, Decoder, Kind, Meta, ObjectKey, Record, Resource};
+use crate::{DecodeError, Decoder, Kind, Meta, ObjectKey, Owner, Record, Resource};
 
 /// A whole object, as a type of k8s-openapi, one from `#[derive(CustomResource)]`, a
 /// `DynamicObject`, or a `PartialObjectMeta` for its metadata alone.
@@ -76,5 +77,17 @@ impl Resource {
     pub fn leak(resource: ApiResource) -> &'static Self {
         let ApiResource { group, version, kind, plural, .. } = resource;
         Box::leak(Box::new(Self::new(group.leak(), version.leak(), kind.leak(), plural.leak())))
+    }
+}
+
+impl From<&OwnerReference> for Owner {
+    fn from(reference: &OwnerReference) -> Self {
+        Self {
+            api_version: reference.api_version.as_str().into(),
+            kind: reference.kind.as_str().into(),
+            name: reference.name.as_str().into(),
+            uid: reference.uid.as_str().into(),
+            controller: reference.controller.unwrap_or_default(),
+        }
     }
 }

@@ -76,6 +76,19 @@ impl AuditLog {
         Ok(watches.next_back().is_some_and(|(_, is_finished)| !is_finished))
     }
 
+    /// The most watches on a resource that a user has had open at once since the log was emptied.
+    pub fn most_watches(&self, user: User, resource: &str) -> Result<i32> {
+        let mut entries = self.entries_after(&mut 0)?;
+        entries.retain(|(it, _)| {
+            it.user == user.name() && it.verb == "watch" && it.resource == resource
+        });
+        let open = entries.iter().scan(0, |open, (_, is_finished)| {
+            *open += if *is_finished { -1 } else { 1 };
+            Some(*open)
+        });
+        Ok(open.max().unwrap_or(0))
+    }
+
     pub(crate) fn clear(&self) -> Result<()> {
         Ok(fs::write(&self.path, "")?)
     }

@@ -30,6 +30,7 @@ const KINDS: &[(&str, &[&str], &[&str])] = &[
     ("scheduling.volcano.sh/v1beta1", &["PodGroup"], &["Queue"]),
     ("topology.volcano.sh/v1alpha1", &[], &["HyperNode"]),
     ("cluster.x-k8s.io/v1beta2", &["Machine"], &[]),
+    ("example.com/v1", &["Roster"], &[]),
 ];
 
 /// A client for one user. Namespaced objects are in `default` unless their name says otherwise.

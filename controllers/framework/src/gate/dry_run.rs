@@ -26,19 +26,17 @@ pub(super) async fn answer(
     }
     let (head, body) = request.into_parts();
     let body = body.collect_bytes().await?;
-    match write.verb {
-        "delete" if write.name.is_empty() => return Ok((success(), Some(write))),
-        "create" if matches!(&*write.subresource, "eviction" | "binding") => {
-            return Ok((success(), Some(write)));
-        }
-        _ => {}
+    if write.verb == "delete" && write.name.is_empty() {
+        return Ok((success(), Some(write)));
     }
+    let gives_status =
+        write.verb == "delete" || matches!(&*write.subresource, "eviction" | "binding");
     let given = match serde_json::from_slice::<Value>(&body) {
-        _ if write.verb == "delete" => Value::Null,
+        _ if gives_status => Value::Null,
         Ok(given) if given.is_object() || (given.is_array() && write.verb == "patch") => given,
         _ => return Ok((failure(StatusCode::BAD_REQUEST, "BadRequest", "expected JSON"), None)),
     };
-    if write.verb == "create" {
+    if write.verb == "create" && !gives_status {
         return create(write, given, api).await;
     }
 
@@ -52,7 +50,7 @@ pub(super) async fn answer(
         return Ok(created(Write { verb: "create", ..write }, given));
     } else if !read.status().is_success() {
         return Ok((read, None));
-    } else if write.verb == "delete" {
+    } else if gives_status {
         return Ok((success(), Some(write)));
     }
     let current = read.into_body().collect_bytes().await?;

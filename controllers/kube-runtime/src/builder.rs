@@ -1,0 +1,221 @@
+use std::{fmt::Display, hash::Hash, sync::Arc};
+
+use anyhow::Result;
+use controllers_framework::{Controller, Setup, controller};
+use kube::{
+    Client, Resource,
+    core::{ApiResource, PartialObjectMeta},
+    runtime::{
+        controller::Action,
+        reflector::{self, ObjectRef},
+    },
+};
+use serde::de::DeserializeOwned;
+use shared_informers::{Kind, ObjectKey, Store, Whole};
+
+use crate::{
+    Objects,
+    runner::{Runner, Watched},
+    triggers::{self, Trigger},
+};
+
+const DEFAULT_CONCURRENCY: usize = 16;
+/// What kube-runtime's `Recorder` writes.
+const EVENTS: shared_informers::Resource =
+    shared_informers::Resource::new("events.k8s.io", "v1", "Event", "events");
+
+/// A type of k8s-openapi, one from `#[derive(CustomResource)]`, or a `DynamicObject`.
+pub trait Object: Resource + Clone + DeserializeOwned + Send + Sync + 'static {}
+
+impl<K: Resource + Clone + DeserializeOwned + Send + Sync + 'static> Object for K {}
+
+type Declaration = Box<dyn FnOnce(&mut Setup<'_>) -> Result<()> + Send + Sync>;
+type Watch<K> = Box<dyn FnOnce(&mut Setup<'_>, &Store<Whole<K>>) -> Result<Trigger> + Send + Sync>;
+
+/// Builds a [`Controller`] from a kube-runtime reconciler of `K`, much as
+/// `kube::runtime::Controller` is built. `controller-manager/examples/roster` is a whole example.
+///
+/// For `--print-requirements`, it declares that the reconciler may read and update each `K` and
+/// its status, do anything to the types that it [owns](Self::owns), and record Events. Declare the
+/// rest with [`permit`](Self::permit).
+#[must_use]
+pub struct Hosted<K> {
+    name: &'static str,
+    kind: Kind<Whole<K>>,
+    objects: Objects,
+    watches: Vec<Watch<K>>,
+    declarations: Vec<Declaration>,
+    concurrency: usize,
+    is_safe_in_dry_run: bool,
+}
+
+impl<K: Object> Hosted<K> {
+    /// Reconciles these objects. `name` is what `--controllers`, logs and metrics call it.
+    pub fn new(name: &'static str, objects: impl Into<Objects>) -> Self
+    where
+        K::DynamicType: Default,
+    {
+        Self::new_with(name, objects, &K::DynamicType::default())
+    }
+
+    /// The same for a type that is known only at run time.
+    pub fn new_with(
+        name: &'static str,
+        objects: impl Into<Objects>,
+        of_type: &K::DynamicType,
+    ) -> Self {
+        Self {
+            name,
+            kind: Kind::of_dynamic(of_type),
+            objects: objects.into(),
+            watches: Vec::new(),
+            declarations: Vec::new(),
+            concurrency: DEFAULT_CONCURRENCY,
+            is_safe_in_dry_run: false,
+        }
+    }
+
+    /// Also reconciles the owners of each of these objects when it changes. Only their metadata is kept.
+    pub fn owns<Child: Object<DynamicType = ()>>(self, objects: impl Into<Objects>) -> Self {
+        self.owns_with::<Child>(objects, &())
+    }
+
+    /// The same for a type that is known only at run time.
+    pub fn owns_with<Child: Object>(
+        self,
+        objects: impl Into<Objects>,
+        of_type: &Child::DynamicType,
+    ) -> Self {
+        let (objects, kind) =
+            (objects.into(), Kind::<Whole<PartialObjectMeta<Child>>>::of_dynamic(of_type));
+        self.watch(move |setup, owners| {
+            let verbs = ["get", "create", "patch", "update", "delete"];
+            setup.permit_within(kind.resource, &objects.scope, &verbs);
+            Ok(triggers::owners(objects.store(kind, setup)?, owners.clone()))
+        })
+    }
+
+    /// When one of these objects changes, reconciles what `mapper` gives for it before and after.
+    pub fn watches<Other: Object<DynamicType = ()>, I: IntoIterator<Item = ObjectRef<K>>>(
+        self,
+        objects: impl Into<Objects>,
+        mapper: impl Fn(Other) -> I + Send + Sync + 'static,
+    ) -> Self {
+        self.watches_with(objects, &(), mapper)
+    }
+
+    /// The same for a type that is known only at run time.
+    pub fn watches_with<Other: Object, I: IntoIterator<Item = ObjectRef<K>>>(
+        self,
+        objects: impl Into<Objects>,
+        of_type: &Other::DynamicType,
+        mapper: impl Fn(Other) -> I + Send + Sync + 'static,
+    ) -> Self {
+        let (objects, kind) = (objects.into(), Kind::<Whole<Other>>::of_dynamic(of_type));
+        self.watch(move |setup, reconciled| {
+            let reconciled = reconciled.clone();
+            let keys_for = move |other: &Other| {
+                let key_of =
+                    |it: ObjectRef<K>| ObjectKey::new(it.namespace.unwrap_or_default(), it.name);
+                let keys = mapper(other.clone()).into_iter().map(key_of);
+                keys.filter(|key| reconciled.get(key).is_some()).collect()
+            };
+            Ok(triggers::mapped(objects.store(kind, setup)?, keys_for))
+        })
+    }
+
+    /// Fills a store from `reflector::store()` while this replica leads, for a context or a mapper
+    /// that reads one. It shows a change before the reconciles that the change causes. It costs a
+    /// second copy of each object, but no second watch.
+    pub fn reflects<Other>(
+        mut self,
+        objects: impl Into<Objects>,
+        writer: reflector::store::Writer<Other>,
+    ) -> Self
+    where
+        Other: Object<DynamicType: Default + Clone + Eq + Hash + Send + Sync>,
+    {
+        let (objects, kind) = (objects.into(), Kind::<Whole<Other>>::of());
+        self =
+            self.watch(move |setup, _| Ok(triggers::mirror(objects.store(kind, setup)?, writer)));
+        // Subscribers hear of a change in the order in which they subscribed.
+        self.watches.rotate_right(1);
+        self
+    }
+
+    /// Declares that the reconciler uses these verbs on a type, in the whole cluster.
+    pub fn permit<T: Resource<DynamicType = ()>>(self, verbs: &'static [&'static str]) -> Self {
+        let resource = shared_informers::Resource::leak(ApiResource::erase::<T>(&()));
+        self.on_setup(move |setup| {
+            setup.permit(resource, verbs);
+            Ok(())
+        })
+    }
+
+    /// Declares anything else that a [`Controller`] can: webhooks, metrics, stores of compact
+    /// records, or narrower permissions.
+    pub fn on_setup(
+        mut self,
+        declare: impl FnOnce(&mut Setup<'_>) -> Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        self.declarations.push(Box::new(declare));
+        self
+    }
+
+    /// Sets how many objects are reconciled at once. The default is 16, and 0 is no limit.
+    pub fn concurrency(self, concurrency: u16) -> Self {
+        Self { concurrency: if concurrency == 0 { usize::MAX } else { concurrency.into() }, ..self }
+    }
+
+    /// Promises that the reconciler changes nothing except through the client that it is given.
+    /// Only then does a dry run start it. Otherwise it is reported as not judged.
+    pub fn safe_in_dry_run(self) -> Self {
+        Self { is_safe_in_dry_run: true, ..self }
+    }
+
+    /// Makes the controller. `make_context` is called each time that this replica starts to lead,
+    /// with a client that can write only until it stops.
+    pub fn build<C, E, RF, MF>(
+        self,
+        reconcile: impl Fn(Arc<K>, Arc<C>) -> RF + Send + Sync + 'static,
+        error_policy: impl Fn(Arc<K>, &E, Arc<C>) -> Action + Send + Sync + 'static,
+        make_context: impl Fn(Client) -> MF + Send + Sync + 'static,
+    ) -> impl Controller
+    where
+        C: Send + Sync,
+        E: Display,
+        RF: Future<Output = Result<Action, E>> + Send,
+        MF: Future<Output = Result<Arc<C>>> + Send,
+    {
+        controller(self.name, move |setup| {
+            let concurrency = self.concurrency;
+            let watched = self.initialize(setup)?;
+            Ok(Runner { watched, concurrency, reconcile, error_policy, make_context })
+        })
+    }
+
+    fn watch(
+        mut self,
+        watch: impl FnOnce(&mut Setup<'_>, &Store<Whole<K>>) -> Result<Trigger> + Send + Sync + 'static,
+    ) -> Self {
+        self.watches.push(Box::new(watch));
+        self
+    }
+
+    fn initialize(self, setup: &mut Setup<'_>) -> Result<Option<Watched<K>>> {
+        self.declarations.into_iter().try_for_each(|declare| declare(setup))?;
+        if setup.is_dry_run() && !self.is_safe_in_dry_run {
+            setup.skip_in_dry_run("its reconciler may act outside Kubernetes");
+            return Ok(None);
+        }
+        let (resource, scope) = (self.kind.resource, &self.objects.scope);
+        setup.permit_within(resource, scope, &["get", "patch", "update"]);
+        setup.permit_subresource_within(resource, "status", scope, &["get", "patch", "update"]);
+        // An owner reference with `blockOwnerDeletion` may need it.
+        setup.permit_subresource_within(resource, "finalizers", scope, &["update"]);
+        setup.permit(&EVENTS, &["create", "patch"]);
+        let objects = self.objects.store(self.kind, setup)?;
+        let triggers = self.watches.into_iter().map(|watch| watch(setup, &objects));
+        Ok(Some(Watched { triggers: triggers.collect::<Result<_>>()?, objects }))
+    }
+}
