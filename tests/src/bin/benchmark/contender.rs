@@ -38,7 +38,7 @@ enum Child {
 
 impl Contender {
     /// Ours comes first.
-    pub fn all(binary: &Path, peers: &[String]) -> Result<Vec<Self>> {
+    pub fn all(binary: &Path, baseline: Option<&Path>, peers: &[String]) -> Result<Vec<Self>> {
         let default = program("kube-controller-manager")?.display().to_string();
         let default =
             format!("'{}' {KUBE_CONTROLLER_MANAGER_FLAGS}", default.replace('\'', r"'\''"));
@@ -46,6 +46,9 @@ impl Contender {
             ("controller-manager".to_owned(), Program::Ours(binary.into())),
             ("kube-controller-manager".to_owned(), Program::Peer(default)),
         ];
+        if let Some(baseline) = baseline {
+            programs.push(("baseline".into(), Program::Ours(std::path::absolute(baseline)?)));
+        }
         for (command, number) in peers.iter().zip(1..) {
             let path = command.split_whitespace().next().context("a --peer is empty")?;
             let name = format!("peer {number} ({})", path.rsplit('/').next().unwrap_or(path));

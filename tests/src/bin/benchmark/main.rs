@@ -60,6 +60,10 @@ struct Flags {
     #[arg(long, value_name = "FILE")]
     binary: Option<PathBuf>,
 
+    /// Another build of the manager to measure in turns with it, such as the last release
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
+
     /// Leave the cluster up until Ctrl-C, and print how to start the manager, for a profiler
     #[arg(long)]
     keep: bool,
@@ -103,7 +107,7 @@ fn main() -> Result<()> {
             )?
         }
     };
-    let contenders = Contender::all(&binary, &flags.peer)?;
+    let contenders = Contender::all(&binary, flags.baseline.as_deref(), &flags.peer)?;
     let report = Report::new(&contenders);
     if flags.has(Part::Growth) {
         growth::measure(&flags, &contenders[0], &report)?;
