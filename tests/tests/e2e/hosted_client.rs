@@ -126,7 +126,7 @@ fn a_dry_run_answers_each_kind_of_write_as_the_api_server_would() -> Result<()> 
     assert!(cluster.requests()?.iter().all(|request| !request.is_write()));
     assert_eq!(
         cluster.kube.list("Pod")?,
-        [merged(stored, &json!({"kind": null, "apiVersion": null}))]
+        [merged(stored, json!({"kind": null, "apiVersion": null}))]
     );
     Ok(())
 }

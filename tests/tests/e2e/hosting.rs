@@ -75,6 +75,8 @@ fn a_kube_runtime_controller_shares_watches_fails_over_and_writes_nothing_in_a_d
     first = start(User::Manager, &["--dry-run", "--controllers=roster"])?;
     // The finalizers of red and green, and the list and status of blue.
     first.wait_for_metric("controller_manager_changes_total", &[r#"dry_run="true""#], 4.0)?;
+    // A second look at red repeats its Event.
+    kube.patch("Roster", "red", labelled(json!({"look": "again"})))?;
     first.settle()?;
     assert_eq!(first.changes(&[])?, 4.0);
     assert_eq!(first.metric("controller_runtime_reconcile_errors_total", &[])?, 0.0);

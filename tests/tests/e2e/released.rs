@@ -44,7 +44,7 @@ fn its_store_has_every_pod_with_the_fields_that_it_had_beside_narrower_ones() ->
             "containers": [{"name": "a", "image": "a", "resources": {"requests": {"cpu": "2"}}}],
         },
     });
-    let stored = kube.create(pod("a", merged(patch, &others)))?;
+    let stored = kube.create(pod("a", merged(patch, others)))?;
     let created: jiff::Timestamp =
         serde_json::from_value(stored["metadata"]["creationTimestamp"].clone())?;
     let gang = kube.create(pod("b", json!({})))?;

@@ -2,6 +2,7 @@
 //! defaulted, and the next read does not show it.
 
 use http::{Request, Response, StatusCode, header};
+use json_patch::{Patch, PatchOperation};
 use kube::client::Body;
 use serde_json::{Value, json};
 use shared_informers::{Api, MERGE_PATCH};
@@ -36,7 +37,10 @@ pub(super) async fn answer(
         Ok(given) if given.is_object() || (given.is_array() && write.verb == "patch") => given,
         _ => return Ok((failure(StatusCode::BAD_REQUEST, "BadRequest", "expected JSON"), None)),
     };
-    if write.verb == "create" && !gives_status {
+    // A `Recorder` goes on to patch an Event that it believes to have created.
+    if write.plural == "events" && given.is_object() {
+        return Ok(created(write, given));
+    } else if write.verb == "create" && !gives_status {
         return create(write, given, api).await;
     }
 
@@ -73,7 +77,7 @@ async fn read(write: &Write, api: &Api) -> kube::Result<Response<Body>> {
 async fn create(write: Write, object: Value, api: &Api) -> kube::Result<Answer> {
     let is_named = object["metadata"]["name"].is_string() && write.subresource.is_empty();
     // Many controllers create first, and patch if the object is there.
-    if is_named && write.plural != "events" && read(&write, api).await?.status().is_success() {
+    if is_named && read(&write, api).await?.status().is_success() {
         let message = format!("{} {:?} already exists", write.plural, write.name);
         return Ok((failure(StatusCode::CONFLICT, "AlreadyExists", &message), None));
     }
@@ -94,9 +98,15 @@ fn created(write: Write, mut object: Value) -> Answer {
 fn patched(current: &Value, content_type: &str, patch: Value) -> Result<Value, String> {
     let mut after = current.clone();
     if content_type == JSON_PATCH {
-        let operations: json_patch::Patch =
-            serde_json::from_value(patch).map_err(|error| error.to_string())?;
-        json_patch::patch(&mut after, &operations).map_err(|error| error.to_string())?;
+        let Patch(operations) = serde_json::from_value(patch).map_err(|error| error.to_string())?;
+        for operation in operations {
+            // Unlike the standard, the API server takes an absent field for null.
+            let tests_for_absence = matches!(&operation, PatchOperation::Test(test)
+                if test.value.is_null() && after.pointer(test.path.as_str()).is_none());
+            if !tests_for_absence {
+                json_patch::patch(&mut after, &[operation]).map_err(|error| error.to_string())?;
+            }
+        }
     // An apply or a strategic merge leaves the defaults and other writers' entries in a list.
     } else if content_type == MERGE_PATCH || !contains(current, &patch) {
         json_patch::merge(&mut after, &patch);
