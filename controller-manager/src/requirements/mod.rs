@@ -122,3 +122,74 @@ impl Requirements {
         )
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::future::pending;
+
+    use clap::Parser;
+    use controllers_framework::{Context, Runnable, Setup, controller};
+    use serde_json::Value;
+    use shared_informers::Resource;
+    use webhook_server::{Operation, Verdict};
+
+    use super::*;
+
+    const PODS: Resource = Resource::new("", "v1", "Pod", "pods");
+    const CHECK: Webhook = Webhook::validating("/v1/Check_pods", &PODS, &[Operation::Update]);
+
+    struct Idle;
+
+    impl Runnable for Idle {
+        async fn run(&self, _: Context) -> Result<()> {
+            pending().await
+        }
+    }
+
+    async fn manifests(declare: fn(&mut Setup<'_>)) -> Result<Vec<Value>, String> {
+        let flags = ["test", "--print-requirements=manifests", "--webhook-address=:9443"];
+        let outsider = controller("outsider", move |setup| {
+            declare(setup);
+            Ok(Idle)
+        });
+        let text = describe(&Flags::parse_from(flags), vec![Box::new(outsider)]).await;
+        Ok(serde_saphyr::from_multiple(&text.map_err(|error| format!("{error:#}"))?).unwrap())
+    }
+
+    #[tokio::test]
+    async fn an_outsiders_subresources_and_unnamed_webhooks_are_printed() {
+        let objects = manifests(|setup| {
+            setup.permit_subresource(&PODS, "eviction", &["create"]);
+            setup.permit_subresource(&PODS, "status", &["update"]);
+            setup.webhook(CHECK, |_| Verdict::allow());
+        });
+        let objects = objects.await.unwrap();
+        let of_kind = |kind| objects.iter().find(|object| object["kind"] == kind).unwrap();
+        let rules = of_kind("ClusterRole")["rules"].as_array().unwrap();
+        for (resource, verb) in [("pods/eviction", "create"), ("pods/status", "update")] {
+            let rule = json!({"apiGroups": [""], "resources": [resource], "verbs": [verb]});
+            assert!(rules.contains(&rule), "{rules:?}");
+        }
+        let webhook = &of_kind("ValidatingWebhookConfiguration")["webhooks"][0];
+        assert_eq!(webhook["name"], "v1-check-pods.controller-manager.internal");
+        assert_eq!(webhook["failurePolicy"], "Ignore");
+    }
+
+    #[tokio::test]
+    async fn each_mistake_in_a_webhook_has_its_message() {
+        let error = async |declare| manifests(declare).await.unwrap_err();
+        assert_eq!(
+            error(|setup| setup.additional_webhook(CHECK)).await,
+            "outsider: nothing handles /v1/Check_pods"
+        );
+        assert_eq!(
+            error(|setup| (0..2).for_each(|_| setup.webhook(CHECK, |_| Verdict::allow()))).await,
+            "outsider: two webhooks have the path /v1/Check_pods"
+        );
+        let unnamed_twin = |setup: &mut Setup<'_>| {
+            setup.webhook(CHECK, |_| Verdict::allow());
+            setup.additional_webhook(CHECK);
+        };
+        assert_eq!(error(unnamed_twin).await, "two webhooks are named v1-check-pods");
+    }
+}

@@ -154,6 +154,7 @@ fn options_reach_the_objects_and_mistakes_are_refused() -> Result<()> {
             "verbs": ["get"],
         }])
     ));
+    assert!(has("Deployment", "/spec/template/spec/terminationGracePeriodSeconds", json!(40)));
     assert!(has("ConfigMap", "/data/topology", json!(" {{ odd }}\r\n\ttext")));
     assert!(has("ConfigMap", "/metadata/labels/grafana_dashboard", json!("1")));
     assert!(has("PrometheusRule", "/spec/groups/0/name", json!("controller-manager")));
