@@ -20,11 +20,12 @@ mod writer;
 
 pub use context::{Context, Runtime};
 pub use controller::{Built, Controller, Runnable, controller};
+pub use kube::api::PropagationPolicy;
 pub use lease_guard::LeaseGuard;
 pub use outcome::{Outcome, Retry};
-pub use plan::{Change, Plan};
+pub use plan::{Change, InvalidObject, Operation, Plan, Warning};
 pub use queue::Queue;
 pub use setup::{
     FailurePolicy, Initializer, InputState, MatchCondition, Needs, Permission, Setup, Webhook,
 };
-pub use writer::{FIELD_MANAGER, Receipt, WriteError, Writer};
+pub use writer::{ChangeResult, ChangeStatus, FIELD_MANAGER, Receipt, WriteError, Writer};

@@ -1,15 +1,185 @@
-//! For tests of decisions, which need neither a server nor a mock.
+//! Builders for unit tests of decisions, which need neither a server nor a mock.
+//!
+//! A decision is a function from records to a [`Plan`](crate::Plan). Build the records here, and
+//! read the result with the methods of the plan and its [`Change`](crate::Change)s.
+//!
+//! ```
+//! use controllers_framework::{Change, Plan, testing};
+//! use serde_json::json;
+//! use shared_informers::records::Node;
+//!
+//! fn decide(node: &Node) -> Plan {
+//!     let mut plan = Plan::default();
+//!     if node.labels.get("rack").is_none() {
+//!         let patch = json!({"metadata": {"labels": {"rack": "unknown"}}});
+//!         plan.then([Change::patch(&node.meta, patch, "it has no rack")]);
+//!     }
+//!     plan
+//! }
+//!
+//! assert_eq!(decide(&testing::node("a").build()).summary(), ["patch a"]);
+//! assert!(decide(&testing::node("b").label("rack", "r1").build()).is_empty());
+//! ```
+//!
+//! Everything here panics on a mistake, as a test should.
 #![allow(clippy::unwrap_used, reason = "a test should fail at its first mistake")]
 
 use std::sync::Arc;
 
-use serde_json::Value;
-use shared_informers::{Kind, Record};
+use serde::Serialize;
+use serde_json::{Value, json};
+use shared_informers::{
+    Kind, Meta, Owner, Record, Store, StoreWriter,
+    records::{NODES, Node, PODS, Pod},
+};
 
-use crate::{Change, Plan, plan::Action};
+/// The record that a store keeps of an object, which may be JSON or a typed object.
+#[track_caller]
+pub fn record<R: Record>(kind: Kind<R>, object: &impl Serialize) -> Arc<R> {
+    Arc::new(kind.decode(&serde_json::to_vec(object).unwrap()).unwrap())
+}
 
-pub fn record<R: Record>(kind: Kind<R>, object: &Value) -> Arc<R> {
-    Arc::new(kind.decode(object.to_string().as_bytes()).unwrap())
+/// Starts an object of any kind. `key` is `namespace/name`, or just the name of a cluster-scoped
+/// object. Its version is `1`, and its UID is `uid-` and its name.
+pub fn object<R: Record>(kind: Kind<R>, key: &str) -> Builder<R> {
+    let (namespace, name) = key.split_once('/').map_or((None, key), |(a, b)| (Some(a), b));
+    Builder { kind, object: Value::Null }.with(&json!({
+        "apiVersion": kind.resource.api_version(),
+        "kind": kind.resource.kind,
+        "metadata": {
+            "namespace": namespace,
+            "name": name,
+            "uid": format!("uid-{name}"),
+            "resourceVersion": "1",
+            "creationTimestamp": "2025-01-01T00:00:00Z",
+        },
+    }))
+}
+
+/// Starts a pending pod with one container. `key` is `namespace/name`, or a name in `default`.
+///
+/// Its record has no labels or annotations but those that [`PODS`] keeps. For a kind that keeps
+/// others, use [`Builder::of_kind`].
+pub fn pod(key: &str) -> Builder<Pod> {
+    let namespace = if key.contains('/') { "" } else { "default/" };
+    object(PODS, &format!("{namespace}{key}")).with(&json!({
+        "spec": {
+            "schedulerName": "default-scheduler",
+            "containers": [{"name": "main", "image": "image"}],
+        },
+        "status": {"phase": "Pending"},
+    }))
+}
+
+/// Starts a Node that is ready.
+pub fn node(name: &str) -> Builder<Node> {
+    object(NODES, name)
+        .with(&json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}}))
+}
+
+/// A synced store of these objects. For one that changes during the test, use a [`StoreWriter`].
+#[track_caller]
+pub fn store<R: Record>(objects: impl IntoIterator<Item = Builder<R>>) -> Store<R> {
+    let writer = StoreWriter::default();
+    for Builder { kind, object } in objects {
+        writer.insert(kind.decode(object.to_string().as_bytes()).unwrap());
+    }
+    writer.store()
+}
+
+/// An object on its way to becoming a record. It goes through the same decoder as in a store, so
+/// the record has only what the kind keeps.
+#[must_use]
+pub struct Builder<R> {
+    kind: Kind<R>,
+    object: Value,
+}
+
+impl<R> Clone for Builder<R> {
+    fn clone(&self) -> Self {
+        Self { kind: self.kind, object: self.object.clone() }
+    }
+}
+
+impl<R: Record> Builder<R> {
+    /// Applies a JSON merge patch. It may be a typed object, or the body of a planned patch.
+    #[track_caller]
+    pub fn with(self, patch: &impl Serialize) -> Self {
+        Self { object: merged(self.object, &serde_json::to_value(patch).unwrap()), ..self }
+    }
+
+    /// Merges fields into `spec`.
+    pub fn spec(self, spec: &impl Serialize) -> Self {
+        self.with(&json!({"spec": spec}))
+    }
+
+    /// Merges fields into `status`.
+    pub fn status(self, status: &impl Serialize) -> Self {
+        self.with(&json!({"status": status}))
+    }
+
+    /// Sets a label.
+    pub fn label(self, key: &str, value: &str) -> Self {
+        self.with(&json!({"metadata": {"labels": {key: value}}}))
+    }
+
+    /// Sets an annotation.
+    pub fn annotation(self, key: &str, value: &str) -> Self {
+        self.with(&json!({"metadata": {"annotations": {key: value}}}))
+    }
+
+    /// Sets the finalizers.
+    pub fn finalizers(self, finalizers: &[&str]) -> Self {
+        self.with(&json!({"metadata": {"finalizers": finalizers}}))
+    }
+
+    /// Makes another object the controlling owner.
+    pub fn owned_by(self, owner: &Meta) -> Self {
+        self.with(&json!({"metadata": {"ownerReferences": [Owner::controlling(owner)]}}))
+    }
+
+    /// Marks the object as being deleted.
+    pub fn terminating(self) -> Self {
+        self.with(&json!({"metadata": {"deletionTimestamp": "2025-01-02T00:00:00Z"}}))
+    }
+
+    /// The same object for another kind of its type, such as one that keeps more annotations or
+    /// one of whole objects.
+    pub fn of_kind<Other: Record>(self, kind: Kind<Other>) -> Builder<Other> {
+        Builder { kind, object: self.object }
+    }
+
+    /// The object so far.
+    pub fn json(&self) -> &Value {
+        &self.object
+    }
+
+    /// The object's record.
+    #[track_caller]
+    pub fn build(&self) -> Arc<R> {
+        record(self.kind, &self.object)
+    }
+}
+
+impl Builder<Pod> {
+    /// Makes the pod run on a Node.
+    pub fn running_on(self, node: &str) -> Self {
+        self.spec(&json!({"nodeName": node})).phase("Running")
+    }
+
+    /// Sets `status.phase`.
+    pub fn phase(self, phase: &str) -> Self {
+        self.status(&json!({"phase": phase}))
+    }
+}
+
+impl Builder<Node> {
+    /// Adds a taint that has no value.
+    pub fn taint(self, key: &str, effect: &str) -> Self {
+        let mut taints = self.object["spec"]["taints"].as_array().cloned().unwrap_or_default();
+        taints.push(json!({"key": key, "effect": effect}));
+        self.spec(&json!({"taints": taints}))
+    }
 }
 
 /// `object` with a JSON merge patch applied.
@@ -27,32 +197,26 @@ pub fn merged(mut object: Value, patch: &Value) -> Value {
     object
 }
 
-impl Change {
-    pub fn body(&self) -> Value {
-        match &self.action {
-            Action::Create(body) | Action::Patch { body, .. } => body.parse().unwrap(),
-            Action::Delete => Value::Null,
-        }
-    }
-}
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1 as core;
+    use shared_informers::{ObjectKey, Whole, records::JOBS};
 
-impl Plan {
-    /// Such as `["create group", "patch pod"]`.
-    pub fn summary(&self) -> Vec<String> {
-        self.changes().map(|change| format!("{} {}", change.verb(), change.key().name)).collect()
-    }
+    use super::*;
 
-    pub fn bodies(&self) -> Vec<Value> {
-        self.changes().map(Change::body).collect()
-    }
+    #[test]
+    fn builders_give_what_stores_would_hold() {
+        let job = object(JOBS, "team/train").build();
+        let pod = pod("team/train-0").owned_by(&job.meta).running_on("n").finalizers(&["x.io/f"]);
+        let whole = pod.clone().of_kind(Kind::<Whole<core::Pod>>::of()).build();
+        assert_eq!(whole.object.metadata.finalizers, Some(vec!["x.io/f".into()]));
+        assert_eq!(record(PODS, &*whole.object), pod.build());
 
-    /// The message of the first Warning with this reason.
-    pub fn warning(&self, reason: &str) -> Option<String> {
-        let warning = self.warnings.iter().find(|warning| warning.reason == reason)?;
-        Some(warning.message.clone())
-    }
+        let pod = store([pod.terminating()]).get(&ObjectKey::new("team", "train-0")).unwrap();
+        assert_eq!(pod.owner.as_deref(), Some(&Owner::controlling(&job.meta)));
+        assert!(pod.meta.terminating && pod.node_name.as_deref() == Some("n"));
 
-    pub fn warning_reasons(&self) -> Vec<&'static str> {
-        self.warnings.iter().map(|warning| warning.reason).collect()
+        let node = node("n").taint("a", "NoSchedule").taint("b", "NoExecute").build();
+        assert!(node.has_taint("a") && node.has_taint("b"));
     }
 }

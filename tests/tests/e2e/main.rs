@@ -18,6 +18,7 @@ mod leadership;
 mod manager;
 mod monitoring;
 mod nodepool_label;
+mod plans;
 mod podgroup;
 mod podgroup_deletion;
 mod podgroup_other_owners;

@@ -1,37 +1,43 @@
 //! Applies plans. It alone knows about dry runs, conflicts, throttling and Events.
 
 mod change_log;
+mod conflicts;
+mod creations;
+mod overload;
 mod receipt;
 mod request;
+mod send;
+mod slots;
+mod slow_start;
+mod stages;
+#[cfg(test)]
+mod tests;
 mod versions;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use futures::{StreamExt, stream};
+use anyhow::anyhow;
+use futures::future::join_all;
 use parking_lot::Mutex;
-use serde::{Deserialize, de::IgnoredAny};
-use shared_informers::{Api, ApiError, Informers, Text};
-use tokio::{
-    sync::Semaphore,
-    time::{Instant, sleep_until},
-};
+use shared_informers::{Api, Informers, ObjectKey};
 use tracing::warn;
 
 pub(crate) use self::change_log::ChangeLog;
-pub use self::receipt::{Receipt, WriteError};
-use self::{change_log::AlreadyLogged, receipt::Failure, request::request, versions::History};
+pub use self::receipt::{ChangeResult, ChangeStatus, Receipt, WriteError};
+use self::{
+    change_log::AlreadyLogged, conflicts::Conflicts, creations::Creations, overload::Overload,
+    slots::Slots, stages::Execution, versions::Stores,
+};
 use crate::{
-    Change, LeaseGuard, Outcome, Plan,
+    Change, LeaseGuard, Outcome, Plan, Retry,
     events::Recorder,
     gate::Gate,
     metrics::Metrics,
-    plan::{Action, Event},
+    plan::{Event, Target},
 };
 
 /// The name under which the API server records our fields in `managedFields`.
 pub const FIELD_MANAGER: &str = "controller-manager";
-/// Per controller, so that one whose writes hang holds no other up. Each takes a connection.
-const MOST_WRITES_AT_ONCE: usize = 16;
 /// Events expire after an hour, and the problem may well outlast that.
 const REPEAT_WARNINGS_AFTER: Duration = Duration::from_secs(30 * 60);
 
@@ -41,7 +47,8 @@ pub(crate) struct Shared {
     recorder: Recorder,
     pub(crate) metrics: Metrics,
     dry_run: Option<AlreadyLogged>,
-    quiet_until: Mutex<Instant>,
+    /// By controller. They outlast a term, since a store may still lag in the next.
+    creations: Mutex<HashMap<&'static str, Arc<Creations>>>,
 }
 
 impl Shared {
@@ -53,7 +60,7 @@ impl Shared {
         dry_run: bool,
     ) -> Self {
         let dry_run = dry_run.then(AlreadyLogged::default);
-        Self { api, informers, recorder, metrics, dry_run, quiet_until: Mutex::new(Instant::now()) }
+        Self { api, informers, recorder, metrics, dry_run, creations: Mutex::default() }
     }
 }
 
@@ -66,20 +73,11 @@ pub struct Writer {
     log: ChangeLog,
     controller: &'static str,
     guard: LeaseGuard,
-    slots: Semaphore,
-}
-
-/// The part of an answer that matters: an object's metadata, or a Status, which has none of this.
-#[derive(Deserialize)]
-struct Answer {
-    metadata: AnswerMetadata,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct AnswerMetadata {
-    resource_version: Option<Text>,
-    deletion_timestamp: Option<IgnoredAny>,
+    stores: Arc<dyn Stores>,
+    creations: Arc<Creations>,
+    conflicts: Conflicts,
+    overload: Overload,
+    slots: Slots,
 }
 
 impl Writer {
@@ -91,9 +89,21 @@ impl Writer {
     ) -> Self {
         let (changes, dry_run) = (shared.metrics.changes.clone(), shared.dry_run.clone());
         let log = ChangeLog { controller, changes, dry_run };
-        let slots = Semaphore::new(MOST_WRITES_AT_ONCE);
         let gated = api.with_interceptor(Gate { guard: guard.clone(), log: log.clone() });
-        Self { shared, sender: api, gated, log, controller, guard, slots }
+        let creations = shared.creations.lock().entry(controller).or_default().clone();
+        Self {
+            stores: Arc::new(shared.informers.read_by(controller)),
+            shared,
+            sender: api,
+            gated,
+            log,
+            controller,
+            guard,
+            creations,
+            conflicts: Conflicts::default(),
+            overload: Overload::default(),
+            slots: Slots::default(),
+        }
     }
 
     /// The client, mainly for reading objects live before a deletion. A write through it fails once
@@ -114,34 +124,39 @@ impl Writer {
 
     /// Records the plan's Warnings and makes its changes, stopping after a stage that fails.
     ///
-    /// It then waits for the stores to show the changes, so that the next decision does not
-    /// repeat them.
+    /// It then waits up to 5 s for the stores to show the changes, so that the next decision does
+    /// not repeat them. If a change fails, the error is a [`WriteError`], with a [`Retry`] as its
+    /// context if the usual backoff does not fit.
     pub async fn apply(&self, plan: Plan) -> Outcome {
         self.apply_with_receipt(plan, &mut Receipt::default()).await
     }
 
-    /// The same, for a caller that goes on to plan around the objects that were refused.
+    /// The same, and adds what became of each change to `receipt`.
     pub async fn apply_with_receipt(&self, mut plan: Plan, receipt: &mut Receipt) -> Outcome {
+        let terminal = plan.recheck.map_or(Retry::Never, Retry::After);
         if !plan.warnings.is_empty() {
             plan.recheck_in(REPEAT_WARNINGS_AFTER);
         }
         plan.warnings.drain(..).for_each(|warning| self.record(warning));
-        if self.is_dry_run() {
-            plan.changes().for_each(|change| self.log(change));
-            return Ok(plan.recheck);
+        self.creations.sweep(&*self.stores);
+        let results = if self.is_dry_run() {
+            self.log_only(&plan)
+        } else if plan.stages.is_empty() {
+            Vec::new()
+        } else {
+            // Boxed, so that the many reconciles which write nothing stay small.
+            let execution = Box::pin(Execution::new(self, false).run(plan.take_stages()));
+            let (results, recheck) = execution.await;
+            recheck.inspect(|delay| plan.recheck_in(*delay));
+            results
+        };
+        if let Some((error, retry)) = receipt.add(results, terminal) {
+            return Err(retry.into_iter().fold(error.into(), anyhow::Error::context));
         }
-
-        let mut history = History::default();
-        let mut result = Ok(());
-        for stage in plan.stages {
-            result = self.apply_stage(stage, &mut history, receipt).await;
-            if result.is_err() {
-                break;
-            }
+        match plan.failure {
+            Some(message) => Err(anyhow!(message).context(terminal)),
+            None => Ok(plan.recheck),
         }
-        history.wait_for(&self.shared.informers).await;
-        result?;
-        Ok(plan.recheck)
     }
 
     /// Asks the API server whether it would allow these changes, and makes none of them.
@@ -153,120 +168,32 @@ impl Writer {
         if self.is_dry_run() {
             return Ok(());
         }
-        let mut probes = Vec::new();
+        let (execution, mut probes) = (Execution::new(self, true), Vec::new());
         for change in changes {
-            probes.push(async move { (self.send(change, true).await, change) });
+            probes.push(execution.probe(change));
         }
-        let mut result = Ok(());
-        for (answer, change) in futures::future::join_all(probes).await {
-            match answer {
-                Ok(_) => {}
-                // The plan may delete the object that has the name.
-                Err(Failure::Other(WriteError::Outdated)) if change.verb() == "create" => {}
-                Err(failure) => receipt.note_failure(change.key(), failure, &mut result),
-            }
-        }
-        result
+        receipt.add(join_all(probes).await, Retry::Never).map_or(Ok(()), |(error, _)| Err(error))
     }
 
-    async fn apply_stage(
-        &self,
-        mut stage: Vec<Change>,
-        history: &mut History,
-        receipt: &mut Receipt,
-    ) -> Result<(), WriteError> {
-        stage.iter_mut().for_each(|change| history.update(&mut change.target));
-        let writes = stream::iter(stage).map(|change| async { (self.make(&change).await, change) });
-        let mut writes = writes.buffer_unordered(MOST_WRITES_AT_ONCE);
-        let mut result = Ok(());
-        while let Some((written, Change { target, .. })) = writes.next().await {
-            match written {
-                Ok(version) => {
-                    receipt.written.insert(target.key.clone());
-                    history.note_written(&target, version);
-                }
-                Err(failure) => {
-                    if matches!(failure, Failure::Other(WriteError::Outdated)) {
-                        history.note_outdated(&target);
-                    }
-                    receipt.note_failure(&target.key, failure, &mut result);
-                }
-            }
-        }
-        result
+    fn log_only(&self, plan: &Plan) -> Vec<ChangeResult> {
+        let mut nameless = 0;
+        let log = |change: &Change| {
+            // Objects with a `generateName` differ only in their place in the plan.
+            let is_nameless = change.key().name.is_empty();
+            nameless += usize::from(is_nameless);
+            let id = is_nameless.then(|| format!("{nameless} {:?}", change.subject().uid));
+            self.log(change, id.as_deref());
+            ChangeResult::new(change, ChangeStatus::DryRun)
+        };
+        plan.changes().map(log).collect()
     }
 
-    async fn send(&self, change: &Change, is_probe: bool) -> Result<AnswerMetadata, Failure> {
-        let _slot = self.slots.acquire().await;
-        let quiet_until = *self.shared.quiet_until.lock();
-        if quiet_until > Instant::now() {
-            sleep_until(quiet_until).await;
-        }
-        let api = self.sender.take_turn().await;
-        if !self.guard.is_valid() {
-            return Err(Failure::Other(WriteError::NotLeading));
-        }
-        let (method, path, content_type, body) =
-            request(change, is_probe).map_err(|error| self.explain(change, &error.into()))?;
-        let answer = api.send(method, &path, content_type, body.into_bytes()).await;
-        let answer = answer.and_then(|json| Ok(serde_json::from_slice::<Answer>(&json)?));
-        Ok(answer.map_err(|error| self.explain(change, &error))?.metadata)
-    }
-
-    /// Returns the object's new version, or `None` if it is gone.
-    async fn make(&self, change: &Change) -> Result<Option<Text>, Failure> {
-        let metadata = self.send(change, false).await?;
-        self.log(change);
-        let Change { target, reason, .. } = change;
-        if let Some(announcement) = change.announcement {
-            self.record(Event {
-                about: target.clone(),
-                warning: false,
-                reason: announcement,
-                message: reason.clone(),
-            });
-        }
-        match change.action {
-            // A finalizer or a grace period keeps it for now, and later stages may count on its
-            // absence.
-            Action::Delete if metadata.deletion_timestamp.is_some() => {
-                Err(Failure::Other(WriteError::Outdated))
-            }
-            Action::Delete => Ok(None),
-            _ => Ok(metadata.resource_version),
-        }
-    }
-
-    fn explain(&self, change: &Change, error: &ApiError) -> Failure {
-        if let Some(delay) = error.retry_after() {
-            *self.shared.quiet_until.lock() = Instant::now() + delay;
-        }
-        let creating = matches!(change.action, Action::Create(_));
-        let message = format!("cannot {} {}: {error}", change.verb(), change.target);
-        match error.code() {
-            Some(409) => Failure::Other(WriteError::Outdated),
-            Some(404) if !creating => Failure::Other(WriteError::Outdated),
-            // Overload and outages are not this object's fault. A webhook that is down gives 500.
-            None | Some(429 | 502..) => Failure::Other(WriteError::Failed(message)),
-            Some(_) => {
-                let about = change.on_behalf_of.as_ref().or((!creating).then_some(&change.target));
-                if let Some(about) = about.cloned() {
-                    self.record(Event {
-                        about,
-                        warning: true,
-                        reason: "WriteRefused",
-                        message: message.clone(),
-                    });
-                }
-                Failure::Refused(message)
-            }
-        }
-    }
-
-    fn log(&self, change: &Change) {
-        let Change { target, reason, .. } = change;
-        let (plural, object) = (target.resource.plural, target.to_string());
-        self.log.record(change.verb(), plural, &object, target.uid.as_deref(), reason);
+    /// In a dry run, `id` tells apart objects that have no UID.
+    fn log(&self, change: &Change, id: Option<&str>) {
+        let key = ObjectKey::new(change.key().namespace.clone(), change.name_or_prefix());
+        let object = Target { key, ..change.target.clone() }.to_string();
+        let plural = change.resource().plural;
+        self.log.record(change.verb(), plural, &object, change.uid().or(id), &change.reason);
     }
 
     fn record(&self, event: Event) {

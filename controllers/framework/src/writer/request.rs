@@ -1,56 +1,134 @@
-//! The HTTP request that makes a change.
+//! The HTTP request that makes a change, and the part of its answer that matters.
 
 use http::Method;
-use serde_json::json;
-use shared_informers::{MERGE_PATCH, STRATEGIC_MERGE_PATCH};
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::{Value, json};
+use shared_informers::{Api, ApiError, MERGE_PATCH, STRATEGIC_MERGE_PATCH, Text};
 
 use super::FIELD_MANAGER;
-use crate::{
-    Change,
-    plan::{Action, Target},
-};
+use crate::{Change, Operation, plan::Target};
 
-pub(super) fn request(
-    change: &Change,
-    is_probe: bool,
-) -> serde_json::Result<(Method, String, &'static str, String)> {
-    let Target { resource, key, uid, version } = &change.target;
-    let (method, mut path, content_type, mut body) = match &change.action {
-        Action::Create(object) => {
-            let mut object = object.parse()?;
-            object["apiVersion"] = resource.api_version().into();
-            object["kind"] = resource.kind.into();
-            object["metadata"]["name"] = json!(key.name);
-            let path = format!(
-                "{}?fieldManager={FIELD_MANAGER}",
-                resource.collection_path(&key.namespace)
-            );
-            (Method::POST, path, "application/json", object)
-        }
-        Action::Patch { body, status, strategic } => {
-            let mut body = body.parse()?;
-            body["metadata"]["resourceVersion"] = json!(version);
-            let subresource = if *status { "/status" } else { "" };
-            let path =
-                format!("{}{subresource}?fieldManager={FIELD_MANAGER}", resource.object_path(key));
-            (
-                Method::PATCH,
-                path,
-                if *strategic { STRATEGIC_MERGE_PATCH } else { MERGE_PATCH },
-                body,
-            )
-        }
-        Action::Delete => {
-            let options = json!({"preconditions": {"uid": uid, "resourceVersion": version}});
-            (Method::DELETE, resource.object_path(key), "application/json", options)
-        }
-    };
-    if is_probe {
-        path += if path.contains('?') { "&dryRun=All" } else { "?dryRun=All" };
-        // The server ignores the query of a deletion that has a body.
-        if change.action == Action::Delete {
-            body["dryRun"] = json!(["All"]);
-        }
+const JSON: &str = "application/json";
+const APPLY_PATCH: &str = "application/apply-patch+yaml";
+
+pub(super) struct Request {
+    method: Method,
+    path: String,
+    content_type: &'static str,
+    body: Vec<u8>,
+}
+
+/// The metadata of an object. A Status, which answers some deletions, has none of this.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Answer {
+    pub(super) uid: Option<Text>,
+    pub(super) resource_version: Option<Text>,
+    deletion_timestamp: Option<IgnoredAny>,
+    #[serde(default)]
+    pub(super) finalizers: Vec<String>,
+    /// The whole object, after a write.
+    #[serde(skip)]
+    pub(super) json: Vec<u8>,
+}
+
+impl Answer {
+    pub(super) fn is_terminating(&self) -> bool {
+        self.deletion_timestamp.is_some()
     }
-    Ok((method, path, content_type, body.to_string()))
+}
+
+impl Request {
+    /// With `by_list`, the read needs the verb `list` and not `get`. It costs the server the same.
+    pub(super) fn read(Target { resource, key, .. }: &Target, by_list: bool) -> Self {
+        let path = if by_list {
+            let name = key.name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
+            let name: String = form_urlencoded::byte_serialize(name.as_bytes()).collect();
+            let collection = resource.collection_path(&key.namespace);
+            format!("{collection}?fieldSelector=metadata.name%3D{name}")
+        } else {
+            resource.object_path(key)
+        };
+        Self { method: Method::GET, path, content_type: JSON, body: Vec::new() }
+    }
+
+    /// `finalizers` is the whole list that a change to one of them leaves. With `dry_run`, the API
+    /// server judges the request and stores nothing.
+    pub(super) fn write(
+        change: &Change,
+        finalizers: &[String],
+        controller: &str,
+        dry_run: bool,
+    ) -> Result<Self, &'static str> {
+        use Operation::*;
+        let Target { resource, key, uid, version } = &change.target;
+        let mut path = match change.operation {
+            Create => resource.collection_path(&key.namespace),
+            PatchStatus | PatchCondition | ApplyStatus => resource.object_path(key) + "/status",
+            _ => resource.object_path(key),
+        };
+        let (method, content_type) = match change.operation {
+            Create => (Method::POST, JSON),
+            Patch | PatchStatus | AddFinalizer | RemoveFinalizer => (Method::PATCH, MERGE_PATCH),
+            PatchCondition => (Method::PATCH, STRATEGIC_MERGE_PATCH),
+            Apply | ApplyStatus => (Method::PATCH, APPLY_PATCH),
+            Delete | DeleteGracefully => (Method::DELETE, JSON),
+        };
+        if method == Method::DELETE {
+            // The server ignores the query of a deletion that has a body.
+            let options = json!({
+                "preconditions": {"uid": uid, "resourceVersion": version},
+                "propagationPolicy": change.propagation,
+                "dryRun": dry_run.then_some(["All"]),
+            });
+            path += if dry_run { "?dryRun=All" } else { "" };
+            return Ok(Self { method, path, content_type, body: options.to_string().into() });
+        }
+
+        let mut body = match change.operation {
+            AddFinalizer | RemoveFinalizer => json!({"metadata": {"finalizers": finalizers}}),
+            _ => change.body(),
+        };
+        if !body.is_object() || !matches!(body["metadata"], Value::Object(_) | Value::Null) {
+            return Err("its body and its metadata must be JSON objects");
+        }
+        if matches!(change.operation, Create | Apply | ApplyStatus) {
+            body["apiVersion"] = resource.api_version().into();
+            body["kind"] = resource.kind.into();
+            body["metadata"]["name"] = json!(key.name);
+        }
+        if let Some(version) = version {
+            body["metadata"]["resourceVersion"] = json!(version);
+        }
+        path = format!("{path}?fieldManager={FIELD_MANAGER}");
+        if content_type == APPLY_PATCH {
+            // Under one name, controllers would remove each other's fields.
+            path += "%2F";
+            path.extend(form_urlencoded::byte_serialize(controller.as_bytes()));
+            path += "&force=true";
+        }
+        path += if dry_run { "&dryRun=All" } else { "" };
+        Ok(Self { method, path, content_type, body: body.to_string().into() })
+    }
+
+    pub(super) async fn send(self, api: &Api) -> Result<Answer, ApiError> {
+        #[derive(Deserialize)]
+        struct Object {
+            metadata: Answer,
+        }
+        #[derive(Deserialize)]
+        struct List {
+            items: Vec<Object>,
+        }
+        let is_list = self.method == Method::GET && self.path.contains('?');
+        let json = api.send(self.method, &self.path, self.content_type, self.body).await?;
+        if is_list {
+            let found = serde_json::from_slice::<List>(&json)?.items.pop();
+            let absent =
+                || ApiError::Status { code: 404, message: "not found".into(), retry_after: None };
+            return found.map(|object| object.metadata).ok_or_else(absent);
+        }
+        let Object { metadata } = serde_json::from_slice(&json)?;
+        Ok(Answer { json: json.into(), ..metadata })
+    }
 }

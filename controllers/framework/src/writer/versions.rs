@@ -2,36 +2,88 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use shared_informers::{Informers, ObjectKey, Resource, Text};
+use async_trait::async_trait;
+use shared_informers::{Holders, Informers, ObjectKey, Resource, Text};
 use tokio::time::timeout;
 
 use crate::plan::Target;
 
-const LONGEST_WAIT_FOR_STORES: Duration = Duration::from_secs(5);
+/// A filtered store never shows some writes, and a stale one may take minutes.
+pub(super) const LONGEST_WAIT_FOR_STORES: Duration = Duration::from_secs(5);
 
-/// The versions that each object of a plan has gone through, `None` being "absent".
+/// What the writer needs to know of a controller's stores. A version of `None` is "absent".
+#[async_trait]
+pub(super) trait Stores: Send + Sync {
+    /// The object's version in each store that covers it.
+    fn versions_of(&self, resource: &Resource, key: &ObjectKey) -> Vec<Option<Text>>;
+
+    /// Waits until none of them has one of these.
+    async fn moved_past(&self, resource: &Resource, key: &ObjectKey, outdated: &[Option<Text>]);
+
+    /// Which of them will show a new object, if that can be told from its JSON.
+    fn holders(&self, _resource: &Resource, _json: &[u8]) -> Option<Holders> {
+        None
+    }
+}
+
+#[async_trait]
+impl Stores for Informers {
+    fn versions_of(&self, resource: &Resource, key: &ObjectKey) -> Vec<Option<Text>> {
+        Self::versions_of(self, resource, key)
+    }
+
+    async fn moved_past(&self, resource: &Resource, key: &ObjectKey, outdated: &[Option<Text>]) {
+        Self::moved_past(self, resource, key, outdated).await;
+    }
+
+    fn holders(&self, resource: &Resource, json: &[u8]) -> Option<Holders> {
+        Some(Self::holders(self, resource, json))
+    }
+}
+
 #[derive(Default)]
 pub(super) struct History(HashMap<(&'static Resource, ObjectKey), Versions>);
 
+#[derive(Default)]
 struct Versions {
+    /// What the last conditional write left.
     latest: Option<Text>,
+    /// Those that a store must move past.
     outdated: Vec<Option<Text>>,
+    holders: Option<Holders>,
 }
 
 impl History {
-    /// Moves a target on to the version that an earlier stage wrote.
+    /// Moves a condition on to the version that an earlier stage wrote.
     pub(super) fn update(&self, target: &mut Target) {
-        if let Some(versions) = self.0.get(&(target.resource, target.key.clone())) {
-            target.version.clone_from(&versions.latest);
+        let versions = self.0.get(&(target.resource, target.key.clone()));
+        if let (Some(version), Some(Versions { latest: Some(latest), .. })) =
+            (&mut target.version, versions)
+        {
+            version.clone_from(latest);
         }
     }
 
-    pub(super) fn note_written(&mut self, target: &Target, version: Option<Text>) {
-        if version != target.version {
-            let versions = self.of(target);
-            versions.outdated.retain(|outdated| *outdated != version);
-            versions.outdated.push(std::mem::replace(&mut versions.latest, version));
-        }
+    pub(super) fn note_written(&mut self, target: &Target, version: &Option<Text>) {
+        self.note_replaced(target, [target.version.clone()], version);
+        self.of(target).latest.clone_from(version);
+    }
+
+    /// For a write that had no condition. Later stages must not build on it, since it may have
+    /// passed over somebody else's.
+    pub(super) fn note_replaced(
+        &mut self,
+        target: &Target,
+        before: impl IntoIterator<Item = Option<Text>>,
+        version: &Option<Text>,
+    ) {
+        let outdated = &mut self.of(target).outdated;
+        outdated.extend(before);
+        outdated.retain(|outdated| outdated != version);
+    }
+
+    pub(super) fn note_holders(&mut self, target: &Target, holders: Option<Holders>) {
+        self.of(target).holders = holders;
     }
 
     pub(super) fn note_outdated(&mut self, target: &Target) {
@@ -39,14 +91,16 @@ impl History {
     }
 
     fn of(&mut self, target: &Target) -> &mut Versions {
-        let unwritten = Versions { latest: target.version.clone(), outdated: Vec::new() };
-        self.0.entry((target.resource, target.key.clone())).or_insert(unwritten)
+        self.0.entry((target.resource, target.key.clone())).or_default()
     }
 
-    pub(super) async fn wait_for(&self, informers: &Informers) {
+    pub(super) async fn wait_for(&self, stores: &dyn Stores) {
         let catch_up = async {
-            for ((resource, key), versions) in &self.0 {
-                informers.moved_past(resource, key, &versions.outdated).await;
+            for ((resource, key), Versions { outdated, holders, .. }) in &self.0 {
+                match holders {
+                    Some(holders) => holders.moved_past(key, outdated).await,
+                    None => stores.moved_past(resource, key, outdated).await,
+                }
             }
         };
         timeout(LONGEST_WAIT_FOR_STORES, catch_up).await.ok();

@@ -1,0 +1,50 @@
+//! Makes creations in growing batches, so that a full quota costs few requests.
+
+use std::collections::VecDeque;
+
+use super::slots::SLOTS_PER_PLAN;
+
+const MOST_FRUITLESS_BATCHES: usize = 5;
+
+pub(super) struct SlowStart<T> {
+    waiting: VecDeque<T>,
+    size: usize,
+    /// How many batches in a row were refused whole.
+    fruitless: usize,
+    is_backwards: bool,
+}
+
+impl<T> SlowStart<T> {
+    pub(super) fn new(items: Vec<T>) -> Self {
+        Self { waiting: items.into(), size: 1, fruitless: 0, is_backwards: false }
+    }
+
+    /// `None` when all were tried, or trying more seems to be of no use.
+    pub(super) fn next_batch(&mut self) -> Option<Vec<T>> {
+        if self.waiting.is_empty() || self.fruitless >= MOST_FRUITLESS_BATCHES {
+            return None;
+        }
+        let size = self.size.min(self.waiting.len());
+        let start = if self.is_backwards { self.waiting.len() - size } else { 0 };
+        Some(self.waiting.drain(start..start + size).collect())
+    }
+
+    pub(super) fn note_batch(&mut self, tried: usize, refused: usize) {
+        self.fruitless = if refused == tried { self.fruitless + 1 } else { 0 };
+        if refused == 0 {
+            self.size = SLOTS_PER_PLAN.min(2 * self.size);
+            return;
+        }
+        // Neighbours tend to share a fault, as the pods of one template do. So go on from the other
+        // end, and after that both ways from a random place, which no order of bad ones can starve.
+        self.size = 1;
+        if self.is_backwards {
+            self.waiting.rotate_left(fastrand::usize(..=self.waiting.len()));
+        }
+        self.is_backwards = !self.is_backwards;
+    }
+
+    pub(super) fn into_untried(self) -> VecDeque<T> {
+        self.waiting
+    }
+}
