@@ -2,12 +2,14 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use shared_informers::records::{HyperNode, MemberKind, Node};
+use shared_informers::records::{HyperNode, MemberKind, Node, Selector};
 
-use super::matching::Matcher;
+use super::matching::{Matches, Refusal, SelectorCache};
 
 /// Per HyperNode, which keeps a condition's message short.
 const MOST_PROBLEMS: usize = 5;
+/// The reason for a HyperNode that is wrong in itself.
+pub(super) const INVALID_SELECTOR: &str = "InvalidSelector";
 
 /// Sorted by name. Entries refer to each other, and to the Nodes given, by position.
 pub(super) struct Hierarchy(pub(super) Vec<Entry>);
@@ -41,8 +43,17 @@ impl Entry {
 }
 
 impl Hierarchy {
-    pub(super) fn new(mut hypernodes: Vec<Arc<HyperNode>>, nodes: &[Arc<Node>]) -> Self {
+    pub(super) fn new(hypernodes: Vec<Arc<HyperNode>>, nodes: &[Arc<Node>]) -> Self {
+        Self::with_cache(hypernodes, nodes, &mut SelectorCache::default())
+    }
+
+    pub(super) fn with_cache(
+        mut hypernodes: Vec<Arc<HyperNode>>,
+        nodes: &[Arc<Node>],
+        cache: &mut SelectorCache,
+    ) -> Self {
         hypernodes.sort_by(|a, b| a.meta.name().cmp(b.meta.name()));
+        let matches = cache.select(&hypernodes, nodes);
         let entry = |record| Entry {
             record,
             children: vec![],
@@ -54,8 +65,8 @@ impl Hierarchy {
         let mut hierarchy = Self(hypernodes.into_iter().map(entry).collect());
         let node_named =
             nodes.iter().enumerate().map(|(at, node)| (node.meta.name().as_str(), at)).collect();
-        for at in 0..hierarchy.0.len() {
-            hierarchy.resolve_members(at, nodes, &node_named);
+        for (at, matches) in matches.into_iter().enumerate() {
+            hierarchy.resolve_members(at, matches, nodes, &node_named);
         }
         hierarchy.count_nodes_and_find_cycles(nodes.len());
         hierarchy.find_shared_children();
@@ -70,30 +81,35 @@ impl Hierarchy {
     fn resolve_members(
         &mut self,
         at: usize,
+        matches: Matches,
         nodes: &[Arc<Node>],
         node_named: &HashMap<&str, usize>,
     ) {
+        self.0[at].nodes = matches.nodes;
+        for refusal in matches.refusals {
+            match refusal {
+                Refusal::Invalid(message) => self.0[at].report(INVALID_SELECTOR, message),
+                Refusal::TooCostly(message) => {
+                    self.0[at].report("SelectorsTooCostly", message.into())
+                }
+            }
+        }
         let record = self.0[at].record.clone();
         for (member, number) in record.members.iter().zip(1..) {
-            match (member.kind, Matcher::new(member.selector.as_ref())) {
-                (_, Err(problem)) => {
-                    self.0[at].report("InvalidSelector", format!("member {number}: {problem}"))
+            match (member.kind, &member.selector) {
+                (MemberKind::Node, Some(Selector::Exact(name))) => {
+                    self.0[at].nodes.extend(node_named.get(name.as_str()))
                 }
-                (MemberKind::Node, Ok(Matcher::Name(name))) => {
-                    self.0[at].nodes.extend(node_named.get(name))
+                (MemberKind::HyperNode, Some(Selector::Exact(name))) if !name.is_empty() => {
+                    self.link(at, name)
                 }
-                (MemberKind::Node, Ok(matcher)) => {
-                    self.0[at]
-                        .nodes
-                        .extend((0..nodes.len()).filter(|node| matcher.matches(&nodes[*node])));
-                }
-                (MemberKind::HyperNode, Ok(Matcher::Name(name))) => self.link(at, name),
-                (MemberKind::HyperNode, Ok(_)) => {
+                (MemberKind::HyperNode, Some(Selector::Regex(_) | Selector::Labels(_))) => {
                     let message = format!(
                         "member {number}: the scheduler skips HyperNodes not selected by exactMatch"
                     );
                     self.0[at].report("ChildNotExactMatch", message);
                 }
+                _ => {}
             }
         }
         // By name, so that messages do not depend on the order of a store.
@@ -104,7 +120,7 @@ impl Hierarchy {
     fn link(&mut self, parent: usize, name: &str) {
         let Some(child) = self.position(name) else {
             return self.0[parent]
-                .report("MissingChild", format!("its child {name} does not exist"));
+                .report("MissingChild", format!("its child {name:.253} does not exist"));
         };
         if self.0[child].parents.last() == Some(&parent) {
             return;

@@ -6,6 +6,7 @@ mod hierarchy;
 mod matching;
 mod partial;
 mod reconciler;
+mod shared_cache;
 mod sources;
 mod status;
 #[cfg(test)]
@@ -22,7 +23,7 @@ use shared_informers::{
     records::{HYPER_NODES, NODES},
 };
 
-use self::reconciler::Reconciler;
+use self::{reconciler::Reconciler, shared_cache::SharedCache, webhook::Validator};
 
 /// The flags of `hypernode`.
 #[derive(clap::Args)]
@@ -60,9 +61,9 @@ pub fn build(flags: Flags) -> Result<Built> {
         setup.permit(HYPER_NODES.resource, &["create", "patch", "delete"]);
         setup.permit_status(HYPER_NODES.resource);
         let (hypernodes, nodes) = (setup.store(HYPER_NODES), setup.store(NODES));
-        setup.webhook(webhook::declaration(), move |request| {
-            webhook::admit(request, hypernodes.all(), &nodes)
-        });
-        Reconciler::new(setup, config_map)
+        let cache = SharedCache::new(&hypernodes);
+        let validator = Validator { hypernodes, nodes, cache: cache.clone() };
+        setup.async_webhook(webhook::declaration(), move |request| validator.admit(request));
+        Reconciler::new(setup, config_map, cache)
     })))
 }

@@ -15,7 +15,7 @@ use tokio::sync::Mutex;
 use super::{
     conflicts::ConflictBackoff,
     discovery::Discovery,
-    hierarchy::Hierarchy,
+    shared_cache::SharedCache,
     sources::{Source, watch_file},
     status,
 };
@@ -43,15 +43,21 @@ pub(super) struct Reconciler {
     nodes: Store<Node>,
     hypernodes: Store<HyperNode>,
     discovery: Discovery,
+    cache: SharedCache,
     status_backoff: Mutex<ConflictBackoff>,
 }
 
 impl Reconciler {
-    pub(super) fn new(setup: &mut Setup<'_>, config_map: ObjectKey) -> Result<Self> {
+    pub(super) fn new(
+        setup: &mut Setup<'_>,
+        config_map: ObjectKey,
+        cache: SharedCache,
+    ) -> Result<Self> {
         Ok(Self {
             nodes: setup.store(NODES),
             hypernodes: setup.store(HYPER_NODES),
             discovery: Discovery::new(setup, config_map)?,
+            cache,
             status_backoff: Mutex::default(),
         })
     }
@@ -96,7 +102,7 @@ impl Reconciler {
         // A failure of one must not hold up the other.
         let discovered = self.discovery.update(&self.hypernodes, &nodes, writer).await;
 
-        let hierarchy = Hierarchy::new(self.hypernodes.all(), &nodes);
+        let hierarchy = self.cache.hierarchy(self.hypernodes.all(), None, nodes).await?;
         let about = |name: &str| hierarchy.position(name).map(|at| &hierarchy.0[at].record.meta);
         let plan = status::plan(&hierarchy, Timestamp::now());
         let mut backoff = self.status_backoff.lock().await;

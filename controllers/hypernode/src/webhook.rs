@@ -1,15 +1,19 @@
 //! Refuses a HyperNode that is wrong in itself, and warns of what depends on others.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use controllers_framework::Webhook;
 use shared_informers::{
-    ObjectKey, Store,
-    records::{HYPER_NODES, HyperNode, MemberKind, Node, Selector},
+    ObjectKey, Store, Text,
+    records::{HYPER_NODES, HyperNode, MemberKind, Node},
 };
+use tokio::time::timeout;
 use webhook_server::{Operation, Request, Verdict};
 
-use super::{hierarchy::Hierarchy, matching::Matcher};
+use super::{hierarchy::INVALID_SELECTOR, matching::has_selectors, shared_cache::SharedCache};
+
+/// Another HyperNode's new patterns must not hold up a review for longer.
+const WAIT_FOR_WARNINGS: Duration = Duration::from_secs(1);
 
 pub(super) fn declaration() -> Webhook {
     let operations = &[Operation::Create, Operation::Update];
@@ -18,73 +22,64 @@ pub(super) fn declaration() -> Webhook {
         .skipping_own_requests()
 }
 
-pub(super) fn admit(
-    request: &Request<'_>,
-    mut others: Vec<Arc<HyperNode>>,
-    nodes: &Store<Node>,
-) -> Verdict {
-    let subject = match HYPER_NODES.decode(request.subject()) {
-        Ok(subject) => Arc::new(subject),
-        Err(error) => return Verdict::deny(format!("this is no HyperNode: {error}")),
-    };
-    // One that was stored while nobody checked must still be able to go.
-    if request.operation == Operation::Delete || subject.meta.terminating {
-        return Verdict::allow();
-    }
-    if let Err(reason) = check(&subject) {
-        return Verdict::deny(reason);
-    }
-    others.retain(|other| other.meta.key != subject.meta.key);
-    others.push(subject.clone());
-    let hierarchy = Hierarchy::new(others, &candidates(&subject, nodes));
-    let problems = hierarchy
-        .position(subject.meta.name())
-        .into_iter()
-        .flat_map(|at| &hierarchy.0[at].problems);
-    Verdict::allow()
-        .warn(problems.map(|problem| format!("{}: {}", subject.meta.name(), problem.message)))
+#[derive(Clone)]
+pub(super) struct Validator {
+    pub(super) hypernodes: Store<HyperNode>,
+    pub(super) nodes: Store<Node>,
+    pub(super) cache: SharedCache,
 }
 
-/// The Nodes that a HyperNode may select. No other Node has a part in its problems.
-fn candidates(subject: &HyperNode, nodes: &Store<Node>) -> Vec<Arc<Node>> {
-    let mut members = subject.members.iter();
-    if !members.all(|member| matches!(member.selector, Some(Selector::Exact(_)))) {
-        return nodes.all();
-    }
-    let names: BTreeSet<_> = subject.exact_members(MemberKind::Node).collect();
-    names.into_iter().filter_map(|name| nodes.get(&ObjectKey::cluster(name.clone()))).collect()
-}
-
-fn check(subject: &HyperNode) -> Result<(), String> {
-    if subject.members.is_empty() {
-        return Err("a HyperNode needs at least one member".into());
-    }
-    for (member, number) in subject.members.iter().zip(1..) {
-        Matcher::new(member.selector.as_ref())
-            .map_err(|problem| format!("member {number}: {problem}"))?;
-    }
-    if subject.exact_members(MemberKind::HyperNode).any(|name| name == subject.meta.name()) {
-        return Err("a HyperNode cannot be its own member".into());
-    }
-    Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::{super::testing::*, *};
-
-    /// The upstream CRD refuses these first, so the API server never sends them.
-    #[test]
-    fn a_member_needs_exactly_one_selector() {
-        let both = json!({"exactMatch": {"name": "a"}, "regexMatch": {"pattern": "a"}});
-        for selector in [json!({}), both] {
-            let error = check(&records([&selecting("a", "Node", &selector)])[0]).unwrap_err();
-            assert_eq!(
-                error,
-                "member 1: it needs exactly one of exactMatch, regexMatch and labelMatch"
-            );
+impl Validator {
+    pub(super) fn admit(&self, request: &Request<'_>) -> impl Future<Output = Verdict> + use<> {
+        let (validator, operation) = (self.clone(), request.operation);
+        let subject = HYPER_NODES.decode(request.subject());
+        async move {
+            match subject {
+                Err(error) => Verdict::deny(format!("this is no HyperNode: {error}")),
+                // One that was stored while nobody checked must still be able to go.
+                Ok(subject) if operation == Operation::Delete || subject.meta.terminating => {
+                    Verdict::allow()
+                }
+                Ok(subject) => match check_members(&subject) {
+                    Err(reason) => Verdict::deny(reason),
+                    Ok(()) if has_selectors(&subject) => validator.review(subject.into()).await,
+                    Ok(()) => timeout(WAIT_FOR_WARNINGS, validator.review(subject.into()))
+                        .await
+                        .unwrap_or_else(|_| Verdict::allow()),
+                },
+            }
         }
     }
+
+    async fn review(&self, subject: Arc<HyperNode>) -> Verdict {
+        let (stored, name) = (self.hypernodes.all(), subject.meta.name().clone());
+        let nodes = if stored.iter().chain([&subject]).any(|any| has_selectors(any)) {
+            self.nodes.all()
+        } else {
+            // No other Node has a part in its problems.
+            let names: BTreeSet<_> = subject.exact_members(MemberKind::Node).collect();
+            let node = |name: &Text| self.nodes.get(&ObjectKey::cluster(name.clone()));
+            names.into_iter().filter_map(node).collect()
+        };
+        let hierarchy = match self.cache.hierarchy(stored, Some(subject), nodes).await {
+            Ok(hierarchy) => hierarchy,
+            Err(error) => return Verdict::deny(format!("it could not be checked: {error}")),
+        };
+        let problems = hierarchy.position(&name).map_or(&[][..], |at| &hierarchy.0[at].problems);
+        match problems.iter().find(|problem| problem.reason == INVALID_SELECTOR) {
+            Some(problem) => Verdict::deny(problem.message.as_str()),
+            None => Verdict::allow()
+                .warn(problems.iter().map(|problem| format!("{name}: {}", problem.message))),
+        }
+    }
+}
+
+fn check_members(subject: &HyperNode) -> Result<(), &'static str> {
+    if subject.members.is_empty() {
+        return Err("a HyperNode needs at least one member");
+    }
+    if subject.exact_members(MemberKind::HyperNode).any(|name| name == subject.meta.name()) {
+        return Err("a HyperNode cannot be its own member");
+    }
+    Ok(())
 }

@@ -11,7 +11,6 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use controllers_framework::input::{names::is_dns_subdomain, read_text};
-use regex::Regex;
 use serde_json::json;
 use shared_informers::{
     Api, Scope,
@@ -21,7 +20,8 @@ use shared_informers::{
 use super::{
     discovery::naming,
     hierarchy::Hierarchy,
-    matching, partial,
+    matching::Patterns,
+    partial,
     sources::{
         LARGEST_FILE_MIB, Layout, Source, ambiguity_remark, ibnetdiscover, name_some, slurm,
     },
@@ -44,8 +44,8 @@ pub struct Flags {
     from_file: Option<PathBuf>,
 
     /// The file's hosts that are Nodes [default: all]
-    #[arg(long, value_name = "REGEX", requires = "from_file", value_parser = matching::compile)]
-    nodes: Option<Regex>,
+    #[arg(long, value_name = "REGEX", requires = "from_file", value_parser = Patterns::single)]
+    nodes: Option<Patterns>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -92,7 +92,7 @@ async fn list(api: &Api) -> Result<(Objects, Option<String>)> {
 }
 
 /// The objects that a file would lead to, and any remark about them.
-fn preview(path: &Path, pattern: Option<&Regex>) -> Result<(Objects, Option<String>)> {
+fn preview(path: &Path, pattern: Option<&Patterns>) -> Result<(Objects, Option<String>)> {
     let text = read_text(path, LARGEST_FILE_MIB)?;
     let (source, graph) = if ibnetdiscover::recognizes(&text) {
         (Source::Ibnetdiscover, ibnetdiscover::parse(&text))
@@ -102,9 +102,10 @@ fn preview(path: &Path, pattern: Option<&Regex>) -> Result<(Objects, Option<Stri
     let graph = graph
         .with_context(|| format!("cannot read {} in the format of {source}", path.display()))?;
 
-    let is_node = |host: &str| {
-        pattern.is_none_or(|pattern| {
-            pattern.is_match(host) || pattern.is_match(&host.to_ascii_lowercase())
+    let mut matches = pattern.map(Patterns::matcher);
+    let mut is_node = |host: &str| {
+        matches.as_mut().is_none_or(|matches| {
+            matches(host) == Some(true) || matches(&host.to_ascii_lowercase()) == Some(true)
         })
     };
     let names = graph.hosts().filter(|host| is_node(host)).map(|host| host.to_ascii_lowercase());
