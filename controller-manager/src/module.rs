@@ -94,6 +94,12 @@ impl Module {
         self
     }
 
+    /// Whether one of its controllers has this name. Use it to take a module out of
+    /// [`built_in`](crate::built_in) before you add your own in its place.
+    pub fn has_controller(&self, name: &str) -> bool {
+        self.controller_names().any(|known| known == name)
+    }
+
     pub(crate) fn controller_names(&self) -> impl Iterator<Item = &'static str> {
         self.names.iter().filter_map(|names| names.first().copied())
     }

@@ -1,9 +1,13 @@
 //! The two node controllers of a cloud-controller-manager: `cloud-node` initialises Nodes and
 //! keeps their addresses current, and `cloud-node-lifecycle` follows their instances' end.
+//!
+//! For a cloud that is not built in, implement [`Provider`] and [`ProviderFactory`].
 
 mod account;
 mod addresses;
 mod batcher;
+mod factory;
+mod guarded;
 mod initialize;
 mod labels;
 mod lifecycle;
@@ -15,21 +19,34 @@ mod providers;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use controllers_framework::{Built, controller, input::positive_duration};
 
-use self::{initialize::CloudNode, lifecycle::Lifecycle, metrics::Metrics, provider::Provider};
+pub use self::{
+    factory::{BuiltInOnly, ProviderFactory},
+    provider::{Instance, Lookup, Provider, Purpose, Query},
+};
+use self::{guarded::Guarded, initialize::CloudNode, lifecycle::Lifecycle, metrics::Metrics};
+
+/// The names and aliases of both controllers, for `Module::new`.
+pub const NAMES: &[&[&str]] = &[
+    &[CloudNode::NAME, "cloud-node-controller"],
+    &[Lifecycle::NAME, "cloud-node-lifecycle-controller"],
+];
 
 const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 
 /// The flags of `cloud-node` and `cloud-node-lifecycle`.
+pub type Flags = FlagsWith<BuiltInOnly>;
+
+/// The same flags, with the providers and flags of `P`.
 #[derive(clap::Args)]
 #[group(id = "cloud-node")]
 #[command(next_help_heading = "cloud-node and cloud-node-lifecycle")]
-pub struct Flags {
+pub struct FlagsWith<P: ProviderFactory> {
     /// Who knows the instances behind the Nodes. Without it, these controllers do not run
-    #[arg(long, value_enum, value_name = "NAME")]
-    cloud_provider: Option<ProviderName>,
+    #[arg(long, value_name = "NAME", value_parser = factory::names::<P>())]
+    cloud_provider: Option<String>,
 
     /// The inventory of the static provider, or the INI file of aws
     #[arg(long, value_name = "FILE", requires = "cloud_provider")]
@@ -46,39 +63,26 @@ pub struct Flags {
     /// How long an instance must stay unfound before its Node is deleted
     #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = positive_duration)]
     node_deletion_grace: Duration,
-}
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum ProviderName {
-    Static,
-    #[cfg(feature = "aws")]
-    Aws,
-    #[cfg(feature = "hetzner")]
-    #[value(alias = "hcloud")]
-    Hetzner,
+    #[command(flatten)]
+    factory: P,
 }
 
 /// Makes both controllers, which share one provider and so one rate limit.
 pub fn build(flags: Flags) -> Result<Built> {
+    build_with(flags)
+}
+
+/// Makes both controllers, with the providers of `P` among the choices of `--cloud-provider`.
+pub fn build_with<P: ProviderFactory>(flags: FlagsWith<P>) -> Result<Built> {
     let Some(name) = flags.cloud_provider else { return Ok(Built::Needs("--cloud-provider")) };
     let (metrics, config) = (Metrics::new()?, flags.cloud_config.as_deref());
-    let provider: Arc<dyn Provider> = match name {
-        ProviderName::Static => {
-            let path =
-                config.context("--cloud-provider=static needs an inventory in --cloud-config")?;
-            Arc::new(providers::Static::new(path, &metrics)?)
-        }
-        #[cfg(feature = "aws")]
-        ProviderName::Aws => Arc::new(providers::Aws::new(config, &metrics)?),
-        #[cfg(feature = "hetzner")]
-        ProviderName::Hetzner => {
-            anyhow::ensure!(
-                config.is_none(),
-                "hetzner reads HCLOUD_* variables, and no --cloud-config"
-            );
-            Arc::new(providers::Hetzner::from_environment(&metrics)?)
-        }
+    let provider = if P::NAMES.contains(&name.as_str()) {
+        flags.factory.build(&name, config)?
+    } else {
+        factory::built_in(&name, config, &metrics)?
     };
+    let provider = Arc::new(Guarded(provider));
     let cloud_node = controller(CloudNode::NAME, {
         let (provider, metrics) = (provider.clone(), metrics.clone());
         move |setup| CloudNode::new(setup, provider, metrics, flags.node_status_update_frequency)

@@ -1,6 +1,6 @@
 //! All that the controllers know of a cloud.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use async_trait::async_trait;
 use controllers_framework::Setup;
@@ -11,25 +11,44 @@ use shared_informers::{
 
 pub(super) const REGION_LABEL: &str = "topology.kubernetes.io/region";
 
+/// Knows the instances behind a cluster's Nodes. Only [`look_up`](Self::look_up) is required, and
+/// any method that is added later will have a default.
+///
+/// Both controllers share one provider, and may call it at the same time from different runtimes.
+/// A runtime ends when its controller loses the Lease, so keep nothing that needs a task which a
+/// look-up spawned. A reqwest client is fine.
 #[async_trait]
-pub(super) trait Provider: Send + Sync {
-    /// Declares what the controllers must wait for.
-    fn initialize(&self, _: &mut Setup<'_>) {}
+pub trait Provider: Send + Sync {
+    /// Declares stores, permissions or inputs that the provider needs. It is called once for each
+    /// of the two controllers that is selected.
+    fn initialize(&self, _setup: &mut Setup<'_>) {}
 
-    /// One answer per query, in order, from as few calls as the cloud allows. It always ends.
+    /// Gives one answer for each query, in the same order, from as few calls as the cloud allows.
+    /// The queries may cover every Node of the cluster.
+    ///
+    /// If it gives another number of answers, panics or runs past its time limit, all its answers
+    /// count as [`Lookup::Error`].
     async fn look_up(&self, queries: &[Query], purpose: Purpose) -> Vec<Lookup>;
 
-    /// Changes when answers are known to have changed, so that waiting Nodes are retried at once.
+    /// How long a look-up may take before it is dropped. The default is a minute.
+    fn time_limit(&self) -> Duration {
+        Duration::from_secs(60)
+    }
+
+    /// A number that changes when answers are known to have changed. Waiting Nodes are then
+    /// retried at once. It is polled, so it must make no call.
     fn revision(&self) -> u64 {
         0
     }
 
-    /// Whether people edit its labels, so that initialised Nodes must follow them.
+    /// Whether people edit the instances' labels, so that initialised Nodes must follow them.
+    /// Otherwise labels are set once.
     fn has_editable_labels(&self) -> bool {
         false
     }
 
-    /// The provider ID that goes with a Node's name, if that is known without a call.
+    /// The provider ID that goes with a Node's name, if that is known without a call. A Node with
+    /// another ID gets a Warning.
     fn id_for_name(&self, _name: &str) -> Option<String> {
         None
     }
@@ -37,10 +56,26 @@ pub(super) trait Provider: Send + Sync {
 
 /// A Node, to be found by its provider ID if it has one, and otherwise by name.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Query {
-    pub(super) name: Text,
-    pub(super) provider_id: Option<Text>,
-    pub(super) region: Option<Text>,
+#[non_exhaustive]
+pub struct Query {
+    /// The Node's name.
+    pub name: Text,
+    /// Its `spec.providerID`, which may be another provider's.
+    pub provider_id: Option<Text>,
+    /// Its label `topology.kubernetes.io/region`.
+    pub region: Option<Text>,
+}
+
+impl Query {
+    /// Makes a query by name, as a provider's tests need.
+    pub fn new(name: &str) -> Self {
+        Self { name: name.into(), provider_id: None, region: None }
+    }
+
+    /// Makes it a query by provider ID.
+    pub fn with_provider_id(self, id: &str) -> Self {
+        Self { provider_id: Some(id.into()), ..self }
+    }
 }
 
 impl From<&Node> for Query {
@@ -53,26 +88,35 @@ impl From<&Node> for Query {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Purpose {
-    /// The answer must have all [`Instance::labels`].
+/// What an answer will be used for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Purpose {
+    /// A new Node is set up from it, so it must have all [`Instance::labels`].
     Initialize,
-    /// The answer may cost a Node its addresses or its existence, so it must be current. Labels
-    /// that take more calls are left out.
+    /// It may cost a Node its addresses or its existence, so it must be current. Labels that take
+    /// more calls may be left out.
     Monitor,
 }
 
+/// What a provider knows of one Node's instance.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Lookup {
+#[non_exhaustive]
+pub enum Lookup {
+    /// The instance exists, and is not shut down.
     Running(Instance),
+    /// The instance is shut down and may come back. A Node that is not Ready gets a taint.
     Stopped(Instance),
-    /// The provider knows the instance, and says that it is gone for good.
+    /// The provider knows the instance, and says that it is gone for good. A Node that is not Ready
+    /// is deleted at once.
     Terminated,
-    /// The provider does not know it, which a wrong account would also explain.
+    /// The cloud answered, and does not know the instance. A wrong account would also explain that,
+    /// so a Node that is not Ready is deleted only after a grace period and a check of the account.
     NotFound,
-    /// It is not this provider's to judge, for this reason.
+    /// The Node is not this provider's to judge, for this reason. Nothing happens to it.
     Unknown(&'static str),
-    #[cfg_attr(not(any(feature = "aws", feature = "hetzner", test)), expect(dead_code))]
+    /// The look-up failed. Nothing happens to the Node. The text may go into logs and Events, so it
+    /// must hold no credentials.
     Error(String),
 }
 
@@ -89,12 +133,27 @@ impl Lookup {
     }
 }
 
+/// A machine, as its Node should describe it. Start from [`Instance::new`], and set what is known.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Instance {
-    pub(super) provider_id: String,
-    pub(super) instance_type: Option<String>,
-    pub(super) zone: Option<String>,
-    pub(super) region: Option<String>,
-    pub(super) addresses: Vec<Address>,
-    pub(super) labels: BTreeMap<String, String>,
+#[non_exhaustive]
+pub struct Instance {
+    /// It becomes the `spec.providerID` of a Node that has none, which can never be changed.
+    pub provider_id: String,
+    /// The value for the label `node.kubernetes.io/instance-type`.
+    pub instance_type: Option<String>,
+    /// The value for the label `topology.kubernetes.io/zone`.
+    pub zone: Option<String>,
+    /// The value for the label `topology.kubernetes.io/region`.
+    pub region: Option<String>,
+    /// The Node's addresses, in order.
+    pub addresses: Vec<Address>,
+    /// Further labels. Those under `kubernetes.io` or `k8s.io` are dropped.
+    pub labels: BTreeMap<String, String>,
+}
+
+impl Instance {
+    /// Makes an instance of which only the ID is known.
+    pub fn new(provider_id: impl Into<String>) -> Self {
+        Self { provider_id: provider_id.into(), ..Self::default() }
+    }
 }

@@ -6,7 +6,6 @@ mod context;
 mod controller;
 mod events;
 mod gate;
-pub mod http_client;
 pub mod input;
 mod lease_guard;
 mod metrics;

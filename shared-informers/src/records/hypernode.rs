@@ -54,6 +54,13 @@ pub struct Member {
     pub selector: Option<Selector>,
 }
 
+impl Member {
+    /// A member that selects by `exactMatch`.
+    pub fn exact(kind: MemberKind, name: Text) -> Self {
+        Self { kind, selector: Some(Selector::Exact(name)) }
+    }
+}
+
 /// What a member of a HyperNode selects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum MemberKind {

@@ -99,5 +99,6 @@ fn main() -> ExitCode {
         info!(is_there = writer.api().get(&path).await.is_ok(), "cleaning up after blocker");
         Ok(())
     }));
+    tests::add_own_cloud(&mut modules);
     controller_manager::run(&modules)
 }

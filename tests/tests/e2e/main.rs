@@ -14,6 +14,7 @@ mod hosting;
 mod hypernode;
 mod hypernode_mistakes;
 mod informers;
+mod large_input;
 mod leadership;
 mod manager;
 mod monitoring;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use controllers_framework::http_client::HttpClient;
+use controllers_http_client::HttpClient;
 use http::{Request, Response};
 use http_body_util::{BodyExt, Limited};
 use parking_lot::Mutex;

@@ -5,11 +5,12 @@ use std::{
     env,
     net::Ipv6Addr,
     sync::atomic::{AtomicUsize, Ordering},
+    time::Duration,
 };
 
 use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
-use controllers_framework::{http_client::parse_endpoint, input::read_text};
+use controllers_framework::input::{parse_endpoint, read_text};
 use shared_informers::records::Address;
 use tokio::sync::OnceCell;
 
@@ -129,6 +130,11 @@ impl Hetzner {
 
 #[async_trait]
 impl Provider for Hetzner {
+    /// Each call has a limit of its own, and a large cluster's calls may wait for the rate limit.
+    fn time_limit(&self) -> Duration {
+        Duration::MAX
+    }
+
     async fn look_up(&self, queries: &[Query], _: Purpose) -> Vec<Lookup> {
         let wanted: Vec<_> = queries.iter().filter_map(|query| identify(query).ok()).collect();
         let answers = self.answers(&wanted).await;

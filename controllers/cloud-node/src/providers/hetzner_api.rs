@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow};
-use controllers_framework::http_client::{HttpClient, Trust};
+use controllers_http_client::{HttpClient, Trust};
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use http::{HeaderMap, HeaderValue, Request, StatusCode, Uri, header};
 use serde::{Deserialize, de::DeserializeOwned};
@@ -86,7 +86,7 @@ impl HetznerApi {
         let mut authorization = HeaderValue::try_from(format!("Bearer {token}"))
             .context("the token is not one line")?;
         authorization.set_sensitive(true);
-        let client = HttpClient::new(endpoint, Trust::default())?;
+        let client = HttpClient::new(endpoint, Trust::System)?;
         Ok(Self {
             client,
             authorization,

@@ -46,6 +46,7 @@ struct Version {
 }
 
 impl EditDetector {
+    /// Looks at the file, and says what has become of it since the last poll.
     pub fn poll(&mut self, path: &Path, now: Instant) -> Edit {
         let version = Version::of(path);
         let sighting = self.last_seen.get_or_insert_with(|| {

@@ -4,6 +4,14 @@ use anyhow::{Context, Result, ensure};
 
 /// Reads a text file of at most `limit_mib` MiB, in UTF-8 or, with a byte-order mark, UTF-16.
 pub fn read_text(path: &Path, limit_mib: u64) -> Result<String> {
+    let bytes = read_bytes(path, limit_mib)?;
+    // Lossy, because names are ASCII and a comment in another encoding does no harm.
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    Ok(if text.contains('\n') { text.into_owned() } else { text.replace('\r', "\n") })
+}
+
+/// Reads a file of at most `limit_mib` MiB.
+pub fn read_bytes(path: &Path, limit_mib: u64) -> Result<Vec<u8>> {
     let unreadable = || format!("cannot read {}", path.display());
     let (file, limit) = (File::open(path).with_context(unreadable)?, limit_mib << 20);
     let mut bytes = Vec::new();
@@ -14,17 +22,7 @@ pub fn read_text(path: &Path, limit_mib: u64) -> Result<String> {
     }
     let size = stated_size.max(bytes.len() as u64);
     ensure!(size <= limit, "{} is over the limit of {limit_mib} MiB", path.display());
-
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-    };
-    // Lossy, because names are ASCII and a comment in another encoding does no harm.
-    let text = match bytes.as_slice() {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
-    };
-    Ok(if text.contains('\n') { text } else { text.replace('\r', "\n") })
+    Ok(bytes)
 }
 
 #[cfg(test)]

@@ -1,7 +1,8 @@
-//! Reading what users write: files, YAML, durations, names and kubeconfigs.
+//! Reading what users write: files, YAML, durations, names, endpoints and kubeconfigs.
 
 mod duration;
 mod edits;
+mod endpoint;
 mod file;
 pub mod kubeconfig;
 pub mod names;
@@ -9,5 +10,6 @@ mod yaml;
 
 pub use duration::{go_duration, positive_duration};
 pub use edits::{Edit, EditDetector};
-pub use file::read_text;
-pub use yaml::parse_yaml;
+pub use endpoint::parse_endpoint;
+pub use file::{read_bytes, read_text};
+pub use yaml::{parse_yaml, parse_yaml_up_to};

@@ -1,37 +1,119 @@
-use anyhow::{Result, anyhow};
+use std::collections::HashMap;
+
+use anyhow::{Result, anyhow, ensure};
 use serde::de::DeserializeOwned;
+use serde_saphyr::granit_parser::{Event, Parser};
+
+/// The parser's default would end an inventory at about 5,000 nodes.
+const MOST_VALUES: usize = 2_000_000;
+const MOST_TEXT_BYTES: usize = 32 << 20;
+const MOST_ANCHORED_EVENTS: usize = 200_000;
+/// For the keys of one mapping, and for the values in one key or merge.
+const MOST_BUFFERED: usize = 10_000;
 
 /// Reads one YAML document. An error names the line, and shows none of the text around it.
 ///
 /// YAML forbids indenting with tabs. Such a file is read all the same if every usual tab width
 /// under which it is valid gives the same result.
 pub fn parse_yaml<T: DeserializeOwned + PartialEq>(text: &str) -> Result<T> {
+    parse_yaml_up_to(text, MOST_VALUES)
+}
+
+/// Does what [`parse_yaml`] does, but refuses a document with more than this many keys and values
+/// once its aliases are expanded. Use it for types that take much memory for each, such as JSON.
+pub fn parse_yaml_up_to<T: DeserializeOwned + PartialEq>(
+    text: &str,
+    most_values: usize,
+) -> Result<T> {
     let text = text.trim_start_matches('\u{feff}');
-    let error = match parse(text) {
+    let error = match parse(text, most_values) {
         Ok(value) => return Ok(value),
         Err(error) => error,
     };
     if !text.contains('\t') {
         return Err(error);
     }
-    let mut readings =
-        [2, 4, 8].into_iter().filter_map(|width| parse(&expand_indentation(text, width)).ok());
+    let reading = |width| parse(&expand_indentation(text, width), most_values).ok();
+    let mut readings = [2, 4, 8].into_iter().filter_map(reading);
     readings.next().filter(|first| readings.all(|other| other == *first)).ok_or(error)
 }
 
-fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
+fn parse<T: DeserializeOwned>(text: &str, most_values: usize) -> Result<T> {
+    check_shape(text)?;
     let options = serde_saphyr::options! {
         with_snippet: false,
-        // Callers limit the size of the text. The default would end an inventory at about 5,000
-        // nodes.
+        // Callers limit the size of the text, and these limit what aliases make of it.
         budget: serde_saphyr::budget! {
-            max_nodes: 2_000_000,
-            max_events: 4_000_000,
+            max_nodes: most_values,
+            max_events: most_values.saturating_mul(2),
+            max_total_scalar_bytes: most_values.saturating_mul(128).min(MOST_TEXT_BYTES),
+            max_recorded_anchor_events: MOST_ANCHORED_EVENTS,
+            max_recorded_anchor_bytes: MOST_TEXT_BYTES / 2,
             enforce_alias_anchor_ratio: false,
         },
     };
     serde_saphyr::from_str_with_options(text, options)
         .map_err(|error| anyhow!(error.render_with_formatter(&serde_saphyr::UserMessageFormatter)))
+}
+
+/// A sequence or mapping that has begun and not ended.
+struct Collection {
+    anchor: usize,
+    is_mapping: bool,
+    children: usize,
+    /// The number of values in the document before it.
+    start: usize,
+    /// Whether its last child was `<<`.
+    merges: bool,
+}
+
+/// The deserializer holds all keys of a mapping, and the whole of a key or a merge, at over 100
+/// bytes a value. Its budget has no limit for these. Syntax errors are left for it to report.
+fn check_shape(text: &str) -> Result<()> {
+    let (mut open, mut anchored_sizes, mut values) = (Vec::new(), HashMap::new(), 0usize);
+    for (event, span) in Parser::new_from_str(text).map_while(Result::ok) {
+        let (anchor, start, added) = match &event {
+            Event::SequenceStart(_, anchor, _) | Event::MappingStart(_, anchor, _) => {
+                let is_mapping = matches!(event, Event::MappingStart(..));
+                open.push(Collection {
+                    anchor: *anchor,
+                    is_mapping,
+                    children: 0,
+                    start: values,
+                    merges: false,
+                });
+                continue;
+            }
+            Event::SequenceEnd | Event::MappingEnd => match open.pop() {
+                Some(Collection { anchor, start, .. }) => (anchor, start, 1),
+                None => continue,
+            },
+            Event::Scalar(..) => (0, values, 1),
+            Event::Alias(anchor) => (0, values, anchored_sizes.get(anchor).copied().unwrap_or(1)),
+            _ => continue,
+        };
+        values = values.saturating_add(added);
+        let size = values - start;
+        // An alias of `<<` or a tag can make a merge too, so no large value may follow either.
+        let merges = matches!(&event, Event::Alias(_) | Event::Scalar(.., Some(_)))
+            || matches!(&event, Event::Scalar(text, ..) if text == "<<");
+        if anchor != 0 {
+            anchored_sizes.insert(anchor, size);
+        }
+        let Some(parent) = open.last_mut().filter(|parent| parent.is_mapping) else { continue };
+        let is_buffered = parent.children % 2 == 0 || parent.merges;
+        (parent.children, parent.merges) = (parent.children + 1, merges);
+        let line = span.start.line();
+        ensure!(
+            parent.children <= 2 * MOST_BUFFERED,
+            "a mapping has over 10,000 keys at line {line}"
+        );
+        ensure!(
+            !is_buffered || size <= MOST_BUFFERED,
+            "a key or merge has over 10,000 values at line {line}"
+        );
+    }
+    Ok(())
 }
 
 fn expand_indentation(text: &str, tab_width: usize) -> String {
@@ -43,4 +125,32 @@ fn expand_indentation(text: &str, tab_width: usize) -> String {
         " ".repeat(line[..line.len() - content.len()].bytes().fold(0, advance)) + content
     };
     text.split_inclusive('\n').map(expand).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    #[test]
+    fn what_the_deserializer_would_hold_at_once_is_limited() {
+        let keys = |count| (0..count).map(|key| format!("k{key}: 0,")).collect::<String>();
+        let (many, some) = (keys(10_001), keys(1000));
+        for (text, expected) in [
+            (format!("\n{{{many}}}"), "a mapping has over 10,000 keys at line 2"),
+            (format!("? [{many}]\n: 0"), "a key or merge has over 10,000 values at line 1"),
+            (format!("<<: {{a: [{many}]}}"), "a key or merge has over 10,000 values at line 1"),
+            (
+                format!("a: &a {{{some}}}\n<<: [*a, *a, *a, *a, *a]"),
+                "a key or merge has over 10,000 values at line 2",
+            ),
+        ] {
+            assert_eq!(parse_yaml::<Value>(&text).unwrap_err().to_string(), expected);
+        }
+        let merged = format!("a: &a {{{some}}}\nb: {{<<: *a, c: [{many}]}}");
+        assert_eq!(parse_yaml::<Value>(&merged).unwrap()["b"]["k999"], 0);
+        let error = parse_yaml_up_to::<Value>(&merged, 20_000).unwrap_err().to_string();
+        assert!(error.contains("too large") && error.contains("line 2"), "{error}");
+    }
 }

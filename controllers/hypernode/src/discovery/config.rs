@@ -3,10 +3,7 @@
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use controllers_framework::{
-    http_client::parse_endpoint,
-    input::{go_duration, names, parse_yaml},
-};
+use controllers_framework::input::{go_duration, names, parse_endpoint, parse_yaml_up_to};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 use serde_saphyr::Spanned;
@@ -16,6 +13,10 @@ use super::super::sources::{Fabric, LabelTypes, Layout, Source, Ufm};
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(3600);
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
+/// A real configuration has a few dozen.
+const MOST_VALUES: usize = 20_000;
+/// Each becomes an Event.
+const MOST_REMARKS: usize = 20;
 const ENTRY_KEYS: [&str; 6] =
     ["source", "enabled", "interval", "credentials", "config", "allowShrink"];
 
@@ -68,7 +69,9 @@ impl Config {
     /// `namespace` is where a Secret is looked for if its reference names none.
     pub(super) fn parse(text: &str, namespace: &str) -> Result<Self> {
         let mut config = Self::default();
-        let Some(file) = parse_yaml::<Option<File>>(text)? else { return Ok(config) };
+        let Some(file) = parse_yaml_up_to::<Option<File>>(text, MOST_VALUES)? else {
+            return Ok(config);
+        };
         if file.network_topology_discovery.is_none() {
             config.remarks.push("there is no list under networkTopologyDiscovery".into());
         }
@@ -96,6 +99,7 @@ impl Config {
                 None => config.entries.push(entry),
             }
         }
+        config.remarks.truncate(MOST_REMARKS);
         Ok(config)
     }
 
@@ -293,6 +297,19 @@ networkTopologyDiscovery:
         assert!(remarks("networkTopologyDiscovry: []").contains("no list under"));
         let twice = SAMPLE.to_owned() + SAMPLE.split_once('\n').unwrap().1;
         assert!(remarks(&twice).contains("entry 4 (ufm) at line 18 is not used"));
+    }
+
+    #[test]
+    fn aliases_cannot_blow_a_configuration_up() {
+        let (maps, text) = ("{a},".repeat(1000), "x".repeat(100_000));
+        for anchored in [format!("[{maps}]"), text] {
+            let text = format!(
+                "networkTopologyDiscovery:\n- {{a: &a {anchored}, b: [{}]}}",
+                "*a,".repeat(100)
+            );
+            let error = Config::parse(&text, "home").unwrap_err().to_string();
+            assert!(error.contains("too large"), "{error}");
+        }
     }
 
     proptest! {

@@ -8,8 +8,8 @@ use std::{
 
 use serde_json::{Value, json};
 use shared_informers::{
-    Text,
-    records::{HyperNode, MemberKind},
+    DecodeError, Text,
+    records::{HYPER_NODES, HyperNode, Member, MemberKind},
 };
 
 use super::super::sources::{Domain, SOURCE_LABEL, Source};
@@ -30,6 +30,14 @@ pub(crate) struct Wanted {
 impl Wanted {
     pub(super) fn member_kind(&self) -> MemberKind {
         if self.tier == 1 { MemberKind::Node } else { MemberKind::HyperNode }
+    }
+
+    /// The record that it would have once stored. It shares the names of its members.
+    pub(crate) fn into_record(mut self, source: Source) -> Result<HyperNode, DecodeError> {
+        let (kind, members) = (self.member_kind(), std::mem::take(&mut self.members));
+        let mut record = HYPER_NODES.decode(self.to_json(source).to_string().as_bytes())?;
+        record.members = members.into_iter().map(|name| Member::exact(kind, name)).collect();
+        Ok(record)
     }
 
     /// Serves as a new object and as a merge patch.

@@ -1,21 +1,23 @@
 //! Reads a fabric's file once its writer is done, and notices edits.
 
 use std::{
+    fs::File,
+    io::Read,
     path::{Path, PathBuf},
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use controllers_framework::input::{Edit, EditDetector, read_text};
+use controllers_framework::input::{Edit, EditDetector};
 use tokio::{task::spawn_blocking, time::sleep};
 
-use super::{Graph, LARGEST_FILE_MIB};
+use super::{Graph, GraphBuilder, LARGEST_FILE_MIB};
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// Together they stay below the time limit of a read.
 const MOST_POLLS_PER_READ: usize = 20;
 
-type Parse = fn(&str) -> Result<Graph>;
+type Parse = fn(&mut dyn Read, GraphBuilder) -> Result<Graph>;
 
 /// Half of a file may well be valid, so this waits until the file has stopped changing.
 pub(super) async fn read(path: &Path, parse: Parse) -> Result<Graph> {
@@ -39,11 +41,18 @@ fn read_if_still(path: &Path, detector: &mut EditDetector, parse: Parse) -> Resu
     if detector.poll(path, Instant::now()) == Edit::InProgress {
         return Ok(None);
     }
-    let text = read_text(path, LARGEST_FILE_MIB)?;
-    if detector.changed_since_poll(path) {
-        return Ok(None);
-    }
-    parse(&text).map(Some).with_context(|| path.display().to_string())
+    let graph = parse_file(path, parse);
+    if detector.changed_since_poll(path) { Ok(None) } else { graph.map(Some) }
+}
+
+fn parse_file(path: &Path, parse: Parse) -> Result<Graph> {
+    let unreadable = || format!("cannot read {}", path.display());
+    let (file, limit) = (File::open(path).with_context(unreadable)?, LARGEST_FILE_MIB << 20);
+    let size = file.metadata().with_context(unreadable)?.len();
+    ensure!(size <= limit, "{} is over the limit of {LARGEST_FILE_MIB} MiB", path.display());
+    // If it grows meanwhile, the result is thrown away.
+    parse(&mut file.take(limit), GraphBuilder::default())
+        .with_context(|| path.display().to_string())
 }
 
 /// Calls `on_edit` whenever the file that `path` names has changed and has stopped changing. It

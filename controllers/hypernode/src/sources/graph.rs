@@ -3,15 +3,15 @@
 //! Each switch gets a level, 1 if it is part of a leaf. Each link gets the tier at which it joins its
 //! ends. The domains of a tier are then the groups that the links up to that tier connect.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 
 use anyhow::{Result, ensure};
 use shared_informers::Text;
 
 use super::{
     Domain, Source,
-    host_names::HostNames,
-    leaves::{Leaf, Links, leaves},
+    host_names::{HostId, HostNames},
+    leaves::{Leaf, Links, leaves, summed},
 };
 
 /// What is still apart at this tier is joined there.
@@ -20,13 +20,24 @@ const MOST_TIERS: u64 = 16;
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Graph {
     pub(super) shape: Shape,
-    switches: Vec<Switch>,
-    switch_with_id: HashMap<Text, usize>,
-    hosts: BTreeMap<Text, Links>,
-    links: BTreeSet<(usize, usize)>,
+    pub(super) switches: Vec<Switch>,
+    /// Sorted by host and switch.
+    pub(super) attachments: Vec<Attachment>,
+    /// Sorted and distinct.
+    pub(super) links: Vec<(u32, u32)>,
+    /// Empty unless the builder was told to keep them.
+    pub(crate) host_names: Vec<Text>,
 }
 
-#[derive(Debug, Default, PartialEq)]
+/// A host's links to one switch.
+#[derive(Debug, PartialEq)]
+pub(super) struct Attachment {
+    pub(super) host: HostId,
+    pub(super) switch: u32,
+    pub(super) links: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) enum Shape {
     /// Links are cables, and a switch's level is its distance from a Node.
     #[default]
@@ -38,9 +49,9 @@ pub(super) enum Shape {
 }
 
 #[derive(Debug, PartialEq)]
-struct Switch {
-    id: Text,
-    name: Text,
+pub(super) struct Switch {
+    pub(super) id: Text,
+    pub(super) name: Text,
 }
 
 /// The switches of one domain, by one of them.
@@ -50,35 +61,13 @@ struct Group {
 }
 
 impl Graph {
-    /// The position of the switch with this ID, which is added if it is new.
-    pub(super) fn switch(&mut self, id: &str) -> usize {
-        self.switch_with_id.get(id).copied().unwrap_or_else(|| {
-            let id = Text::from(id);
-            self.switch_with_id.insert(id.clone(), self.switches.len());
-            self.switches.push(Switch { name: id.clone(), id });
-            self.switches.len() - 1
-        })
-    }
-
-    pub(super) fn name_switch(&mut self, switch: usize, name: &str) {
-        self.switches[switch].name = name.into();
-    }
-
-    pub(super) fn attach(&mut self, host: &str, switch: usize, links: usize) {
-        *self.hosts.entry(host.into()).or_default().entry(switch).or_default() += links;
-    }
-
-    pub(super) fn link(&mut self, from: usize, to: usize) {
-        self.links.insert((from, to));
-    }
-
     pub(super) fn unless_empty(self) -> Result<Self> {
-        ensure!(!self.hosts.is_empty(), "it has no host on a switch");
+        ensure!(!self.attachments.is_empty(), "it has no host on a switch");
         Ok(self)
     }
 
-    pub(crate) fn hosts(&self) -> impl Iterator<Item = &Text> {
-        self.hosts.keys()
+    fn links(&self) -> impl Iterator<Item = (usize, usize)> {
+        self.links.iter().map(|(from, to)| (*from as usize, *to as usize))
     }
 
     /// For a ranked graph, the switches with children before parents. Any that are left out lie on
@@ -86,9 +75,9 @@ impl Graph {
     pub(super) fn bottom_up(&self) -> Vec<usize> {
         let mut parents = vec![Vec::new(); self.switches.len()];
         let mut children_left = vec![0usize; self.switches.len()];
-        for (parent, child) in &self.links {
-            parents[*child].push(*parent);
-            children_left[*parent] += 1;
+        for (parent, child) in self.links() {
+            parents[child].push(parent);
+            children_left[parent] += 1;
         }
         let mut order: Vec<_> =
             (0..self.switches.len()).filter(|switch| children_left[*switch] == 0).collect();
@@ -104,20 +93,13 @@ impl Graph {
     }
 
     /// Only hosts that are Nodes count: the others would tie unrelated leaves together.
-    pub(super) fn tree<'a>(
+    pub(crate) fn tree<'a>(
         &self,
         source: Source,
         nodes: impl Iterator<Item = &'a Text>,
     ) -> Vec<Domain> {
-        let names = HostNames::new(nodes, self.hosts());
-        let mut links_of: BTreeMap<&Text, Links> = BTreeMap::new();
-        for (node, links) in
-            self.hosts.iter().filter_map(|(host, links)| Some((names.node_of(host)?, links)))
-        {
-            let all = links_of.entry(node).or_default();
-            links.iter().for_each(|(switch, count)| *all.entry(*switch).or_default() += count);
-        }
-        let linked = self.links.iter().flat_map(|(from, to)| [*from, *to]).collect();
+        let links_of = self.links_of(nodes);
+        let linked = self.links().flat_map(|(from, to)| [from, to]).collect();
         let leaves = leaves(links_of, &self.spares(), &linked);
         let mut joined = DisjointSets::new(self.switches.len());
         leaves
@@ -125,9 +107,8 @@ impl Graph {
             .flat_map(|leaf| leaf.switches.windows(2))
             .for_each(|pair| joined.join(pair[0], pair[1]));
         let levels = self.levels(leaves.iter().flat_map(|leaf| &leaf.switches).copied());
-        let links = self.links_by_tier(&levels);
         let mut connected = joined.clone();
-        links.iter().for_each(|(_, from, to)| connected.join(*from, *to));
+        self.links_by_tier(&levels).for_each(|(_, from, to)| connected.join(from, to));
 
         let mut tree = Vec::new();
         let mut members: BTreeMap<usize, Domain> = BTreeMap::new();
@@ -154,10 +135,9 @@ impl Graph {
             groups
                 .iter()
                 .for_each(|group| *groups_in.entry(connected.find(group.switch)).or_default() += 1);
-            links
-                .iter()
+            self.links_by_tier(&levels)
                 .filter(|(at, ..)| *at == tier + 1)
-                .for_each(|(_, from, to)| joined.join(*from, *to));
+                .for_each(|(_, from, to)| joined.join(from, to));
             // A group that is all of its connected part is that part's root.
             for group in groups.iter().filter(|group| groups_in[&connected.find(group.switch)] > 1)
             {
@@ -170,18 +150,34 @@ impl Graph {
         tree
     }
 
+    fn links_of<'a>(&self, nodes: impl Iterator<Item = &'a Text>) -> BTreeMap<&'a Text, Links> {
+        let names = HostNames::new(nodes, self.attachments.iter().map(|one| one.host));
+        let mut links_of: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for Attachment { host, switch, links } in &self.attachments {
+            if let Some(node) = names.node_of(*host) {
+                let all = links_of.entry(node).or_insert_with(|| Vec::with_capacity(1));
+                all.push((*switch as usize, *links as usize));
+            }
+        }
+        links_of.into_iter().map(|(node, links)| (node, summed(links))).collect()
+    }
+
     /// The switches that have a single host, and are cabled only to other switches of that host.
     /// Hosts that are not Nodes count here, because a rack with one Node left is still a rack.
     fn spares(&self) -> HashSet<usize> {
-        let mut hosts_of = vec![Vec::new(); self.switches.len()];
-        for host in self.hosts.values() {
-            host.keys().for_each(|switch| hosts_of[*switch].push(host));
+        let mut hosts_of = vec![(0, &[][..]); self.switches.len()];
+        for host in self.attachments.chunk_by(|a, b| a.host == b.host) {
+            for to_switch in host.chunk_by(|a, b| a.switch == b.switch) {
+                let (count, last) = &mut hosts_of[to_switch[0].switch as usize];
+                (*count, *last) = (*count + 1, host);
+            }
         }
         let mut is_spare = HashMap::new();
-        let cables = self.links.iter().filter(|(from, to)| from != to);
+        let cables = self.links().filter(|(from, to)| from != to);
         for (own, peer) in cables.flat_map(|(from, to)| [(from, to), (to, from)]) {
-            *is_spare.entry(*own).or_insert(true) &=
-                matches!(hosts_of[*own][..], [host] if host.contains_key(peer));
+            let (hosts, last) = hosts_of[own];
+            *is_spare.entry(own).or_insert(true) &=
+                hosts == 1 && last.binary_search_by_key(&peer, |one| one.switch as usize).is_ok();
         }
         is_spare.into_iter().filter_map(|(switch, is_spare)| is_spare.then_some(switch)).collect()
     }
@@ -192,10 +188,10 @@ impl Graph {
         let mut frontier: VecDeque<_> =
             with_nodes.filter(|switch| levels[*switch].replace(1).is_none()).collect();
         let mut neighbours = vec![Vec::new(); self.switches.len()];
-        for (from, to) in &self.links {
-            neighbours[*from].push(*to);
+        for (from, to) in self.links() {
+            neighbours[from].push(to);
             if self.shape == Shape::Cabled {
-                neighbours[*to].push(*from);
+                neighbours[to].push(from);
             }
         }
         if self.shape == Shape::Ranked {
@@ -218,12 +214,11 @@ impl Graph {
     }
 
     /// A link between switches of one level joins them a tier higher, as a shared parent would.
-    fn links_by_tier(&self, levels: &[Option<u64>]) -> Vec<(u64, usize, usize)> {
-        let with_tier = |(from, to): &(usize, usize)| {
-            let (one, other) = (levels[*from]?, levels[*to]?);
-            Some(((one.max(other) + u64::from(one == other)).min(MOST_TIERS), *from, *to))
-        };
-        self.links.iter().filter_map(with_tier).collect()
+    fn links_by_tier(&self, levels: &[Option<u64>]) -> impl Iterator<Item = (u64, usize, usize)> {
+        self.links().filter_map(|(from, to)| {
+            let (one, other) = (levels[from]?, levels[to]?);
+            Some(((one.max(other) + u64::from(one == other)).min(MOST_TIERS), from, to))
+        })
     }
 
     /// For each group, the switch that it is named after: the first of its highest ones.

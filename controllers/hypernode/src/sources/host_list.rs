@@ -1,5 +1,7 @@
 //! Slurm's host lists, such as `gpu[001-016,20],r[1-2]n[1-4]`.
 
+use std::fmt::Write;
+
 use anyhow::{Context, Result, ensure};
 
 /// In one file, over all its lists.
@@ -18,39 +20,64 @@ struct Range {
     width: usize,
 }
 
-/// Expands a list, and takes its length out of `budget`. One that is too long is never expanded.
-pub(super) fn expand(list: &str, budget: &mut u64) -> Result<Vec<String>> {
+const TOO_MANY: &str = "the lists expand to over 200000 names";
+
+/// Visits each name of a list, and takes their number out of `budget`. A part of the list that is
+/// too long is never expanded.
+pub(super) fn expand(
+    list: &str,
+    budget: &mut u64,
+    mut visit: impl FnMut(&str) -> Result<()>,
+) -> Result<()> {
     let mut in_brackets = false;
     let is_separator = |c: char| {
         in_brackets = (in_brackets || c == '[') && c != ']';
         !in_brackets && (c == ',' || c.is_whitespace())
     };
-    let mut patterns = Vec::new();
-    for pattern in list.split(is_separator).filter(|pattern| !pattern.is_empty()) {
-        let parts = parse(pattern)?;
-        let count = parts.iter().fold(1, |count: u64, part| count.saturating_mul(part.count()));
-        *budget = budget
-            .checked_sub(count)
-            .with_context(|| format!("the lists expand to over {MOST_NAMES} names"))?;
-        patterns.push(parts);
+    let mut patterns = list.split(is_separator).filter(|pattern| !pattern.is_empty()).peekable();
+    ensure!(patterns.peek().is_some(), "a list is empty");
+    for pattern in patterns {
+        visit_names(&parse(pattern, budget)?, &mut String::new(), &mut visit)?;
     }
-    ensure!(!patterns.is_empty(), "a list is empty");
-    Ok(patterns
-        .iter()
-        .flat_map(|parts| {
-            parts.iter().fold(vec![String::new()], |names, part| part.append_to(&names))
-        })
-        .collect())
+    Ok(())
 }
 
-fn parse(mut pattern: &str) -> Result<Vec<Part<'_>>> {
-    let (mut parts, mut longest) = (Vec::new(), 0);
+/// Each part adds a character to the name, so the limit on its length bounds the recursion.
+fn visit_names(
+    parts: &[Part<'_>],
+    name: &mut String,
+    visit: &mut impl FnMut(&str) -> Result<()>,
+) -> Result<()> {
+    let start = name.len();
+    match parts {
+        [] => visit(name)?,
+        [Part::Text(text), rest @ ..] => {
+            name.push_str(text);
+            visit_names(rest, name, visit)?;
+        }
+        [Part::Numbers(ranges), rest @ ..] => {
+            for &Range { first, last, width } in ranges {
+                for number in first..=last {
+                    name.truncate(start);
+                    write!(name, "{number:0width$}")?;
+                    visit_names(rest, name, visit)?;
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+fn parse<'a>(mut pattern: &'a str, budget: &mut u64) -> Result<Vec<Part<'a>>> {
+    let (mut parts, mut longest, mut count) = (Vec::new(), 0, 1u64);
     while !pattern.is_empty() {
         let part;
         (part, pattern) = match pattern.strip_prefix('[') {
             Some(inside) => {
                 let (ranges, rest) = inside.split_once(']').context("a [ is not closed")?;
-                (Part::Numbers(ranges.split(',').map(range).collect::<Result<_>>()?), rest)
+                // One too many is enough to be refused below.
+                let ranges = ranges.split(',').take(*budget as usize + 1);
+                (Part::Numbers(ranges.map(range).collect::<Result<_>>()?), rest)
             }
             None => {
                 let (text, rest) = pattern.split_at(pattern.find('[').unwrap_or(pattern.len()));
@@ -60,8 +87,11 @@ fn parse(mut pattern: &str) -> Result<Vec<Part<'_>>> {
         };
         longest += part.longest();
         ensure!(longest <= LONGEST_NAME, "a name is over {LONGEST_NAME} characters long");
+        count = count.saturating_mul(part.count());
+        ensure!(count <= *budget, TOO_MANY);
         parts.push(part);
     }
+    *budget -= count;
     Ok(parts)
 }
 
@@ -96,22 +126,6 @@ impl Part<'_> {
                 .unwrap_or(0),
         }
     }
-
-    fn append_to(&self, names: &[String]) -> Vec<String> {
-        let endings: Vec<String> = match self {
-            Self::Text(text) => vec![(*text).into()],
-            Self::Numbers(ranges) => {
-                let spell = |&Range { first, last, width }| {
-                    (first..=last).map(move |number| format!("{number:0width$}"))
-                };
-                ranges.iter().flat_map(spell).collect()
-            }
-        };
-        names
-            .iter()
-            .flat_map(|name| endings.iter().map(move |ending| format!("{name}{ending}")))
-            .collect()
-    }
 }
 
 #[cfg(test)]
@@ -119,9 +133,12 @@ mod tests {
     use super::*;
 
     fn names(list: &str) -> Result<String, String> {
-        expand(list, &mut MOST_NAMES.clone())
-            .map(|names| names.join(" "))
-            .map_err(|error| error.to_string())
+        let mut names = Vec::new();
+        let expanded = expand(list, &mut MOST_NAMES.clone(), |name| {
+            names.push(name.to_owned());
+            Ok(())
+        });
+        expanded.map(|()| names.join(" ")).map_err(|error| error.to_string())
     }
 
     #[test]

@@ -1,58 +1,77 @@
 //! Finds the Node that a fabric means by a host's name.
 
-use std::collections::HashMap;
+use std::{
+    collections::HashMap,
+    hash::{DefaultHasher, Hasher},
+};
 
 use shared_informers::Text;
 
-pub(super) struct HostNames<'a> {
-    by_full_name: HashMap<&'a str, &'a Text>,
-    /// `None` where several Nodes have the same first part.
-    by_short_name: HashMap<&'a str, Option<&'a Text>>,
-    /// For each first part, the one full host name that has it.
-    hosts_by_short_name: HashMap<String, Option<String>>,
+/// A host's name, in any case. Only hashes are kept, so a graph's size does not depend on the
+/// length of its names. The chance that two of the most hosts allowed collide is 2 in a billion.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct HostId {
+    full: u64,
+    /// Of the part before the first dot.
+    short: u64,
 }
 
-fn short(name: &str) -> &str {
-    name.split('.').next().unwrap_or(name)
+impl HostId {
+    pub(super) fn of(name: &str) -> Self {
+        let name = name.to_ascii_lowercase();
+        let full = fingerprint(&name);
+        Self { full, short: name.split_once('.').map_or(full, |(short, _)| fingerprint(short)) }
+    }
+
+    fn is_short(self) -> bool {
+        self.full == self.short
+    }
+}
+
+/// The same for every read, so that an unchanged fabric gives an equal graph.
+pub(super) fn fingerprint(text: &str) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    hasher.write(text.as_bytes());
+    hasher.finish()
+}
+
+#[derive(Default)]
+pub(super) struct HostNames<'a> {
+    by_full_name: HashMap<u64, &'a Text>,
+    /// `None` where several Nodes have the same first part.
+    by_short_name: HashMap<u64, Option<&'a Text>>,
+    /// For each first part that is a Node's name, the one full host name that has it.
+    hosts_by_short_name: HashMap<u64, Option<u64>>,
 }
 
 impl<'a> HostNames<'a> {
-    pub(super) fn new<'h>(
+    pub(super) fn new(
         nodes: impl Iterator<Item = &'a Text>,
-        hosts: impl Iterator<Item = &'h Text>,
+        hosts: impl Iterator<Item = HostId>,
     ) -> Self {
-        let mut names = Self {
-            by_full_name: HashMap::new(),
-            by_short_name: HashMap::new(),
-            hosts_by_short_name: HashMap::new(),
-        };
+        let mut names = Self::default();
         for node in nodes {
-            names.by_full_name.insert(node, node);
-            names
-                .by_short_name
-                .entry(short(node))
-                .and_modify(|only| *only = None)
-                .or_insert(Some(node));
+            let HostId { full, short } = HostId::of(node);
+            names.by_full_name.insert(full, node);
+            names.by_short_name.entry(short).and_modify(|only| *only = None).or_insert(Some(node));
         }
-        for host in hosts.filter(|host| host.contains('.')).map(|host| host.to_ascii_lowercase()) {
-            let only = names
-                .hosts_by_short_name
-                .entry(short(&host).into())
-                .or_insert_with(|| Some(host.clone()));
-            only.take_if(|known| *known != host);
+        for host in
+            hosts.filter(|host| !host.is_short() && names.by_full_name.contains_key(&host.short))
+        {
+            let only = names.hosts_by_short_name.entry(host.short).or_insert(Some(host.full));
+            only.take_if(|known| *known != host.full);
         }
         names
     }
 
     /// Either side may have the short name, as long as it leaves no doubt.
-    pub(super) fn node_of(&self, host: &str) -> Option<&'a Text> {
-        let host = host.to_ascii_lowercase();
-        let by_short_name = || match self.hosts_by_short_name.get(short(&host)) {
-            _ if !host.contains('.') => *self.by_short_name.get(host.as_str())?,
-            Some(Some(_)) => self.by_full_name.get(short(&host)).copied(),
+    pub(super) fn node_of(&self, host: HostId) -> Option<&'a Text> {
+        let by_short_name = || match self.hosts_by_short_name.get(&host.short) {
+            _ if host.is_short() => *self.by_short_name.get(&host.full)?,
+            Some(Some(_)) => self.by_full_name.get(&host.short).copied(),
             _ => None,
         };
-        self.by_full_name.get(host.as_str()).copied().or_else(by_short_name)
+        self.by_full_name.get(&host.full).copied().or_else(by_short_name)
     }
 }
 
@@ -65,9 +84,9 @@ mod tests {
         let nodes = ["a.example.com", "b.east", "b.west", "c", "d", "e.east"].map(Text::from);
         let hosts =
             ["A", "b", "B.East", "c.ib.example.com", "d.east", "d.west", "e.west", "localhost"]
-                .map(Text::from);
-        let names = HostNames::new(nodes.iter(), hosts.iter());
-        let found = hosts.each_ref().map(|host| names.node_of(host).map_or("", Text::as_str));
+                .map(HostId::of);
+        let names = HostNames::new(nodes.iter(), hosts.into_iter());
+        let found = hosts.map(|host| names.node_of(host).map_or("", Text::as_str));
         assert_eq!(found, ["a.example.com", "", "b.east", "c", "", "", "", ""]);
     }
 }

@@ -3,72 +3,85 @@
 //! It has a section per device, with a line per connected port. Every cable appears from both
 //! ends, which is how a file that was cut off gives itself away.
 
-use std::collections::HashMap;
+use std::io::Read;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::Graph;
+use super::{
+    Graph, GraphBuilder, builder::Devices, graph::Shape, host_names::HostId, lines::for_each_line,
+};
 
 /// What `--grouping` adds.
 const HEADINGS: [&str; 3] = ["Chassis", "Non-Chassis", "Hostname:"];
 
-enum Device<'a> {
-    Switch(usize),
-    /// With the name of its host, if it tells one.
-    Adapter(Option<&'a str>),
-    Router,
+enum Device {
+    Switch(u32),
+    Host(HostId),
+    /// A router, or an adapter that names no host.
+    Other,
 }
 
-#[derive(Default)]
-struct Reader<'a> {
-    graph: Graph,
-    devices: HashMap<&'a str, Device<'a>>,
-    section: Option<&'a str>,
-    /// By their own and their peer's device.
-    cable_ends: HashMap<(&'a str, &'a str), CableEnds>,
+struct Reader {
+    graph: GraphBuilder,
+    /// `None` for one that a port leads to, but that has had no section yet.
+    devices: Devices<Option<Device>>,
+    section: Option<u32>,
+    cable_ends: Vec<CableEnd>,
 }
 
-struct CableEnds {
-    first_line: usize,
-    count: usize,
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct CableEnd {
+    /// Its own and its peer's.
+    devices: (u32, u32),
+    line: u32,
 }
 
-/// Whether text is this format and not Slurm's.
-pub(crate) fn recognizes(text: &str) -> bool {
-    let mut lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
-    lines.any(|line| {
-        line.starts_with("vendid=")
-            || matches!(line.split_whitespace().next(), Some("Switch" | "Ca"))
-    })
+/// Whether a file is in this format and not Slurm's.
+pub(crate) fn recognizes(bytes: &[u8]) -> Result<bool> {
+    let mut is_found = false;
+    for_each_line(bytes, |line| {
+        let word = line.text.split_whitespace().next().unwrap_or_default();
+        is_found |= word.starts_with("vendid=") || matches!(word, "Switch" | "Ca");
+        Ok(())
+    })?;
+    Ok(is_found)
 }
 
-pub(crate) fn parse(text: &str) -> Result<Graph> {
-    let mut reader = Reader::default();
-    for (line, number) in text.trim_start_matches('\u{feff}').lines().zip(1..) {
-        reader.read(line.trim(), number).with_context(|| format!("line {number}"))?;
-    }
-    let Reader { mut graph, devices, cable_ends, .. } = reader;
-    let one_sided =
-        cable_ends.iter().filter(|((own, peer), _)| !cable_ends.contains_key(&(*peer, *own)));
-    if let Some(line) = one_sided.map(|(_, ends)| ends.first_line).min() {
+pub(crate) fn parse(bytes: &mut dyn Read, graph: GraphBuilder) -> Result<Graph> {
+    let mut reader =
+        Reader { graph, devices: Devices::new(), section: None, cable_ends: Vec::new() };
+    for_each_line(bytes, |line| {
+        reader.read(line.text.trim(), line.number).with_context(|| format!("line {}", line.number))
+    })?;
+    let Reader { mut graph, devices, mut cable_ends, .. } = reader;
+    cable_ends.sort_unstable();
+    let is_one_sided = |CableEnd { devices: (own, peer), .. }: &&CableEnd| {
+        cable_ends.binary_search_by_key(&(*peer, *own), |end| end.devices).is_err()
+    };
+    if let Some(line) = cable_ends.iter().filter(is_one_sided).map(|end| end.line).min() {
         bail!("line {line}: the other end of this link is missing. Is the file cut off?");
     }
-    for ((own, peer), ends) in cable_ends {
-        match (devices.get(own), devices.get(peer)) {
+    for ends in cable_ends.chunk_by(|a, b| a.devices == b.devices) {
+        let (own, peer) = ends[0].devices;
+        match (&devices.all[own as usize], &devices.all[peer as usize]) {
             (Some(Device::Switch(own)), Some(Device::Switch(peer))) => graph.link(*own, *peer),
-            (Some(Device::Adapter(Some(host))), Some(Device::Switch(switch))) => {
-                graph.attach(host, *switch, ends.count)
+            (Some(Device::Host(host)), Some(Device::Switch(switch))) => {
+                graph.attach(*host, *switch, ends.len())?
             }
             _ => {}
         }
     }
-    graph.unless_empty()
+    graph.build(Shape::Cabled).unless_empty()
 }
 
 /// A host writes its name at the start of its adapters' descriptions. An adapter that no host has
 /// named keeps its maker's text, and a switch's SHARP engine appears as an adapter too.
 fn host_of(description: &str) -> Option<&str> {
-    let words: Vec<_> = description.split_whitespace().collect();
+    // Only the first two words and the last two matter.
+    let mut all = description.split_whitespace();
+    let words = [all.next(), all.next()].into_iter().flatten();
+    let (last, last_but_one) = (all.next_back(), all.next_back());
+    let words: Vec<_> = words.chain(last_but_one).chain(last).collect();
     let is_model = |word: &str| word.strip_prefix("MT").is_some_and(|n| n.parse::<u32>().is_ok());
     match words[..] {
         ["Mellanox", "Technologies", ..] | [.., "Aggregation", "Node"] => None,
@@ -78,8 +91,8 @@ fn host_of(description: &str) -> Option<&str> {
     }
 }
 
-impl<'a> Reader<'a> {
-    fn read(&mut self, line: &'a str, number: usize) -> Result<()> {
+impl Reader {
+    fn read(&mut self, line: &str, number: usize) -> Result<()> {
         let (content, comment) = line.split_once('#').unwrap_or((line, ""));
         let id = || {
             content
@@ -92,24 +105,24 @@ impl<'a> Reader<'a> {
             None => {}
             Some(port) if port.starts_with('[') => {
                 let own = self.section.context("a port comes before any device")?;
-                let none_yet = CableEnds { first_line: number, count: 0 };
-                self.cable_ends.entry((own, id()?)).or_insert(none_yet).count += 1;
+                self.devices.count_port()?;
+                let devices = (own, self.devices.number(id()?)?);
+                self.cable_ends.push(CableEnd { devices, line: number as u32 });
             }
             Some(kind @ ("Switch" | "Ca" | "Rt")) => {
                 let description =
                     comment.split_once('"').and_then(|(_, rest)| rest.rsplit_once('"'));
                 let (id, (description, _)) =
                     (id()?, description.context("expected a description in quotes")?);
-                let device = match kind {
-                    "Switch" => Device::Switch(self.add_switch(id, description)),
-                    "Ca" => Device::Adapter(host_of(description)),
-                    _ => Device::Router,
+                let device = match (kind, host_of(description)) {
+                    ("Switch", _) => Device::Switch(self.add_switch(id, description)?),
+                    ("Ca", Some(host)) => Device::Host(self.graph.host(host)),
+                    _ => Device::Other,
                 };
-                ensure!(
-                    self.devices.insert(id, device).is_none(),
-                    "this device is described twice"
-                );
-                self.section = Some(id);
+                let number = self.devices.number(id)?;
+                let earlier = self.devices.all[number as usize].replace(device);
+                ensure!(earlier.is_none(), "this device is described twice");
+                self.section = Some(number);
             }
             Some(word) if word.contains('=') || HEADINGS.contains(&word) => {}
             Some(_) => bail!("this is not a line of ibnetdiscover's output"),
@@ -118,10 +131,10 @@ impl<'a> Reader<'a> {
     }
 
     /// A managed switch describes itself as `MF0;<host name>:<model>/U1`.
-    fn add_switch(&mut self, id: &str, description: &str) -> usize {
-        let switch = self.graph.switch(id);
+    fn add_switch(&mut self, id: &str, description: &str) -> Result<u32> {
+        let switch = self.graph.switch(id)?;
         let host_name = description.split_once(';').and_then(|(_, rest)| rest.split(':').next());
-        self.graph.name_switch(switch, host_name.unwrap_or(id));
-        switch
+        self.graph.name_switch(switch, host_name.unwrap_or(id))?;
+        Ok(switch)
     }
 }

@@ -10,8 +10,19 @@ use std::{
 
 use shared_informers::Text;
 
-/// How many links a host has to each switch.
-pub(super) type Links = BTreeMap<usize, usize>;
+/// How many links a host has to each switch, sorted by switch.
+pub(super) type Links = Vec<(usize, usize)>;
+
+/// Sorts links, and adds up those to the same switch.
+pub(super) fn summed(mut links: Links) -> Links {
+    links.sort_unstable();
+    links.dedup_by(|next, kept| {
+        let is_same = next.0 == kept.0;
+        kept.1 += if is_same { next.1 } else { 0 };
+        is_same
+    });
+    links
+}
 
 type Nodes<'a> = BTreeSet<&'a Text>;
 
@@ -37,9 +48,9 @@ pub(super) fn leaves(
     let storage = storage_switches(&links_of, spares);
     let mut on_storage = HashSet::new();
     for (node, links) in &mut links_of {
-        let has_rack = links.keys().any(|at| !storage.contains(at) && !spares.contains(at));
-        if has_rack && links.keys().any(|switch| storage.contains(switch)) {
-            links.retain(|switch, _| !storage.contains(switch));
+        let has_rack = links.iter().any(|(at, _)| !storage.contains(at) && !spares.contains(at));
+        if has_rack && links.iter().any(|(switch, _)| storage.contains(switch)) {
+            links.retain(|(switch, _)| !storage.contains(switch));
             on_storage.insert(*node);
         }
     }
@@ -53,11 +64,9 @@ pub(super) fn leaves(
     let (mut sizes, mut has_own_node) = (vec![0usize; leaves.len()], vec![false; leaves.len()]);
     let mut choices = Vec::new();
     for (node, links) in links_of {
-        let mut by_leaf = Links::new();
-        links
-            .iter()
-            .for_each(|(switch, count)| *by_leaf.entry(leaf_of[switch]).or_default() += count);
-        for leaf in by_leaf.keys() {
+        let by_leaf =
+            summed(links.into_iter().map(|(switch, count)| (leaf_of[&switch], count)).collect());
+        for (leaf, _) in &by_leaf {
             sizes[*leaf] += 1;
             has_own_node[*leaf] |= by_leaf.len() == 1;
         }
@@ -68,14 +77,14 @@ pub(super) fn leaves(
         let is_spare = |leaf: usize| leaves[leaf].switches.iter().all(|at| spares.contains(at));
         let best = by_leaf
             .iter()
-            .min_by_key(|(leaf, links)| (Reverse(**links), is_spare(**leaf), sizes[**leaf]));
-        let Some((&(mut best), most)) = best else { continue };
+            .min_by_key(|(leaf, links)| (Reverse(*links), is_spare(*leaf), sizes[*leaf]));
+        let Some(&(mut best, most)) = best else { continue };
         // A switch with this Node alone may be all that ties the Node's rack to the fabric.
         let is_linked = |leaf: usize| leaves[leaf].switches.iter().any(|at| linked.contains(at));
         let cut_off = by_leaf
             .iter()
-            .find(|(leaf, links)| *links == most && has_own_node[**leaf] && !is_linked(**leaf));
-        if let Some((&rack, _)) = cut_off.filter(|_| sizes[best] == 1 && is_linked(best)) {
+            .find(|(leaf, links)| *links == most && has_own_node[*leaf] && !is_linked(*leaf));
+        if let Some(&(rack, _)) = cut_off.filter(|_| sizes[best] == 1 && is_linked(best)) {
             let switches = std::mem::take(&mut leaves[best].switches);
             leaves[rack].switches.extend(switches);
             best = rack;
@@ -93,7 +102,7 @@ pub(super) fn leaves(
 fn reaches<'a>(links_of: &BTreeMap<&'a Text, Links>) -> Vec<(Nodes<'a>, Vec<usize>)> {
     let mut nodes_of: BTreeMap<usize, Nodes<'_>> = BTreeMap::new();
     for (node, links) in links_of {
-        for switch in links.keys() {
+        for (switch, _) in links {
             nodes_of.entry(*switch).or_default().insert(node);
         }
     }

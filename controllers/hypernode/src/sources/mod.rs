@@ -1,5 +1,6 @@
 //! Where a tree comes from: Node labels, or the graph of a fabric.
 
+mod builder;
 mod file;
 mod graph;
 mod host_list;
@@ -7,11 +8,13 @@ mod host_names;
 pub(super) mod ibnetdiscover;
 mod label;
 mod leaves;
+mod lines;
 pub(super) mod slurm;
 mod stored;
 #[cfg(test)]
 mod tests;
 mod ufm;
+mod ufm_ports;
 
 use std::{
     fmt,
@@ -27,6 +30,7 @@ use shared_informers::{
 };
 
 pub(super) use self::{
+    builder::GraphBuilder,
     file::watch_file,
     graph::Graph,
     label::LabelTypes,

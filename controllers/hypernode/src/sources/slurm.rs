@@ -1,34 +1,43 @@
 //! Slurm's `topology.conf`. Errors name the line and never quote it.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    io::Read,
+};
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{
-    Graph,
+    Graph, GraphBuilder,
     graph::Shape,
     host_list::{MOST_NAMES, expand},
+    lines::{LONGEST_LINE, Line, for_each_line},
 };
+
+/// Slurm itself knows about five.
+const MOST_KEYS: usize = 100;
 
 #[derive(Default)]
 struct Reader {
-    graph: Graph,
+    graph: GraphBuilder,
+    shape: Shape,
     names_left: u64,
-    defined_at: HashMap<usize, usize>,
-    first_listed_at: BTreeMap<usize, usize>,
+    defined_at: HashMap<u32, usize>,
+    first_listed_at: BTreeMap<u32, usize>,
 }
 
-pub(crate) fn parse(text: &str) -> Result<Graph> {
-    let mut reader = Reader { names_left: MOST_NAMES, ..Reader::default() };
+pub(crate) fn parse(bytes: &mut dyn Read, graph: GraphBuilder) -> Result<Graph> {
+    let mut reader = Reader { graph, names_left: MOST_NAMES, ..Reader::default() };
     let mut continued: Option<(usize, String)> = None;
-    for (line, number) in text.trim_start_matches('\u{feff}').split_inclusive('\n').zip(1..) {
-        let content = line.split('#').next().unwrap_or_default().trim();
+    for_each_line(bytes, |Line { text, number, is_terminated }| {
+        let content = text.split('#').next().unwrap_or_default().trim();
         if content.is_empty() {
-            continue;
+            return Ok(());
         }
         let (start, mut statement) = continued.take().unwrap_or((number, String::new()));
+        ensure!(statement.len() + content.len() <= LONGEST_LINE, "line {start}: it is over 8 MiB");
         // A list may go on after a comma; anything else that is indented is a new setting.
-        if line.starts_with([' ', '\t']) && !statement.ends_with([',', '[', '-']) {
+        if text.starts_with([' ', '\t']) && !statement.ends_with([',', '[', '-']) {
             statement.push(' ');
         }
         match content.strip_suffix('\\') {
@@ -37,10 +46,11 @@ pub(crate) fn parse(text: &str) -> Result<Graph> {
             }
             Some(part) => continued = Some((start, statement + part)),
             None => reader
-                .read(&(statement + content), start, line.ends_with('\n'))
+                .read(&(statement + content), start, is_terminated)
                 .with_context(|| format!("line {start}"))?,
         }
-    }
+        Ok(())
+    })?;
     if let Some((start, _)) = continued {
         bail!("line {start}: it is continued, but the file ends");
     }
@@ -61,32 +71,36 @@ impl Reader {
             (None, None) => return Ok(()),
         };
         ensure!(
-            self.defined_at.is_empty() || self.graph.shape == shape,
+            self.defined_at.is_empty() || self.shape == shape,
             "switches and blocks cannot be mixed"
         );
         ensure!(!name.is_empty(), "its name is empty");
-        let switch = self.graph.switch(name);
+        let switch = self.graph.switch(name)?;
         if let Some(earlier) = self.defined_at.insert(switch, line) {
             bail!("its name is defined at line {earlier} already");
         }
         match (get("nodes"), get("switches"), &shape) {
             (Some(hosts), None, _) => {
-                let hosts: HashSet<_> = expand(hosts, &mut self.names_left)?.into_iter().collect();
-                hosts.iter().for_each(|host| self.graph.attach(host, switch, 1));
+                let mut listed = HashSet::new();
+                expand(hosts, &mut self.names_left, |name| {
+                    let host = self.graph.host(name);
+                    if listed.insert(host) { self.graph.attach(host, switch, 1) } else { Ok(()) }
+                })?;
             }
             (None, Some(children), Shape::Ranked) => {
-                for child in expand(children, &mut self.names_left)? {
-                    let child = self.graph.switch(&child);
+                expand(children, &mut self.names_left, |name| {
+                    let child = self.graph.switch(name)?;
                     self.graph.link(switch, child);
                     self.first_listed_at.entry(child).or_insert(line);
-                }
+                    Ok(())
+                })?;
             }
             (_, _, Shape::Ranked) => bail!("a switch needs either Nodes or Switches"),
             // Slurm allows an empty block, but as the very last bytes it is more likely a cut.
             (None, None, _) if is_terminated => {}
             _ => bail!("a block needs Nodes, and cannot have Switches"),
         }
-        self.graph.shape = shape;
+        self.shape = shape;
         Ok(())
     }
 
@@ -96,17 +110,18 @@ impl Reader {
         if let Some(line) = undefined.map(|(_, line)| line).min() {
             bail!("line {line}: it lists a switch that is not defined. Is the file cut off?");
         }
-        let ordered: HashSet<_> = self.graph.bottom_up().into_iter().collect();
+        let graph = self.graph.build(self.shape);
+        let ordered: HashSet<_> = graph.bottom_up().into_iter().collect();
         if let Some(line) = self
             .defined_at
             .iter()
-            .filter(|(switch, _)| !ordered.contains(switch))
+            .filter(|(switch, _)| !ordered.contains(&(**switch as usize)))
             .map(|(_, line)| line)
             .min()
         {
             bail!("line {line}: the switches below this one form a cycle");
         }
-        self.graph.unless_empty()
+        graph.unless_empty()
     }
 }
 
@@ -129,6 +144,7 @@ fn settings(statement: &str) -> Result<HashMap<String, &str>> {
         };
         ensure!(!value.ends_with(','), "a list ends with a comma");
         ensure!(settings.insert(key.to_ascii_lowercase(), value).is_none(), "a key is given twice");
+        ensure!(settings.len() <= MOST_KEYS, "it has over {MOST_KEYS} keys");
         rest = after.trim_start();
     }
     Ok(settings)

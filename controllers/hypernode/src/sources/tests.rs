@@ -6,11 +6,27 @@ use proptest::prelude::*;
 use serde_json::json;
 use shared_informers::Text;
 
-use super::{super::testing::respellings, Domain, Graph, Source, ibnetdiscover, slurm, ufm};
+use super::{
+    super::testing::respellings, Domain, Graph, GraphBuilder, Source, ibnetdiscover, slurm,
+    ufm_ports,
+};
 use crate::testing::seeded;
 
+fn read_slurm(text: &str) -> anyhow::Result<Graph> {
+    slurm::parse(&mut text.as_bytes(), GraphBuilder::keeping_host_names())
+}
+
+fn read_ibnetdiscover(text: &str) -> anyhow::Result<Graph> {
+    ibnetdiscover::parse(&mut text.as_bytes(), GraphBuilder::keeping_host_names())
+}
+
+fn read_ufm(body: impl Read, all_tiers: bool) -> anyhow::Result<Graph> {
+    ufm_ports::parse(body, all_tiers, GraphBuilder::keeping_host_names())
+}
+
 fn tree(graph: &Graph) -> Vec<Domain> {
-    let nodes: Vec<Text> = graph.hosts().filter(|host| host.starts_with('n')).cloned().collect();
+    let nodes: Vec<Text> =
+        graph.host_names.iter().filter(|host| host.starts_with('n')).cloned().collect();
     graph.tree(Source::Slurm, nodes.iter())
 }
 
@@ -95,8 +111,8 @@ impl Cabling {
 
     fn graphs(&self) -> [Graph; 2] {
         [
-            ibnetdiscover::parse(&self.ibnetdiscover()).unwrap(),
-            ufm::parse(self.ufm().as_bytes(), true).unwrap(),
+            read_ibnetdiscover(&self.ibnetdiscover()).unwrap(),
+            read_ufm(self.ufm().as_bytes(), true).unwrap(),
         ]
     }
 }
@@ -156,7 +172,7 @@ fn switches_form_a_leaf_only_if_they_share_most_nodes_of_each() {
 /// The leaves of a Slurm file with a switch for each of these lists of hosts.
 fn leaves_of(lists: &str) -> String {
     let line = |(at, list)| format!("SwitchName=s{at} Nodes={list}\n");
-    shape(&slurm::parse(&lists.split(' ').enumerate().map(line).collect::<String>()).unwrap())
+    shape(&read_slurm(&lists.split(' ').enumerate().map(line).collect::<String>()).unwrap())
 }
 
 #[test]
@@ -182,8 +198,8 @@ fn four_rails_are_one_leaf_over_smaller_switches() {
 fn adapters_that_name_no_host_are_left_out() {
     let text = Cabling::of("n1-A other-A").ibnetdiscover();
     let hosts = |description| {
-        let graph = ibnetdiscover::parse(&text.replace("other mlx5_1", description)).unwrap();
-        graph.hosts().count()
+        let graph = read_ibnetdiscover(&text.replace("other mlx5_1", description)).unwrap();
+        graph.host_names.len()
     };
     for description in [
         "Mellanox Technologies Aggregation Node",
@@ -205,7 +221,7 @@ fn a_long_chain_of_switches_ends_at_the_highest_tier() {
 
 #[test]
 fn by_default_ufm_has_one_domain_over_all_leaves() {
-    let flat = |cables| shape(&ufm::parse(Cabling::of(cables).ufm().as_bytes(), false).unwrap());
+    let flat = |cables| shape(&read_ufm(Cabling::of(cables).ufm().as_bytes(), false).unwrap());
     assert_eq!(flat("n1-A n2-B n3-C A-S B-S C-T S-R T-R"), "((n1) (n2) (n3))");
     assert_eq!(flat("n1-A n2-A"), "((n1 n2))");
     assert_eq!(flat("n1-A n2-A n2-B A-B"), "((n1 n2))", "a spare switch");
@@ -220,10 +236,59 @@ fn an_unusable_ufm_answer_says_why() {
         ("[]", "it has no host on a switch"),
         ("<html>secret", "the answer is no array of ports, at line 1, column 1"),
     ] {
-        assert_eq!(ufm::parse(body.as_bytes(), false).unwrap_err().to_string(), expected);
+        assert_eq!(read_ufm(body.as_bytes(), false).unwrap_err().to_string(), expected);
     }
     let endless = b"[".chain(std::io::repeat(b' '));
-    assert_eq!(ufm::parse(endless, false).unwrap_err().to_string(), "the answer is over 100 MB");
+    assert_eq!(
+        read_ufm(endless, false).unwrap_err().to_string(),
+        "a port in the answer is over 1 MiB"
+    );
+    let long = format!("[{}", format!("{{}},{}", " ".repeat(500_000)).repeat(201));
+    assert_eq!(
+        read_ufm(long.as_bytes(), false).unwrap_err().to_string(),
+        "the answer is over 100 MB"
+    );
+}
+
+#[test]
+fn the_order_of_ufms_ports_makes_no_new_graph() {
+    let [one, other] =
+        ["n1-A n2-B A-S B-S", "B-S n2-B A-S n1-A"].map(|cables| Cabling::of(cables).ufm());
+    assert_eq!(read_ufm(one.as_bytes(), true).unwrap(), read_ufm(other.as_bytes(), true).unwrap());
+}
+
+#[test]
+fn what_would_make_a_graph_large_is_refused_with_its_limit() {
+    let numbered = |count, line: &dyn Fn(u32) -> String| (0..count).map(line).collect::<String>();
+    let (long, section) = ("x".repeat(1 << 20), "Rt 1 \"r\" # \"\"\n");
+    for (graph, expected) in [
+        (
+            read_slurm("SwitchName=a Switches=s[1-50000]"),
+            "line 1: there are over 50,000 switches or blocks",
+        ),
+        (
+            read_slurm(&numbered(5, &|n| format!("BlockName={long}{n}\n"))),
+            "line 4: the names of the switches take over 4 MiB",
+        ),
+        (read_slurm(&format!("{long}\\\n").repeat(9)), "line 1: it is over 8 MiB"),
+        (read_slurm(&numbered(101, &|n| format!("k{n}=1 "))), "line 1: it has over 100 keys"),
+        (
+            read_slurm(&format!("BlockName=a Nodes=n[{}1]", "1,".repeat(200_000))),
+            "line 1: the lists expand to over 200000 names",
+        ),
+        (
+            read_ibnetdiscover(
+                &(section.to_owned() + &numbered(250_000, &|n| format!("[\"{n}\"\n"))),
+            ),
+            "line 250001: there are over 250,000 devices",
+        ),
+        (
+            read_ibnetdiscover(&(section.to_owned() + &"[\"r\"\n".repeat(1_000_001))),
+            "line 1000002: there are over 1,000,000 connected ports",
+        ),
+    ] {
+        assert_eq!(format!("{:#}", graph.unwrap_err()), expected);
+    }
 }
 
 /// 6 pods of 4 units of 16 hosts, with 8 rails: 192 leaf, 96 spine and 32 core switches.
@@ -299,21 +364,21 @@ SwitchName=c Nodes=n6,login
 
 #[test]
 fn slurm_switches_and_blocks_become_tiers() {
-    assert_eq!(shape(&slurm::parse(SLURM).unwrap()), "(((n04 n05) (n1 n2 n3)) ((n6)))");
+    assert_eq!(shape(&read_slurm(SLURM).unwrap()), "(((n04 n05) (n1 n2 n3)) ((n6)))");
     let blocks =
         "BlockName=a Nodes=n[1-2]\nBlockName=empty\nBlockName=b Nodes=n3\nBlockSizes=2,4\n";
-    assert_eq!(shape(&slurm::parse(blocks).unwrap()), "((n1 n2) (n3))");
+    assert_eq!(shape(&read_slurm(blocks).unwrap()), "((n1 n2) (n3))");
 }
 
 #[test]
 fn line_endings_marks_tabs_and_blanks_change_nothing() {
     let fabric = Cabling::of("n1-A n2-B A-S B-S").ibnetdiscover();
-    for (text, parse) in [(SLURM, slurm::parse as fn(&str) -> _), (&fabric, ibnetdiscover::parse)] {
+    for (text, parse) in [(SLURM, read_slurm as fn(&str) -> _), (&fabric, read_ibnetdiscover)] {
         for variant in
             respellings(text).into_iter().chain([text.replace(' ', "\t"), text.replace('\t', "  ")])
         {
             assert_eq!(parse(&variant).unwrap(), parse(text).unwrap(), "{variant:?}");
-            assert_eq!(ibnetdiscover::recognizes(&variant), text != SLURM);
+            assert_eq!(ibnetdiscover::recognizes(variant.as_bytes()).unwrap(), text != SLURM);
         }
     }
 }
@@ -352,7 +417,7 @@ fn slurm_errors_name_the_line() {
         ),
         ("# nothing\n", "it has no host on a switch"),
     ] {
-        let error = format!("{:#}", slurm::parse(text).unwrap_err());
+        let error = format!("{:#}", read_slurm(text).unwrap_err());
         assert!(error.starts_with(expected), "{error}");
     }
 }
@@ -360,9 +425,9 @@ fn slurm_errors_name_the_line() {
 #[test]
 fn ibnetdiscover_output_cut_anywhere_is_refused_or_complete() {
     let text = Cabling::of("n1-A n2-A n3-B A-S B-S").ibnetdiscover();
-    let whole = ibnetdiscover::parse(&text).unwrap();
+    let whole = read_ibnetdiscover(&text).unwrap();
     for cut in text.find("\n[1]").unwrap() + 2..text.len() {
-        match ibnetdiscover::parse(&text[..cut]) {
+        match read_ibnetdiscover(&text[..cut]) {
             Ok(graph) => assert_eq!(graph, whole),
             Err(error) => assert!(error.to_string().starts_with("line "), "{error:#}"),
         }
@@ -383,9 +448,9 @@ proptest! {
                 text.get(at + length..).unwrap_or_default(),
             );
             for graph in [
-                slurm::parse(&text),
-                ibnetdiscover::parse(&text),
-                ufm::parse(text.as_bytes(), true),
+                read_slurm(&text),
+                read_ibnetdiscover(&text),
+                read_ufm(text.as_bytes(), true),
             ].iter().flatten() {
                 prop_assert!(tree(graph).iter().all(|domain| domain.nodes.is_empty() != domain.children.is_empty()));
             }

@@ -3,8 +3,12 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
-use shared_informers::records::{HYPER_NODES, Member, Selector};
+use shared_informers::{
+    Text,
+    records::{HYPER_NODES, Member, Selector},
+};
 
 use super::{super::hierarchy::Hierarchy, outline::count};
 
@@ -44,25 +48,47 @@ pub(super) fn yaml(hierarchy: &Hierarchy) -> Result<String> {
     records.sort_by_key(|record| record.tier);
     let mut documents = String::new();
     for record in records {
-        let mut object = json!({
-            "apiVersion": HYPER_NODES.resource.api_version(),
-            "kind": HYPER_NODES.resource.kind,
-            "metadata": {
+        let object = Object {
+            api_version: HYPER_NODES.resource.api_version().to_string(),
+            kind: HYPER_NODES.resource.kind,
+            metadata: json!({
                 "name": record.meta.name(),
-                "labels": record.labels.iter().collect::<BTreeMap<_,
-                _>>(),
+                "labels": BTreeMap::from_iter(record.labels.iter()),
+            }),
+            spec: Spec {
+                members: &record.members,
+                tier: record.tier,
+                tier_name: record.tier_name.as_ref(),
             },
-            "spec": {
-                "tier": record.tier,
-                "members": record.members.iter().map(member).collect::<Vec<_>>(),
-            },
-        });
-        if let Some(name) = &record.tier_name {
-            object["spec"]["tierName"] = json!(name);
-        }
-        documents += &format!("---\n{}", serde_saphyr::to_string(&object)?);
+        };
+        documents += "---\n";
+        serde_saphyr::to_fmt_writer(&mut documents, &object)?;
     }
     Ok(documents)
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Object<'a> {
+    api_version: String,
+    kind: &'a str,
+    metadata: Value,
+    spec: Spec<'a>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Spec<'a> {
+    #[serde(serialize_with = "one_by_one")]
+    members: &'a [Member],
+    tier: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tier_name: Option<&'a Text>,
+}
+
+/// A member takes 2 kB as JSON, and a preview's leaf may have 200,000.
+fn one_by_one<S: Serializer>(members: &[Member], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(members.iter().map(member))
 }
 
 fn member(member: &Member) -> Value {

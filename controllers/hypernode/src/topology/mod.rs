@@ -10,11 +10,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use controllers_framework::input::{names::is_dns_subdomain, read_text};
-use serde_json::json;
+use controllers_framework::input::{names::is_dns_subdomain, read_bytes};
 use shared_informers::{
-    Api, Scope,
-    records::{HYPER_NODES, HyperNode, NODES, Node},
+    Api, Scope, Text,
+    records::{HyperNode, NODES, Node},
 };
 
 use super::{
@@ -23,7 +22,7 @@ use super::{
     matching::Patterns,
     partial,
     sources::{
-        LARGEST_FILE_MIB, Layout, Source, ambiguity_remark, ibnetdiscover, name_some, slurm,
+        GraphBuilder, LARGEST_FILE_MIB, Source, ambiguity_remark, ibnetdiscover, name_some, slurm,
     },
 };
 
@@ -93,33 +92,47 @@ async fn list(api: &Api) -> Result<(Objects, Option<String>)> {
 
 /// The objects that a file would lead to, and any remark about them.
 fn preview(path: &Path, pattern: Option<&Patterns>) -> Result<(Objects, Option<String>)> {
-    let text = read_text(path, LARGEST_FILE_MIB)?;
-    let (source, graph) = if ibnetdiscover::recognizes(&text) {
-        (Source::Ibnetdiscover, ibnetdiscover::parse(&text))
+    let bytes = read_bytes(path, LARGEST_FILE_MIB)?;
+    let is_ibnetdiscover = ibnetdiscover::recognizes(&bytes)
+        .with_context(|| format!("cannot read {}", path.display()))?;
+    let builder = GraphBuilder::keeping_host_names();
+    let (source, graph) = if is_ibnetdiscover {
+        (Source::Ibnetdiscover, ibnetdiscover::parse(&mut &*bytes, builder))
     } else {
-        (Source::Slurm, slurm::parse(&text))
+        (Source::Slurm, slurm::parse(&mut &*bytes, builder))
     };
-    let graph = graph
+    drop(bytes);
+    let mut graph = graph
         .with_context(|| format!("cannot read {} in the format of {source}", path.display()))?;
 
-    let mut matches = pattern.map(Patterns::matcher);
-    let mut is_node = |host: &str| {
-        matches.as_mut().is_none_or(|matches| {
-            matches(host) == Some(true) || matches(&host.to_ascii_lowercase()) == Some(true)
-        })
-    };
-    let names = graph.hosts().filter(|host| is_node(host)).map(|host| host.to_ascii_lowercase());
-    let names: BTreeSet<_> = names.filter(|name| is_dns_subdomain(name)).collect();
+    let names = node_names(std::mem::take(&mut graph.host_names), pattern)?;
     ensure!(!names.is_empty(), "no host in {} matches --nodes and could be a Node", path.display());
-
-    let nodes = names
-        .iter()
-        .map(|name| NODES.decode(json!({"metadata": {"name": name}}).to_string().as_bytes()));
-    let nodes: Vec<_> = nodes.map(|node| node.map(Arc::new)).collect::<Result<_, _>>()?;
-    let tree = Layout::Fabric(graph).tree(source, &nodes);
+    let tree = graph.tree(source, names.iter());
     let wanted = naming::name(source, &tree, &[]);
-    let hypernodes = wanted
-        .iter()
-        .map(|wanted| HYPER_NODES.decode(wanted.to_json(source).to_string().as_bytes()));
-    Ok(((hypernodes.collect::<Result<_, _>>()?, nodes), ambiguity_remark(&tree)))
+    let hypernodes = wanted.into_iter().map(|wanted| wanted.into_record(source));
+    let hypernodes = hypernodes.collect::<Result<_, _>>()?;
+
+    let node = |name| {
+        let mut node = NODES.decode(br#"{"metadata": {"name": "unnamed"}}"#)?;
+        // Shared with the HyperNodes, since a file's names may take 50 MB.
+        node.meta.key.name = name;
+        anyhow::Ok(Arc::new(node))
+    };
+    Ok(((hypernodes, names.into_iter().map(node).collect::<Result<_>>()?), ambiguity_remark(&tree)))
+}
+
+/// The names of the Nodes that these hosts would be.
+fn node_names(hosts: Vec<Text>, pattern: Option<&Patterns>) -> Result<BTreeSet<Text>> {
+    let (mut matches, mut names) = (pattern.map(Patterns::matcher), BTreeSet::new());
+    for host in hosts {
+        let name = host.to_ascii_lowercase();
+        let mut is_node = |name: &str| {
+            let found = matches.as_mut().map_or(Some(true), |matches| matches(name));
+            found.context("--nodes takes too much work to match")
+        };
+        if is_dns_subdomain(&name) && (is_node(&host)? || is_node(&name)?) {
+            names.insert(if name == *host { host } else { name.into() });
+        }
+    }
+    Ok(names)
 }

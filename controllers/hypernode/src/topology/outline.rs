@@ -1,7 +1,7 @@
 //! The tree for people: one line per HyperNode, however many Nodes it holds.
 
 use std::{
-    cmp::Reverse,
+    cmp::{Ordering, Reverse},
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
@@ -63,7 +63,7 @@ pub(super) fn draw(hierarchy: &Hierarchy, nodes: &[Arc<Node>], lowest_tier: u64)
 /// Depth first from the roots, then from whatever a cycle hides. Each is expanded once.
 fn rows(hierarchy: &Hierarchy, lowest_tier: u64) -> Vec<(String, &Entry)> {
     let is_shown = |at: &usize| hierarchy.0[*at].record.tier >= lowest_tier;
-    let in_reading_order = |at: &usize| natural_order(hierarchy.0[*at].name());
+    let in_reading_order = |at: &usize| NaturalOrder(hierarchy.0[*at].name());
     let mut tops: Vec<_> = (0..hierarchy.0.len()).filter(is_shown).collect();
     tops.sort_by_cached_key(|at| {
         (
@@ -96,9 +96,23 @@ fn rows(hierarchy: &Hierarchy, lowest_tier: u64) -> Vec<(String, &Entry)> {
 }
 
 /// Puts `rack-2` before `rack-10`.
-fn natural_order(name: &str) -> Vec<(usize, &[u8])> {
-    let runs = name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
-    runs.map(|run| (if run[0].is_ascii_digit() { run.len() } else { usize::MAX }, run)).collect()
+#[derive(PartialEq, Eq)]
+struct NaturalOrder<'a>(&'a str);
+
+impl Ord for NaturalOrder<'_> {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let [own, other] = [self.0, other.0].map(|name| {
+            let runs = name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
+            runs.map(|run| (if run[0].is_ascii_digit() { run.len() } else { usize::MAX }, run))
+        });
+        own.cmp(other)
+    }
+}
+
+impl PartialOrd for NaturalOrder<'_> {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
 }
 
 /// Names as Slurm writes them, such as `gpu[01-16,20]`, cut to a readable width.
@@ -109,9 +123,13 @@ fn node_list<'a>(names: impl Iterator<Item = &'a str>) -> String {
         let (stem, digits) =
             host.split_at(host.trim_end_matches(|c: char| c.is_ascii_digit()).len());
         families
-            .entry((natural_order(stem), stem, domain, digits.is_empty()))
+            .entry((NaturalOrder(stem), stem, domain, digits.is_empty()))
             .or_default()
             .push(digits);
+        // The later ones would be cut anyway.
+        if families.len() > WIDEST_NODE_LIST {
+            families.pop_last();
+        }
     }
     let family = |((_, stem, domain, _), mut numbers): (_, Vec<&str>)| {
         if let [only] = numbers[..] {

@@ -10,6 +10,7 @@ mod inventory;
 mod inventory_edits;
 mod lifecycle;
 mod moto;
+mod own_provider;
 
 use std::process::Command;
 

@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use regex::Regex;
 use tokio::time::Instant;
 use tracing::warn;
@@ -24,12 +24,18 @@ const NO_TOPOLOGY_FOR: Duration = Duration::from_secs(24 * 3600);
 const TOPOLOGY_TYPES: &str = "^(p|trn|hpc)[0-9]";
 
 pub(super) fn topology_types(config: &Config) -> Result<Regex> {
-    match config.topology_types.as_deref().map(Regex::new) {
+    match config.topology_types.as_deref().map(compile) {
         Some(Ok(pattern)) => return Ok(pattern),
         Some(Err(error)) => warn!(%error, "ignoring SupportedTopologyInstanceTypePattern"),
         None => {}
     }
     Ok(Regex::new(TOPOLOGY_TYPES)?)
+}
+
+fn compile(pattern: &str) -> Result<Regex> {
+    // Each Unicode class takes kilobytes before the compiler's own limit applies.
+    ensure!(pattern.len() <= 4 << 10, "it is over 4 KiB");
+    Ok(Regex::new(pattern)?)
 }
 
 impl Aws {

@@ -8,6 +8,7 @@ mod session;
 use std::{
     collections::{BTreeSet, HashMap},
     path::Path,
+    time::Duration,
 };
 
 use anyhow::{Context, Result, anyhow};
@@ -170,6 +171,11 @@ impl Aws {
 
 #[async_trait]
 impl Provider for Aws {
+    /// Each call has a limit of its own, and a large cluster's calls may wait for the rate limit.
+    fn time_limit(&self) -> Duration {
+        Duration::MAX
+    }
+
     async fn look_up(&self, queries: &[Query], purpose: Purpose) -> Vec<Lookup> {
         if queries.is_empty() {
             return Vec::new();

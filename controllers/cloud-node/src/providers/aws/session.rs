@@ -1,5 +1,5 @@
 //! Signed calls to EC2's query API, with the SDK's usual chain for credentials, region and
-// endpoint.
+//! endpoint.
 
 use std::time::{Duration, SystemTime};
 
@@ -15,10 +15,8 @@ use aws_sigv4::{
 };
 use aws_smithy_http_client::tls::{Provider, rustls_provider::CryptoMode};
 use aws_types::service_config::ServiceConfigKey;
-use controllers_framework::{
-    http_client::{HttpClient, Trust, parse_endpoint},
-    input::names::is_dns_label,
-};
+use controllers_framework::input::{names::is_dns_label, parse_endpoint};
+use controllers_http_client::{HttpClient, Trust};
 use http::{Request, Uri, header};
 use serde::{Deserialize, de::DeserializeOwned};
 use tokio::sync::Mutex;
@@ -64,7 +62,7 @@ impl Session {
         };
         let endpoint = parse_endpoint(&endpoint(&sdk, &region)?)?;
         Ok(Self {
-            client: HttpClient::new(&endpoint, Trust::default())?,
+            client: HttpClient::new(&endpoint, Trust::System)?,
             region,
             endpoint,
             provider,

@@ -1,34 +1,32 @@
 //! The inventory's format.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    net::IpAddr,
-};
+use std::{collections::BTreeMap, fmt, net::IpAddr};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use controllers_framework::input::{
     names::{is_dns_subdomain, is_label_key, is_label_value},
     parse_yaml,
 };
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de};
 use shared_informers::records::Address;
 
-use crate::provider::{Instance, Lookup, Query};
-
-#[derive(Debug, Default, PartialEq)]
-pub(super) struct Inventory {
-    answers: Vec<Lookup>,
-    by_name: HashMap<String, usize>,
-    by_id: HashMap<String, usize>,
-}
+use super::table::{InstanceState, Inventory};
+use crate::provider::Instance;
 
 #[derive(Deserialize, PartialEq)]
 #[serde(deny_unknown_fields)]
 struct File {
-    instances: Option<Vec<Entry>>,
+    instances: Option<Instances>,
 }
 
-#[derive(Deserialize, PartialEq)]
+/// Each entry is checked and packed as it is read, since all of them at once would be large.
+#[derive(Default, PartialEq)]
+struct Instances {
+    inventory: Inventory,
+    first_error: Option<String>,
+}
+
+#[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct Entry {
     name: String,
@@ -42,51 +40,48 @@ struct Entry {
     state: Option<InstanceState>,
 }
 
-#[derive(Deserialize, PartialEq)]
-#[serde(rename_all = "lowercase")]
-enum InstanceState {
-    Running,
-    Stopped,
-    Terminated,
+pub(super) fn parse(text: &str) -> Result<Inventory> {
+    // An editor may leave the file empty for a moment.
+    let instances = parse_yaml::<Option<File>>(text)?.and_then(|file| file.instances);
+    let Instances { inventory, first_error } =
+        instances.context("it has no list under instances. For none, write instances: []")?;
+    first_error.map_or(Ok(inventory), |error| Err(anyhow!(error)))
 }
 
-impl Inventory {
-    pub(super) fn parse(text: &str) -> Result<Self> {
-        // An editor may leave the file empty for a moment.
-        let entries = parse_yaml::<Option<File>>(text)?.and_then(|file| file.instances);
-        let entries =
-            entries.context("it has no list under instances. For none, write instances: []")?;
-        let mut inventory = Self { answers: Vec::with_capacity(entries.len()), ..Self::default() };
-        for (entry, number) in entries.into_iter().zip(1..) {
-            let place =
-                format!("instance {number} ({:.64})", entry.name.escape_debug().to_string());
-            inventory.add(entry).context(place)?;
+impl<'de> Deserialize<'de> for Instances {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_seq(Self::default())
+    }
+}
+
+impl<'de> de::Visitor<'de> for Instances {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list of instances")
+    }
+
+    fn visit_seq<A: de::SeqAccess<'de>>(mut self, mut entries: A) -> Result<Self, A::Error> {
+        while let Some(mut entry) = entries.next_element::<Entry>()? {
+            let name = std::mem::take(&mut entry.name);
+            if self.first_error.is_none()
+                && let Err(error) = self.add(&name, entry)
+            {
+                let name: String = name.escape_debug().take(64).collect();
+                let number = self.inventory.len() + 1;
+                self.first_error = Some(format!("instance {number} ({name}): {error:.1000}"));
+            }
         }
-        Ok(inventory)
+        Ok(self)
     }
+}
 
-    pub(super) fn len(&self) -> usize {
-        self.answers.len()
-    }
-
-    pub(super) fn answer(&self, query: &Query) -> Lookup {
-        let listed = match &query.provider_id {
-            Some(id) => self.by_id.get(id.as_str()).ok_or("its providerID is not in the inventory"),
-            None => self.by_name.get(query.name.as_str()).ok_or("its name is not in the inventory"),
-        };
-        listed.map_or_else(Lookup::Unknown, |at| self.answers[*at].clone())
-    }
-
-    pub(super) fn id_for_name(&self, name: &str) -> Option<&str> {
-        Some(&self.answers[*self.by_name.get(name)?].instance().ok()?.provider_id)
-    }
-
-    fn add(&mut self, entry: Entry) -> Result<()> {
-        ensure!(is_dns_subdomain(&entry.name), "no Node can have this name");
+impl Instances {
+    fn add(&mut self, name: &str, entry: Entry) -> Result<()> {
+        ensure!(is_dns_subdomain(name), "no Node can have this name");
         let given = |text: Option<String>| text.filter(|text| !text.is_empty());
         let instance = Instance {
-            provider_id: given(entry.provider_id)
-                .unwrap_or_else(|| format!("static://{}", entry.name)),
+            provider_id: given(entry.provider_id).unwrap_or_else(|| format!("static://{name}")),
             instance_type: given(entry.instance_type),
             zone: given(entry.zone),
             region: given(entry.region),
@@ -123,30 +118,18 @@ impl Inventory {
                 ),
             }
         }
-        let at = self.answers.len();
-        if let Some(earlier) = self
-            .by_name
-            .insert(entry.name, at)
-            .or(self.by_id.insert(instance.provider_id.clone(), at))
-        {
-            bail!("instance {} has the same name or providerID", earlier + 1);
-        }
-        self.answers.push(match entry.state {
-            None | Some(InstanceState::Running) => Lookup::Running(instance),
-            Some(InstanceState::Stopped) => Lookup::Stopped(instance),
-            Some(InstanceState::Terminated) => Lookup::Terminated,
-        });
-        Ok(())
+        self.inventory.add(name, &instance, entry.state.unwrap_or(InstanceState::Running))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::provider::{Lookup, Query};
 
     #[test]
     fn only_the_name_is_required_and_values_stay_text() {
-        let inventory = Inventory::parse("instances:\n- name: a\n- {name: 007, zone: 1.10, labels: {gpu: yes}, state: stopped}\n").unwrap();
+        let inventory = parse("instances:\n- name: a\n- {name: 007, zone: 1.10, labels: {gpu: yes}, state: stopped}\n").unwrap();
         let second = Instance {
             provider_id: "static://007".into(),
             zone: Some("1.10".into()),
@@ -154,7 +137,31 @@ mod tests {
             ..Instance::default()
         };
         let first = Instance { provider_id: "static://a".into(), ..Instance::default() };
-        assert_eq!(inventory.answers, [Lookup::Running(first), Lookup::Stopped(second)]);
+        let answers = ["a", "007"].map(|name| inventory.answer(&Query::new(name)));
+        assert_eq!(answers, [Lookup::Running(first), Lookup::Stopped(second)]);
+    }
+
+    #[test]
+    fn anchors_and_merges_share_settings() {
+        let text = "instances:\n- &a {name: a, region: r, labels: &l {x: y}}\n- {<<: *a, name: b}\n\
+                    - {name: c, providerID: 'p://c', labels: *l, addresses: [{type: Hostname, address: h}]}";
+        let inventory = parse(text).unwrap();
+        let labels = BTreeMap::from([("x".into(), "y".into())]);
+        let b = Instance {
+            region: Some("r".into()),
+            labels: labels.clone(),
+            ..Instance::new("static://b")
+        };
+        let c = Instance {
+            addresses: vec![Address::new("Hostname", "h")],
+            labels,
+            ..Instance::new("p://c")
+        };
+        assert_eq!(inventory.answer(&Query::new("b")), Lookup::Running(b));
+        assert_eq!(
+            inventory.answer(&Query::new("b").with_provider_id("p://c")),
+            Lookup::Running(c)
+        );
     }
 
     #[test]
@@ -181,7 +188,7 @@ mod tests {
                 "the address type \"IP\"",
             ),
         ] {
-            let error = format!("{:#}", Inventory::parse(text).unwrap_err());
+            let error = format!("{:#}", parse(text).unwrap_err());
             assert!(error.contains(expected), "{error}");
         }
     }
@@ -195,6 +202,6 @@ mod tests {
             )
         };
         let text = format!("instances:\n{}", (0..5000).map(entry).collect::<String>());
-        assert_eq!(Inventory::parse(&text).unwrap().answers.len(), 5000);
+        assert_eq!(parse(&text).unwrap().len(), 5000);
     }
 }

@@ -2,6 +2,7 @@
 
 mod format;
 mod reloader;
+mod table;
 
 use std::{path::Path, sync::Arc, time::Duration};
 

@@ -17,7 +17,7 @@ use prometheus::IntCounterVec;
 use tokio::sync::watch;
 use tracing::{info, warn};
 
-use super::format::Inventory;
+use super::{format, table::Inventory};
 
 const LARGEST_FILE_MIB: u64 = 8;
 const POLL_PERIOD: Duration = Duration::from_secs(1);
@@ -113,7 +113,7 @@ impl Reloader {
             return;
         }
         let unusable = || format!("cannot use the inventory {}", self.path.display());
-        match text.and_then(|text| Inventory::parse(&text).with_context(unusable)) {
+        match text.and_then(|text| format::parse(&text).with_context(unusable)) {
             Ok(inventory) => {
                 info!(instances = inventory.len(), "read the inventory");
                 *snapshot = Snapshot {

@@ -41,7 +41,7 @@ struct Cluster {
 }
 
 fn fabric(slurm_file: &str) -> Arc<Layout> {
-    Arc::new(Layout::Fabric(slurm::parse(slurm_file).unwrap()))
+    Arc::new(Layout::Fabric(slurm::parse(&mut slurm_file.as_bytes(), Default::default()).unwrap()))
 }
 
 fn labels(types: &[(&str, &[&str])]) -> Arc<Layout> {

@@ -1,0 +1,62 @@
+//! Stands between the controllers and a provider, so that a wrong provider deletes no Node.
+
+use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use controllers_framework::Setup;
+use futures::FutureExt;
+use tokio::time::timeout;
+
+use crate::provider::{Lookup, Provider, Purpose, Query};
+
+pub(super) struct Guarded(pub(super) Arc<dyn Provider>);
+
+#[async_trait]
+impl Provider for Guarded {
+    fn initialize(&self, setup: &mut Setup<'_>) {
+        self.0.initialize(setup);
+    }
+
+    async fn look_up(&self, queries: &[Query], purpose: Purpose) -> Vec<Lookup> {
+        let (call, limit) = (async { self.0.look_up(queries, purpose).await }, self.time_limit());
+        let problem = match timeout(limit, AssertUnwindSafe(call).catch_unwind()).await {
+            Ok(Ok(answers)) if answers.len() == queries.len() => {
+                return answers.into_iter().map(checked).collect();
+            }
+            // After a gap, each answer would be taken for another Node's.
+            Ok(Ok(answers)) => {
+                format!("it gave {} answers to {} queries", answers.len(), queries.len())
+            }
+            Ok(Err(_)) => "it panicked".into(),
+            Err(_) => format!("it gave no answer within {limit:?}"),
+        };
+        vec![Lookup::Error(problem); queries.len()]
+    }
+
+    fn time_limit(&self) -> Duration {
+        self.0.time_limit()
+    }
+
+    fn revision(&self) -> u64 {
+        self.0.revision()
+    }
+
+    fn has_editable_labels(&self) -> bool {
+        self.0.has_editable_labels()
+    }
+
+    fn id_for_name(&self, name: &str) -> Option<String> {
+        self.0.id_for_name(name)
+    }
+}
+
+fn checked(answer: Lookup) -> Lookup {
+    match &answer {
+        Lookup::Running(instance) | Lookup::Stopped(instance)
+            if instance.provider_id.is_empty() =>
+        {
+            Lookup::Error("it gave an instance without an ID".into())
+        }
+        _ => answer,
+    }
+}

@@ -1,0 +1,138 @@
+//! Gathers what a parser finds into a [`Graph`], within limits that bound its size.
+
+use std::collections::{BTreeSet, HashMap};
+
+use anyhow::{Result, ensure};
+use shared_informers::Text;
+
+use super::{
+    graph::{Attachment, Graph, Shape, Switch},
+    host_names::{HostId, fingerprint},
+};
+
+/// An InfiniBand subnet has fewer addresses than this.
+const MOST_SWITCHES: usize = 50_000;
+const MOST_SWITCH_NAME_BYTES: usize = 4 << 20;
+const MOST_ATTACHMENTS: usize = 250_000;
+/// For ibnetdiscover and UFM. Their real output takes more bytes for so many than is allowed.
+const MOST_DEVICES: usize = 250_000;
+const MOST_PORTS: usize = 1_000_000;
+const LONGEST_NODE_NAME: usize = 253;
+
+#[derive(Default)]
+pub(crate) struct GraphBuilder {
+    graph: Graph,
+    switch_with_id: HashMap<Text, u32>,
+    switch_name_bytes: usize,
+    host_names: Option<BTreeSet<Text>>,
+}
+
+impl GraphBuilder {
+    /// For a preview, which has no Nodes to take the names from.
+    pub(crate) fn keeping_host_names() -> Self {
+        Self { host_names: Some(BTreeSet::new()), ..Self::default() }
+    }
+
+    pub(super) fn host(&mut self, name: &str) -> HostId {
+        if let Some(names) = self.host_names.as_mut().filter(|_| name.len() <= LONGEST_NODE_NAME) {
+            names.insert(name.into());
+        }
+        HostId::of(name)
+    }
+
+    /// The number of the switch with this ID, which is added if it is new.
+    pub(super) fn switch(&mut self, id: &str) -> Result<u32> {
+        if let Some(known) = self.switch_with_id.get(id) {
+            return Ok(*known);
+        }
+        ensure!(
+            self.graph.switches.len() < MOST_SWITCHES,
+            "there are over 50,000 switches or blocks"
+        );
+        let (id, number) = (self.keep(id)?, self.graph.switches.len() as u32);
+        self.switch_with_id.insert(id.clone(), number);
+        self.graph.switches.push(Switch { name: id.clone(), id });
+        Ok(number)
+    }
+
+    pub(super) fn name_switch(&mut self, switch: u32, name: &str) -> Result<()> {
+        self.graph.switches[switch as usize].name = self.keep(name)?;
+        Ok(())
+    }
+
+    fn keep(&mut self, name: &str) -> Result<Text> {
+        self.switch_name_bytes += name.len();
+        ensure!(
+            self.switch_name_bytes <= MOST_SWITCH_NAME_BYTES,
+            "the names of the switches take over 4 MiB"
+        );
+        Ok(name.into())
+    }
+
+    pub(super) fn attach(&mut self, host: HostId, switch: u32, links: usize) -> Result<()> {
+        ensure!(self.graph.attachments.len() < MOST_ATTACHMENTS, "hosts have over 250,000 links");
+        self.graph.attachments.push(Attachment { host, switch, links: links as u32 });
+        Ok(())
+    }
+
+    /// The parsers' own limits bound the number of these.
+    pub(super) fn link(&mut self, from: u32, to: u32) {
+        self.graph.links.push((from, to));
+    }
+
+    /// The graph may have no host. See [`Graph::unless_empty`].
+    pub(super) fn build(self, shape: Shape) -> Graph {
+        let mut graph = Graph { shape, ..self.graph };
+        graph.attachments.sort_unstable_by_key(|one| (one.host, one.switch));
+        graph.links.sort_unstable();
+        graph.links.dedup();
+        graph.attachments.shrink_to_fit();
+        graph.links.shrink_to_fit();
+        let is_attached = |name: &Text| {
+            graph.attachments.binary_search_by_key(&HostId::of(name), |one| one.host).is_ok()
+        };
+        graph.host_names = self.host_names.into_iter().flatten().filter(is_attached).collect();
+        graph
+    }
+
+    /// Renumbers the switches by their IDs, for a source that lists them in no fixed order. Call it
+    /// before any link is added. It gives the new number for each old one.
+    pub(super) fn sort_switches(&mut self) -> Vec<u32> {
+        self.graph.switches.sort_unstable_by(|a, b| a.id.cmp(&b.id));
+        let mut renumbered = vec![0; self.graph.switches.len()];
+        for (switch, new) in self.graph.switches.iter().zip(0..) {
+            if let Some(number) = self.switch_with_id.get_mut(&switch.id) {
+                renumbered[std::mem::replace(number, new) as usize] = new;
+            }
+        }
+        renumbered
+    }
+}
+
+/// Numbers the devices that a source's ports name, and keeps a `T` for each in place of its name.
+pub(super) struct Devices<T> {
+    numbers: HashMap<u64, u32>,
+    pub(super) all: Vec<T>,
+    ports: usize,
+}
+
+impl<T: Default> Devices<T> {
+    pub(super) fn new() -> Self {
+        Self { numbers: HashMap::new(), all: Vec::new(), ports: 0 }
+    }
+
+    pub(super) fn number(&mut self, name: &str) -> Result<u32> {
+        let number = *self.numbers.entry(fingerprint(name)).or_insert_with(|| {
+            self.all.push(T::default());
+            self.all.len() as u32 - 1
+        });
+        ensure!(self.all.len() <= MOST_DEVICES, "there are over 250,000 devices");
+        Ok(number)
+    }
+
+    pub(super) fn count_port(&mut self) -> Result<()> {
+        self.ports += 1;
+        ensure!(self.ports <= MOST_PORTS, "there are over 1,000,000 connected ports");
+        Ok(())
+    }
+}

@@ -1,0 +1,149 @@
+//! Input that is large, but within the stated limits.
+
+use std::{fs, io::Read, process::Stdio};
+
+use tests::{Scratch, manager_command};
+
+use crate::support::{
+    server::{Server, answer},
+    tree::*,
+    *,
+};
+
+fn peak_mib(process: u32) -> Result<u64> {
+    let status = fs::read_to_string(format!("/proc/{process}/status"))?;
+    let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+    Ok(kib.context("the process has ended")?.trim().parse::<u64>()? >> 10)
+}
+
+fn lines(count: u32, line: impl Fn(u32) -> String) -> String {
+    (0..count).map(line).collect()
+}
+
+/// 200,000 names of 246 characters, less a few for the Nodes.
+fn long_slurm_names() -> String {
+    format!("BlockName=long Nodes={}[000001-199990]\n", "x".repeat(240))
+}
+
+#[test]
+fn a_thousand_patterns_are_admitted_and_counted_and_too_many_are_refused() -> Result<()> {
+    let cluster = empty_cluster()?;
+    let kube = &cluster.kube;
+    let with_patterns = |name, count, pattern: &dyn Fn(u32) -> String| {
+        let member =
+            |n| json!({"type": "Node", "selector": {"regexMatch": {"pattern": pattern(n)}}});
+        let members = Vec::from_iter((0..count).map(member));
+        merged(hypernode(name, 1, &[]), json!({"spec": {"members": members}}))
+    };
+    let wait_for_count = |count: u32| {
+        eventually("the count", || {
+            let status = &kube.get("HyperNode", "racks")?["status"];
+            ensure!(
+                status["nodeCount"] == count && status["conditions"][0]["status"] == "True",
+                "{status}"
+            );
+            Ok(())
+        })
+    };
+    kube.create_all(["gpu-r7-a", "gpu-r999-b", "gpu-r1000-c"].map(|name| node(name, json!({}))))?;
+    let mut command = Manager::command(&cluster, User::Manager)?;
+    let manager = Manager::start_with_webhooks(&cluster, command.arg("--controllers=hypernode"))?;
+    kube.create(with_patterns("racks", 1000, &|rack| format!(r"^gpu-r{rack}-\w{{1,30}}$")))?;
+    wait_for_count(2)?;
+
+    let error = kube.create(with_patterns("huge", 10, &|_| "(a{1000}){80}".into())).unwrap_err();
+    assert!(error.to_string().contains("its patterns would take over 8 MiB"), "{error}");
+    kube.create(node("gpu-r8-d", json!({})))?;
+    wait_for_count(3)?;
+    assert!(peak_mib(manager.process.id())? < 128);
+    Ok(())
+}
+
+/// The inventory is a quarter of the largest, for the sake of a debug build's time.
+#[test]
+fn large_files_and_answers_fit_together_and_through_a_reload() -> Result<()> {
+    let cluster = empty_cluster()?;
+    let (kube, files) = (&cluster.kube, &cluster.files);
+    let long = "x".repeat(240);
+    let slurm =
+        |nodes| files.write("slurm", format!("{}BlockName=a Nodes={nodes}\n", long_slurm_names()));
+    let adapter = |n| {
+        let host = if n == 0 { "ib".into() } else { format!("{long}{n}") };
+        format!("Ca 1 \"H{n}\" # \"{host}\"\n[1] \"S\"[1]\n")
+    };
+    let fabric = format!(
+        "Switch 1 \"S\" # \"\"\n{}{}",
+        lines(200_000, |n| format!("[1] \"H{n}\"[1]\n")),
+        lines(200_000, adapter)
+    );
+    let port = |host: &str| {
+        format!(r#"{{"description":"Computer","system_name":"{host}","peer_node_name":"S"}}"#)
+    };
+    let ports =
+        format!("[{}{}]", lines(50_000, |n| port(&format!("{long}{n}")) + ","), port("ufm"));
+    let ufm = Server::start(None, move |_, _| answer(200, &ports))?;
+    let inventory = |zone| {
+        let entries = lines(130_000, |n| format!("- name: n{n}\n"));
+        files.write(
+            "inventory",
+            format!("instances:\n- {{name: ib, labels: {{z: {zone}}}}}\n{entries}"),
+        )
+    };
+    let sources = json!({"networkTopologyDiscovery": [
+        {"source": "slurm", "enabled": true, "config": {"path": slurm("a")?}},
+        {"source": "ibnetdiscover", "enabled": true, "config": {"path": files.write("fabric", fabric)?}},
+        {
+            "source": "ufm",
+            "enabled": true,
+            "credentials": {"secretRef": {"name": "ufm"}},
+            "config": {"endpoint": ufm.url},
+        },
+    ]});
+    kube.create_all(["a", "b", "ib", "ufm"].map(|name| node(name, json!({}))))?;
+    kube.create_all([
+        json!({"kind": "Secret", "metadata": {"name": "ufm"}, "stringData": {"token": "t"}}),
+        merged(
+            label_discovery(),
+            json!({"data": {"volcano-controller.conf": sources.to_string()}}),
+        ),
+    ])?;
+    let manager = Manager::spawn(Manager::command(&cluster, User::Manager)?.args([
+        "--controllers=hypernode,cloud-node",
+        "--cloud-provider=static",
+        "--cloud-config",
+        &inventory("first")?,
+    ]))?;
+    let wait_for_label = |value: &str| {
+        eventually("the inventory's label", || {
+            ensure!(kube.get("Node", "ib")?["metadata"]["labels"]["z"] == value);
+            Ok(())
+        })
+    };
+    wait_for_shape(kube, "((a)) ((ufm)) (ib)")?;
+    wait_for_label("first")?;
+    slurm("a,b")?;
+    inventory("second")?;
+    wait_for_shape(kube, "((a b)) ((ufm)) (ib)")?;
+    wait_for_label("second")?;
+    let peak = peak_mib(manager.process.id())?;
+    assert!(peak < 160, "{peak} MiB");
+    Ok(())
+}
+
+#[test]
+fn a_preview_of_the_most_and_longest_slurm_names_fits() -> Result<()> {
+    let files = Scratch::new()?;
+    let path = files.write("slurm", long_slurm_names())?;
+    let mut command = manager_command()?;
+    command.args(["topology", "--format=yaml", "--from-file", &path]).stdout(Stdio::piped());
+    let mut preview = command.spawn()?;
+    let (mut output, mut text) = (preview.stdout.take().unwrap(), "-".to_owned());
+    // The output fills the pipe, so the process waits after its peak.
+    output.read_exact(&mut [0])?;
+    let peak = peak_mib(preview.id());
+    output.read_to_string(&mut text)?;
+    assert!(preview.wait()?.success());
+    assert_eq!(text.matches("type: Node").count(), 199_990);
+    assert!(*peak.as_ref().unwrap() < 256, "{peak:?} MiB");
+    Ok(())
+}
