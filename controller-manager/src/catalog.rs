@@ -12,9 +12,9 @@ macro_rules! modules {
     )+) => {
         vec![$({
             const NAMES: &[&[&str]] = &[$(&[$($name),+]),+];
-            #[cfg(feature = $feature)]
+            #[cfg(any(feature = $feature, feature = "built-in"))]
             let module = Module::new(NAMES, $module::build)$(.$with($($argument),+))*;
-            #[cfg(not(feature = $feature))]
+            #[cfg(not(any(feature = $feature, feature = "built-in")))]
             let module = Module::left_out(NAMES, $feature);
             module
         }),+]

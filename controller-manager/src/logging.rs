@@ -50,6 +50,10 @@ enum Format {
 
 impl Flags {
     pub(crate) fn install(&self) -> Result<()> {
+        // A program that hosts its own controllers may export their spans.
+        if tracing::dispatcher::has_been_set() {
+            return Ok(());
+        }
         let directives = env::var("RUST_LOG").unwrap_or_default();
         self.subscriber(&directives, std::io::stderr)?.try_init()?;
         std::panic::set_hook(Box::new(|panic| {
@@ -76,7 +80,7 @@ impl Flags {
         let lines = fmt::layer().with_writer(writer).with_target(false).log_internal_errors(false);
         let lines = match self.log_format {
             Format::Text => lines.boxed(),
-            Format::Json => lines.json().flatten_event(true).boxed(),
+            Format::Json => lines.json().flatten_event(true).with_current_span(false).boxed(),
         };
         Ok(tracing_subscriber::registry().with(lines).with(filter))
     }

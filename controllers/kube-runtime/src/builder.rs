@@ -125,8 +125,9 @@ impl<K: Object> Hosted<K> {
     }
 
     /// Fills a store from `reflector::store()` while this replica leads, for a context or a mapper
-    /// that reads one. It shows a change before the reconciles that the change causes. It costs a
-    /// second copy of each object, but no second watch.
+    /// that reads one. It costs a second copy of each object, but no second watch. If the same
+    /// type and scope is [watched](Self::watches) or reconciled, the store shows each change before
+    /// the reconcile that it causes.
     pub fn reflects<Other>(
         mut self,
         objects: impl Into<Objects>,

@@ -1,6 +1,11 @@
 //! What a hosted controller follows besides its own objects, for one term of leadership.
 
-use std::{collections::HashMap, hash::Hash, sync::Arc};
+use std::{
+    collections::HashMap,
+    hash::Hash,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+};
 
 use controllers_framework::Queue;
 use futures::{
@@ -55,7 +60,9 @@ pub(crate) fn mapped<O: Object>(
                 changes.1.notified().await;
                 let objects = std::mem::take(&mut *changes.0.lock());
                 for object in objects.into_values().flatten().flatten() {
-                    keys_for(&object).into_iter().for_each(|key| queue.add(key));
+                    // A panic is logged, and one bad object must not hold up the others.
+                    let keys = catch_unwind(AssertUnwindSafe(|| keys_for(&object)));
+                    keys.into_iter().flatten().for_each(|key| queue.add(key));
                     tokio::task::consume_budget().await;
                 }
             }
