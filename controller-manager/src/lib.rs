@@ -37,7 +37,8 @@ pub fn run(modules: &[Module]) -> ExitCode {
     let outcome = module::check_names(modules).and_then(|()| {
         let (flags, matches) = flags::parse(modules);
         flags.logging.install()?;
-        // A hosted controller's dependencies may bring a second provider, and rustls would not choose.
+        // A hosted controller's crates may bring a second provider, and rustls would not choose.
+        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is linked already")]
         rustls::crypto::ring::default_provider().install_default().ok();
         let threads = Threads::start()?;
         let outcome = execute(modules, &flags, &matches, &threads);
