@@ -5,10 +5,11 @@ use std::{collections::HashMap, sync::Arc};
 use controllers_framework::Plan;
 use shared_informers::{
     Api, Scope,
-    records::{NODES, Node, Readiness},
+    records::{Node, Readiness},
 };
 
 use super::provider::{Lookup, Provider, Purpose, Query};
+use crate::kinds::NODES;
 
 const MOST_MISSED_PERCENT: usize = 10;
 

@@ -2,7 +2,9 @@
 
 use std::net::IpAddr;
 
-use shared_informers::records::{Address, Node, keys};
+use shared_informers::records::{Address, Node};
+
+use crate::kinds::keys;
 
 const HOSTNAME: &str = "Hostname";
 const INTERNAL_IP: &str = "InternalIP";
@@ -103,9 +105,9 @@ fn node_ips(node: &Node) -> Result<Vec<IpAddr>, String> {
 mod tests {
     use controllers_framework::testing::record;
     use serde_json::json;
-    use shared_informers::records::NODES;
 
     use super::*;
+    use crate::kinds::NODES;
 
     fn list(text: &str) -> Vec<Address> {
         text.split_whitespace()

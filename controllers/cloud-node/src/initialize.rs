@@ -16,10 +16,7 @@ use futures::future::join;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use prometheus::Histogram;
-use shared_informers::{
-    ObjectKey, Store, Text,
-    records::{NODES, Node},
-};
+use shared_informers::{ObjectKey, Store, Text, records::Node};
 use tracing::warn;
 
 use super::{
@@ -29,6 +26,7 @@ use super::{
     node_plan,
     provider::{Lookup, Provider, Purpose, Query},
 };
+use crate::kinds::NODES;
 
 /// Workers mostly wait for the batcher, so this is the largest batch, not a load on anyone.
 const WORKERS: usize = 1000;

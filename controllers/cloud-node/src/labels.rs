@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use controllers_framework::Plan;
 use serde_json::{Map, Value, json};
-use shared_informers::records::{Node, keys};
+use shared_informers::records::Node;
 
 use super::provider::{Instance, REGION_LABEL};
+use crate::kinds::keys;
 
 /// Each under its present and its old key.
 const INSTANCE_TYPE: [&str; 2] =
@@ -126,9 +127,9 @@ fn is_reserved(key: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use controllers_framework::testing::{merged, record};
-    use shared_informers::records::NODES;
 
     use super::*;
+    use crate::kinds::NODES;
 
     const NO_WARNING: [&str; 0] = [];
 

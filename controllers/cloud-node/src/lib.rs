@@ -9,6 +9,7 @@ mod batcher;
 mod factory;
 mod guarded;
 mod initialize;
+mod kinds;
 mod labels;
 mod lifecycle;
 mod lifecycle_plan;

@@ -12,7 +12,7 @@ use controllers_framework::{Context, Outcome, Plan, Queue, Runnable, Setup, Writ
 use parking_lot::Mutex;
 use shared_informers::{
     ObjectKey, Store, Text,
-    records::{NODES, Node, Readiness},
+    records::{Node, Readiness},
 };
 use tokio::{sync::Semaphore, time::Instant};
 use tracing::warn;
@@ -24,6 +24,7 @@ use super::{
     metrics::Metrics,
     provider::{Lookup, Provider, Purpose, Query},
 };
+use crate::kinds::NODES;
 
 /// Checking the account looks up every Node, so its result is used for a while.
 const ACCOUNT_CHECK_LASTS: Duration = Duration::from_secs(60);

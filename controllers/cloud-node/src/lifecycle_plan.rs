@@ -61,9 +61,9 @@ mod tests {
 
     use controllers_framework::testing::{merged, record};
     use serde_json::{Value, json};
-    use shared_informers::records::NODES;
 
     use super::{super::provider::Instance, *};
+    use crate::kinds::NODES;
 
     const GRACE: Duration = Duration::from_secs(120);
 

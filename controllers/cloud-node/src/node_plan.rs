@@ -91,9 +91,10 @@ pub(super) fn modernize_labels(node: &Node) -> Option<Change> {
 #[cfg(test)]
 mod tests {
     use controllers_framework::testing::record;
-    use shared_informers::records::{Address, NODES};
+    use shared_informers::records::Address;
 
     use super::*;
+    use crate::kinds::NODES;
 
     #[test]
     fn addresses_come_first_and_the_rest_is_one_write() {

@@ -3,6 +3,7 @@
 mod conflicts;
 mod discovery;
 mod hierarchy;
+mod kinds;
 mod matching;
 mod partial;
 mod reconciler;
@@ -18,12 +19,10 @@ use std::env;
 
 use anyhow::{Result, anyhow};
 use controllers_framework::{Built, controller, input::names};
-use shared_informers::{
-    ObjectKey,
-    records::{HYPER_NODES, NODES},
-};
+use shared_informers::ObjectKey;
 
 use self::{reconciler::Reconciler, shared_cache::SharedCache, webhook::Validator};
+use crate::kinds::{HYPER_NODES, NODES};
 
 /// The flags of `hypernode`.
 #[derive(clap::Args)]

@@ -4,11 +4,13 @@
 
 use serde_json::{Value, json};
 use shared_informers::{
-    Api, ApiError, DecodeError, Decoder, Kind, Meta, Record, Scope,
-    records::{HYPER_NODES, HyperNode},
+    Api, ApiError, DecodeError, Decoder, Kind, Meta, Record, Scope, records::HyperNode,
 };
 
-const MAYBE_PARTIAL: Kind<MaybePartial> = Kind::new(HYPER_NODES.resource);
+use crate::kinds::{HYPER_NODE_FIELDS, HYPER_NODES};
+
+const MAYBE_PARTIAL: Kind<MaybePartial> =
+    Kind::new(HYPER_NODES.resource).keeping(HYPER_NODE_FIELDS);
 
 #[derive(Debug, PartialEq)]
 pub(super) struct MaybePartial {

@@ -8,7 +8,7 @@ use futures::future::try_join_all;
 use jiff::Timestamp;
 use shared_informers::{
     ObjectKey, Store,
-    records::{HYPER_NODES, HyperNode, NODES, Node},
+    records::{HyperNode, Node},
 };
 use tokio::sync::Mutex;
 
@@ -19,6 +19,7 @@ use super::{
     sources::{Source, watch_file},
     status,
 };
+use crate::kinds::{HYPER_NODES, NODES};
 
 /// Lets a burst of changes, such as a rack being relabelled, arrive before the tree is redrawn.
 const SETTLING_TIME: Duration = Duration::from_millis(200);

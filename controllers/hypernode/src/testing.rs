@@ -5,7 +5,9 @@ use std::{collections::BTreeMap, sync::Arc};
 use controllers_framework::testing::record;
 use proptest::{prelude::ProptestConfig, test_runner::RngSeed};
 use serde_json::{Value, json};
-use shared_informers::records::{HYPER_NODES, HyperNode, NODES, Node};
+use shared_informers::records::{HyperNode, Node};
+
+use crate::kinds::{HYPER_NODES, NODES};
 
 pub(super) fn node(name: &str, labels: &[(&str, &str)]) -> Arc<Node> {
     let labels: BTreeMap<_, _> = labels.iter().copied().collect();

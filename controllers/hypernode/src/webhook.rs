@@ -5,12 +5,13 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use controllers_framework::Webhook;
 use shared_informers::{
     ObjectKey, Store, Text,
-    records::{HYPER_NODES, HyperNode, MemberKind, Node},
+    records::{HyperNode, MemberKind, Node},
 };
 use tokio::time::timeout;
 use webhook_server::{Operation, Request, Verdict};
 
 use super::{hierarchy::INVALID_SELECTOR, matching::has_selectors, shared_cache::SharedCache};
+use crate::kinds::HYPER_NODES;
 
 /// Another HyperNode's new patterns must not hold up a review for longer.
 const WAIT_FOR_WARNINGS: Duration = Duration::from_secs(1);

@@ -1,5 +1,6 @@
 //! Labels each Node with the HyperShift NodePool that made it.
 
+mod kinds;
 mod plan;
 
 use std::{path::PathBuf, time::Duration};
@@ -11,10 +12,11 @@ use controllers_framework::{
 };
 use shared_informers::{
     Api, Index, ObjectKey, Scope, Store,
-    records::{MACHINES, Machine, NODES, Node, keys},
+    records::{Machine, Node},
 };
 
 use self::plan::SyncMode;
+use crate::kinds::{MACHINES, NODES, keys};
 
 const WORKERS: usize = 16;
 const RECHECK_STALE_AFTER: Duration = Duration::from_secs(60);

@@ -10,8 +10,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use shared_informers::{
     Text,
-    records::{Machine, Node, Taint, keys},
+    records::{Machine, Node, Taint},
 };
+
+use crate::kinds::keys;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub(super) enum SyncMode {
@@ -169,9 +171,9 @@ fn apply_taints(
 mod tests {
     use controllers_framework::testing::{merged, record};
     use serde_json::Value;
-    use shared_informers::records::{MACHINES, NODES};
 
     use super::*;
+    use crate::kinds::{MACHINES, NODES};
 
     fn machine(labels: &[(&str, &str)], taints: &str) -> Value {
         let labels: BTreeMap<_, _> = labels

@@ -6,10 +6,11 @@ use controllers_framework::Plan;
 use serde_json::{Value, json};
 use shared_informers::{
     Owner, Pairs, Resources, Text,
-    records::{NetworkTopology, Pod, Workload, keys},
+    records::{NetworkTopology, Pod, Workload},
 };
 
 use super::topology;
+use crate::kinds::keys;
 
 pub(super) struct Contents {
     pub(super) min_member: u32,

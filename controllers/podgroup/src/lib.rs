@@ -1,6 +1,7 @@
 //! Gives ordinary pods the PodGroup that Volcano's scheduler needs.
 
 mod contents;
+mod kinds;
 mod live;
 mod membership;
 mod plan;
@@ -19,9 +20,10 @@ use std::num::NonZeroUsize;
 
 use anyhow::{Result, ensure};
 use controllers_framework::{Built, Context, Runnable, Setup, controller};
-use shared_informers::records::{POD_GROUPS, PODS, QUEUES};
+use shared_informers::records::QUEUES;
 
 use self::{membership::Schedulers, reconciler::Reconciler, stores::Stores};
+use crate::kinds::{POD_GROUPS, PODS};
 
 /// The flags of `podgroup`.
 #[derive(clap::Args)]

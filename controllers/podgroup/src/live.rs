@@ -8,10 +8,7 @@ use std::{
 };
 
 use anyhow::Result;
-use shared_informers::{
-    Api, Scope, Text,
-    records::{POD_GROUPS, PODS, Pod},
-};
+use shared_informers::{Api, Kind, Record, Scope, Text, records::Pod};
 
 use super::{
     membership::{GroupId, workload_kind},
@@ -19,6 +16,7 @@ use super::{
     stores::Stores,
     usage::{OwnerState, Usage},
 };
+use crate::kinds::{POD_GROUPS, PODS};
 
 /// Before a group is made: an old size could let part of a gang start, and a group that went with
 /// its owner must stay away.
@@ -44,7 +42,8 @@ pub(super) async fn before_update(
     let mut pods = Vec::new();
     if let Some(workload) = &situation.workload {
         let namespace = Scope::Namespace(situation.id.namespace.clone());
-        pods = api.list_live(PODS, &namespace, &workload.pod_selector).await?;
+        let is_member = |pod: &Pod| stores.is_member(&situation.id, pod);
+        pods = api.list_live_where(PODS, &namespace, &workload.pod_selector, is_member).await?;
     }
     // No selector finds a bare pod, or one whose labels were changed.
     if let Some(model) = situation.model_pod()
@@ -55,6 +54,57 @@ pub(super) async fn before_update(
     pods.retain(|pod| stores.is_member(&situation.id, pod));
     situation.members = pods.into_iter().map(Arc::new).collect();
     Ok(())
+}
+
+/// Before a group is changed because it does not run yet. Another scheduler's pod may have started
+/// it, and the stores have none of those.
+pub(super) async fn before_change_of_waiting_group(
+    situation: &mut Situation,
+    api: &Api,
+) -> Result<()> {
+    let id = &situation.id;
+    let namespace = Scope::Namespace(id.namespace.clone());
+    let bound = api.list_live_where(PODS, &namespace, "", |pod| id.is_started_by(pod)).await?;
+    situation.has_bound_pod = !bound.is_empty();
+    Ok(())
+}
+
+/// Reads in full whatever a group's contents are copied from or compared with, if it is too large
+/// for its record. If one of those is gone, nothing is planned until the stores say so.
+pub(super) async fn unabridge(situation: &mut Situation, stores: &Stores, api: &Api) -> Result<()> {
+    if situation.members.is_empty() {
+        return Ok(());
+    }
+    let kind = situation.owner().and_then(workload_kind);
+    if let Some((kind, workload)) = kind.zip(situation.workload.as_mut())
+        && situation.inherit
+        && workload.annotations.is_abridged()
+        && !read_whole(kind, workload, api).await?
+    {
+        situation.members.clear();
+    }
+    if let Some(group) = &mut situation.group
+        && (group.labels.is_abridged() || group.annotations.is_abridged())
+        && !read_whole(POD_GROUPS, group, api).await?
+    {
+        situation.members.clear();
+    }
+    // A newer version of the model pod may make another one the model.
+    while let Some(model) = situation.model_pod().filter(|pod| pod.annotations.is_abridged()) {
+        let key = model.meta.key.clone();
+        let Some(pod) = situation.members.iter_mut().find(|pod| pod.meta.key == key) else { break };
+        if !read_whole(PODS, pod, api).await? || !stores.is_member(&situation.id, pod) {
+            situation.members.clear();
+        }
+    }
+    Ok(())
+}
+
+/// Returns whether the object still exists.
+async fn read_whole<R: Record>(kind: Kind<R>, record: &mut Arc<R>, api: &Api) -> Result<bool> {
+    let live = api.read_live(kind.without_limits(), &record.meta().key).await?;
+    let live = live.filter(|live| live.meta().uid == record.meta().uid);
+    Ok(live.map(|live| *record = Arc::new(live)).is_some())
 }
 
 /// Before adopted pods leave their former group, which must still have no owner.
@@ -90,14 +140,17 @@ pub(super) async fn reread_owner(usage: &mut Usage, api: &Api) -> Result<()> {
     Ok(())
 }
 
-/// A namespace's pods, under each group that they bear on. Any pod may name any group, in an
+/// The pods of any scheduler that bear on each of these groups. Any pod may name any group, in an
 /// annotation, so no selector can make this list shorter.
 pub(super) async fn pods_by_group(
     namespace: &Text,
+    wanted: HashSet<&GroupId>,
     api: &Api,
 ) -> Result<HashMap<GroupId, Vec<Arc<Pod>>>> {
-    let mut groups = HashMap::<_, Vec<_>>::new();
-    for pod in api.list_live(PODS, &Scope::Namespace(namespace.clone()), "").await? {
+    let (mut groups, namespace) =
+        (HashMap::<_, Vec<_>>::new(), Scope::Namespace(namespace.clone()));
+    let is_wanted = |pod: &Pod| GroupId::all_of(pod).any(|id| wanted.contains(&id));
+    for pod in api.list_live_where(PODS, &namespace, "", is_wanted).await? {
         let pod = Arc::new(pod);
         GroupId::all_of(&pod).for_each(|id| groups.entry(id).or_default().push(pod.clone()));
     }

@@ -3,9 +3,11 @@
 use std::{fmt, sync::Arc};
 
 use shared_informers::{
-    Kind, Meta, ObjectKey, Owner, Resource, Text,
-    records::{DAEMON_SETS, JOBS, Pod, PodGroup, REPLICA_SETS, STATEFUL_SETS, Workload, keys},
+    Filter, Kind, Meta, ObjectKey, Owner, Resource, Text,
+    records::{Pod, PodGroup, Workload},
 };
+
+use crate::kinds::{DAEMON_SETS, JOBS, REPLICA_SETS, STATEFUL_SETS, keys};
 
 const NAME_PREFIX: &str = "podgroup-";
 
@@ -41,6 +43,11 @@ impl Schedulers {
 
     pub(super) fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// The pods that they place.
+    pub(super) fn filter(&self) -> Filter<Pod> {
+        Filter::all().field_in("spec.schedulerName", self.0.iter())
     }
 
     pub(super) fn place(&self, pod: &Pod) -> bool {
@@ -97,6 +104,11 @@ impl GroupId {
 
     pub(super) fn is_named_by(&self, pod: &Pod) -> bool {
         named_group(pod).and_then(|name| name.strip_prefix(NAME_PREFIX)) == Some(&self.uid)
+    }
+
+    /// Whether the pod names the group and has a node.
+    pub(super) fn is_started_by(&self, pod: &Pod) -> bool {
+        pod.node_name.is_some() && self.is_named_by(pod)
     }
 
     /// Whether a pod whose home this is has not chosen another group.

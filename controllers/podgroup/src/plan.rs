@@ -6,7 +6,7 @@ use controllers_framework::{Change, Plan};
 use serde_json::json;
 use shared_informers::{
     Owner, Text,
-    records::{NetworkTopology, POD_GROUPS, Pod, PodGroup, Workload, keys},
+    records::{NetworkTopology, Pod, PodGroup, Workload},
 };
 
 use super::{
@@ -15,6 +15,7 @@ use super::{
     queues::QueueState,
     topology, update,
 };
+use crate::kinds::{POD_GROUPS, keys};
 
 const WARN_OF_MISSING_OWNER_AFTER: Duration = Duration::from_secs(30);
 /// We may not read owners of other kinds. If one is gone, its pods follow its group within this.
@@ -46,6 +47,11 @@ impl Situation {
 
     pub(super) fn owner(&self) -> Option<&Owner> {
         self.members.iter().find_map(|pod| pod.owner.as_deref())
+    }
+
+    /// Whether what is planned would be otherwise if one more pod turned out to have a node.
+    pub(super) fn rests_on_waiting(&self) -> bool {
+        !self.runs() && self.owner().and_then(workload_kind).is_none()
     }
 
     fn runs(&self) -> bool {

@@ -5,7 +5,7 @@ use std::{collections::HashMap, fmt};
 use anyhow::Result;
 use controllers_framework::{Outcome, Plan, Queue, Writer};
 use parking_lot::Mutex;
-use shared_informers::{Text, records::POD_GROUPS};
+use shared_informers::Text;
 use tokio::time::Instant;
 use tracing::warn;
 
@@ -17,6 +17,7 @@ use super::{
     stores::Stores,
     sweeper::{SWEEP_EVERY, Sweeper},
 };
+use crate::kinds::POD_GROUPS;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) enum Key {
@@ -84,8 +85,7 @@ impl<'a> Reconciler<'a> {
         let since = self.waiting_since.lock().remove(&id).unwrap_or_else(Instant::now);
         let mut members = self.stores.pods_of(&id);
         let size = members.len();
-        let has_bound_pod =
-            members.iter().any(|pod| pod.node_name.is_some() && id.is_named_by(pod));
+        let has_bound_pod = members.iter().any(|pod| id.is_started_by(pod));
         members.retain(|pod| self.stores.is_member(&id, pod));
         let mut situation = Situation {
             group: self.stores.group(&id),
@@ -119,16 +119,23 @@ impl<'a> Reconciler<'a> {
         if (is_at_stake && situation.group.is_none()) || situation.group_vanished() {
             live::before_creation(situation, api).await?;
         }
+        live::unabridge(situation, self.stores, api).await?;
         self.read_new_queue(situation).await;
         let draft = plan(situation);
         let updates_group = situation.group.is_some()
             && draft.changes().any(|change| change.resource() == POD_GROUPS.resource);
-        if !(is_at_stake && updates_group && situation.follows_newest_pod()) {
+        if !(is_at_stake && updates_group) {
             return Ok(draft);
         }
         let queue = situation.new_queue().cloned();
-        live::before_update(situation, self.stores, api).await?;
-        live::before_moves(situation, api).await?;
+        if situation.rests_on_waiting() {
+            live::before_change_of_waiting_group(situation, api).await?;
+        }
+        if situation.follows_newest_pod() {
+            live::before_update(situation, self.stores, api).await?;
+            live::before_moves(situation, api).await?;
+        }
+        live::unabridge(situation, self.stores, api).await?;
         if situation.new_queue() != queue.as_ref() {
             self.read_new_queue(situation).await;
         }

@@ -1,11 +1,11 @@
-//! What the stores know of a group. It may be out of date.
+//! What the stores know of a group. It may be out of date, and it lacks other schedulers' pods.
 
 use std::sync::Arc;
 
 use controllers_framework::Setup;
 use shared_informers::{
-    Index, Owner, Resource, Store, Subscription,
-    records::{POD_GROUPS, PODS, Pod, PodGroup, Workload},
+    Index, Owner, Resource, Scope, Store, Subscription,
+    records::{Pod, PodGroup, Workload},
 };
 use tracing::debug;
 
@@ -14,6 +14,7 @@ use super::{
     queues::QueueState,
     usage::{OwnerState, Usage},
 };
+use crate::kinds::{POD_GROUPS, PODS};
 
 pub(super) struct Stores {
     schedulers: Schedulers,
@@ -26,17 +27,14 @@ pub(super) struct Stores {
 
 impl Stores {
     pub(super) fn new(setup: &mut Setup<'_>, schedulers: Schedulers) -> Self {
-        let (pods, listed) = (setup.store(PODS), schedulers.clone());
+        let pods = setup.filtered_store(PODS, Scope::All, schedulers.filter());
         let workloads = WORKLOADS.map(|kind| {
             setup.permit(kind.resource, &["get"]);
             (kind.resource, setup.store(kind))
         });
         Self {
             schedulers,
-            pods_by_home: pods.index(move |pod| {
-                let may_keep_a_group = pod.owner.is_some() || named_group(pod).is_some();
-                (may_keep_a_group || listed.place(pod)).then(|| GroupId::home_of(pod))
-            }),
+            pods_by_home: pods.index(|pod| Some(GroupId::home_of(pod))),
             visitors: pods.index(GroupId::visited_by),
             pods,
             groups: setup.store(POD_GROUPS),
@@ -50,18 +48,12 @@ impl Stores {
         &self,
         look_at: impl Fn(GroupId) + Clone + Send + Sync + 'static,
     ) -> Vec<Subscription> {
-        let (schedulers, groups, add) =
-            (self.schedulers.clone(), self.groups.clone(), look_at.clone());
+        let add = look_at.clone();
         let pods = self.pods.subscribe(move |update| {
             let matters = update.changes(|pod| {
                 (&pod.meta, pod.finished, &pod.owner, &pod.labels, &pod.annotations, &pod.usage)
             });
-            for pod in update.records().filter(|_| matters) {
-                // Another scheduler's pod gets no group, but it can keep one.
-                GroupId::all_of(pod)
-                    .filter(|id| schedulers.place(pod) || groups.get(&id.key()).is_some())
-                    .for_each(&add);
-            }
+            update.records().filter(|_| matters).flat_map(GroupId::all_of).for_each(&add);
         });
         let (visitors, add) = (self.visitors.clone(), look_at.clone());
         let groups = self.groups.subscribe(move |update| {
@@ -83,7 +75,7 @@ impl Stores {
         self.groups.get(&id.key())
     }
 
-    /// The pods that have the group's owner or name the group, in any phase and of any scheduler.
+    /// Our schedulers' pods that have the group's owner or name the group, in any phase.
     pub(super) fn pods_of(&self, id: &GroupId) -> Vec<Arc<Pod>> {
         let mut pods = self.pods_by_home.get(id);
         pods.extend(self.visitors.get(id));

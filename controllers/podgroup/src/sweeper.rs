@@ -23,7 +23,7 @@ use super::{
 pub(super) const SWEEP_EVERY: Duration = Duration::from_secs(5);
 /// Most groups go with their owners within this time, and cost us no read.
 const GRACE: Duration = Duration::from_secs(2);
-/// For a group that only a live read kept. As a rule the stores catch up first, and drop it.
+/// For a group that only a live read kept: the stores lag, or another scheduler's pod keeps it.
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// In a dry run the group stays, and another read would tell nothing new.
 const PAUSE_IN_DRY_RUN: Duration = Duration::from_secs(24 * 3600);
@@ -163,7 +163,8 @@ impl<'a> Sweeper<'a> {
         batch: Vec<Usage>,
         failures: &mut Failures,
     ) {
-        let mut pods = match live::pods_by_group(namespace, self.writer.api()).await {
+        let ids = batch.iter().map(|usage| &usage.id).collect();
+        let mut pods = match live::pods_by_group(namespace, ids, self.writer.api()).await {
             Ok(pods) => pods,
             Err(error) => {
                 let failure = |usage: Usage| (usage.id, anyhow!("cannot list pods: {error:#}"));

@@ -1,9 +1,10 @@
 //! The topology limit that a pod asks for, and which of two limits is the tighter.
 
 use controllers_framework::Plan;
-use shared_informers::records::{NetworkTopology, Pod, keys};
+use shared_informers::records::{NetworkTopology, Pod};
 
 use super::contents::parse_count;
+use crate::kinds::keys;
 
 /// Bad values become Warnings in `plan`.
 pub(super) fn of(pod: &Pod, plan: &mut Plan) -> Option<NetworkTopology> {

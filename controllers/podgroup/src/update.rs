@@ -10,6 +10,7 @@ use serde_json::{Map, Value, json};
 use shared_informers::{Pairs, Quantity, Text, records::PodGroup};
 
 use super::contents::Contents;
+use crate::kinds::keys;
 
 const OUR_MANAGERS: [&str; 2] = [FIELD_MANAGER, "vc-controller-manager"];
 
@@ -71,8 +72,10 @@ fn we_set(group: &PodGroup, parent: &str, name: Option<&str>) -> bool {
 
 fn pairs(group: &PodGroup, parent: &str, present: &Pairs, wanted: &BTreeMap<Text, Text>) -> Patch {
     let set = wanted.iter().filter(|(key, value)| !present.has(key, value));
+    // The record also has the keys that other controllers have declared.
     let dropped = present
         .iter()
+        .filter(|(key, _)| key.starts_with(keys::VOLCANO_PREFIX))
         .filter(|(key, _)| !wanted.contains_key(*key) && we_set(group, parent, Some(key)));
     let set = set.map(|(key, value)| (key.to_string(), json!(value)));
     set.chain(dropped.map(|(key, _)| (key.to_string(), Value::Null))).collect()

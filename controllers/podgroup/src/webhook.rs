@@ -4,13 +4,11 @@ use std::sync::Arc;
 
 use controllers_framework::Webhook;
 use serde_json::json;
-use shared_informers::{
-    ObjectKey,
-    records::{PODS, PodGroup, keys},
-};
+use shared_informers::{ObjectKey, records::PodGroup};
 use webhook_server::{Operation, Request, Verdict};
 
 use super::membership::{GroupId, Schedulers, named_group, workload_kind};
+use crate::kinds::{PODS, keys};
 
 pub(super) fn declaration(schedulers: &Schedulers) -> Webhook {
     Webhook::mutating("/pods/podgroup", PODS.resource, &[Operation::Create])

@@ -5,13 +5,13 @@ use std::time::Duration;
 use controllers_framework::input::go_duration;
 use shared_informers::{
     Text,
-    records::{Node, Pod, keys},
+    records::{Node, Pod},
 };
 
-const POOL_LABEL: &str = "apps.openyurt.io/nodepool";
+use crate::kinds::keys;
 
 pub(super) fn pool_of(node: &Node) -> Option<Text> {
-    node.labels.get(POOL_LABEL).filter(|pool| !pool.is_empty()).cloned()
+    node.labels.get(keys::POOL).filter(|pool| !pool.is_empty()).cloned()
 }
 
 /// For how long pods stay on a node that is cut off.

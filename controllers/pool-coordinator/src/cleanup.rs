@@ -1,11 +1,9 @@
 use anyhow::{Context, Result};
 use controllers_framework::{Plan, WriteError, Writer, taints};
-use shared_informers::{
-    Scope,
-    records::{NODES, PODS},
-};
+use shared_informers::Scope;
 
 use super::{autonomy::Autonomy, delegation::UNSCHEDULABLE, tolerations};
+use crate::kinds::{NODES, PODS};
 
 const ATTEMPTS: usize = 10;
 

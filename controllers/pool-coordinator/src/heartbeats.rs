@@ -7,6 +7,13 @@ use std::{collections::HashMap, time::Duration};
 use jiff::Timestamp;
 use shared_informers::{Text, records::Lease};
 
+use crate::kinds::keys;
+
+/// Whether a peer renewed it on the node's behalf.
+pub(super) fn is_delegated(lease: &Lease) -> bool {
+    lease.annotations.has(keys::DELEGATE_HEARTBEAT, "true")
+}
+
 pub(super) struct Heartbeats {
     timeout: Duration,
     nodes: HashMap<Text, Heartbeat>,
@@ -61,7 +68,7 @@ impl Heartbeats {
                 ..beat
             };
         }
-        beat.delegated_renewals = if lease.delegated {
+        beat.delegated_renewals = if is_delegated(lease) {
             beat.delegated_renewals.saturating_add(is_renewal.into()).max(1)
         } else {
             0

@@ -6,6 +6,7 @@ mod cut_off_cache;
 mod delegation;
 mod eviction;
 mod heartbeats;
+mod kinds;
 mod reconciler;
 mod taint_times;
 #[cfg(test)]
@@ -21,7 +22,8 @@ use anyhow::Result;
 use controllers_framework::{
     Built, Context, Runnable, Setup, controller, input::positive_duration,
 };
-use shared_informers::records::{LEASES, NODES, PODS};
+
+use crate::kinds::{LEASES, NODES, PODS};
 
 pub use self::cleanup::cleanup;
 use self::{validator::EvictionValidator, view::View};

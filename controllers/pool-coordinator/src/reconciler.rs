@@ -9,16 +9,18 @@ use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use shared_informers::{
     ObjectKey, Subscription, Text,
-    records::{NODES, Node, PODS, Pod, TaintEviction, keys},
+    records::{Node, Pod, TaintEviction},
 };
 
 use super::{
     autonomy::Autonomy,
     delegation::{self, UNSCHEDULABLE},
     eviction,
+    heartbeats::is_delegated,
     tolerations::{self, Edit, OUTAGE_TAINTS},
     view::View,
 };
+use crate::kinds::{NODES, PODS, keys};
 
 const WORKERS: usize = 16;
 const EVICTION_RATE: Quota = Quota::per_second(NonZeroU32::new(5).unwrap());
@@ -96,7 +98,7 @@ fn subscribe(view: &Arc<View>, queue: &Queue<Task>) -> [Subscription; 3] {
         pods.chain(has_work.then(|| Task::Node(node.meta.name().clone()))).collect()
     });
     let leases = queue.follow(&view.leases, |update| {
-        update.records().any(|lease| lease.delegated).then(|| Task::Node(update.key.name.clone()))
+        update.records().any(is_delegated).then(|| Task::Node(update.key.name.clone()))
     });
     [pods, nodes, leases]
 }

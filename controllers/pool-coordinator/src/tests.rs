@@ -3,7 +3,7 @@ use std::{sync::Arc, time::Duration};
 use controllers_framework::testing::{merged, record};
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use shared_informers::records::{LEASES, NODES, Node, PODS, Taint, keys};
+use shared_informers::records::{Node, Taint};
 use webhook_server::Request;
 
 use super::{
@@ -15,6 +15,7 @@ use super::{
     tolerations::{self, OUTAGE_TAINTS},
     webhooks,
 };
+use crate::kinds::{LEASES, NODES, PODS, keys};
 
 const UNREACHABLE: &str = OUTAGE_TAINTS[1].0;
 

@@ -6,9 +6,10 @@ use std::collections::BTreeMap;
 
 use controllers_framework::Change;
 use serde_json::{Value, json};
-use shared_informers::records::{DAEMON_SETS, Pod, Taint, Toleration, keys};
+use shared_informers::records::{DAEMON_SETS, Pod, Taint, Toleration};
 
 use super::autonomy::Autonomy;
+use crate::kinds::keys;
 
 /// The taints of a node that is down, each with the annotation that keeps a pod's former seconds.
 pub(super) const OUTAGE_TAINTS: [(&str, &str); 2] = [

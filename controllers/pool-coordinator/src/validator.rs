@@ -2,13 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use shared_informers::{
-    Api, ApiError, ObjectKey,
-    records::{NODES, Pod},
-};
+use shared_informers::{Api, ApiError, ObjectKey, records::Pod};
 use tokio::{sync::Semaphore, time::timeout};
 
 use super::{autonomy::is_protected, view::View};
+use crate::kinds::NODES;
 
 /// The chart's webhooks time out after 3 s, and the one for pods with no annotation then allows.
 const TIME_LIMIT: Duration = Duration::from_secs(2);

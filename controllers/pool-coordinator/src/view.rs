@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use parking_lot::RwLock;
 use shared_informers::{
     Api, ApiError, Index, ObjectKey, Scope, Store, StoreState, Subscription, Text,
-    records::{LEASES, Lease, NODES, Node, PODS, Pod, Taint},
+    records::{Lease, Node, Pod, Taint},
 };
 
 use super::{
@@ -17,6 +17,7 @@ use super::{
     heartbeats::{Heartbeat, Heartbeats},
     taint_times::TaintTimes,
 };
+use crate::kinds::{LEASES, NODES, PODS};
 
 const NODE_LEASE_NAMESPACE: &str = "kube-node-lease";
 

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use controllers_framework::{FailurePolicy, Webhook};
 use serde_json::json;
-use shared_informers::records::{Node, PODS, Pod, TaintEviction};
+use shared_informers::records::{Node, Pod, TaintEviction};
 use webhook_server::{Operation, Request, Verdict};
 
 use super::{autonomy::Autonomy, tolerations, validator::EvictionValidator};
+use crate::kinds::PODS;
 
 pub(super) fn of_creations() -> Webhook {
     Webhook::mutating("/pool-coordinator-webhook-mutate", PODS.resource, &[Operation::Create])

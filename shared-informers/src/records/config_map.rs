@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::{defaults, keys};
+use super::defaults;
 use crate::{
     DecodeError, Decoder, Fields, Kind, Meta, Metadata, Pairs, Record, Resource, fields::Part,
 };
@@ -19,7 +19,8 @@ pub struct ConfigMap {
     pub meta: Meta,
     /// The entries of `data` that were declared.
     pub data: Pairs,
-    /// The text under [`keys::DISCOVERY_CONFIG`], if that is kept.
+    /// The text under [`DISCOVERY_CONFIG`](super::keys::DISCOVERY_CONFIG), if that is kept.
+    #[deprecated(note = "read `data`")]
     pub discovery_config: Option<String>,
 }
 
@@ -33,12 +34,13 @@ struct Wire {
 impl Record for ConfigMap {
     const DEFAULT_FIELDS: Fields = defaults::CONFIG_MAP;
 
+    #[allow(deprecated, reason = "the field is still filled")]
     fn decode(json: &[u8], decoder: &mut Decoder) -> Result<Self, DecodeError> {
         let Wire { metadata, data } = serde_json::from_slice(json)?;
         let data = decoder.declared::<Self>(Part::Data, &data);
         Ok(Self {
             meta: decoder.meta(&metadata),
-            discovery_config: data.get(keys::DISCOVERY_CONFIG).map(ToString::to_string),
+            discovery_config: data.get(super::keys::DISCOVERY_CONFIG).map(ToString::to_string),
             data,
         })
     }

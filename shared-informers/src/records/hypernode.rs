@@ -1,7 +1,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::{Deserialize, Serialize};
 
-use super::{defaults, keys};
+use super::defaults;
 use crate::{DecodeError, Decoder, Fields, Kind, Meta, Metadata, Pairs, Record, Resource, Text};
 
 /// Volcano's HyperNodes.
@@ -20,7 +20,8 @@ pub struct HyperNode {
     pub labels: Pairs,
     /// The annotations that were declared.
     pub annotations: Pairs,
-    /// Its annotation [`keys::DROPPED_NODES`], if that is kept.
+    /// Its annotation [`DROPPED_NODES`](super::keys::DROPPED_NODES), if that is kept.
+    #[deprecated(note = "read `annotations`")]
     pub dropped_nodes: Option<Text>,
     /// `spec.tier`. Leaves are 1.
     pub tier: u64,
@@ -168,6 +169,7 @@ impl From<WireMember> for Member {
 impl Record for HyperNode {
     const DEFAULT_FIELDS: Fields = defaults::HYPER_NODE;
 
+    #[allow(deprecated, reason = "the field is still filled")]
     fn decode(json: &[u8], decoder: &mut Decoder) -> Result<Self, DecodeError> {
         let Wire { metadata, spec, status } = serde_json::from_slice(json)?;
         let annotations = decoder.annotations::<Self>(&metadata);
@@ -175,7 +177,7 @@ impl Record for HyperNode {
             meta: decoder.meta(&metadata),
             generation: metadata.generation,
             labels: decoder.labels::<Self>(&metadata),
-            dropped_nodes: annotations.get(keys::DROPPED_NODES).cloned(),
+            dropped_nodes: annotations.get(super::keys::DROPPED_NODES).cloned(),
             annotations,
             tier: spec.tier,
             tier_name: decoder.optional_text(&spec.tier_name),

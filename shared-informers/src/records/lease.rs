@@ -2,7 +2,7 @@ use jiff::Timestamp;
 use prost::Message;
 use serde::Deserialize;
 
-use super::{defaults, keys};
+use super::defaults;
 use crate::{
     DecodeError, Decoder, Fields, Kind, Meta, Pairs, ProtobufDecoder, Record, Resource,
     wire::{Format, Nothing, Object, Time},
@@ -22,7 +22,8 @@ pub struct Lease {
     pub renew_time: Option<Timestamp>,
     /// The annotations that were declared.
     pub annotations: Pairs,
-    /// Whether its annotation [`keys::DELEGATE_HEARTBEAT`] is kept and true.
+    /// Whether its annotation [`DELEGATE_HEARTBEAT`](super::keys::DELEGATE_HEARTBEAT) is kept and true.
+    #[deprecated(note = "read `annotations`")]
     pub delegated: bool,
 }
 
@@ -49,13 +50,14 @@ impl Record for Lease {
 }
 
 impl Lease {
+    #[allow(deprecated, reason = "the field is still filled")]
     fn read(format: Format, object: &[u8], decoder: &mut Decoder) -> Result<Self, DecodeError> {
         let Object::<Spec, Nothing> { metadata, spec, .. } = format.parse(object)?;
         let annotations = decoder.annotations::<Self>(&metadata);
         Ok(Self {
             meta: decoder.meta(&metadata),
             renew_time: spec.renew_time.get(),
-            delegated: annotations.has(keys::DELEGATE_HEARTBEAT, "true"),
+            delegated: annotations.has(super::keys::DELEGATE_HEARTBEAT, "true"),
             annotations,
         })
     }

@@ -6,6 +6,7 @@
 mod config_map;
 mod defaults;
 mod hypernode;
+#[deprecated(note = "name the key in your controller, and declare it with `Kind::keeping`")]
 pub mod keys;
 mod lease;
 mod machine;

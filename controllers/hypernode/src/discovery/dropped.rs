@@ -16,10 +16,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use shared_informers::{
     Text,
-    records::{HyperNode, Node, keys},
+    records::{HyperNode, Node},
 };
 
 use super::{super::sources::StoredTree, naming::short_hash};
+use crate::kinds::keys;
 
 /// Counted from the last drop or hold.
 const REMEMBER_FOR: SignedDuration = SignedDuration::from_hours(24);
@@ -37,9 +38,13 @@ pub(super) struct Dropped {
     nodes: BTreeMap<String, u64>,
 }
 
+fn record_on(hypernode: &HyperNode) -> Option<&Text> {
+    hypernode.annotations.get(keys::DROPPED_NODES)
+}
+
 impl Dropped {
     pub(super) fn read(stored: &StoredTree<'_>, now: Timestamp) -> Self {
-        let texts = stored.iter().filter_map(|hypernode| hypernode.dropped_nodes.as_ref());
+        let texts = stored.iter().filter_map(|hypernode| record_on(hypernode));
         let records = texts.filter_map(|text| serde_json::from_str::<Self>(text).ok());
         let mut all = Self::default();
         for record in records.filter(|record| now.duration_since(record.at) < REMEMBER_FOR) {
@@ -97,7 +102,7 @@ impl Dropped {
         let is_lasting = |name: &Text| !deleted.contains(name) && !frozen.contains(name);
         let mut lasting: Vec<_> =
             stored.iter().filter(|ours| is_lasting(ours.meta.name())).collect();
-        lasting.sort_by_key(|ours| (ours.dropped_nodes.is_none(), Reverse(ours.tier)));
+        lasting.sort_by_key(|ours| (record_on(ours).is_none(), Reverse(ours.tier)));
         let mut lasting = lasting.into_iter();
 
         let annotate = |hypernode: &HyperNode, text: Option<String>, reason: &str| {
@@ -111,12 +116,12 @@ impl Dropped {
                 format!("its source has recently taken a tier from {} Nodes", self.nodes.len());
             let nodes = self.nodes.into_iter().take(MOST_NODES).collect();
             let text = json!(Self { nodes, ..self }).to_string();
-            if carrier.dropped_nodes.as_deref() != Some(&text) {
+            if !carrier.annotations.has(keys::DROPPED_NODES, &text) {
                 plan.prepend([annotate(carrier, Some(text), &reason)]);
             }
             plan.recheck_in(RENEW_AFTER);
         }
-        let outdated = lasting.filter(|ours| ours.dropped_nodes.is_some());
+        let outdated = lasting.filter(|ours| record_on(ours).is_some());
         plan.then(
             outdated.map(|ours| annotate(ours, None, "its record of dropped Nodes is out of date")),
         );

@@ -13,16 +13,14 @@ use std::{
 use anyhow::{Context, Result};
 use controllers_framework::input::names::is_dns_subdomain;
 use futures::{StreamExt, TryStreamExt, stream};
-use shared_informers::{
-    Api, ObjectKey, Pairs, Scope, Text,
-    records::{CONFIG_MAPS, NODES, Node},
-};
+use shared_informers::{Api, ObjectKey, Pairs, Scope, Text, records::Node};
 use tracing::info;
 
 use super::{
     super::partial,
     decision::{Decision, Inputs},
 };
+use crate::kinds::{CONFIG_MAPS, NODES, keys};
 
 /// Beyond this, one list of all Nodes is quicker.
 const MOST_SINGLE_READS: usize = 100;
@@ -39,7 +37,9 @@ pub(super) async fn decide(
 ) -> Result<Option<Decision>> {
     let scope = Scope::Object(inputs.config_map.key.clone());
     let live = api.list_live(CONFIG_MAPS, &scope, "").await.context("cannot read the ConfigMap")?;
-    if live.first().is_none_or(|live| live.discovery_config.as_deref() != configuration) {
+    if live.first().is_none_or(|live| {
+        live.data.get(keys::DISCOVERY_CONFIG).map(|text| text.as_str()) != configuration
+    }) {
         info!("the discovery ConfigMap has changed, so the tree waits for its new version");
         return Ok(None);
     }

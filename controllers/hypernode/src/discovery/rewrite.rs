@@ -12,10 +12,11 @@ use std::{
 use controllers_framework::{Change, Plan};
 use shared_informers::{
     Meta, ObjectKey, Text,
-    records::{HYPER_NODES, HyperNode, MemberKind},
+    records::{HyperNode, MemberKind},
 };
 
 use super::{super::sources::Source, naming::Wanted};
+use crate::kinds::HYPER_NODES;
 
 type ByName<'a> = BTreeMap<&'a Text, &'a HyperNode>;
 

@@ -4,12 +4,10 @@ use std::{path::PathBuf, sync::Arc};
 
 use controllers_framework::Setup;
 use parking_lot::Mutex;
-use shared_informers::{
-    Meta, ObjectKey, Scope, Store, Subscription,
-    records::{CONFIG_MAPS, ConfigMap},
-};
+use shared_informers::{Meta, ObjectKey, Scope, Store, Subscription, records::ConfigMap};
 
 use super::config::{Config, Input};
+use crate::kinds::{CONFIG_MAPS, keys};
 use crate::sources::Source;
 
 #[derive(Clone)]
@@ -36,8 +34,8 @@ impl SettingsWatcher {
         let subscription = config_maps.subscribe(move |update| {
             let mut settings = shared.lock();
             let last_good = settings.take().map(|before| before.last_good).unwrap_or_default();
-            *settings = update.new.map(|ConfigMap { meta, discovery_config, .. }| {
-                let text = discovery_config.as_deref();
+            *settings = update.new.map(|ConfigMap { meta, data, .. }| {
+                let text = data.get(keys::DISCOVERY_CONFIG).map(|text| text.as_str());
                 let (last_good, error) =
                     match Config::parse(text.unwrap_or_default(), &meta.key.namespace) {
                         Ok(config) => (config.into(), None),

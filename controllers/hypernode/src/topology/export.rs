@@ -7,10 +7,11 @@ use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 use shared_informers::{
     Text,
-    records::{HYPER_NODES, Member, Selector},
+    records::{Member, Selector},
 };
 
 use super::{super::hierarchy::Hierarchy, outline::count};
+use crate::kinds::HYPER_NODES;
 
 pub(super) fn dot(hierarchy: &Hierarchy) -> String {
     let mut lines =

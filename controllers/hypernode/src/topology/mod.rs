@@ -13,7 +13,7 @@ use anyhow::{Context, Result, bail, ensure};
 use controllers_framework::input::{names::is_dns_subdomain, read_bytes};
 use shared_informers::{
     Api, Scope, Text,
-    records::{HyperNode, NODES, Node},
+    records::{HyperNode, Node},
 };
 
 use super::{
@@ -25,6 +25,7 @@ use super::{
         GraphBuilder, LARGEST_FILE_MIB, Source, ambiguity_remark, ibnetdiscover, name_some, slurm,
     },
 };
+use crate::kinds::NODES;
 
 /// Print the cluster's HyperNode tree, or preview the one that a file describes
 #[derive(clap::Args)]

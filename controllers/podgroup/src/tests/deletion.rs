@@ -1,12 +1,10 @@
-use shared_informers::{
-    Kind,
-    records::{DAEMON_SETS, JOBS, Workload},
-};
+use shared_informers::{Kind, records::Workload};
 
 use super::{
     super::usage::{OwnerState, Usage},
     *,
 };
+use crate::kinds::{DAEMON_SETS, JOBS};
 
 fn empty(group: Value) -> Usage {
     Usage {

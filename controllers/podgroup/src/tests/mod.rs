@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 
 use controllers_framework::testing::{merged, record};
 use serde_json::{Value, json};
-use shared_informers::records::{POD_GROUPS, PODS, Pod, REPLICA_SETS, STATEFUL_SETS, keys};
+use shared_informers::records::Pod;
 use webhook_server::Request;
 
 use super::{
@@ -14,6 +14,7 @@ use super::{
     queues::QueueState,
     webhook,
 };
+use crate::kinds::{POD_GROUPS, PODS, REPLICA_SETS, STATEFUL_SETS, keys};
 
 const OTHER_GROUP: &str = "podgroup-0a1b2c3d-0000-4000-8000-00000000cafe";
 

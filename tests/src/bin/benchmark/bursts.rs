@@ -4,10 +4,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use serde_json::json;
-use shared_informers::{
-    Text,
-    records::{MemberKind, keys},
-};
+use shared_informers::{Text, records::MemberKind};
 use tests::{objects::*, register_webhooks, unregister_webhooks};
 
 use crate::{
@@ -95,7 +92,8 @@ fn time(
 fn wait_for_groups(bench: &Bench<'_>, pods: u32, groups: u32) -> Result<()> {
     wait_until("every pod to have a group", || {
         let all = bench.pods.all();
-        let placed = all.iter().filter(|pod| pod.annotations.get(keys::GROUP_NAME).is_some());
+        let placed =
+            all.iter().filter(|pod| pod.annotations.get("scheduling.k8s.io/group-name").is_some());
         Ok(placed.count() == pods as usize && bench.groups.all().len() == groups as usize)
     })
 }

@@ -1,7 +1,7 @@
 //! Which layouts are held. Each decision is that of a replica which has just started.
 
+use crate::kinds::keys::DROPPED_NODES;
 use jiff::SignedDuration;
-use shared_informers::records::keys::DROPPED_NODES;
 
 use super::*;
 

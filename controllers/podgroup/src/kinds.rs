@@ -1,0 +1,63 @@
+//! The types that are read, and what is kept of their objects.
+
+use shared_informers::{
+    Fields, Kind,
+    records::{self, Pod, PodGroup, Workload},
+};
+
+/// The labels and annotations that are read or written.
+pub(crate) mod keys {
+    /// On a pod: its PodGroup.
+    pub(crate) const GROUP_NAME: &str = "scheduling.k8s.io/group-name";
+    /// On a workload: the size of its gang.
+    pub(crate) const GROUP_MIN_MEMBER: &str = "scheduling.volcano.sh/group-min-member";
+    /// On a pod or workload: its Volcano queue.
+    pub(crate) const QUEUE_NAME: &str = "scheduling.volcano.sh/queue-name";
+    /// The annotations that a PodGroup inherits from a workload start with this.
+    pub(crate) const VOLCANO_PREFIX: &str = "volcano.sh/";
+    /// A pod's label and annotation, copied to its group.
+    pub(crate) const PREEMPTABLE: &str = "volcano.sh/preemptable";
+    /// A pod's label and annotation, copied to its group.
+    pub(crate) const COOLDOWN_TIME: &str = "volcano.sh/cooldown-time";
+    /// A pod's annotation, copied to its group.
+    pub(crate) const REVOCABLE_ZONE: &str = "volcano.sh/revocable-zone";
+    /// A pod's annotation, copied to its group.
+    pub(crate) const JDB_MIN_AVAILABLE: &str = "volcano.sh/jdb-min-available";
+    /// A pod's annotation, copied to its group unless it has [`JDB_MIN_AVAILABLE`].
+    pub(crate) const JDB_MAX_UNAVAILABLE: &str = "volcano.sh/jdb-max-unavailable";
+    /// On a pod: `hard` or `soft`.
+    pub(crate) const TOPOLOGY_MODE: &str = "volcano.sh/network-topology-mode";
+    /// On a pod: the highest tier that its gang may span.
+    pub(crate) const TOPOLOGY_HIGHEST_TIER: &str = "volcano.sh/network-topology-highest-tier";
+    /// A pod's label: its StatefulSet's revision.
+    pub(crate) const REVISION_HASH: &str = "controller-revision-hash";
+}
+
+const UNDER_VOLCANO_PREFIX: &str = "volcano.sh/*";
+
+pub(crate) const PODS: Kind<Pod> = records::PODS.keeping(
+    Fields::NONE
+        .labels(&[keys::PREEMPTABLE, keys::COOLDOWN_TIME, keys::REVISION_HASH])
+        .annotations(&[
+            keys::GROUP_NAME,
+            keys::QUEUE_NAME,
+            keys::PREEMPTABLE,
+            keys::COOLDOWN_TIME,
+            keys::REVOCABLE_ZONE,
+            keys::JDB_MIN_AVAILABLE,
+            keys::JDB_MAX_UNAVAILABLE,
+            keys::TOPOLOGY_MODE,
+            keys::TOPOLOGY_HIGHEST_TIER,
+        ])
+        .costly(&[Pod::USAGE]),
+);
+
+pub(crate) const POD_GROUPS: Kind<PodGroup> = records::POD_GROUPS
+    .keeping(Fields::NONE.labels(&[UNDER_VOLCANO_PREFIX]).annotations(&[UNDER_VOLCANO_PREFIX]));
+
+const OF_WORKLOADS: Fields =
+    Fields::NONE.annotations(&[UNDER_VOLCANO_PREFIX, keys::GROUP_MIN_MEMBER, keys::QUEUE_NAME]);
+pub(crate) const REPLICA_SETS: Kind<Workload> = records::REPLICA_SETS.keeping(OF_WORKLOADS);
+pub(crate) const STATEFUL_SETS: Kind<Workload> = records::STATEFUL_SETS.keeping(OF_WORKLOADS);
+pub(crate) const DAEMON_SETS: Kind<Workload> = records::DAEMON_SETS.keeping(OF_WORKLOADS);
+pub(crate) const JOBS: Kind<Workload> = records::JOBS.keeping(OF_WORKLOADS);
