@@ -4,6 +4,8 @@
 mod feeds;
 mod freshness;
 mod sampler;
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 

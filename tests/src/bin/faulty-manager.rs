@@ -1,4 +1,4 @@
-//! The manager with controllers that have bugs: one panics, and one blocks its threads.
+//! The manager with controllers that have bugs: two panic, and one blocks its threads.
 
 use std::{
     path::PathBuf,
@@ -9,9 +9,13 @@ use std::{
 
 use anyhow::Result;
 use controller_manager::Module;
-use controllers_framework::{Built, Change, Context, Plan, Runnable, Webhook, controller};
+use controllers_framework::{Built, Change, Context, Plan, Runnable, Setup, Webhook, controller};
 use serde_json::json;
-use shared_informers::{ObjectKey, Resource};
+use shared_informers::{
+    DecodeError, Decoder, Filter, Index, Kind, Meta, ObjectKey, Record, Resource, Scope,
+    Subscription,
+    records::{PODS, Pod},
+};
 use tracing::info;
 use webhook_server::{Operation, Verdict};
 
@@ -26,6 +30,55 @@ struct Faulty {
 impl Runnable for Faulty {
     async fn run(&self, _: Context) -> Result<()> {
         assert!(self.runs.fetch_add(1, Ordering::Relaxed) >= 2, "a bug in the controller");
+        std::future::pending().await
+    }
+}
+
+/// Each of its parts that run on the informers' thread panics on a pod with that part's name.
+struct Fussy {
+    _index: Index<FussyPod, ()>,
+    _subscription: Subscription,
+}
+
+#[derive(PartialEq)]
+struct FussyPod(Pod);
+
+impl FussyPod {
+    fn upsets(&self, part: &str) {
+        assert!(*self.0.meta.name() != part, "a bug in the {part}");
+    }
+}
+
+impl Record for FussyPod {
+    fn decode(json: &[u8], decoder: &mut Decoder) -> Result<Self, DecodeError> {
+        Pod::decode(json, decoder).map(Self).inspect(|pod| pod.upsets("decoder"))
+    }
+
+    fn meta(&self) -> &Meta {
+        &self.0.meta
+    }
+}
+
+impl Fussy {
+    fn new(setup: &mut Setup<'_>) -> Result<Self> {
+        let filter = Filter::all().matching(|pod: &FussyPod| {
+            pod.upsets("filter");
+            true
+        });
+        let pods = setup.filtered_store(Kind::new(PODS.resource), Scope::All, filter);
+        Ok(Self {
+            _index: pods.index(|pod| {
+                pod.upsets("index");
+                None
+            }),
+            _subscription: pods
+                .subscribe(|update| update.records().for_each(|pod| pod.upsets("subscriber"))),
+        })
+    }
+}
+
+impl Runnable for Fussy {
+    async fn run(&self, _: Context) -> Result<()> {
         std::future::pending().await
     }
 }
@@ -100,5 +153,6 @@ fn main() -> ExitCode {
         Ok(())
     }));
     tests::add_own_cloud(&mut modules);
+    modules.push(Module::single("fussy", || controller("fussy", Fussy::new)));
     controller_manager::run(&modules)
 }

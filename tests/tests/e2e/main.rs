@@ -5,6 +5,7 @@ mod certificates;
 mod chart;
 mod cli;
 mod cloud;
+mod declarations;
 mod example;
 mod fabrics;
 mod fairness;

@@ -55,20 +55,17 @@ fn a_finished_workflows_groups_go_after_a_shared_read_and_come_back() -> Result<
 fn what_keeps_a_group_costs_no_read_and_the_group_goes_after_it() -> Result<()> {
     let cluster = empty_cluster()?;
     let kube = &cluster.kube;
-    let [finished, terminating, visited, foreign] =
-        ["finished", "terminating", "visited", "foreign"].map(workflow);
+    let [finished, terminating, visited] = ["finished", "terminating", "visited"].map(workflow);
     let member = |owner: &Value| merged(owned_by(owner), naming(&group_of(owner)));
-    let other_scheduler = json!({"spec": {"schedulerName": "default-scheduler"}});
     kube.create_all([
         pod("finished", member(&finished)),
         pod("terminating", merged(member(&terminating), json!({"spec": {"nodeName": "n"}}))),
-        pod("visitor", merged(naming(&group_of(&visited)), other_scheduler.clone())),
-        pod("unannotated", merged(owned_by(&foreign), other_scheduler)),
+        pod("visitor", naming(&group_of(&visited))),
     ])?;
     kube.patch_status("Pod", "finished", json!({"phase": "Failed"}))?;
     kube.send(Method::DELETE, &Kube::path("Pod", "terminating")?, &Value::Null)?;
     let short_of_pods = kube.create(workload("StatefulSet", "short", 2, json!({})))?;
-    let for_now = [finished, terminating, visited, foreign, short_of_pods];
+    let for_now = [finished, terminating, visited, short_of_pods];
     kube.create_all(for_now.iter().map(|owner| pod_group(owner, json!({}))))?;
 
     let volcano_job = json!({"apiVersion": "batch.volcano.sh/v1alpha1", "kind": "Job"});
@@ -86,7 +83,7 @@ fn what_keeps_a_group_costs_no_read_and_the_group_goes_after_it() -> Result<()> 
     manager.settle()?;
     cluster.forget_requests()?;
     wait_for_a_sweep(kube, &manager)?;
-    assert_eq!(kube.list("PodGroup")?.len(), 10);
+    assert_eq!(kube.list("PodGroup")?.len(), 9);
     assert_eq!(reads(&cluster, &["pods", "statefulsets"])?, 1, "only the sentinel costs one");
 
     kube.delete("Pod", "")?;

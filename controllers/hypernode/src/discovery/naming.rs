@@ -9,10 +9,11 @@ use std::{
 use serde_json::{Value, json};
 use shared_informers::{
     DecodeError, Text,
-    records::{HYPER_NODES, HyperNode, Member, MemberKind},
+    records::{HyperNode, Member, MemberKind},
 };
 
 use super::super::sources::{Domain, SOURCE_LABEL, Source};
+use crate::kinds::HYPER_NODES;
 
 /// So that a name also fits a label value.
 const LONGEST_NAME: usize = 63;

@@ -1,11 +1,19 @@
-//! A TCP proxy: a balancer that can change servers, or a link that can stall.
+//! A TCP proxy: a balancer that can change servers, or a link that is slow or can stall.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
 
 use anyhow::Result;
 use tests::{ControlPlane, Process, runtime};
 use tokio::{
-    io::copy_bidirectional,
+    io::{AsyncReadExt, AsyncWriteExt, copy},
     net::{TcpListener, TcpStream},
-    sync::watch,
+    sync::{Mutex, watch},
 };
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -14,17 +22,32 @@ pub struct Relay {
     pub address: String,
     backend: watch::Sender<Option<String>>,
     stalled: CancellationToken,
+    way_back: Arc<WayBack>,
     _stop: DropGuard,
+}
+
+/// From the backend to the clients. All connections share its rate.
+struct WayBack {
+    bytes_per_second: Option<u32>,
+    turn: Mutex<()>,
+    bytes: AtomicUsize,
 }
 
 impl Relay {
     pub fn start(backend: &str) -> Result<Self> {
+        Self::start_throttled(backend, None)
+    }
+
+    pub fn start_throttled(backend: &str, bytes_per_second: Option<u32>) -> Result<Self> {
+        let way_back =
+            Arc::new(WayBack { bytes_per_second, turn: Mutex::default(), bytes: 0.into() });
         let listener = runtime().block_on(TcpListener::bind("127.0.0.1:0"))?;
         let (stop, (sender, chosen)) = (CancellationToken::new(), watch::channel(None));
         let relay = Self {
             address: listener.local_addr()?.to_string(),
             backend: sender,
             stalled: CancellationToken::new(),
+            way_back: way_back.clone(),
             _stop: stop.clone().drop_guard(),
         };
         relay.send_to(Some(backend));
@@ -32,7 +55,7 @@ impl Relay {
         runtime().spawn(stop.clone().run_until_cancelled_owned(async move {
             while let Ok((client, _)) = listener.accept().await {
                 let Some(backend) = chosen.borrow().clone() else { continue };
-                let carry = carry(client, backend, stalled.clone());
+                let carry = carry(client, backend, stalled.clone(), way_back.clone());
                 tokio::spawn(stop.clone().run_until_cancelled_owned(carry));
             }
         }));
@@ -44,18 +67,44 @@ impl Relay {
         self.backend.send_replace(backend.map(|url| url.trim_start_matches("https://").into()));
     }
 
+    pub fn bytes_sent_back(&self) -> usize {
+        self.way_back.bytes.load(Ordering::Relaxed)
+    }
+
     /// From now on connections stay open and carry nothing.
     pub fn stall(&self) {
         self.stalled.cancel();
     }
 }
 
-async fn carry(mut client: TcpStream, backend: String, stalled: CancellationToken) -> Result<()> {
+async fn carry(
+    mut client: TcpStream,
+    backend: String,
+    stalled: CancellationToken,
+    way_back: Arc<WayBack>,
+) -> Result<()> {
     let mut server = TcpStream::connect(backend).await?;
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
-    let copy = copy_bidirectional(&mut client, &mut server);
-    if stalled.run_until_cancelled(copy).await.is_none() {
+    let ((mut from_client, mut to_client), (mut from_server, mut to_server)) =
+        (client.split(), server.split());
+    let there = async {
+        copy(&mut from_client, &mut to_server).await?;
+        to_server.shutdown().await
+    };
+    let back = async {
+        let mut buffer = [0; 4096];
+        while let length @ 1.. = from_server.read(&mut buffer).await? {
+            if let Some(rate) = way_back.bytes_per_second {
+                let _turn = way_back.turn.lock().await;
+                tokio::time::sleep(Duration::from_secs(length as u64) / rate).await;
+            }
+            way_back.bytes.fetch_add(length, Ordering::Relaxed);
+            to_client.write_all(&buffer[..length]).await?;
+        }
+        to_client.shutdown().await
+    };
+    if stalled.run_until_cancelled(futures::future::try_join(there, back)).await.is_none() {
         std::future::pending::<()>().await;
     }
     Ok(())

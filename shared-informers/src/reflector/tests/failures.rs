@@ -1,0 +1,159 @@
+//! Servers that refuse, lag or fall silent, and slow links.
+
+use super::*;
+use crate::records::MACHINES;
+
+const SLOW_LINK: u32 = 34 << 10;
+
+fn padded(bytes: usize) -> Value {
+    json!({"metadata": {"annotations": {"padding": "x".repeat(bytes)}}})
+}
+
+async fn follow_pods(server: &Server) -> Store<Pod> {
+    let mut factory = server.factory();
+    let pods = factory.store(PODS, Scope::All);
+    start(factory).await;
+    pods
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_resumes_where_it_ended_and_an_expired_one_lists_again() {
+    let server = Server::new();
+    server.put("a", pod("web"));
+    let pods = follow_pods(&server).await;
+    server.put("b", pod("web"));
+    pass(60).await;
+    let watches = server.asked(Asked::is_watch);
+    assert!(watches.len() == 3 || watches.len() == 4, "{watches:?}");
+    assert!(watches[1..].iter().all(|watch| watch.url.ends_with("resourceVersion=2")));
+    assert_eq!(server.asked(Asked::is_list).len(), 1);
+
+    server.state().refusal = Some(("watch", 410));
+    pass(30).await;
+    server.delete("a");
+    pass(30).await;
+    assert!(matches!(state(&pods), StoreState::Interrupted(_)));
+    assert_eq!(names(&pods), ["b"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_list_that_keeps_failing_is_retried_ever_more_slowly() {
+    let server = Server::new();
+    server.state().refusal = Some(("labelSelector", 500));
+    let mut factory = server.factory();
+    let pods = factory.filtered_store(PODS, Scope::All, labels("app"));
+    start(factory).await;
+    pass(120).await;
+    let attempts = server.asked(Asked::is_list).len();
+    assert!((8..=14).contains(&attempts), "{attempts}");
+    assert_eq!(
+        state(&pods),
+        StoreState::Syncing(Some("cannot follow pods: refused (HTTP 500)".into()))
+    );
+    server.state().refusal = None;
+    pass(31).await;
+    assert_eq!(state(&pods), StoreState::Current);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_missing_type_is_waited_for_and_found_in_its_older_version() {
+    let server = Server::new();
+    server.state().refusal = Some(("machines", 404));
+    server.put("m", json!({}));
+    let mut factory = server.factory();
+    let machines = factory.store(MACHINES, Scope::All);
+    start(factory).await;
+    pass(60).await;
+    let reason = "the CRD machines.cluster.x-k8s.io is not installed";
+    assert_eq!(state(&machines), StoreState::Blocked(reason.into()));
+    server.state().refusal = Some(("v1beta2", 404));
+    pass(4).await;
+    assert_eq!((state(&machines), machines.all().len()), (StoreState::Current, 1));
+    assert_eq!(server.api.list_live(MACHINES, &Scope::All, "").await.unwrap().len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn samples_find_a_stale_watch_and_no_fault_in_what_a_filter_leaves_out() {
+    let of_two = || Filter::all().field_in("spec.schedulerName", ["web", "cache"]);
+    type Change = fn(&Server);
+    let changes: [Change; 3] = [
+        |server| drop(server.put("new", pod("web"))),
+        |server| drop(server.put("held", pod("db"))),
+        |server| server.delete("held"),
+    ];
+    for (filter, change) in [Filter::all(), of_two()].iter().flat_map(|it| changes.map(|c| (it, c)))
+    {
+        let server = Server::new();
+        server.put("held", pod("web"));
+        server.put("other", pod("db"));
+        let mut factory = server.factory();
+        let pods = factory.filtered_store(PODS, Scope::All, filter.clone());
+        start(factory).await;
+        for n in 0..10 {
+            server.put(&format!("other-{n}"), pod("db"));
+            pass(10).await;
+        }
+        assert_eq!((state(&pods), server.asked(Asked::is_list).len()), (StoreState::Current, 1));
+
+        server.state().are_watches_stale = true;
+        change(&server);
+        pass(60).await;
+        let behind = server.api.metrics.drifts.with_label_values(&["pods", "behind"]).get();
+        assert_eq!((behind, server.asked(Asked::is_list).len()), (1, 2));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_list_on_a_slow_link_starts_over_with_gzip_and_takes_as_long_as_it_needs() {
+    let server = Server::new();
+    // The first objects are small, so that it is the list and not the sample that finds it out.
+    (0..32).for_each(|n| drop(server.put(&format!("a{n}"), json!({}))));
+    (0..100).for_each(|n| drop(server.put(&format!("b{n}"), padded(50_000))));
+    server.state().bytes_per_second = Some(SLOW_LINK);
+    let pods = follow_pods(&server).await;
+    pass(120).await;
+    assert_eq!(state(&pods), StoreState::Syncing(None));
+    pass(40).await;
+    assert_eq!((state(&pods), pods.all().len()), (StoreState::Current, 132));
+    let lists = server.asked(Asked::is_list);
+    assert_eq!(Vec::from_iter(lists.iter().map(|list| list.allows_gzip)), [false, true]);
+
+    server.state().bytes_per_second = None;
+    pass(11 * 60).await;
+    server.state().requests.clear();
+    pass(60).await;
+    assert!(server.asked(|asked| asked.allows_gzip).is_empty(), "a fast link pays for gzip");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sample_and_a_watch_that_make_progress_are_not_cut_off() {
+    let server = Server::new();
+    server.state().bytes_per_second = Some(SLOW_LINK);
+    let pods = follow_pods(&server).await;
+    server.put("large", padded(1_500_000));
+    pass(50).await;
+    assert_eq!(names(&pods), ["large"], "the event took twice as long as a watch lasts");
+    pass(200).await;
+    assert_eq!((state(&pods), server.asked(Asked::is_list).len()), (StoreState::Current, 1));
+    assert!(server.asked(Asked::is_watch).len() > 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sample_list_or_watch_that_falls_silent_is_given_up() {
+    for (stalled, within) in [("limit=32", 6), ("labelSelector", 66), ("watch", 31)] {
+        let server = Server::new();
+        server.put("a", padded(50_000));
+        server.state().stall = Some(stalled);
+        let mut factory = server.factory();
+        let pods = factory.filtered_store(PODS, Scope::All, labels("!app"));
+        start(factory).await;
+        pass(within - 1).await;
+        let trouble = format!("{:?}", state(&pods));
+        let has_given_up =
+            trouble.contains("did not answer in time") || server.asked(Asked::is_list).len() > 1;
+        assert!(has_given_up, "{stalled}: {trouble}");
+        server.state().stall = None;
+        pass(100).await;
+        assert_eq!((state(&pods), pods.all().len()), (StoreState::Current, 1));
+    }
+}
