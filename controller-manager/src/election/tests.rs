@@ -14,8 +14,9 @@ use crate::cluster;
 
 pub(crate) const SECOND: Duration = Duration::from_secs(1);
 
-pub(crate) fn default_flags<F: Args + FromArgMatches>() -> F {
-    F::from_arg_matches(&F::augment_args(Command::new("test")).get_matches_from(["test"])).unwrap()
+pub(crate) fn flags<F: Args + FromArgMatches>(arguments: &[&str]) -> F {
+    let command = F::augment_args(Command::new("test").no_binary_name(true));
+    F::from_arg_matches(&command.get_matches_from(arguments)).unwrap()
 }
 
 /// The stored Lease, which is written only at its present version.
@@ -82,7 +83,7 @@ impl Stored {
         let api = cluster::unconnected(&Registry::new()).unwrap();
         let api = api.with_client(kube::Client::new(transport, "default"));
         let key = ObjectKey::new("default", "lease");
-        (Elector::new(&api, key, identity.into(), default_flags()), link)
+        (Elector::new(&api, key, identity.into(), flags(&[])), link)
     }
 }
 

@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use super::*;
 use crate::{
     cluster,
-    election::tests::{Link, SECOND, Stored, default_flags},
+    election::tests::{Link, SECOND, Stored, flags},
     threads::{Run, RunLock},
 };
 
@@ -93,7 +93,7 @@ impl Replica {
             members: vec![member.clone()],
             shared: Environment {
                 runtime,
-                flags: default_flags(),
+                flags: flags(&["--reconcile-timeout=5m"]),
                 isolate,
                 shutdown: shutdown.clone(),
             },
@@ -160,8 +160,8 @@ async fn at_a_shutdown_work_that_outlasts_its_time_is_given_up() {
 #[tokio::test(start_paused = true)]
 async fn a_reconcile_that_never_ends_makes_way_after_its_timeout() {
     let replica = Replica::start(3600 * SECOND, inline);
-    replica.after(601).await;
-    assert_eq!(replica.times_of("start"), [0, 600]);
+    replica.after(301).await;
+    assert_eq!(replica.times_of("start"), [0, 300]);
 }
 
 #[tokio::test(start_paused = true)]
