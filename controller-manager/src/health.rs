@@ -26,7 +26,7 @@ pub(crate) struct Health {
     pub(crate) api: Api,
     pub(crate) certificate: Option<Certificate>,
     pub(crate) controllers: Vec<Arc<Supervised>>,
-    /// Whether an election has worked at least once, or none is needed.
+    /// Whether an attempt at a Lease has ever been answered, or none is needed.
     pub(crate) has_taken_part: Arc<AtomicBool>,
     pub(crate) shutdown: CancellationToken,
 }
@@ -90,7 +90,7 @@ impl Health {
         let mut checks = vec![
             check("process", !self.shutdown.is_cancelled(), "is shutting down"),
             check("api-server", self.api.has_answered() || is_idle, "has not answered"),
-            check("election", can_elect, "has not worked yet"),
+            check("election", can_elect, "has had no answer yet"),
         ];
         checks.extend(
             self.certificate

@@ -27,7 +27,7 @@ use crate::{
 pub(crate) struct Candidate {
     pub(crate) members: Vec<Arc<Supervised>>,
     pub(crate) shared: Environment,
-    /// Set once an attempt has shown who leads.
+    /// Set once the API server has answered an attempt in time, even with an error.
     pub(crate) has_taken_part: Arc<AtomicBool>,
 }
 
@@ -100,7 +100,9 @@ impl Candidate {
     }
 
     fn report_attempt(&self, lease: &str, error: Option<&ApiError>) {
-        self.has_taken_part.fetch_or(error.is_none(), Ordering::Relaxed);
+        // A refusal meets every replica alike, and must not take all their webhooks away.
+        let is_answered = error.is_none_or(|error| error.code().is_some());
+        self.has_taken_part.fetch_or(is_answered, Ordering::Relaxed);
         let activity = error.map_or(Activity::Standby, |error| {
             Activity::CannotElect(format!("cannot use Lease {lease}: {error}"))
         });

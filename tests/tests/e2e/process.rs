@@ -115,22 +115,37 @@ fn on_sigterm_a_reconcile_finishes_while_the_lease_is_renewed() -> Result<()> {
     kube.check("Lease", lease, "/spec/holderIdentity", "").map(drop)
 }
 
-/// The unit tests have the default times, of which these are two fifths.
 #[test]
-fn with_a_slow_api_server_it_leads_and_is_not_ready_before_it_can() -> Result<()> {
+fn when_every_request_takes_3_s_it_leads_works_and_releases() -> Result<()> {
+    let cluster = empty_cluster()?;
+    let (kube, proxy, lease) =
+        (&cluster.kube, Proxy::start(&cluster)?, "controller-manager-podgroup");
+    let group = group_of(&kube.create(pod("p", json!({})))?);
+    proxy.set(Fault::Slow("/", Duration::from_secs(3)));
+    let mut manager = Manager::start(&cluster, &["--controllers=podgroup", &proxy.flag()])?;
+    kube.wait_to_exist("PodGroup", &group)?;
+    wait_for_renewals(kube, lease, 2)?;
+    manager.process.signal("TERM")?;
+    assert!(eventually("the exit", || manager.process.status()?.context("it runs"))?.success());
+    assert_eq!(manager.process.log().matches(r#""leading""#).count(), 1);
+    kube.check("Lease", lease, "/spec/holderIdentity", "").map(drop)
+}
+
+/// A refusal would meet every replica alike, and leave nobody to judge evictions.
+#[test]
+fn an_unanswered_election_keeps_it_unready_and_a_refused_one_does_not() -> Result<()> {
     let cluster = empty_cluster()?;
     let proxy = Proxy::start(&cluster)?;
-    proxy.set(Fault::SlowLeases(Duration::from_secs(60)));
+    proxy.set(Fault::Slow("/leases", Duration::from_secs(60)));
     let mut command = Manager::command(&cluster, User::Manager)?;
     command.args(SHORT_LEASES).args(["--controllers=podgroup", &proxy.flag()]);
-    let manager = Manager::spawn(&mut command)?;
+    let manager = Manager::spawn(command.arg("--leader-elect-resource-namespace=missing"))?;
     manager.wait_for_state("podgroup waiting: cannot use Lease")?;
     assert!(manager.web.get("/readyz").unwrap_err().to_string().contains("[-]election"));
 
-    proxy.set(Fault::SlowLeases(Duration::from_millis(1200)));
-    manager.wait_for_state("podgroup running")?;
-    manager.web.get("/readyz")?;
-    wait_for_renewals(&cluster.kube, "controller-manager-podgroup", 2)
+    proxy.set(Fault::None);
+    manager.wait_for_state("(HTTP 404)")?;
+    manager.web.get("/readyz").map(drop)
 }
 
 #[test]

@@ -29,8 +29,8 @@ pub enum Fault {
     Silence,
     /// Half of all requests get 429 or 500. Some of the 500s have taken effect all the same.
     Storm,
-    /// Requests for Leases wait this long before they are passed on.
-    SlowLeases(std::time::Duration),
+    /// Requests whose path has this text wait this long before they are passed on.
+    Slow(&'static str, std::time::Duration),
     /// Asks the API server for JSON, whatever the client would like.
     JsonOnly,
     /// Answers to lists from the server's cache break off after 100 kB.
@@ -148,7 +148,7 @@ async fn forward(
                 .body("Too many requests".into())
                 .ok();
         }
-        (Fault::SlowLeases(delay), _) if request.uri.path().contains("/leases") => {
+        (Fault::Slow(path, delay), _) if request.uri.path().contains(path) => {
             tokio::time::sleep(delay).await;
         }
         (Fault::Storm, 1) => return answer(500, "a storm"),
