@@ -38,7 +38,10 @@ pub fn run(modules: &[Module]) -> ExitCode {
         let (flags, matches) = flags::parse(modules);
         flags.logging.install()?;
         // A hosted controller's crates may bring a second provider, and rustls would not choose.
-        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is linked already")]
+        #[allow(
+            deprecated,
+            reason = "ring lacks post-quantum key exchange, but is linked already"
+        )]
         rustls::crypto::ring::default_provider().install_default().ok();
         let threads = Threads::start()?;
         let outcome = execute(modules, &flags, &matches, &threads);

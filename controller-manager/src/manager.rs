@@ -9,6 +9,7 @@ use anyhow::{Context, Result, anyhow};
 use controllers_framework::{Controller, Initializer, Runtime};
 use futures::{FutureExt, future::select_ok};
 use prometheus::{Registry, register_int_gauge_vec_with_registry};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use shared_informers::{Api, ObjectKey};
 use tokio::{
     net::TcpListener,
@@ -17,7 +18,7 @@ use tokio::{
     time::timeout,
 };
 use tokio_util::sync::CancellationToken;
-use tracing::{info, warn};
+use tracing::{debug, info, warn};
 use webhook_server::{Certificate, DRAIN_TIMEOUT, serve, serve_at_most};
 
 use crate::{
@@ -31,7 +32,7 @@ use crate::{
 };
 
 const VOLCANOS_HEALTH_ADDRESS: Address = Address::everywhere(11251);
-/// Far below the usual limit of 1,024 open files, which the elections need a share of.
+/// Only kubelets and scrapers call, and each connection costs memory.
 const MOST_PROBE_CONNECTIONS: usize = 256;
 
 /// Each socket, task and connection pool belongs to the runtime that is current when it is made.
@@ -44,6 +45,7 @@ pub(crate) fn run(
     let (mut terminate, mut interrupt) =
         (listen_for(SignalKind::terminate())?, listen_for(SignalKind::interrupt())?);
     flags.election.check()?;
+    raise_open_files_limit();
     let (registry, namespace) = (Registry::new(), flags.cluster.namespace()?);
     let certificate = flags.webhooks.certificate(&registry)?;
     let (api, initializer, controllers) = services.block_on(async {
@@ -129,6 +131,15 @@ pub(crate) fn run(
         timeout(DRAIN_TIMEOUT, async { while servers.join_next().await.is_some() {} }).await.ok();
         result
     })
+}
+
+/// Go programs do the same. Under the usual soft limit of 1,024, idle connections to the webhook
+/// server could leave no file descriptor for an election or a probe.
+fn raise_open_files_limit() {
+    let limit = getrlimit(Resource::Nofile);
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
+        debug!(%error, "cannot raise the limit on open files");
+    }
 }
 
 async fn bind_probes(

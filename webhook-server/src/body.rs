@@ -1,4 +1,4 @@
-//! Reads reviews into memory, within a budget in bytes that all webhooks share.
+//! Reads reviews into memory, within a budget in bytes.
 
 use std::{sync::Arc, time::Duration};
 
@@ -24,7 +24,6 @@ const TIME_LIMIT: Duration = Duration::from_secs(10);
 pub(crate) type Refusal = (StatusCode, String);
 
 /// Each size has a share of its own, so that no review waits behind a much larger one.
-#[derive(Clone)]
 pub(crate) struct Budget {
     medium: Arc<Semaphore>,
     large: Arc<Semaphore>,
@@ -44,6 +43,12 @@ impl Budget {
     pub(crate) fn new() -> Self {
         let share = |bytes| Arc::new(Semaphore::new(bytes));
         Self { medium: share(MEDIUM_BUDGET), large: share(LARGE_BUDGET) }
+    }
+
+    /// Only the largest reviews share their room. A pod's is nearly always smaller, so it does not
+    /// wait for reviews that pile up at another webhook.
+    pub(crate) fn for_another_webhook(&self) -> Self {
+        Self { large: self.large.clone(), ..Self::new() }
     }
 
     /// Room is reserved for the whole review at once, so half-read ones cannot wait for each other.
@@ -126,6 +131,7 @@ mod tests {
 
         let held = join_all([(); 3].map(|()| budget.read(Body::from_stream(in_pieces(2))))).await;
         assert_eq!(code(of_size(MEDIUM + 1)).await, Some(429));
+        assert!(budget.for_another_webhook().read(of_size(MEDIUM + 1)).await.is_err());
         assert_eq!(code(Body::from_stream(in_pieces(1))).now_or_never(), Some(None));
         drop(held);
         assert_eq!(code(of_size(LARGEST)).await, None);

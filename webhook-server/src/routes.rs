@@ -92,7 +92,7 @@ impl Webhooks {
             is_ready: Box::new(is_ready),
             handler,
             dry_run: self.dry_run,
-            budget: self.budget.clone(),
+            budget: self.budget.for_another_webhook(),
             offload: Offload::new(),
         });
         let (requests, latency) = (self.requests.clone(), self.latency.with_label_values(&[path]));

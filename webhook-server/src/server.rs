@@ -32,13 +32,20 @@ const MOST_CONNECTIONS: usize = 1024;
 /// For each connection. It also limits a request's headers.
 const READ_BUFFER: usize = 32 << 10;
 
-/// When a connection was opened, or last brought a request.
-type LastUse = Arc<Mutex<Instant>>;
+/// What a connection is doing, and since when. The least is the first to be closed.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Usage {
+    Idle(Instant),
+    /// Cutting a review off admits its request, if the webhook's failure policy is `Ignore`.
+    Busy(Instant),
+}
+
+type SharedUsage = Arc<Mutex<Usage>>;
 
 #[derive(Default)]
 struct Connections {
     tasks: JoinSet<()>,
-    open: HashMap<Id, (AbortHandle, LastUse)>,
+    open: HashMap<Id, (AbortHandle, SharedUsage)>,
 }
 
 impl Connections {
@@ -51,7 +58,7 @@ impl Connections {
     }
 
     async fn close_least_recently_used(&mut self) {
-        let oldest = self.open.values().min_by_key(|(_, last_use)| *last_use.lock());
+        let oldest = self.open.values().min_by_key(|(_, usage)| *usage.lock());
         let Some(task) = oldest.map(|(task, _)| task.clone()) else { return };
         task.abort();
         while self.open.contains_key(&task.id()) && self.join_next().await.is_some() {}
@@ -70,7 +77,7 @@ pub async fn serve(
 }
 
 /// The same with another limit than 1,024 connections. At the limit, a new connection takes the
-/// place of the one that has gone longest without a request.
+/// place of the one that has been idle longest, or of the oldest request if none is idle.
 pub async fn serve_at_most(
     most_connections: usize,
     listener: TcpListener,
@@ -100,15 +107,14 @@ pub async fn serve_at_most(
         if connections.open.len() >= most_connections {
             connections.close_least_recently_used().await;
         }
-        let last_use = LastUse::new(Instant::now().into());
-        let connection =
-            open(stream, tls.clone(), router.clone(), last_use.clone(), shutdown.clone());
+        let usage = SharedUsage::new(Usage::Idle(Instant::now()).into());
+        let connection = open(stream, tls.clone(), router.clone(), usage.clone(), shutdown.clone());
         let task = connections.tasks.spawn(async move {
             if let Err(error) = connection.await {
                 debug!(%peer, %error, "connection failed");
             }
         });
-        connections.open.insert(task.id(), (task, last_use));
+        connections.open.insert(task.id(), (task, usage));
     }
     drop(listener);
     let drain = async { while connections.join_next().await.is_some() {} };
@@ -120,16 +126,16 @@ async fn open(
     stream: TcpStream,
     tls: Option<TlsAcceptor>,
     router: Router,
-    last_use: LastUse,
+    usage: SharedUsage,
     shutdown: CancellationToken,
 ) -> io::Result<()> {
     stream.set_nodelay(true)?;
     let Some(tls) = tls else {
-        return converse(stream, router, last_use, shutdown).await;
+        return converse(stream, router, usage, shutdown).await;
     };
     let handshake = shutdown.run_until_cancelled(timeout(OPENING_TIMEOUT, tls.accept(stream)));
     match handshake.await {
-        Some(stream) => converse(stream??, router, last_use, shutdown).await,
+        Some(stream) => converse(stream??, router, usage, shutdown).await,
         None => Ok(()),
     }
 }
@@ -137,15 +143,16 @@ async fn open(
 async fn converse(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     router: Router,
-    last_use: LastUse,
+    usage: SharedUsage,
     shutdown: CancellationToken,
 ) -> io::Result<()> {
     let first_request = CancellationToken::new();
     let (service, arrived) = (TowerToHyperService::new(router), first_request.clone());
     let service = hyper::service::service_fn(move |request| {
         arrived.cancel();
-        *last_use.lock() = Instant::now();
-        hyper::service::Service::call(&service, request)
+        *usage.lock() = Usage::Busy(Instant::now());
+        let (answer, usage) = (hyper::service::Service::call(&service, request), usage.clone());
+        async move { answer.await.inspect(|_| *usage.lock() = Usage::Idle(Instant::now())) }
     });
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())

@@ -3,11 +3,13 @@
 use std::{
     io::{Read, Write},
     net::TcpStream,
+    process::Command,
     time::Duration,
 };
 
 use http::Request;
-use tests::{Certificate, Scratch, Web, manager_command};
+use tests::{Certificate, Scratch, Web, manager_command, runtime};
+use tokio_util::sync::CancellationToken;
 
 use crate::support::*;
 
@@ -29,9 +31,35 @@ fn unsynced(files: &Scratch, certificate: &Certificate) -> Result<(Manager, Stri
 
 /// The same server in this process, so that a test can send half a request.
 fn without_tls() -> Result<server::Server> {
+    server::Server::route(None, routes()?)
+}
+
+fn routes() -> Result<axum::Router> {
     let mut webhooks = webhook_server::Webhooks::new(&prometheus::Registry::new(), false)?;
-    webhooks.add("/hook", || true, Box::new(|_| webhook_server::Verdict::allow()));
-    server::Server::route(None, webhooks.into_router())
+    for path in ["/hook", "/other"] {
+        webhooks.add(path, || true, Box::new(|_| webhook_server::Verdict::allow()));
+    }
+    Ok(webhooks.into_router())
+}
+
+const REVIEW: &str =
+    r#"{"apiVersion": "admission.k8s.io/v1", "request": {"uid": "1", "operation": "CREATE"}}"#;
+
+/// Returns once the server waits for the body of a review of this length.
+fn begin_review(address: &str, length: usize) -> Result<TcpStream> {
+    let mut connection = TcpStream::connect(address)?;
+    connection
+        .write_all(head(length, "Expect: 100-continue\r\nConnection: close\r\n").as_bytes())?;
+    connection.read_exact(&mut [0; b"HTTP/1.1 100".len()])?;
+    Ok(connection)
+}
+
+fn finish_review(mut connection: TcpStream, review: &str) -> Result<()> {
+    connection.write_all(review.as_bytes())?;
+    let mut answer = String::new();
+    connection.read_to_string(&mut answer)?;
+    ensure!(answer.contains(r#""allowed":true"#), "the answer is {answer:?}");
+    Ok(())
 }
 
 fn head(length: usize, more_headers: &str) -> String {
@@ -96,8 +124,15 @@ fn huge_and_slow_requests_are_cut_short() -> Result<()> {
 }
 
 #[test]
-fn idle_connections_keep_no_probe_out() -> Result<()> {
-    let manager = Manager::spawn(manager_command()?.arg("--master=http://127.0.0.1:0"))?;
+fn idle_connections_keep_no_probe_out_and_use_up_no_soft_limit_on_files() -> Result<()> {
+    let mut command = Command::new("/bin/sh");
+    command
+        .env_clear()
+        .env("HOME", "/nonexistent")
+        .args(["-c", r#"ulimit -Sn 200; exec "$0" "$@""#]);
+    command.arg(manager_command()?.get_program());
+    let manager =
+        Manager::spawn(command.args(["--controllers=podgroup", "--master=http://127.0.0.1:0"]))?;
     // One that has had an answer may idle for longer than the client waits. Those that the server
     // has closed are let go, so that this test stays within its own limit on open files.
     let mut idle = Vec::new();
@@ -112,6 +147,7 @@ fn idle_connections_keep_no_probe_out() -> Result<()> {
             ensure!(size > 0, "the newest connection was closed");
             answer.extend(&piece[..size]);
         }
+        assert!(!manager.process.log().contains("cannot accept"));
         connection.set_nonblocking(true)?;
         idle.push(connection);
         idle.retain(|connection| connection.peek(&mut [0]).is_err());
@@ -155,21 +191,36 @@ fn many_large_reviews_at_once_take_little_memory() -> Result<()> {
 fn a_request_under_way_is_answered_after_the_server_stops_listening() -> Result<()> {
     let server = without_tls()?;
     let address = server.url.trim_start_matches("http://").to_owned();
-    let body =
-        r#"{"apiVersion": "admission.k8s.io/v1", "request": {"uid": "1", "operation": "CREATE"}}"#;
-    let mut connection = TcpStream::connect(&address)?;
-    connection.write_all(head(body.len(), "Expect: 100-continue\r\n").as_bytes())?;
-    connection.read_exact(&mut [0; b"HTTP/1.1 100".len()])?;
+    let connection = begin_review(&address, REVIEW.len())?;
 
     drop(server);
     eventually("the listener to close", || {
         TcpStream::connect(&address).err().context("it is open")
     })?;
-    connection.write_all(body.as_bytes())?;
-    let mut answer = String::new();
-    connection.read_to_string(&mut answer)?;
-    assert!(answer.contains(r#""allowed":true"#), "{answer}");
-    Ok(())
+    finish_review(connection, REVIEW)
+}
+
+#[test]
+fn idle_connections_make_way_before_a_review_under_way() -> Result<()> {
+    let listener = runtime().block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))?;
+    let (address, stop) = (listener.local_addr()?.to_string(), CancellationToken::new());
+    runtime().spawn(webhook_server::serve_at_most(3, listener, routes()?, None, stop.clone()));
+    let _stop = stop.drop_guard();
+    let under_way = begin_review(&address, REVIEW.len())?;
+    let [mut oldest, _newer, _newest] = [(); 3].map(|()| TcpStream::connect(&address).unwrap());
+    assert_eq!(oldest.read(&mut [0])?, 0);
+    finish_review(under_way, REVIEW)
+}
+
+#[test]
+fn reviews_that_pile_up_at_one_webhook_keep_no_large_pod_from_another() -> Result<()> {
+    let server = without_tls()?;
+    let address = server.url.trim_start_matches("http://");
+    let review = REVIEW.to_owned() + &" ".repeat((1 << 20) - REVIEW.len());
+    let piled_up = [(); 8].map(|()| begin_review(address, review.len()).unwrap());
+    let request = Request::post("/other").header("content-type", "application/json");
+    assert_eq!(Web::new(&server.url, None)?.send(request.body(review.clone().into())?)?.0, 200);
+    piled_up.into_iter().try_for_each(|connection| finish_review(connection, &review))
 }
 
 #[test]
