@@ -59,7 +59,7 @@ fn a_thousand_patterns_are_admitted_and_counted_and_too_many_are_refused() -> Re
     Ok(())
 }
 
-/// The inventory is a quarter of the largest, for the sake of a debug build's time.
+/// Only the Slurm file is of the largest size, for the sake of a debug build's time.
 #[test]
 fn large_files_and_answers_fit_together_and_through_a_reload() -> Result<()> {
     let cluster = empty_cluster()?;
@@ -73,8 +73,8 @@ fn large_files_and_answers_fit_together_and_through_a_reload() -> Result<()> {
     };
     let fabric = format!(
         "Switch 1 \"S\" # \"\"\n{}{}",
-        lines(200_000, |n| format!("[1] \"H{n}\"[1]\n")),
-        lines(200_000, adapter)
+        lines(100_000, |n| format!("[1] \"H{n}\"[1]\n")),
+        lines(100_000, adapter)
     );
     let port = |host: &str| {
         format!(r#"{{"description":"Computer","system_name":"{host}","peer_node_name":"S"}}"#)
@@ -107,7 +107,10 @@ fn large_files_and_answers_fit_together_and_through_a_reload() -> Result<()> {
             json!({"data": {"volcano-controller.conf": sources.to_string()}}),
         ),
     ])?;
-    let manager = Manager::spawn(Manager::command(&cluster, User::Manager)?.args([
+    let mut command = Manager::command(&cluster, User::Manager)?;
+    // Plain HTTP needs no CAs.
+    command.env("SSL_CERT_FILE", "/nonexistent").env("SSL_CERT_DIR", "/nonexistent");
+    let manager = Manager::spawn(command.args([
         "--controllers=hypernode,cloud-node",
         "--cloud-provider=static",
         "--cloud-config",

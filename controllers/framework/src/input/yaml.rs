@@ -2,7 +2,7 @@ use std::collections::HashMap;
 
 use anyhow::{Result, anyhow, ensure};
 use serde::de::DeserializeOwned;
-use serde_saphyr::granit_parser::{Event, Parser};
+use serde_saphyr::granit_parser::{self, Event, Parser};
 
 /// The parser's default would end an inventory at about 5,000 nodes.
 const MOST_VALUES: usize = 2_000_000;
@@ -42,6 +42,8 @@ fn parse<T: DeserializeOwned>(text: &str, most_values: usize) -> Result<T> {
     check_shape(text)?;
     let options = serde_saphyr::options! {
         with_snippet: false,
+        // They would be buffered, and 33 lines of them before a list's first entry be refused.
+        emit_comments: false,
         // Callers limit the size of the text, and these limit what aliases make of it.
         budget: serde_saphyr::budget! {
             max_nodes: most_values,
@@ -71,7 +73,8 @@ struct Collection {
 /// bytes a value. Its budget has no limit for these. Syntax errors are left for it to report.
 fn check_shape(text: &str) -> Result<()> {
     let (mut open, mut anchored_sizes, mut values) = (Vec::new(), HashMap::new(), 0usize);
-    for (event, span) in Parser::new_from_str(text).map_while(Result::ok) {
+    let options = granit_parser::options! { emit_comments: false };
+    for (event, span) in Parser::new_from_str_with_options(text, options).map_while(Result::ok) {
         let (anchor, start, added) = match &event {
             Event::SequenceStart(_, anchor, _) | Event::MappingStart(_, anchor, _) => {
                 let is_mapping = matches!(event, Event::MappingStart(..));
@@ -132,6 +135,15 @@ mod tests {
     use serde_json::Value;
 
     use super::*;
+
+    #[test]
+    fn entries_may_be_commented_out_at_any_length() {
+        let comments = "# - name: a\n".repeat(100);
+        let value: Value = parse_yaml(&format!("list:\n{comments}- name: b\n")).unwrap();
+        assert_eq!(value["list"][0]["name"], "b");
+        let keys: String = (0..10_001).map(|key| format!("k{key}: 0,")).collect();
+        assert!(parse_yaml::<Value>(&format!("list:\n{comments}- {{{keys}}}")).is_err());
+    }
 
     #[test]
     fn what_the_deserializer_would_hold_at_once_is_limited() {

@@ -88,6 +88,13 @@ fn a_thousand_patterns_are_compiled_once_and_meet_each_node_once() {
 }
 
 #[test]
+fn a_thousand_patterns_that_all_fit_every_name_are_within_the_limits() {
+    let nodes =
+        nodes((0..5000u64).map(|n| format!("gpu-r7-{:030x}", n.wrapping_mul(u64::MAX / 997))));
+    assert_eq!(summaries(&[with_patterns("a", [r"^gpu-r7-\w{1,30}$"; 1000])], &nodes), ["5000"]);
+}
+
+#[test]
 fn the_cache_holds_only_what_is_stored_or_under_review() {
     let (cache, nodes) = (&mut SelectorCache::default(), nodes(["a".into()]));
     let version = |number: u32| with_patterns("a", [format!("{number}.{{500}}")]);
