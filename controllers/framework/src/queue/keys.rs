@@ -30,6 +30,7 @@ enum Phase {
 pub(super) struct Turn<K> {
     pub(super) key: K,
     namespace: Namespace,
+    priority: Priority,
 }
 
 pub(super) struct Keys<K> {
@@ -39,6 +40,7 @@ pub(super) struct Keys<K> {
     new: Lane<(K, Instant)>,
     retries: Lane<(K, Instant)>,
     turns_since_retry: u32,
+    retries_at_work: usize,
     shares: Shares,
     pub(super) periods: HashMap<K, Duration>,
     metrics: QueueMetrics,
@@ -52,6 +54,7 @@ impl<K: Clone + Eq + Hash> Keys<K> {
             new: Lane::new(),
             retries: Lane::new(),
             turns_since_retry: 0,
+            retries_at_work: 0,
             shares: Shares::new(),
             periods: HashMap::new(),
             metrics,
@@ -92,11 +95,15 @@ impl<K: Clone + Eq + Hash> Keys<K> {
             self.lane(priority).push(namespace, (key, since));
         }
         let is_reserved = busy > 0 && workers - busy <= workers.div_ceil(4);
-        let order: &[_] = match self.turns_since_retry {
-            MOST_TURNS_BEFORE_A_RETRY.. => &[Priority::Retry, Priority::New],
-            _ => &[Priority::New, Priority::Retry],
-        };
-        order.iter().find_map(|priority| self.take_from(*priority, is_reserved))
+        let is_retry_due = self.turns_since_retry >= MOST_TURNS_BEFORE_A_RETRY;
+        // Busy namespaces can keep the reserve in use for ever, so a retry that is due may use it
+        // too. Retries that hang must not fill it.
+        let retry_may_use_reserve = is_retry_due && self.retries_at_work < workers.div_ceil(8);
+        let mut order = [(Priority::New, true), (Priority::Retry, retry_may_use_reserve)];
+        order.rotate_left(is_retry_due.into());
+        order.into_iter().find_map(|(priority, may_use_reserve)| {
+            self.take_from(priority, is_reserved, may_use_reserve)
+        })
     }
 
     fn lane(&mut self, priority: Priority) -> &mut Lane<(K, Instant)> {
@@ -106,14 +113,19 @@ impl<K: Clone + Eq + Hash> Keys<K> {
         }
     }
 
-    fn take_from(&mut self, priority: Priority, is_reserved: bool) -> Option<Turn<K>> {
+    fn take_from(
+        &mut self,
+        priority: Priority,
+        is_reserved: bool,
+        may_use_reserve: bool,
+    ) -> Option<Turn<K>> {
         let (lane, turns_since_retry) = match priority {
             Priority::New => (&mut self.new, self.turns_since_retry.saturating_add(1)),
             Priority::Retry => (&mut self.retries, 0),
         };
         loop {
             let may_start = |namespace: &Namespace| {
-                let is_first = priority == Priority::New && !self.shares.contains_key(namespace);
+                let is_first = may_use_reserve && !self.shares.contains_key(namespace);
                 !is_reserved || is_first || namespace.is_none()
             };
             let (namespace, (key, since)) = lane.pop(&self.shares, may_start)?;
@@ -124,15 +136,17 @@ impl<K: Clone + Eq + Hash> Keys<K> {
             *phase = Phase::Held { added: None, pause_micros: 0 };
             *self.shares.entry(namespace.clone()).or_default() += 1;
             self.turns_since_retry = turns_since_retry;
+            self.retries_at_work += usize::from(priority == Priority::Retry);
             self.metrics.depth.dec();
             self.metrics.queue_time.observe(since.elapsed().as_secs_f64());
-            return Some(Turn { key, namespace });
+            return Some(Turn { key, namespace, priority });
         }
     }
 
     /// Frees a turn's worker. Returns the key and a time if it must not be resumed before that.
     pub(super) fn finish(&mut self, turn: Turn<K>, hold: Duration) -> Option<(K, Duration)> {
-        let Turn { key, namespace } = turn;
+        let Turn { key, namespace, priority } = turn;
+        self.retries_at_work -= usize::from(priority == Priority::Retry);
         match self.shares.get_mut(&namespace) {
             Some(share @ 2..) => *share -= 1,
             _ => drop(self.shares.remove(&namespace)),

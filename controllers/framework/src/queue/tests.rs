@@ -236,3 +236,37 @@ async fn a_drain_waits_for_the_work_under_way_and_starts_no_more() {
         () = drain => assert_eq!(*finished.lock(), [1, 2]),
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_gets_its_turn_while_many_namespaces_keep_every_worker_busy() {
+    let mut keys = vec!["failing/a".to_owned()];
+    keys.extend((0..40).map(|number| format!("busy-{number}/a")));
+    let log = starts(&keys, 16, 100, async |queue, key, turn| {
+        sleep(SECOND).await;
+        if key != "failing/a" {
+            queue.add(key);
+        } else if turn == 0 {
+            return Err(anyhow!("no"));
+        }
+        Ok(None)
+    });
+    assert_eq!(times_of(&log.await, "failing/a".into()), [0, 2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn retries_that_hang_in_many_namespaces_leave_workers_to_new_work() {
+    let keys: Vec<_> = (0..100).map(|number| format!("slow-{number}/a")).collect();
+    let log = starts(&keys, 16, 100, async |queue, key, turn| {
+        if key == "slow-0/a" && turn == 0 {
+            (1..90).for_each(|second| add_later(&queue, format!("quick/{second}"), second));
+        }
+        if key.starts_with("quick") {
+            return Ok(None);
+        } else if turn > 0 {
+            sleep(SECOND * 100).await;
+        }
+        Err(anyhow!("the webhook timed out"))
+    });
+    let log = log.await;
+    assert!((1..90).all(|second| times_of(&log, format!("quick/{second}")) == [second]));
+}
