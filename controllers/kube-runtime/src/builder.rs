@@ -2,6 +2,7 @@ use std::{fmt::Display, hash::Hash, sync::Arc};
 
 use anyhow::Result;
 use controllers_framework::{Controller, Setup, controller};
+use futures::{Stream, StreamExt};
 use kube::{
     Client, Resource,
     core::{ApiResource, PartialObjectMeta},
@@ -11,12 +12,12 @@ use kube::{
     },
 };
 use serde::de::DeserializeOwned;
-use shared_informers::{Kind, ObjectKey, Store, Whole};
+use shared_informers::{Kind, Store, Whole};
 
 use crate::{
     Objects,
     runner::{Runner, Watched},
-    triggers::{self, Trigger},
+    triggers::{self, Trigger, Wanted},
 };
 
 const DEFAULT_CONCURRENCY: usize = 16;
@@ -96,6 +97,7 @@ impl<K: Object> Hosted<K> {
     }
 
     /// When one of these objects changes, reconciles what `mapper` gives for it before and after.
+    /// If the mapper falls 1,024 changes behind, it misses them and every `K` is reconciled.
     pub fn watches<Other: Object<DynamicType = ()>, I: IntoIterator<Item = ObjectRef<K>>>(
         self,
         objects: impl Into<Objects>,
@@ -113,15 +115,30 @@ impl<K: Object> Hosted<K> {
     ) -> Self {
         let (objects, kind) = (objects.into(), Kind::<Whole<Other>>::of_dynamic(of_type));
         self.watch(move |setup, reconciled| {
-            let reconciled = reconciled.clone();
-            let keys_for = move |other: &Other| {
-                let key_of =
-                    |it: ObjectRef<K>| ObjectKey::new(it.namespace.unwrap_or_default(), it.name);
-                let keys = mapper(other.clone()).into_iter().map(key_of);
-                keys.filter(|key| reconciled.get(key).is_some()).collect()
-            };
-            Ok(triggers::mapped(objects.store(kind, setup)?, keys_for))
+            let store = objects.store(kind, setup)?;
+            let mapper = Arc::new(move |other: &Other| Wanted::of(mapper(other.clone())));
+            let changes = move || triggers::mapped(&store, mapper.clone());
+            Ok(triggers::streamed(reconciled.clone(), changes))
         })
+    }
+
+    /// Reconciles each object that a stream names, as when something outside Kubernetes changes.
+    /// `make_stream` is called each time that this replica starts to lead.
+    pub fn reconcile_on<S: Stream<Item = ObjectRef<K>> + Send + 'static>(
+        self,
+        make_stream: impl Fn() -> S + Send + Sync + 'static,
+    ) -> Self {
+        let wanted = move || make_stream().map(|object| Wanted::of([object]));
+        self.watch(|_, reconciled| Ok(triggers::streamed(reconciled.clone(), wanted)))
+    }
+
+    /// The same, but each item of the stream reconciles all objects.
+    pub fn reconcile_all_on<S: Stream<Item = ()> + Send + 'static>(
+        self,
+        make_stream: impl Fn() -> S + Send + Sync + 'static,
+    ) -> Self {
+        let wanted = move || make_stream().map(|()| Wanted::All);
+        self.watch(|_, reconciled| Ok(triggers::streamed(reconciled.clone(), wanted)))
     }
 
     /// Fills a store from `reflector::store()` while this replica leads, for a context or a mapper

@@ -1,7 +1,6 @@
 //! What a hosted controller follows besides its own objects, for one term of leadership.
 
 use std::{
-    collections::HashMap,
     hash::Hash,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
@@ -9,18 +8,25 @@ use std::{
 
 use controllers_framework::Queue;
 use futures::{
-    FutureExt,
+    FutureExt, Stream, StreamExt,
     future::{BoxFuture, pending},
+    stream,
 };
 use kube::{
     Resource,
-    runtime::{reflector, watcher::Event},
+    runtime::{
+        reflector::{self, ObjectRef},
+        watcher::Event,
+    },
 };
 use parking_lot::Mutex;
 use shared_informers::{ObjectKey, Owner, Record, Store, Subscription, Whole};
-use tokio::sync::Notify;
+use tokio::sync::broadcast;
 
 use crate::builder::Object;
+
+/// Each keeps an object in memory, which may be gone from the cluster.
+const MOST_UNMAPPED_CHANGES: usize = 1024;
 
 /// Subscribes at once, and returns a future that follows the store until it is dropped.
 pub(crate) type Trigger = Box<dyn Fn(&Queue<ObjectKey>) -> BoxFuture<'static, ()> + Send + Sync>;
@@ -37,36 +43,73 @@ pub(crate) fn owners<C: Object, K: Record>(children: Store<Whole<C>>, owners: St
     Box::new(move |queue| hold(queue.follow_owners(&children, &owners, owners_of)))
 }
 
-/// The mapper may be slow, so it runs on the controller's thread and not on the reflectors'.
-pub(crate) fn mapped<O: Object>(
-    store: Store<Whole<O>>,
-    keys_for: impl Fn(&O) -> Vec<ObjectKey> + Send + Sync + 'static,
+/// Which objects are to be reconciled.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Wanted {
+    These(Vec<ObjectKey>),
+    All,
+}
+
+impl Wanted {
+    pub(crate) fn of<K: Object>(objects: impl IntoIterator<Item = ObjectRef<K>>) -> Self {
+        let key_of = |it: ObjectRef<K>| ObjectKey::new(it.namespace.unwrap_or_default(), it.name);
+        Self::These(objects.into_iter().map(key_of).collect())
+    }
+}
+
+/// Adds those of the `reconciled` objects that a stream asks for. Each term gets a new stream.
+pub(crate) fn streamed<K: Record, S: Stream<Item = Wanted> + Send + 'static>(
+    reconciled: Store<K>,
+    make_stream: impl Fn() -> S + Send + Sync + 'static,
 ) -> Trigger {
-    let keys_for = Arc::new(keys_for);
     Box::new(move |queue| {
-        // For each object, the last version that was mapped and the newest one.
-        let changes =
-            Arc::new((Mutex::new(HashMap::<_, [Option<Arc<O>>; 2]>::new()), Notify::new()));
-        let heard = changes.clone();
-        let subscription = store.subscribe(move |update| {
-            let [old, new] = [update.old, update.new].map(|it| it.map(|it| it.object.clone()));
-            heard.0.lock().entry(update.key.clone()).or_insert([old, None])[1] = new;
-            heard.1.notify_one();
-        });
-        let (queue, keys_for) = (queue.clone(), keys_for.clone());
-        Box::pin(async move {
-            let _subscription = subscription;
-            loop {
-                changes.1.notified().await;
-                let objects = std::mem::take(&mut *changes.0.lock());
-                for object in objects.into_values().flatten().flatten() {
-                    // A panic is logged, and one bad object must not hold up the others.
-                    let keys = catch_unwind(AssertUnwindSafe(|| keys_for(&object)));
-                    keys.into_iter().flatten().for_each(|key| queue.add(key));
-                    tokio::task::consume_budget().await;
-                }
+        let (queue, reconciled) = (queue.clone(), reconciled.clone());
+        Box::pin(make_stream().for_each(move |wanted| {
+            // Like kube-runtime, this ignores a namespace that is given for a cluster-scoped object.
+            let find = |key: ObjectKey| {
+                reconciled.get(&key).or_else(|| reconciled.get(&ObjectKey::cluster(key.name)))
+            };
+            let objects = match wanted {
+                Wanted::These(keys) => keys.into_iter().filter_map(find).collect(),
+                Wanted::All => reconciled.all(),
+            };
+            objects.iter().for_each(|object| queue.add(object.meta().key.clone()));
+            tokio::task::consume_budget()
+        }))
+    })
+}
+
+/// What `mapper` gives for the object before and after each change. It may be slow, so it runs on
+/// the controller's thread and not on the reflectors'.
+///
+/// No version can be passed over, since a reconcile may have seen it. A mapper that falls too far
+/// behind is therefore taken to want everything.
+pub(crate) fn mapped<O: Object, M: Fn(&O) -> Wanted + Send + Sync>(
+    store: &Store<Whole<O>>,
+    mapper: Arc<M>,
+) -> impl Stream<Item = Wanted> + Send + use<O, M> {
+    let (sender, changes) = broadcast::channel(MOST_UNMAPPED_CHANGES);
+    let subscription = store.subscribe(move |update| {
+        sender.send([update.old, update.new].map(|it| it.map(|it| it.object.clone()))).ok();
+    });
+    let changes = stream::unfold((changes, subscription), async |(mut changes, subscription)| {
+        let change = changes.recv().await.ok();
+        if change.is_none() {
+            changes = changes.resubscribe();
+        }
+        Some((change, (changes, subscription)))
+    });
+    changes.flat_map(move |change| {
+        // A panic is logged, and one bad object must not hold up the others.
+        let map = |object: Arc<O>| catch_unwind(AssertUnwindSafe(|| mapper(&object))).ok();
+        stream::iter(
+            match change {
+                Some(versions) => versions.map(|version| version.and_then(map)),
+                None => [Some(Wanted::All), None],
             }
-        })
+            .into_iter()
+            .flatten(),
+        )
     })
 }
 
@@ -89,4 +132,40 @@ where
             writer.lock().apply_watcher_event(&event);
         }))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use kube::{
+        ResourceExt,
+        core::{ApiResource, DynamicObject, GroupVersionKind},
+    };
+    use shared_informers::{Kind, StoreWriter};
+
+    use super::*;
+
+    #[test]
+    fn a_mapper_that_panics_goes_on_and_one_that_falls_behind_wants_everything() {
+        let racks = ApiResource::from_gvk(&GroupVersionKind::gvk("example.com", "v1", "Rack"));
+        let (kind, writer) =
+            (Kind::<Whole<DynamicObject>>::of_dynamic(&racks), StoreWriter::default());
+        let insert = |name: &str| {
+            let json = format!(r#"{{"metadata": {{"name": "{name}"}}}}"#);
+            writer.insert(kind.decode(json.as_bytes()).unwrap());
+        };
+        let just = |name: &str| Wanted::These(vec![ObjectKey::cluster(name)]);
+        let mapper = move |rack: &DynamicObject| {
+            assert_ne!(rack.name_any(), "bad");
+            just(&rack.name_any())
+        };
+        let mut wanted = mapped(&writer.store(), mapper.into()).boxed();
+        let mut so_far = || Vec::from_iter(std::iter::from_fn(|| wanted.next().now_or_never()?));
+
+        ["bad", "a"].into_iter().for_each(insert);
+        assert_eq!(so_far(), [just("a")]);
+        (0..=MOST_UNMAPPED_CHANGES).for_each(|number| insert(&number.to_string()));
+        assert_eq!(so_far(), [Wanted::All]);
+        insert("b");
+        assert_eq!(so_far(), [just("b")]);
+    }
 }

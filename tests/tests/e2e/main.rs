@@ -11,6 +11,7 @@ mod fabrics;
 mod fairness;
 mod faults;
 mod hosted_client;
+mod hosted_triggers;
 mod hosting;
 mod hypernode;
 mod hypernode_mistakes;
