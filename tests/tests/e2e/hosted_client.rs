@@ -2,10 +2,10 @@
 
 use std::{num::NonZeroU32, time::Duration};
 
-use controllers_framework::{LeaseGuard, Runtime, Writer};
+use controllers_framework::{Controller, Initializer, LeaseGuard, Runtime, Setup, Writer};
 use http::Method;
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::{Api, DeleteParams, EvictParams, Patch, PatchParams, PostParams};
+use kube::api::{Api, DeleteParams, EvictParams, Patch, PatchParams, PostParams, Preconditions};
 use prometheus::{Registry, TextEncoder};
 use shared_informers::InformerFactory;
 use tests::{metric_sum, runtime};
@@ -129,4 +129,70 @@ fn a_dry_run_answers_each_kind_of_write_as_the_api_server_would() -> Result<()> 
         [merged(stored, json!({"kind": null, "apiVersion": null}))]
     );
     Ok(())
+}
+
+#[test]
+fn a_dry_run_checks_preconditions_and_replaces_only_what_the_api_server_would() -> Result<()> {
+    let cluster = empty_cluster()?;
+    let term = Term::new(cluster.client(User::Manager)?.api(), LeaseGuard::unlimited(), true)?;
+    cluster.kube.create(pod("a", json!({})))?;
+    let (pods, post) = (&term.pods, PostParams::default());
+    let only =
+        |uid| DeleteParams::default().preconditions(Preconditions { uid, resource_version: None });
+    runtime().block_on(async {
+        let mut pod = pods.get("a").await?;
+        pod.metadata.managed_fields = None;
+        pods.replace("a", &post, &pod).await?;
+        pod.spec = None;
+        assert!(pods.replace_status("a", &post, &pod).await?.spec.is_some());
+        assert_eq!(term.changes("")?, 0.0, "neither would change anything");
+
+        let mut outdated = pod.clone();
+        outdated.metadata.resource_version = Some("1".into());
+        assert_eq!(code(pods.replace_status("a", &post, &outdated).await), Some(409));
+        let outdated = Patch::Merge(outdated);
+        assert_eq!(code(pods.patch("a", &PatchParams::default(), &outdated).await), Some(409));
+        assert_eq!(code(pods.delete("a", &only(Some("another".into()))).await), Some(409));
+        assert_eq!(term.changes("")?, 0.0, "these would be refused");
+
+        pod.status.get_or_insert_default().phase = Some("Failed".into());
+        assert_eq!(pods.replace_status("a", &post, &pod).await?.status, pod.status);
+        pods.delete("a", &only(pod.metadata.uid)).await?;
+        assert_eq!((term.changes("update")?, term.changes("delete")?), (1.0, 1.0));
+        Ok(())
+    })
+}
+
+#[test]
+fn the_client_that_every_replica_gets_at_setup_only_reads() -> Result<()> {
+    struct KeepsTheClient(Option<kube::Client>);
+
+    #[async_trait::async_trait]
+    impl Controller for KeepsTheClient {
+        fn name(&self) -> &'static str {
+            "keeper"
+        }
+
+        fn initialize(&mut self, setup: &mut Setup<'_>) -> Result<()> {
+            self.0 = Some(setup.api().kube_client());
+            Ok(())
+        }
+
+        async fn run(&self, _: controllers_framework::Context) -> Result<()> {
+            Ok(())
+        }
+    }
+
+    let cluster = empty_cluster()?;
+    cluster.kube.create(pod("a", json!({})))?;
+    runtime().block_on(async {
+        let mut controller = KeepsTheClient(None);
+        Initializer::new(cluster.kube.api().clone(), &Registry::new(), false)?
+            .initialize(&mut controller)?;
+        let pods = Api::<Pod>::namespaced(controller.0.unwrap(), "default");
+        let refusal = pods.delete("a", &DeleteParams::default()).await.unwrap_err();
+        assert!(refusal.to_string().contains("only reads"), "{refusal}");
+        assert_eq!(pods.get("a").await?.metadata.deletion_timestamp, None);
+        Ok(())
+    })
 }

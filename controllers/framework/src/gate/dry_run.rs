@@ -12,6 +12,8 @@ use super::write::Write;
 const JSON_PATCH: &str = "application/json-patch+json";
 const APPLY_PATCH: &str = "application/apply-patch+yaml";
 const PLACEHOLDER_UID: &str = "00000000-0000-0000-0000-000000000000";
+const KEPT_BY_THE_SERVER: [&str; 5] =
+    ["uid", "resourceVersion", "generation", "creationTimestamp", "managedFields"];
 
 /// The answer, and the write if it would change something.
 type Answer = (Response<Body>, Option<Write>);
@@ -22,8 +24,7 @@ pub(super) async fn answer(
     api: &Api,
 ) -> kube::Result<Answer> {
     if write.verb == "connect" || write.plural.is_empty() || write.subresource == "proxy" {
-        let refusal = failure(StatusCode::FORBIDDEN, "Forbidden", "a dry run cannot answer this");
-        return Ok((refusal, None));
+        return Ok((refusal("a dry run cannot answer this"), None));
     }
     let (head, body) = request.into_parts();
     let body = body.collect_bytes().await?;
@@ -33,12 +34,12 @@ pub(super) async fn answer(
     let gives_status =
         write.verb == "delete" || matches!(&*write.subresource, "eviction" | "binding");
     let given = match serde_json::from_slice::<Value>(&body) {
-        _ if gives_status => Value::Null,
+        given if gives_status => given.unwrap_or_default(),
         Ok(given) if given.is_object() || (given.is_array() && write.verb == "patch") => given,
         _ => return Ok((failure(StatusCode::BAD_REQUEST, "BadRequest", "expected JSON"), None)),
     };
     // A `Recorder` goes on to patch an Event that it believes to have created.
-    if write.plural == "events" && given.is_object() {
+    if write.plural == "events" && !gives_status && given.is_object() {
         return Ok(created(write, given));
     } else if write.verb == "create" && !gives_status {
         return create(write, given, api).await;
@@ -54,13 +55,20 @@ pub(super) async fn answer(
         return Ok(created(Write { verb: "create", ..write }, given));
     } else if !read.status().is_success() {
         return Ok((read, None));
-    } else if gives_status {
-        return Ok((success(), Some(write)));
     }
     let current = read.into_body().collect_bytes().await?;
     let current: Value = serde_json::from_slice(&current).map_err(kube::Error::SerdeError)?;
-    let after =
-        if write.verb == "update" { Ok(given) } else { patched(&current, content_type, given) };
+    let conditions = &given[if gives_status { "preconditions" } else { "metadata" }];
+    if let Some(field) = unmet(conditions, &current) {
+        let message = format!("{write} has another {field}");
+        return Ok((failure(StatusCode::CONFLICT, "Conflict", &message), None));
+    } else if gives_status {
+        return Ok((success(), Some(write)));
+    }
+    let after = match write.verb {
+        "update" => Ok(replaced(&current, &write.subresource, &given)),
+        _ => patched(&current, content_type, given),
+    };
     Ok(match after {
         Ok(after) => (respond(StatusCode::OK, &after), (after != current).then_some(write)),
         Err(error) => (failure(StatusCode::UNPROCESSABLE_ENTITY, "Invalid", &error), None),
@@ -93,6 +101,29 @@ fn created(write: Write, mut object: Value) -> Answer {
     }
     json_patch::merge(&mut object, &json!({"metadata": metadata}));
     (respond(StatusCode::CREATED, &object), Some(write))
+}
+
+/// The field of the object's metadata that is not as the request demands.
+fn unmet(conditions: &Value, current: &Value) -> Option<&'static str> {
+    ["uid", "resourceVersion"].into_iter().find(|field| {
+        let wanted = conditions[field].as_str().filter(|wanted| !wanted.is_empty());
+        wanted.is_some_and(|wanted| current["metadata"][field] != wanted)
+    })
+}
+
+fn replaced(current: &Value, subresource: &str, given: &Value) -> Value {
+    // Merging drops the nulls that a Rust type writes for `None`, as the API server does.
+    let mut after = json!({});
+    if subresource == "status" {
+        after = current.clone();
+        json_patch::merge(&mut after, &json!({"status": null}));
+        json_patch::merge(&mut after, &json!({"status": given["status"]}));
+    } else {
+        let kept = KEPT_BY_THE_SERVER.map(|field| (field, current["metadata"][field].clone()));
+        json_patch::merge(&mut after, given);
+        json_patch::merge(&mut after, &json!({"metadata": Value::from_iter(kept)}));
+    }
+    after
 }
 
 fn patched(current: &Value, content_type: &str, patch: Value) -> Result<Value, String> {
@@ -137,6 +168,10 @@ fn respond(code: StatusCode, body: &Value) -> Response<Body> {
 fn success() -> Response<Body> {
     let status = json!({"apiVersion": "v1", "kind": "Status", "status": "Success", "code": 200});
     respond(StatusCode::OK, &status)
+}
+
+pub(super) fn refusal(message: &str) -> Response<Body> {
+    failure(StatusCode::FORBIDDEN, "Forbidden", message)
 }
 
 fn failure(code: StatusCode, reason: &str, message: &str) -> Response<Body> {

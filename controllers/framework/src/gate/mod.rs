@@ -53,3 +53,20 @@ impl Gate {
         }
     }
 }
+
+/// For a client that no Lease covers.
+pub(crate) struct ReadOnly;
+
+impl Interceptor for ReadOnly {
+    fn intercept(
+        &self,
+        request: Request<Body>,
+        next: Api,
+    ) -> BoxFuture<'_, kube::Result<Response<Body>>> {
+        Box::pin(async move {
+            let Some(write) = Write::of(&request) else { return next.execute(request).await };
+            let verb = write.verb;
+            Ok(dry_run::refusal(&format!("cannot {verb} {write}: `Setup::api` only reads")))
+        })
+    }
+}

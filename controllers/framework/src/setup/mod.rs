@@ -18,7 +18,7 @@ pub use self::{
     permissions::Permission,
     webhooks::{FailurePolicy, MatchCondition, Webhook},
 };
-use crate::{Controller, events::EVENTS};
+use crate::{Controller, events::EVENTS, gate::ReadOnly};
 
 /// Where the controllers of a process are initialized, one after the other.
 pub struct Initializer {
@@ -91,10 +91,11 @@ impl Initializer {
 }
 
 impl Setup<'_> {
-    /// The client, for reading live outside of [`Controller::run`]. It shares no connection with
-    /// another controller, whose thread might block.
+    /// The client, for reading live outside of [`Controller::run`]. It refuses to write, since every
+    /// replica has it. It shares no connection with another controller, whose thread might block.
     pub fn api(&self) -> &Api {
-        self.api.get_or_init(|| self.initializer.api.with_own_connections())
+        self.api
+            .get_or_init(|| self.initializer.api.with_own_connections().with_interceptor(ReadOnly))
     }
 
     /// Whether the process runs with `--dry-run`.
