@@ -100,7 +100,7 @@ pub struct Api {
     host: Arc<str>,
     pub(crate) answered: Arc<AtomicBool>,
     limiter: Option<Arc<DefaultDirectRateLimiter>>,
-    pub(crate) interceptor: Option<Arc<dyn Interceptor>>,
+    pub(crate) interceptors: Vec<Arc<dyn Interceptor>>,
     pub(crate) metrics: Arc<Metrics>,
 }
 
@@ -116,7 +116,7 @@ impl Api {
     /// A client for another cluster that reports to the same metrics.
     pub fn for_cluster(&self, config: kube::Config) -> Result<Self, kube::Error> {
         let other = Self::with_metrics(config, self.metrics.clone())?;
-        Ok(Self { interceptor: self.interceptor.clone(), ..other })
+        Ok(Self { interceptors: self.interceptors.clone(), ..other })
     }
 
     fn with_metrics(mut config: kube::Config, metrics: Arc<Metrics>) -> Result<Self, kube::Error> {
@@ -130,7 +130,7 @@ impl Api {
             host,
             answered: Arc::default(),
             limiter: None,
-            interceptor: None,
+            interceptors: Vec::new(),
             metrics,
         })
     }

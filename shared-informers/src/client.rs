@@ -27,10 +27,11 @@ impl Api {
         api
     }
 
-    /// The same client, whose requests and those of its clones all go through `interceptor`.
+    /// The same client, whose requests and those of its clones all go through `interceptor`, and
+    /// then through any earlier ones.
     pub fn with_interceptor(&self, interceptor: impl Interceptor + 'static) -> Self {
         let mut api = self.clone();
-        api.interceptor = Some(Arc::new(interceptor));
+        api.interceptors.push(Arc::new(interceptor));
         api
     }
 
@@ -50,9 +51,9 @@ impl Api {
 
     /// Sends a request as it is, without waiting for the rate limit, and counts it.
     pub async fn execute(&self, mut request: Request<Body>) -> kube::Result<Response<Body>> {
-        if let Some(interceptor) = &self.interceptor {
+        if let Some(interceptor) = self.interceptors.last() {
             let mut next = self.clone();
-            next.interceptor = None;
+            next.interceptors.pop();
             return interceptor.intercept(request, next).await;
         }
         if !self.link.is_slow() {

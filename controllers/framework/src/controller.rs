@@ -15,6 +15,9 @@ pub trait Controller: Send + Sync {
 
     /// Does the work. It is called with synced stores each time this replica wins the controller's
     /// Lease, and dropped when it loses it. If it returns or panics, it is called again.
+    ///
+    /// Each call has a Tokio runtime of its own. Tasks that it spawns end with it, and so does a
+    /// `kube::Client` that it makes.
     async fn run(&self, context: Context) -> Result<()>;
 }
 

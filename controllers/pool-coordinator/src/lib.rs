@@ -23,10 +23,9 @@ use controllers_framework::{
     Built, Context, Runnable, Setup, controller, input::positive_duration,
 };
 
-use crate::kinds::{LEASES, NODES, PODS};
-
 pub use self::cleanup::cleanup;
 use self::{validator::EvictionValidator, view::View};
+use crate::kinds::{LEASES, NODES, PODS};
 
 /// The flags of `pool-coordinator`.
 #[derive(clap::Args)]

@@ -3,11 +3,15 @@
 use std::{num::NonZeroU32, time::Duration};
 
 use controllers_framework::{Controller, Initializer, LeaseGuard, Runtime, Setup, Writer};
-use http::Method;
+use futures::future::BoxFuture;
+use http::{Method, Request, Response};
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::{Api, DeleteParams, EvictParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::{
+    api::{Api, DeleteParams, EvictParams, Patch, PatchParams, PostParams, Preconditions},
+    client::Body,
+};
 use prometheus::{Registry, TextEncoder};
-use shared_informers::InformerFactory;
+use shared_informers::{InformerFactory, Interceptor};
 use tests::{metric_sum, runtime};
 use tokio::{
     task::JoinSet,
@@ -44,8 +48,19 @@ impl Term {
     }
 
     async fn delete_by_path(&self, name: &str) -> Result<()> {
-        let path = Kube::path("Pod", name)?;
-        self.writer.api().send(Method::DELETE, &path, "application/json", Vec::new()).await?;
+        // An interceptor of the controller's own must not take the gate's place.
+        struct PassOn;
+        impl Interceptor for PassOn {
+            fn intercept(
+                &self,
+                request: Request<Body>,
+                next: shared_informers::Api,
+            ) -> BoxFuture<'_, kube::Result<Response<Body>>> {
+                Box::pin(async move { next.execute(request).await })
+            }
+        }
+        let (path, api) = (Kube::path("Pod", name)?, self.writer.api().with_interceptor(PassOn));
+        api.send(Method::DELETE, &path, "application/json", Vec::new()).await?;
         Ok(())
     }
 }

@@ -94,7 +94,7 @@ impl<K: Clone + Eq + Hash> Keys<K> {
             let namespace = key.to_string().split_once('/').map(|(namespace, _)| namespace.into());
             self.lane(priority).push(namespace, (key, since));
         }
-        let is_reserved = busy > 0 && workers - busy <= workers.div_ceil(4);
+        let is_reserved = workers - busy <= workers / 4;
         let is_retry_due = self.turns_since_retry >= MOST_TURNS_BEFORE_A_RETRY;
         // Busy namespaces can keep the reserve in use for ever, so a retry that is due may use it
         // too. Retries that hang must not fill it.

@@ -270,3 +270,9 @@ async fn retries_that_hang_in_many_namespaces_leave_workers_to_new_work() {
     let log = log.await;
     assert!((1..90).all(|second| times_of(&log, format!("quick/{second}")) == [second]));
 }
+
+#[tokio::test(start_paused = true)]
+async fn fewer_than_four_workers_keep_no_reserve() {
+    let log = starts(&["a/1", "a/2", "a/3"], 3, 10, async |_, _, _| std::future::pending().await);
+    assert_eq!(log.await.len(), 3);
+}

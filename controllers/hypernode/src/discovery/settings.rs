@@ -7,8 +7,10 @@ use parking_lot::Mutex;
 use shared_informers::{Meta, ObjectKey, Scope, Store, Subscription, records::ConfigMap};
 
 use super::config::{Config, Input};
-use crate::kinds::{CONFIG_MAPS, keys};
-use crate::sources::Source;
+use crate::{
+    kinds::{CONFIG_MAPS, keys},
+    sources::Source,
+};
 
 #[derive(Clone)]
 pub(super) struct Settings {

@@ -1,9 +1,9 @@
 //! Which layouts are held. Each decision is that of a replica which has just started.
 
-use crate::kinds::keys::DROPPED_NODES;
 use jiff::SignedDuration;
 
 use super::*;
+use crate::kinds::keys::DROPPED_NODES;
 
 impl Cluster {
     fn configure(&mut self, keys: &[&str], places: &str) -> Vec<String> {
