@@ -42,7 +42,8 @@ impl<R> Filter<R> {
         self
     }
 
-    /// Adds a test that no selector can say. It is asked once for each version of an object.
+    /// Adds a test that no selector can say. It is not asked again until the object changes or is
+    /// listed, so it should depend on nothing else.
     pub fn matching(mut self, test: impl Fn(&R) -> bool + Send + Sync + 'static) -> Self {
         self.predicates.push(Arc::new(test));
         self

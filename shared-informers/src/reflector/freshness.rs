@@ -52,6 +52,8 @@ pub(crate) struct Freshness {
     due: Text,
     /// The store has drifted, and what caused that may last. A whole watch must go well first.
     is_on_probation: bool,
+    /// This watch has brought a change that was due earlier, so it has not gone well.
+    was_late: bool,
 }
 
 impl Freshness {
@@ -91,6 +93,15 @@ impl Freshness {
         *self = Self { is_on_probation: self.is_on_probation, ..Self::default() };
     }
 
+    /// Lets the watch work off a backlog, on probation. Returns whether this change reveals one.
+    pub(crate) fn excuse_if_late(&mut self, version: &str) -> bool {
+        let is_late = is_older(version, &self.due);
+        if is_late {
+            (self.due, self.is_on_probation, self.was_late) = (Text::default(), true, true);
+        }
+        is_late
+    }
+
     /// The watch has brought a change. They come in order, so the one that is owed comes first.
     pub(crate) fn changed(&mut self, version: &str) -> Result<(), Drift> {
         let was_skipped = self.is_change_owed && is_older(&self.sampled_at, version);
@@ -106,7 +117,8 @@ impl Freshness {
         if self.is_change_owed {
             return Err(Drift::Behind);
         }
-        (self.due, self.is_on_probation) = (self.sampled_at.clone(), false);
+        self.due = self.sampled_at.clone();
+        self.is_on_probation = std::mem::take(&mut self.was_late);
         Ok(())
     }
 }

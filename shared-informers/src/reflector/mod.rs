@@ -183,6 +183,8 @@ impl Reflector {
             (Err(ApiError::Connection(_) | ApiError::Decode(_)), Some(size)) if has_begun => {
                 Some(SMALLEST_PAGE.max(size / 5))
             }
+            // The continue token has expired, and with pages this small it would again.
+            (Err(ApiError::Status { code: 410, .. }), Some(size)) => Some(PAGE_SIZE.min(size * 5)),
             (Err(error), None)
                 if has_begun || matches!(error, ApiError::Timeout) || error.code() == Some(410) =>
             {
@@ -288,6 +290,10 @@ impl Reflector {
             }
         };
         if let Some(version) = version {
+            // A new list would take long on a slow link, and leave another backlog.
+            if self.api.link.is_slow() && self.freshness.excuse_if_late(&version) {
+                self.report(&Drift::Behind.into());
+            }
             self.freshness.changed(&version)?;
             self.position = Some(version);
         }

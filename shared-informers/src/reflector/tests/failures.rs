@@ -126,6 +126,53 @@ async fn a_list_on_a_slow_link_starts_over_with_gzip_and_takes_as_long_as_it_nee
 }
 
 #[tokio::test(start_paused = true)]
+async fn what_piles_up_during_a_slow_list_is_worked_off_and_not_listed_again() {
+    let server = Server::new();
+    (0..32).for_each(|n| drop(server.put(&format!("a{n}"), json!({}))));
+    (0..60).for_each(|n| drop(server.put(&format!("b{n}"), padded(50_000))));
+    server.state().bytes_per_second = Some(SLOW_LINK);
+    let pods = follow_pods(&server).await;
+    // The list takes 90 s, and the changes fill more than half of the link.
+    let mut states = Vec::new();
+    for _ in 0..180 {
+        server.put("busy", padded(40_000));
+        pass(2).await;
+        states.push(state(&pods));
+    }
+    assert_eq!(server.asked(Asked::is_list).len(), 2, "one without gzip, and one with it");
+    let is_stale = |state: &StoreState| matches!(state, StoreState::Interrupted(_));
+    assert!(states[65..95].iter().all(is_stale), "it is trusted while it is far behind");
+    assert!(states[160..].iter().all(|state| *state == StoreState::Current));
+}
+
+#[tokio::test(start_paused = true)]
+async fn pages_shrink_while_they_break_off_and_grow_when_the_list_outlasts_its_token() {
+    let server = Server::new();
+    (0..600).for_each(|n| drop(server.put(&n.to_string(), padded(5000))));
+    let take_page_sizes = || {
+        let lists = server.asked(|asked| asked.url.contains("labelSelector"));
+        let mut sizes = Vec::from_iter(lists.iter().filter_map(|list| list.number("limit")));
+        server.state().requests.clear();
+        sizes.dedup();
+        sizes
+    };
+    server.state().cut = Some("labelSelector");
+    let mut factory = server.factory();
+    let pods = factory.filtered_store(PODS, Scope::All, labels("!app"));
+    start(factory).await;
+    pass(30).await;
+    assert_eq!(take_page_sizes(), [500, 100, 20, 4]);
+
+    server.state().cut = None;
+    server.state().refusal = Some(("continue", 410));
+    pass(130).await;
+    assert_eq!(take_page_sizes(), [4, 20, 100, 500]);
+    server.state().refusal = None;
+    pass(31).await;
+    assert_eq!((state(&pods), pods.all().len()), (StoreState::Current, 600));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_sample_and_a_watch_that_make_progress_are_not_cut_off() {
     let server = Server::new();
     server.state().bytes_per_second = Some(SLOW_LINK);

@@ -34,6 +34,8 @@ pub(super) struct State {
     pub(super) bytes_per_second: Option<u32>,
     /// Answers to requests whose URL has this text stop after their first bytes, and stay open.
     pub(super) stall: Option<&'static str>,
+    /// Answers to requests whose URL has this text end after their first bytes.
+    pub(super) cut: Option<&'static str>,
     /// Watches bring nothing, as when the server's cache has lost etcd.
     pub(super) are_watches_stale: bool,
 }
@@ -54,7 +56,7 @@ impl Asked {
         !self.is_watch() && !self.url.ends_with("limit=32") && !self.url.ends_with("limit=4")
     }
 
-    fn number(&self, name: &str) -> Option<usize> {
+    pub(super) fn number(&self, name: &str) -> Option<usize> {
         let mut parameters = self.url.split(['?', '&']);
         parameters.find_map(|it| it.strip_prefix(name)?.strip_prefix('='))?.parse().ok()
     }
@@ -139,6 +141,9 @@ fn answer(shared: &Arc<Mutex<State>>, asked: Asked) -> (u16, BoxStream<'static, 
     });
     if state.stall.is_some_and(|text| asked.url.contains(text)) {
         return (200, chunks.take(1).chain(stream::pending()).boxed());
+    }
+    if state.cut.is_some_and(|text| asked.url.contains(text)) {
+        return (200, chunks.take(1).boxed());
     }
     let rate = state.bytes_per_second;
     let delay = move |chunk: Bytes| async move {
