@@ -54,6 +54,11 @@ impl Validator {
 
     async fn review(&self, subject: Arc<HyperNode>) -> Verdict {
         let (stored, name) = (self.hypernodes.all(), subject.meta.name().clone());
+        // What was stored before a limit existed, or while nobody checked, can still be labelled.
+        let is_known = |old: &Arc<HyperNode>| {
+            old.meta.uid == subject.meta.uid && old.members == subject.members
+        };
+        let has_new_members = !stored.iter().any(is_known);
         let nodes = if stored.iter().chain([&subject]).any(|any| has_selectors(any)) {
             self.nodes.all()
         } else {
@@ -68,8 +73,8 @@ impl Validator {
         };
         let problems = hierarchy.position(&name).map_or(&[][..], |at| &hierarchy.0[at].problems);
         match problems.iter().find(|problem| problem.reason == INVALID_SELECTOR) {
-            Some(problem) => Verdict::deny(problem.message.as_str()),
-            None => Verdict::allow()
+            Some(problem) if has_new_members => Verdict::deny(problem.message.as_str()),
+            _ => Verdict::allow()
                 .warn(problems.iter().map(|problem| format!("{name}: {}", problem.message))),
         }
     }

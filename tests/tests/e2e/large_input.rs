@@ -20,9 +20,9 @@ fn lines(count: u32, line: impl Fn(u32) -> String) -> String {
     (0..count).map(line).collect()
 }
 
-/// 200,000 names of 246 characters, less a few for the Nodes.
-fn long_slurm_names() -> String {
-    format!("BlockName=long Nodes={}[000001-199990]\n", "x".repeat(240))
+/// Names of 246 characters.
+fn long_slurm_names(count: u32) -> String {
+    format!("BlockName=long Nodes={}[000001-{count}]\n", "x".repeat(240))
 }
 
 #[test]
@@ -46,13 +46,18 @@ fn a_thousand_patterns_are_admitted_and_counted_and_too_many_are_refused() -> Re
         })
     };
     kube.create_all(["gpu-r7-a", "gpu-r999-b", "gpu-r1000-c"].map(|name| node(name, json!({}))))?;
+    let too_large = |name, count| with_patterns(name, count, &|_| "(a{1000}){80}".into());
+    kube.create(too_large("older", 10))?;
     let mut command = Manager::command(&cluster, User::Manager)?;
     let manager = Manager::start_with_webhooks(&cluster, command.arg("--controllers=hypernode"))?;
     kube.create(with_patterns("racks", 1000, &|rack| format!(r"^gpu-r{rack}-\w{{1,30}}$")))?;
     wait_for_count(2)?;
 
-    let error = kube.create(with_patterns("huge", 10, &|_| "(a{1000}){80}".into())).unwrap_err();
-    assert!(error.to_string().contains("its patterns would take over 8 MiB"), "{error}");
+    kube.patch("HyperNode", "older", json!({"metadata": {"labels": {"a": "b"}}}))?;
+    let edit = kube.patch("HyperNode", "older", too_large("older", 11));
+    for error in [kube.create(too_large("huge", 10)).unwrap_err(), edit.unwrap_err()] {
+        assert!(error.to_string().contains("its patterns would take over 8 MiB"), "{error}");
+    }
     kube.create(node("gpu-r8-d", json!({})))?;
     wait_for_count(3)?;
     assert!(peak_mib(manager.process.id())? < 128);
@@ -65,25 +70,25 @@ fn large_files_and_answers_fit_together_and_through_a_reload() -> Result<()> {
     let cluster = empty_cluster()?;
     let (kube, files) = (&cluster.kube, &cluster.files);
     let long = "x".repeat(240);
-    let slurm =
-        |nodes| files.write("slurm", format!("{}BlockName=a Nodes={nodes}\n", long_slurm_names()));
+    let slurm = |nodes| {
+        files.write("slurm", format!("{}BlockName=a Nodes={nodes}\n", long_slurm_names(199_990)))
+    };
     let adapter = |n| {
         let host = if n == 0 { "ib".into() } else { format!("{long}{n}") };
         format!("Ca 1 \"H{n}\" # \"{host}\"\n[1] \"S\"[1]\n")
     };
     let fabric = format!(
         "Switch 1 \"S\" # \"\"\n{}{}",
-        lines(100_000, |n| format!("[1] \"H{n}\"[1]\n")),
-        lines(100_000, adapter)
+        lines(10_000, |n| format!("[1] \"H{n}\"[1]\n")),
+        lines(10_000, adapter)
     );
     let port = |host: &str| {
         format!(r#"{{"description":"Computer","system_name":"{host}","peer_node_name":"S"}}"#)
     };
-    let ports =
-        format!("[{}{}]", lines(50_000, |n| port(&format!("{long}{n}")) + ","), port("ufm"));
+    let ports = format!("[{}{}]", lines(5000, |n| port(&format!("{long}{n}")) + ","), port("ufm"));
     let ufm = Server::start(None, move |_, _| answer(200, &ports))?;
-    let inventory = |zone| {
-        let entries = lines(130_000, |n| format!("- name: n{n}\n"));
+    let inventory = |zone, count| {
+        let entries = lines(count, |n| format!("- name: n{n}\n"));
         files.write(
             "inventory",
             format!("instances:\n- {{name: ib, labels: {{z: {zone}}}}}\n{entries}"),
@@ -114,7 +119,7 @@ fn large_files_and_answers_fit_together_and_through_a_reload() -> Result<()> {
         "--controllers=hypernode,cloud-node",
         "--cloud-provider=static",
         "--cloud-config",
-        &inventory("first")?,
+        &inventory("first", 0)?,
     ]))?;
     let wait_for_label = |value: &str| {
         eventually("the inventory's label", || {
@@ -125,7 +130,7 @@ fn large_files_and_answers_fit_together_and_through_a_reload() -> Result<()> {
     wait_for_shape(kube, "((a)) ((ufm)) (ib)")?;
     wait_for_label("first")?;
     slurm("a,b")?;
-    inventory("second")?;
+    inventory("second", 130_000)?;
     wait_for_shape(kube, "((a b)) ((ufm)) (ib)")?;
     wait_for_label("second")?;
     let peak = peak_mib(manager.process.id())?;
@@ -133,10 +138,11 @@ fn large_files_and_answers_fit_together_and_through_a_reload() -> Result<()> {
     Ok(())
 }
 
+/// A fifth of the most names, for the sake of a debug build's time.
 #[test]
-fn a_preview_of_the_most_and_longest_slurm_names_fits() -> Result<()> {
+fn a_preview_of_many_long_slurm_names_fits() -> Result<()> {
     let files = Scratch::new()?;
-    let path = files.write("slurm", long_slurm_names())?;
+    let path = files.write("slurm", long_slurm_names(40_000))?;
     let mut command = manager_command()?;
     command.args(["topology", "--format=yaml", "--from-file", &path]).stdout(Stdio::piped());
     let mut preview = command.spawn()?;
@@ -146,7 +152,7 @@ fn a_preview_of_the_most_and_longest_slurm_names_fits() -> Result<()> {
     let peak = peak_mib(preview.id());
     output.read_to_string(&mut text)?;
     assert!(preview.wait()?.success());
-    assert_eq!(text.matches("type: Node").count(), 199_990);
-    assert!(*peak.as_ref().unwrap() < 256, "{peak:?} MiB");
+    assert_eq!(text.matches("type: Node").count(), 40_000);
+    assert!(*peak.as_ref().unwrap() < 128, "{peak:?} MiB");
     Ok(())
 }

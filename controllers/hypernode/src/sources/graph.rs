@@ -98,6 +98,16 @@ impl Graph {
         source: Source,
         nodes: impl Iterator<Item = &'a Text>,
     ) -> Vec<Domain> {
+        self.tree_up_to(usize::MAX, source, nodes)
+    }
+
+    /// Stops after the first tier that brings the tree to over `most` domains.
+    pub(crate) fn tree_up_to<'a>(
+        &self,
+        most: usize,
+        source: Source,
+        nodes: impl Iterator<Item = &'a Text>,
+    ) -> Vec<Domain> {
         let links_of = self.links_of(nodes);
         let linked = self.links().flat_map(|(from, to)| [from, to]).collect();
         let leaves = leaves(links_of, &self.spares(), &linked);
@@ -143,7 +153,7 @@ impl Graph {
             {
                 members.entry(joined.find(group.switch)).or_default().children.push(group.domain);
             }
-            if members.is_empty() {
+            if members.is_empty() || tree.len() > most {
                 break;
             }
         }

@@ -27,6 +27,9 @@ use super::{
 };
 use crate::kinds::NODES;
 
+/// A leaf right below a high switch has one at each tier, so there may be more than switches.
+const MOST_PREVIEWED_HYPERNODES: usize = 60_000;
+
 /// Print the cluster's HyperNode tree, or preview the one that a file describes
 #[derive(clap::Args)]
 #[group(id = "topology")]
@@ -63,7 +66,7 @@ type Objects = (Vec<HyperNode>, Vec<Arc<Node>>);
 /// Returns the text to print. `connect` is called only if a cluster is needed.
 pub async fn run(flags: Flags, connect: impl FnOnce() -> Result<Api>) -> Result<String> {
     let ((hypernodes, nodes), remark) = match &flags.from_file {
-        Some(path) => preview(path, flags.nodes.as_ref())?,
+        Some(path) => preview(path, flags.nodes.as_ref(), flags.format)?,
         None => list(&connect()?).await?,
     };
     let hierarchy = Hierarchy::new(hypernodes.into_iter().map(Arc::new).collect(), &nodes);
@@ -92,7 +95,11 @@ async fn list(api: &Api) -> Result<(Objects, Option<String>)> {
 }
 
 /// The objects that a file would lead to, and any remark about them.
-fn preview(path: &Path, pattern: Option<&Patterns>) -> Result<(Objects, Option<String>)> {
+fn preview(
+    path: &Path,
+    pattern: Option<&Patterns>,
+    format: Format,
+) -> Result<(Objects, Option<String>)> {
     let bytes = read_bytes(path, LARGEST_FILE_MIB)?;
     let is_ibnetdiscover = ibnetdiscover::recognizes(&bytes)
         .with_context(|| format!("cannot read {}", path.display()))?;
@@ -108,8 +115,15 @@ fn preview(path: &Path, pattern: Option<&Patterns>) -> Result<(Objects, Option<S
 
     let names = node_names(std::mem::take(&mut graph.host_names), pattern)?;
     ensure!(!names.is_empty(), "no host in {} matches --nodes and could be a Node", path.display());
-    let tree = graph.tree(source, names.iter());
+    let tree = graph.tree_up_to(MOST_PREVIEWED_HYPERNODES, source, names.iter());
+    ensure!(
+        tree.len() <= MOST_PREVIEWED_HYPERNODES,
+        "{} gives over 60,000 HyperNodes. Preview a part of it with --nodes",
+        path.display()
+    );
+    let remark = ambiguity_remark(&tree);
     let wanted = naming::name(source, &tree, &[]);
+    drop((graph, tree));
     let hypernodes = wanted.into_iter().map(|wanted| wanted.into_record(source));
     let hypernodes = hypernodes.collect::<Result<_, _>>()?;
 
@@ -119,7 +133,12 @@ fn preview(path: &Path, pattern: Option<&Patterns>) -> Result<(Objects, Option<S
         node.meta.key.name = name;
         anyhow::Ok(Arc::new(node))
     };
-    Ok(((hypernodes, names.into_iter().map(node).collect::<Result<_>>()?), ambiguity_remark(&tree)))
+    let nodes = match format {
+        // It shows no Nodes, and its text takes the room.
+        Format::Yaml => Vec::new(),
+        _ => names.into_iter().map(node).collect::<Result<_>>()?,
+    };
+    Ok(((hypernodes, nodes), remark))
 }
 
 /// The names of the Nodes that these hosts would be.
@@ -136,4 +155,26 @@ fn node_names(hosts: Vec<Text>, pattern: Option<&Patterns>) -> Result<BTreeSet<T
         }
     }
     Ok(names)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_small_file_whose_tree_is_huge_is_refused_unless_a_part_is_asked_for() {
+        let leaves = (0..4100).map(|n| format!("SwitchName=l{n} Nodes=n{n}\n"));
+        let chain = (1..15).map(|n| format!("SwitchName=c{n} Switches=c{}\n", n - 1));
+        let ends = "SwitchName=c0 Nodes=m\nSwitchName=top Switches=c14,l[0-4099]\n";
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, String::from_iter(leaves.chain(chain)) + ends).unwrap();
+        let error = preview(file.path(), None, Format::Tree).err().unwrap().to_string();
+        assert!(error.contains("over 60,000 HyperNodes"), "{error}");
+
+        let part = Patterns::single("^(m|n1)$").unwrap();
+        for (format, node_count) in [(Format::Tree, 2), (Format::Yaml, 0)] {
+            let ((hypernodes, nodes), _) = preview(file.path(), Some(&part), format).unwrap();
+            assert_eq!((hypernodes.len(), nodes.len()), (31, node_count));
+        }
+    }
 }

@@ -42,11 +42,12 @@ pub(super) fn draw(hierarchy: &Hierarchy, nodes: &[Arc<Node>], lowest_tier: u64)
             .into(),
         );
     }
+    lines.extend((!lines.is_empty()).then(String::new));
 
     let placed: BTreeSet<_> = hierarchy.0.iter().flat_map(|entry| &entry.nodes).collect();
     let (hypernodes, all) =
         (count(hierarchy.0.len() as u64, "HyperNode"), count(nodes.len() as u64, "Node"));
-    lines.push(format!("\n{hypernodes} over {} of {all}", placed.len()));
+    lines.push(format!("{hypernodes} over {} of {all}", placed.len()));
     if placed.len() < nodes.len() {
         let outside =
             (0..nodes.len()).filter(|node| !placed.contains(node)).map(|node| name_of(&node));
@@ -57,7 +58,8 @@ pub(super) fn draw(hierarchy: &Hierarchy, nodes: &[Arc<Node>], lowest_tier: u64)
             entry.problems.iter().map(|problem| format!("! {}: {}", entry.name(), problem.message)),
         );
     }
-    lines.join("\n").trim_start().to_owned() + "\n"
+    lines.push(String::new());
+    lines.join("\n")
 }
 
 /// Depth first from the roots, then from whatever a cycle hides. Each is expanded once.
