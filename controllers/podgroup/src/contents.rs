@@ -51,9 +51,14 @@ impl Contents {
         }
     }
 
+    /// The queue of a new group.
+    pub(super) fn queue(&self) -> Option<&Text> {
+        self.pods_queue.as_ref().or(self.owners_queue.as_ref())
+    }
+
     pub(super) fn into_new_group(self, owner: &Owner) -> Value {
         let mut spec = json!({"minMember": self.min_member, "minResources": self.min_resources});
-        if let Some(queue) = self.pods_queue.or(self.owners_queue) {
+        if let Some(queue) = self.queue() {
             spec["queue"] = json!(queue);
         }
         if let Some(class) = self.priority_class {

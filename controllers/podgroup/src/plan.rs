@@ -20,6 +20,7 @@ use crate::kinds::{POD_GROUPS, keys};
 const WARN_OF_MISSING_OWNER_AFTER: Duration = Duration::from_secs(30);
 /// We may not read owners of other kinds. If one is gone, its pods follow its group within this.
 const GARBAGE_COLLECTION_TIME: Duration = Duration::from_secs(5);
+const LONGEST_NAME: usize = 253;
 /// Queues are not watched.
 const RECHECK_QUEUE_AFTER: Duration = Duration::from_secs(10);
 
@@ -155,6 +156,11 @@ pub(super) fn plan(situation: &Situation) -> Plan {
             }));
             // Only afterwards, or the scheduler could place the pod without its limit.
             plan.then(annotations);
+        }
+        // It could never be scheduled, and would keep the whole text in our store.
+        None if contents.queue().is_some_and(|name| name.len() > LONGEST_NAME) => {
+            let message = "no queue can have so long a name, so it gets no PodGroup";
+            plan.warn(&pod.meta, "QueueNameTooLong", message);
         }
         None => {
             if !situation.follows_newest_pod() {

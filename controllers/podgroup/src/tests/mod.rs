@@ -86,6 +86,16 @@ fn min_member(text: &str) -> Value {
 }
 
 #[test]
+fn a_queue_name_that_no_object_can_have_is_not_copied_to_a_group() {
+    let queue = |length| annotated(json!({keys::QUEUE_NAME: "q".repeat(length)}));
+    assert_eq!(created(queue(253), json!({})).0["spec"]["queue"], "q".repeat(253));
+    for (of_pod, of_owner) in [(queue(254), json!({})), (json!({}), queue(254))] {
+        let plan = plan(&situation(vec![pod("p", of_pod)], of_owner));
+        assert_eq!((plan.summary(), plan.warning_reasons()), (vec![], vec!["QueueNameTooLong"]));
+    }
+}
+
+#[test]
 fn the_group_is_created_before_its_pods_name_it() {
     let plan = plan(&situation(vec![pod("a", json!({})), pod("b", json!({}))], min_member("3")));
     assert_eq!(plan.summary(), ["create podgroup-u1", "patch a", "patch b"]);
