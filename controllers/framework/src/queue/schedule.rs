@@ -72,7 +72,10 @@ impl<'a, K: Clone + Eq + Hash + Display> Schedule<'a, K> {
         let (delay, priority, hold) = match outcome {
             Ok(again) => {
                 self.backoffs.remove(key);
-                again.map_or(&self.metrics.succeeded, |_| &self.metrics.rescheduled).inc();
+                again
+                    .or(period)
+                    .map_or(&self.metrics.succeeded, |_| &self.metrics.rescheduled)
+                    .inc();
                 (again, Priority::New, Duration::ZERO)
             }
             Err(error) => {

@@ -190,7 +190,10 @@ async fn a_periodic_key_comes_back_however_its_turn_ends() {
             Ok(None)
         }
         (_, 1) => Err(anyhow!("no")).context(Retry::Never),
-        (_, 2) => Ok(Some(SECOND * 100)),
+        (_, 2) => {
+            assert_eq!(queue.0.metrics.rescheduled.get(), 1, "its first turn counts as such");
+            Ok(Some(SECOND * 100))
+        }
         _ => Ok(None),
     });
     assert_eq!(times_of(&log.await, 1), [0, 10, 20, 30]);
