@@ -51,7 +51,8 @@ pub struct Hosted<K> {
 }
 
 impl<K: Object> Hosted<K> {
-    /// Reconciles these objects. `name` is what `--controllers`, logs and metrics call it.
+    /// Reconciles these objects. `name` is what `--controllers`, logs and metrics call it. It is
+    /// part of its Lease's name, so write `my-operator` and not `my_operator`.
     pub fn new(name: &'static str, objects: impl Into<Objects>) -> Self
     where
         K::DynamicType: Default,
@@ -145,15 +146,22 @@ impl<K: Object> Hosted<K> {
     /// that reads one. It costs a second copy of each object, but no second watch. If the same
     /// type and scope is [watched](Self::watches) or reconciled, the store shows each change before
     /// the reconcile that it causes.
-    pub fn reflects<Other>(
-        mut self,
+    pub fn reflects<Other: Object<DynamicType = ()>>(
+        self,
         objects: impl Into<Objects>,
         writer: reflector::store::Writer<Other>,
-    ) -> Self
-    where
-        Other: Object<DynamicType: Default + Clone + Eq + Hash + Send + Sync>,
-    {
-        let (objects, kind) = (objects.into(), Kind::<Whole<Other>>::of());
+    ) -> Self {
+        self.reflects_with(objects, &(), writer)
+    }
+
+    /// The same for a type that is known only at run time.
+    pub fn reflects_with<Other: Object<DynamicType: Clone + Eq + Hash + Send + Sync>>(
+        mut self,
+        objects: impl Into<Objects>,
+        of_type: &Other::DynamicType,
+        writer: reflector::store::Writer<Other>,
+    ) -> Self {
+        let (objects, kind) = (objects.into(), Kind::<Whole<Other>>::of_dynamic(of_type));
         self =
             self.watch(move |setup, _| Ok(triggers::mirror(objects.store(kind, setup)?, writer)));
         // Subscribers hear of a change in the order in which they subscribed.
@@ -201,8 +209,8 @@ impl<K: Object> Hosted<K> {
     ) -> impl Controller
     where
         C: Send + Sync,
-        E: Display,
-        RF: Future<Output = Result<Action, E>> + Send,
+        E: Display + Send + 'static,
+        RF: Future<Output = Result<Action, E>> + Send + 'static,
         MF: Future<Output = Result<Arc<C>>> + Send,
     {
         controller(self.name, move |setup| {

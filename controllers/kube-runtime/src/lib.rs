@@ -7,6 +7,7 @@ mod action;
 mod builder;
 mod objects;
 mod runner;
+mod tasks;
 mod triggers;
 
 pub use self::{

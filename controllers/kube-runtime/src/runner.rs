@@ -8,7 +8,7 @@ use futures::future::join_all;
 use kube::{Client, runtime::controller::Action};
 use shared_informers::{ObjectKey, Store, Whole};
 
-use crate::{action, builder::Object, triggers::Trigger};
+use crate::{action, builder::Object, tasks::Tasks, triggers::Trigger};
 
 pub(crate) struct Runner<K, R, P, M> {
     /// `None` in a dry run that does not start the controller.
@@ -28,9 +28,9 @@ impl<K, C, E, R, RF, P, M, MF> Runnable for Runner<K, R, P, M>
 where
     K: Object,
     C: Send + Sync,
-    E: Display,
+    E: Display + Send + 'static,
     R: Fn(Arc<K>, Arc<C>) -> RF + Send + Sync + 'static,
-    RF: Future<Output = Result<Action, E>> + Send,
+    RF: Future<Output = Result<Action, E>> + Send + 'static,
     P: Fn(Arc<K>, &E, Arc<C>) -> Action + Send + Sync + 'static,
     M: Fn(Client) -> MF + Send + Sync + 'static,
     MF: Future<Output = Result<Arc<C>>> + Send,
@@ -43,11 +43,13 @@ where
         let triggers = join_all(Vec::from_iter(triggers.iter().map(|start| start(&queue))));
         let _subscription = queue.follow(objects, |update| update.new.map(|_| update.key.clone()));
         let shared = &(self.make_context)(context.writer.client()).await?;
+        let tasks = &Tasks::new(self.concurrency);
         let reconcile = |key: ObjectKey| async move {
+            let slot = tasks.slot(key.clone()).await?;
             let Some(object) = objects.get(&key).map(|record| record.object.clone()) else {
                 return Ok(None);
             };
-            match (self.reconcile)(object.clone(), shared.clone()).await {
+            match slot.run((self.reconcile)(object.clone(), shared.clone())).await? {
                 Ok(action) => action::succeeded(&action),
                 Err(error) => {
                     action::failed(&error, &(self.error_policy)(object, &error, shared.clone()))
