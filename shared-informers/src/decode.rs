@@ -82,7 +82,8 @@ impl<R: Record> Kind<R> {
 
     pub(crate) fn decoder(self) -> Decoder {
         let declarations = vec![self.fields];
-        Decoder { resource: self.resource, declarations, interner: Interner::default() }
+        let (interner, no_pairs) = Default::default();
+        Decoder { resource: self.resource, declarations, interner, no_pairs }
     }
 }
 
@@ -120,6 +121,8 @@ pub struct Decoder {
     /// One for each reader, where `None` is the default. A record has their union.
     pub(crate) declarations: Vec<Option<Fields>>,
     pub(crate) interner: Interner,
+    /// What most objects get, without a look in the interner.
+    no_pairs: Pairs,
 }
 
 impl Decoder {
@@ -171,6 +174,9 @@ impl Decoder {
         pairs: Box<[(Text, Text)]>,
         left_out: Option<u64>,
     ) -> Pairs {
+        if pairs.is_empty() && left_out.is_none() {
+            return self.no_pairs.clone();
+        }
         let left_out = left_out.map(|digest| NonZeroU64::MIN | digest);
         Pairs(self.share(KeptPairs { pairs, left_out }))
     }

@@ -2,8 +2,8 @@
 
 use std::{
     any::{Any, TypeId},
-    hash::Hash,
-    sync::Arc,
+    hash::{BuildHasher, Hash, RandomState},
+    sync::{Arc, Weak},
 };
 
 use hashbrown::{HashMap, HashSet};
@@ -14,11 +14,15 @@ use crate::Text;
 /// large. That bounds their garbage in bytes, at a constant amortised cost.
 const BYTES_BETWEEN_SWEEPS: usize = 4 << 20;
 const BYTES_PER_KEPT_VALUE: usize = 1 << 10;
+const MOST_RESULTS: usize = 3000;
 
 #[derive(Default)]
 pub(crate) struct Interner {
     texts: HashSet<Text>,
     values: HashMap<TypeId, Box<dyn Pool>>,
+    /// By a hash of their inputs. It is seeded at random, so nobody can aim for a collision.
+    results: HashMap<u64, Weak<dyn Any + Send + Sync>>,
+    hasher: RandomState,
     has_object_added: bool,
     bytes_since_sweep: usize,
     kept_by_sweep: usize,
@@ -63,6 +67,25 @@ impl Interner {
         value
     }
 
+    /// The shared result of `compute`, which must depend on `inputs` alone. The pods of a workload
+    /// have the same inputs, so it is rarely called.
+    pub(crate) fn memoized<T: Eq + Hash + Send + Sync + 'static, E>(
+        &mut self,
+        inputs: &impl Hash,
+        compute: impl FnOnce() -> Result<T, E>,
+    ) -> Result<Arc<T>, E> {
+        let key = self.hasher.hash_one(inputs);
+        if let Some(known) = self.results.get(&key).and_then(|it| it.upgrade()?.downcast().ok()) {
+            return Ok(known);
+        }
+        let value = self.value(compute()?);
+        if self.results.len() >= MOST_RESULTS {
+            self.results.clear();
+        }
+        self.results.insert(key, Arc::<T>::downgrade(&value));
+        Ok(value)
+    }
+
     /// What an object has added to the pools is taken to be as large as the object.
     pub(crate) fn finish_object(&mut self, size: usize) {
         if std::mem::take(&mut self.has_object_added) {
@@ -96,6 +119,25 @@ mod tests {
         let (first, second) = (interner.text("ns"), interner.text("ns"));
         assert_eq!(first.as_ptr(), second.as_ptr());
         assert!(Arc::ptr_eq(&interner.value(7), &interner.value(7)));
+    }
+
+    #[test]
+    fn a_result_is_computed_once_for_its_inputs_and_is_not_kept_alive() {
+        let (mut interner, mut calls) = (Interner::default(), 0);
+        let mut halve = |input: usize| {
+            let compute = || {
+                calls += 1;
+                Ok::<_, ()>(input / 2)
+            };
+            interner.memoized(&input, compute).unwrap()
+        };
+        let results = [4, 6, 4, 5].map(&mut halve);
+        assert_eq!(results.each_ref().map(|result| **result), [2, 3, 2, 2]);
+        assert!(Arc::ptr_eq(&results[0], &results[3]));
+        let last = (7..7 + 2 * MOST_RESULTS).map(|input| Arc::downgrade(&halve(input))).last();
+        assert_eq!(calls, 3 + 2 * MOST_RESULTS);
+        interner.sweep();
+        assert!(interner.results.len() <= MOST_RESULTS && last.unwrap().upgrade().is_none());
     }
 
     #[test]

@@ -89,6 +89,9 @@ impl<R: Record> Store<R> {
     }
 
     /// Files records under `key_of` from now on. Those for which it gives `None` cost nothing.
+    ///
+    /// `key_of` must read only the record. It runs while the store is locked, so a read of the
+    /// store would never return.
     pub fn index<K: Eq + Hash + Send + Sync + 'static>(
         &self,
         key_of: impl Fn(&R) -> Option<K> + Send + Sync + 'static,

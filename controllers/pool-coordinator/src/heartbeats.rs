@@ -2,8 +2,9 @@
 //!
 //! Times are those of `Store::time_watched`, so a broken watch makes no node look dead.
 
-use std::{collections::HashMap, time::Duration};
+use std::time::Duration;
 
+use hashbrown::HashMap;
 use jiff::Timestamp;
 use shared_informers::{Text, records::Lease};
 
@@ -43,7 +44,7 @@ impl Heartbeats {
     }
 
     pub(super) fn observe(&mut self, lease: &Lease, now: Duration, wall_clock: Timestamp) {
-        let mut beat = self.nodes.get(lease.meta.name()).copied().unwrap_or_else(|| {
+        let beat = self.nodes.entry(lease.meta.name().clone()).or_insert_with(|| {
             // Until it changes, there is only the other side's clock to go by.
             let age = lease
                 .renew_time
@@ -60,12 +61,12 @@ impl Heartbeats {
         });
         let is_renewal = beat.renew_time != lease.renew_time;
         if is_renewal {
-            beat = Heartbeat {
+            *beat = Heartbeat {
                 renew_time: lease.renew_time,
                 seen_changing: Some(wall_clock),
                 alive_until: now + self.timeout,
                 alive_since: if beat.is_alive(now) { beat.alive_since } else { now },
-                ..beat
+                ..*beat
             };
         }
         beat.delegated_renewals = if is_delegated(lease) {
@@ -73,7 +74,6 @@ impl Heartbeats {
         } else {
             0
         };
-        self.nodes.insert(lease.meta.name().clone(), beat);
     }
 
     pub(super) fn forget(&mut self, node: &str) {

@@ -207,9 +207,9 @@ impl Pod {
             overhead: &spec.overhead,
         };
         let usage = if decoder.keeps::<Self>(Self::USAGE) {
-            usage::of(&resources)?
+            decoder.interner.memoized(&resources, || usage::of(&resources))?
         } else {
-            Resources::new()
+            decoder.share(Resources::new())
         };
         let tolerations =
             if decoder.keeps::<Self>(Self::TOLERATIONS) { spec.tolerations } else { Vec::new() };
@@ -238,7 +238,7 @@ impl Pod {
             scheduler_name: decoder.text(&spec.scheduler_name),
             priority_class: decoder.optional_text(&spec.priority_class_name),
             tolerations: decoder.share(tolerations.into_iter().map(toleration).collect()),
-            usage: decoder.share(usage),
+            usage,
             finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
             taint_eviction: match disruption {
                 Some(("True", "DeletionByTaintManager")) => TaintEviction::Underway,

@@ -13,7 +13,7 @@ type Totals<'a> = BTreeMap<&'a str, Quantity>;
 type Combine = fn(Quantity, Quantity) -> Quantity;
 
 /// A quantity as it is spelled.
-#[derive(PartialEq, Deserialize, Message)]
+#[derive(PartialEq, Hash, Deserialize, Message)]
 #[serde(from = "Value")]
 pub(super) struct Amount {
     #[prost(string, tag = 1)]
@@ -26,7 +26,7 @@ impl From<Value> for Amount {
     }
 }
 
-#[derive(Deserialize, Message)]
+#[derive(Hash, Deserialize, Message)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Requirements {
     #[prost(btree_map = "string, message", tag = 1)]
@@ -35,7 +35,7 @@ pub(super) struct Requirements {
     requests: Amounts,
 }
 
-#[derive(Deserialize, Message)]
+#[derive(Hash, Deserialize, Message)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Container {
     #[prost(string, tag = 1)]
@@ -46,7 +46,7 @@ pub(super) struct Container {
     restart_policy: String,
 }
 
-#[derive(Deserialize, Message)]
+#[derive(Hash, Deserialize, Message)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct ContainerStatus {
     #[prost(string, tag = 1)]
@@ -57,6 +57,7 @@ pub(super) struct ContainerStatus {
     resources: Option<Requirements>,
 }
 
+#[derive(Hash)]
 pub(super) struct PodResources<'a> {
     pub(super) containers: &'a [Container],
     pub(super) init_containers: &'a [Container],

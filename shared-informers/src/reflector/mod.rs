@@ -7,10 +7,12 @@ mod sampler;
 #[cfg(test)]
 mod tests;
 
-use std::time::Duration;
+use std::{pin::pin, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
-use tokio::time::{Instant, Interval, MissedTickBehavior, interval, sleep, timeout_at};
+use tokio::time::{
+    Instant, Interval, MissedTickBehavior, interval, sleep, sleep_until, timeout_at,
+};
 use tracing::{debug, info, warn};
 
 use self::{
@@ -237,6 +239,8 @@ impl Reflector {
         let opened = timeout_at(deadline(), self.api.stream(request)).await;
         let (format, mut body) = opened.map_err(|_| ApiError::Timeout)??;
         let (mut events, mut is_current) = (EventReader::new(format), false);
+        // One timer for the whole watch, since each event arrives on its own.
+        let mut silence = pin!(sleep_until(deadline()));
         loop {
             self.feeds.progress.clock.lock().heard();
             // Not before the watch is open: a role that may list but not watch would flap.
@@ -247,15 +251,16 @@ impl Reflector {
                     info!(resource = self.name, "watching");
                 }
             }
-            let silent_at = deadline();
+            silence.as_mut().reset(deadline());
             let data = loop {
                 tokio::select! {
                     biased;
                     _ = self.tidy.tick() => self.feeds.tidy(),
-                    data = timeout_at(silent_at, next_data(&mut body)) => break data,
+                    data = next_data(&mut body) => break data?,
+                    () = &mut silence => return Err(ApiError::Timeout.into()),
                 }
             };
-            let Some(data) = data.map_err(|_| ApiError::Timeout)?? else { return Ok(()) };
+            let Some(data) = data else { return Ok(()) };
             events.feed(&data);
             while let Some(event) = events.next()? {
                 self.handle(format, event)?;

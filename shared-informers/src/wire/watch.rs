@@ -32,8 +32,8 @@ struct JsonEvent<'a> {
 
 #[derive(Message)]
 struct ProtobufEvent {
-    #[prost(string, tag = 1)]
-    r#type: String,
+    #[prost(bytes = "bytes", tag = 1)]
+    r#type: Bytes,
     #[prost(message, required, tag = 2)]
     object: RawExtension,
 }
@@ -64,19 +64,22 @@ impl EventReader {
         let (kind, object) = match self.format {
             Format::Json => {
                 let JsonEvent { r#type, object } = serde_json::from_slice(&frame)?;
-                (r#type, frame.slice_ref(object.get().as_bytes()))
+                (r#type.into(), frame.slice_ref(object.get().as_bytes()))
             }
             Format::Protobuf => {
                 let ProtobufEvent { r#type, object } = ProtobufEvent::decode(frame)?;
                 (r#type, self.format.unwrap(object.raw)?)
             }
         };
-        Ok(Some(match kind.as_str() {
-            "ADDED" | "MODIFIED" => Event::Changed(object),
-            "DELETED" => Event::Deleted(object),
-            "BOOKMARK" => Event::Bookmark(object),
-            "ERROR" => Event::Error(object),
-            other => return Err(DecodeError::new(format!("{other:.40?} is no type of event"))),
+        Ok(Some(match &kind[..] {
+            b"ADDED" | b"MODIFIED" => Event::Changed(object),
+            b"DELETED" => Event::Deleted(object),
+            b"BOOKMARK" => Event::Bookmark(object),
+            b"ERROR" => Event::Error(object),
+            other => {
+                let other = String::from_utf8_lossy(other);
+                return Err(DecodeError::new(format!("{other:.40?} is no type of event")));
+            }
         }))
     }
 

@@ -3,8 +3,8 @@
 use std::{path::PathBuf, sync::Arc};
 
 use controllers_framework::Setup;
-use parking_lot::Mutex;
 use shared_informers::{Meta, ObjectKey, Scope, Store, Subscription, records::ConfigMap};
+use tokio::sync::watch;
 
 use super::config::{Config, Input};
 use crate::{
@@ -24,19 +24,19 @@ pub(super) struct Settings {
 /// It runs on standbys too, so that one which takes over knows the last good configuration.
 pub(crate) struct SettingsWatcher {
     config_maps: Store<ConfigMap>,
-    settings: Arc<Mutex<Option<Settings>>>,
+    settings: watch::Sender<Option<Settings>>,
     _subscription: Subscription,
 }
 
 impl SettingsWatcher {
     pub(super) fn new(setup: &mut Setup<'_>, config_map: ObjectKey) -> Self {
         let config_maps = setup.scoped_store(CONFIG_MAPS, Scope::Object(config_map));
-        let settings: Arc<Mutex<Option<Settings>>> = Arc::default();
+        let settings = watch::Sender::new(None::<Settings>);
         let shared = settings.clone();
         let subscription = config_maps.subscribe(move |update| {
-            let mut settings = shared.lock();
-            let last_good = settings.take().map(|before| before.last_good).unwrap_or_default();
-            *settings = update.new.map(|ConfigMap { meta, data, .. }| {
+            let before = shared.borrow().clone();
+            let last_good = before.map(|before| before.last_good).unwrap_or_default();
+            shared.send_replace(update.new.map(|ConfigMap { meta, data, .. }| {
                 let text = data.get(keys::DISCOVERY_CONFIG).map(|text| text.as_str());
                 let (last_good, error) =
                     match Config::parse(text.unwrap_or_default(), &meta.key.namespace) {
@@ -44,25 +44,33 @@ impl SettingsWatcher {
                         Err(error) => (last_good, Some(format!("{error:#}"))),
                     };
                 Settings { config_map: meta.clone(), text: text.map(Into::into), last_good, error }
-            });
+            }));
         });
         Self { config_maps, settings, _subscription: subscription }
     }
 
     /// `None` while there is no ConfigMap.
     pub(super) fn current(&self) -> Option<Settings> {
-        self.settings.lock().clone()
+        self.settings.borrow().clone()
     }
 
     pub(crate) fn config_maps(&self) -> &Store<ConfigMap> {
         &self.config_maps
     }
 
-    /// The file that a source is configured to read.
-    pub(crate) fn file_of(&self, source: Source) -> Option<PathBuf> {
-        match &self.settings.lock().as_ref()?.last_good.entry(source)?.input {
-            Input::Fabric(fabric) => fabric.path().map(Into::into),
-            Input::Labels(_) => None,
+    /// The file that a source is configured to read. It waits until there is one.
+    pub(crate) async fn file_of(&self, source: Source) -> PathBuf {
+        let mut settings = self.settings.subscribe();
+        loop {
+            let current = settings.borrow_and_update().clone();
+            let entry = current.as_ref().and_then(|current| current.last_good.entry(source));
+            if let Some(Input::Fabric(fabric)) = entry.map(|entry| &entry.input)
+                && let Some(path) = fabric.path()
+            {
+                return path.into();
+            }
+            // This cannot fail, since `self` holds the sender.
+            settings.changed().await.ok();
         }
     }
 }

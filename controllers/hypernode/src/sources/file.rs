@@ -57,23 +57,22 @@ fn parse_file(path: &Path, parse: Parse) -> Result<Graph> {
 
 /// Calls `on_edit` whenever the file that `path` names has changed and has stopped changing. It
 /// ends only with an error.
-pub(crate) async fn watch_file(
-    path: impl Fn() -> Option<PathBuf>,
+pub(crate) async fn watch_file<F: Future<Output = PathBuf>>(
+    path: impl Fn() -> F,
     on_edit: impl Fn(),
 ) -> Result<()> {
     let mut detector = EditDetector::default();
     loop {
-        if let Some(path) = path() {
-            let poll = move || {
-                // A read reports what is no file, and a poll would block on a pipe.
-                let is_special = path.exists() && !path.is_file();
-                ((!is_special).then(|| detector.poll(&path, Instant::now())), detector)
-            };
-            let edit;
-            (edit, detector) = spawn_blocking(poll).await?;
-            if edit == Some(Edit::Finished) {
-                on_edit();
-            }
+        let path = path().await;
+        let poll = move || {
+            // A read reports what is no file, and a poll would block on a pipe.
+            let is_special = path.exists() && !path.is_file();
+            ((!is_special).then(|| detector.poll(&path, Instant::now())), detector)
+        };
+        let edit;
+        (edit, detector) = spawn_blocking(poll).await?;
+        if edit == Some(Edit::Finished) {
+            on_edit();
         }
         sleep(POLL_INTERVAL).await;
     }

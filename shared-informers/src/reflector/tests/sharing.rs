@@ -124,19 +124,29 @@ async fn more_readers_than_one_table_has_room_for_all_get_their_objects() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn what_a_deleted_object_shared_is_freed_without_another_event() {
+async fn edited_and_deleted_values_are_freed_without_another_event() {
     let server = Server::new();
     let mut factory = server.factory();
     let pods = factory.store(PODS, Scope::All);
-    let long = json!({"volcano.sh/preemptable": "x".repeat(250_000)});
-    server.put("a", json!({"metadata": {"annotations": long}}));
+    let (values, names) = (Arc::new(Mutex::new(Vec::new())), ["a", "b", "c"]);
+    let noted = values.clone();
+    let _subscription = pods.subscribe(move |update| {
+        noted.lock().extend(update.new.map(|pod| Arc::downgrade(&pod.annotations.0)));
+    });
+    let held = || values.lock().iter().filter(|value| value.strong_count() > 0).count();
     start(factory).await;
-    let value = Arc::downgrade(&pods.all()[0].annotations.0);
+    for (edit, name) in (0..60).zip(names.iter().cycle()) {
+        let long = json!({"volcano.sh/preemptable": edit.to_string() + &"x".repeat(250_000)});
+        server.put(name, json!({"metadata": {"annotations": long}}));
+    }
+    pass(1).await;
+    assert_eq!(values.lock().len(), 60);
+    assert!(held() < 24, "{} values of 250 kB are held before the periodic sweep", held());
     pass(10).await;
-    assert_eq!(value.strong_count(), 2, "the record and the interner have it");
-    server.delete("a");
+    assert_eq!(held(), names.len());
+    names.iter().for_each(|name| server.delete(name));
     pass(6).await;
-    assert_eq!(value.strong_count(), 0);
+    assert_eq!(held(), 0);
 }
 
 #[tokio::test(start_paused = true)]
