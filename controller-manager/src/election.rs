@@ -5,7 +5,7 @@ pub(crate) mod tests;
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use controllers_framework::{
     LeaseGuard,
     input::{names, positive_duration},
@@ -88,6 +88,13 @@ impl Flags {
             "--leader-elect-renew-deadline must be longer than --leader-elect-retry-period"
         );
         Ok(())
+    }
+
+    /// The API server would refuse such a Lease, and the controller would wait for ever.
+    pub(crate) fn check_name(&self, controller: &str) -> Result<()> {
+        let lease = self.lease_of(controller, "").name;
+        let refusal = |rule| anyhow!("{controller} cannot have the Lease {lease}: {rule}");
+        names::object_name(&lease).map(drop).map_err(refusal)
     }
 
     pub(crate) fn lease_of(&self, controller: &str, own_namespace: &str) -> ObjectKey {

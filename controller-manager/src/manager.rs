@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, atomic::AtomicBool},
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use controllers_framework::{Controller, Initializer, Runtime};
 use futures::{FutureExt, future::select_ok};
 use prometheus::{Registry, register_int_gauge_vec_with_registry};
@@ -18,7 +18,7 @@ use tokio::{
     time::timeout,
 };
 use tokio_util::sync::CancellationToken;
-use tracing::{debug, info, warn};
+use tracing::{debug, error, info, warn};
 use webhook_server::{Certificate, DRAIN_TIMEOUT, serve, serve_at_most};
 
 use crate::{
@@ -45,6 +45,7 @@ pub(crate) fn run(
     let (mut terminate, mut interrupt) =
         (listen_for(SignalKind::terminate())?, listen_for(SignalKind::interrupt())?);
     flags.election.check()?;
+    check_lease_names(flags, &controllers)?;
     raise_open_files_limit();
     let (registry, namespace) = (Registry::new(), flags.cluster.namespace()?);
     let certificate = flags.webhooks.certificate(&registry)?;
@@ -131,6 +132,18 @@ pub(crate) fn run(
         timeout(DRAIN_TIMEOUT, async { while servers.join_next().await.is_some() {} }).await.ok();
         result
     })
+}
+
+/// A controller that cannot have its Lease waits. It is an error only if that leaves none to run.
+fn check_lease_names(flags: &Flags, controllers: &[Box<dyn Controller>]) -> Result<()> {
+    let names = controllers.iter().filter(|_| flags.elects()).map(|it| it.name());
+    let refusals = Vec::from_iter(names.filter_map(|name| flags.election.check_name(name).err()));
+    let leaves_none = refusals.len() == controllers.len();
+    for refusal in refusals {
+        ensure!(!leaves_none, refusal);
+        error!("{refusal}");
+    }
+    Ok(())
 }
 
 /// Go programs do the same. Under the usual soft limit of 1,024, idle connections to the webhook

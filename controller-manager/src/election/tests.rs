@@ -106,8 +106,9 @@ async fn hold_for(seconds: u32, elector: &mut Elector, guard: &LeaseGuard) {
 }
 
 #[tokio::test(start_paused = true)]
-async fn with_slow_requests_it_leads_stays_the_leader_and_releases() {
-    for delay in [3 * SECOND, 9 * SECOND / 2] {
+async fn with_slow_requests_it_leads_and_then_releases_or_lets_the_lease_expire() {
+    // A renewal that is cut off makes a release take three requests, and those may not fit.
+    for (delay, holder_after_release) in [(3 * SECOND, ""), (9 * SECOND / 2, "slow")] {
         let stored = Stored::default();
         let ((mut slow, link), (mut rival, _)) = (stored.elector("slow"), stored.elector("rival"));
         link.lock().delay = delay;
@@ -116,10 +117,9 @@ async fn with_slow_requests_it_leads_stays_the_leader_and_releases() {
             _ = rival.acquire(|_| {}) => panic!("both lead"),
             () = hold_for(120, &mut slow, &guard) => {}
         }
-        if delay == 3 * SECOND {
-            slow.release().await;
-            assert_eq!(stored.holder(), "");
-        }
+        timeout(LONGEST_RELEASE + SECOND, slow.release()).await.unwrap();
+        assert_eq!(stored.holder(), holder_after_release);
+        acquire(&mut rival).await;
     }
 }
 

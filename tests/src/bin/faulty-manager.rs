@@ -1,4 +1,5 @@
-//! The manager with controllers that have bugs: two panic, and one blocks its threads.
+//! The manager with controllers that have bugs: two panic, one blocks its threads, and one has a
+//! name that no Lease can have.
 
 use std::{
     path::PathBuf,
@@ -134,6 +135,18 @@ impl Runnable for Blocker {
     }
 }
 
+#[derive(clap::Args)]
+struct MisnamedFlags {
+    /// Run `snake_case`
+    #[arg(long)]
+    misnamed: bool,
+}
+
+fn misnamed(flags: MisnamedFlags) -> Result<Built> {
+    let make = || Built::one(controller("snake_case", Fussy::new));
+    Ok(if flags.misnamed { make() } else { Built::Needs("--misnamed") })
+}
+
 /// Say hello
 #[derive(clap::Args)]
 struct Greeting {
@@ -154,5 +167,6 @@ fn main() -> ExitCode {
     }));
     tests::add_own_cloud(&mut modules);
     modules.push(Module::single("fussy", || controller("fussy", Fussy::new)));
+    modules.push(Module::new(&[&["snake_case"]], misnamed));
     controller_manager::run(&modules)
 }

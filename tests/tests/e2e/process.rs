@@ -166,3 +166,27 @@ fn an_outsiders_module_has_a_subcommand_a_cleanup_and_a_say_in_a_dry_run() -> Re
     assert!(log.contains("not judged") && !log.contains("the controller blocks"));
     Ok(())
 }
+
+#[test]
+fn a_name_that_no_lease_can_have_stops_only_its_controller_and_only_if_it_needs_one() -> Result<()>
+{
+    let cluster = empty_cluster()?;
+    let flags = ["--controllers=snake_case", "--misnamed"];
+    let mut refused = Process::start(faulty_manager(&cluster)?.args(flags))?;
+    assert!(!eventually("the exit", || refused.status()?.context("it runs"))?.success());
+    let cause = "cannot have the Lease controller-manager-snake_case: a name has";
+    assert!(refused.log().contains(cause));
+    output(faulty_manager(&cluster)?.args(flags).arg("--print-requirements"))?;
+
+    let beside = ["--controllers=snake_case,podgroup", "--misnamed"];
+    let manager = Manager::spawn(faulty_manager(&cluster)?.args(beside))?.ready()?;
+    manager.wait_for_state("podgroup running")?;
+    manager.wait_for_state("snake_case waiting")?;
+    manager.wait_for_log(cause)?;
+
+    for without_own_lease in ["--leader-elect=false", "--leader-elect-resource-name=shared"] {
+        let manager = Manager::spawn(faulty_manager(&cluster)?.args(flags).arg(without_own_lease))?;
+        manager.wait_for_state("snake_case running")?;
+    }
+    Ok(())
+}
