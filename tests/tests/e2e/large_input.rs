@@ -1,20 +1,14 @@
 //! Input that is large, but within the stated limits.
 
-use std::{fs, io::Read, process::Stdio};
+use std::{io::Read, process::Stdio};
 
-use tests::{Scratch, manager_command};
+use tests::{Scratch, Usage, manager_command};
 
 use crate::support::{
     server::{Server, answer},
     tree::*,
     *,
 };
-
-fn peak_mib(process: u32) -> Result<u64> {
-    let status = fs::read_to_string(format!("/proc/{process}/status"))?;
-    let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
-    Ok(kib.context("the process has ended")?.trim().parse::<u64>()? >> 10)
-}
 
 fn lines(count: u32, line: impl Fn(u32) -> String) -> String {
     (0..count).map(line).collect()
@@ -60,11 +54,11 @@ fn a_thousand_patterns_are_admitted_and_counted_and_too_many_are_refused() -> Re
     }
     kube.create(node("gpu-r8-d", json!({})))?;
     wait_for_count(3)?;
-    assert!(peak_mib(manager.process.id())? < 128);
+    assert!(Usage(manager.process.id()).peak_mib()? < 128.0);
     Ok(())
 }
 
-/// Only the Slurm file is of the largest size, for the sake of a debug build's time.
+/// Only the Slurm file and the inventory are near their limits, for the sake of a debug build's time.
 #[test]
 fn large_files_and_answers_fit_together_and_through_a_reload() -> Result<()> {
     let cluster = empty_cluster()?;
@@ -130,11 +124,11 @@ fn large_files_and_answers_fit_together_and_through_a_reload() -> Result<()> {
     wait_for_shape(kube, "((a)) ((ufm)) (ib)")?;
     wait_for_label("first")?;
     slurm("a,b")?;
-    inventory("second", 130_000)?;
+    inventory("second", 498_000)?;
     wait_for_shape(kube, "((a b)) ((ufm)) (ib)")?;
     wait_for_label("second")?;
-    let peak = peak_mib(manager.process.id())?;
-    assert!(peak < 160, "{peak} MiB");
+    let peak = Usage(manager.process.id()).peak_mib()?;
+    assert!(peak < 160.0, "{peak} MiB");
     Ok(())
 }
 
@@ -149,10 +143,10 @@ fn a_preview_of_many_long_slurm_names_fits() -> Result<()> {
     let (mut output, mut text) = (preview.stdout.take().unwrap(), "-".to_owned());
     // The output fills the pipe, so the process waits after its peak.
     output.read_exact(&mut [0])?;
-    let peak = peak_mib(preview.id());
+    let peak = Usage(preview.id()).peak_mib();
     output.read_to_string(&mut text)?;
     assert!(preview.wait()?.success());
     assert_eq!(text.matches("type: Node").count(), 40_000);
-    assert!(*peak.as_ref().unwrap() < 128, "{peak:?} MiB");
+    assert!(*peak.as_ref().unwrap() < 128.0, "{peak:?} MiB");
     Ok(())
 }

@@ -8,7 +8,7 @@ use std::{
 };
 
 use http::Request;
-use tests::{Certificate, Scratch, Web, manager_command, runtime};
+use tests::{Certificate, Scratch, Usage, Web, manager_command, runtime};
 use tokio_util::sync::CancellationToken;
 
 use crate::support::*;
@@ -158,22 +158,18 @@ fn idle_connections_keep_no_probe_out_and_use_up_no_soft_limit_on_files() -> Res
 
 #[test]
 #[cfg(target_os = "linux")]
-fn many_large_reviews_at_once_take_little_memory() -> Result<()> {
+fn many_large_reviews_at_once_take_little_memory_and_give_it_back() -> Result<()> {
     let (files, certificate) = (Scratch::new()?, Certificate::for_loopback()?);
     let (manager, address) = unsynced(&files, &certificate)?;
     let web = Web::new(&format!("https://{address}"), Some(&certificate))?;
-    let peak_mib = || -> Result<u64> {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", manager.process.id()))?;
-        let line = status.lines().find(|line| line.starts_with("VmHWM")).unwrap();
-        Ok(line.split_whitespace().nth(1).unwrap().parse::<u64>()? >> 10)
-    };
     // These are no JSON from their first byte, which spares a debug build the parsing.
     let send = |size| {
         let request = Request::post("/pods/podgroup").header("content-type", "application/json");
         web.send(request.body(vec![0; size])?).map(|(status, _)| status)
     };
     assert_eq!(send(1)?, 400);
-    let before = peak_mib()?;
+    let usage = Usage(manager.process.id());
+    let before = usage.peak_mib()?.floor();
     let answers = std::thread::scope(|scope| {
         let large = [(); 64].map(|()| scope.spawn(|| send(7 << 20)));
         assert_eq!(send(1).unwrap(), 400);
@@ -181,10 +177,13 @@ fn many_large_reviews_at_once_take_little_memory() -> Result<()> {
     });
     // On a busy machine, the last ones may wait too long and be turned away.
     assert!(answers.iter().filter(|status| **status == Some(400)).count() >= 8, "{answers:?}");
-    let growth = peak_mib()? - before;
-    eprintln!("the peak grew by {growth} MiB: {answers:?}");
-    assert!(growth < 80, "{growth} MiB");
-    Ok(())
+    let growth = usage.peak_mib()? - before;
+    assert!(growth < 80.0, "{growth} MiB");
+    eventually("the memory to go back", || {
+        let kept = usage.resident_mib()? - before;
+        ensure!(kept < 16.0, "{kept} MiB are kept");
+        Ok(())
+    })
 }
 
 #[test]

@@ -11,10 +11,10 @@ use shared_informers::{
     InformerFactory, Scope, Store,
     records::{HYPER_NODES, HyperNode, POD_GROUPS, PODS, Pod, PodGroup},
 };
-use tests::{ControlPlane, Request, runtime};
+use tests::{ControlPlane, Request, Usage, runtime};
 use tokio::task::JoinSet;
 
-use crate::{Flags, contender::Running, fill, report::Report, usage::Usage};
+use crate::{Flags, contender::Running, fill, report::Report};
 
 /// The namespace of the pods that come and go.
 pub const ARENA: &str = "arena";

@@ -7,9 +7,9 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use tests::{ControlPlane, Manager, Process, User, program};
+use tests::{ControlPlane, Manager, Process, Usage, User, program};
 
-use crate::{fill, usage::Usage};
+use crate::fill;
 
 /// With these, it holds Pods and Nodes and nothing else.
 const KUBE_CONTROLLER_MANAGER_FLAGS: &str = "--kubeconfig=\"$KUBECONFIG\" \

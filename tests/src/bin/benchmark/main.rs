@@ -13,7 +13,6 @@ mod report;
 mod start;
 mod steady;
 mod trickle;
-mod usage;
 mod webhooks;
 
 use std::{path::PathBuf, time::Duration};
@@ -60,7 +59,7 @@ struct Flags {
     #[arg(long, value_name = "FILE")]
     binary: Option<PathBuf>,
 
-    /// Another build of the manager to measure in turns with it, such as the last release
+    /// Another build of the manager to measure beside it, such as the last release
     #[arg(long, value_name = "FILE")]
     baseline: Option<PathBuf>,
 

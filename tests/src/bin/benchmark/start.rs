@@ -7,13 +7,12 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use tests::objects::pod;
+use tests::{Usage, objects::pod};
 
 use crate::{
     bench::{Bench, in_arena, wait_until},
     contender::{Contender, Running},
     trickle,
-    usage::Usage,
 };
 
 const QUIET_TIME: Duration = Duration::from_secs(1);

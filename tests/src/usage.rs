@@ -26,14 +26,17 @@ impl Usage {
         Ok(in_ticks.max(nanos.sum::<f64>() / 1e9))
     }
 
+    /// Its resident memory now.
     pub fn resident_mib(self) -> Result<f64> {
         self.mib("VmRSS:")
     }
 
+    /// Its most resident memory so far.
     pub fn peak_mib(self) -> Result<f64> {
         self.mib("VmHWM:")
     }
 
+    /// Starts the peak over from the present size.
     pub fn reset_peak(self) -> Result<()> {
         Ok(fs::write(format!("/proc/{}/clear_refs", self.0), "5")?)
     }
