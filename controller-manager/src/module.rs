@@ -8,6 +8,8 @@ use controllers_framework::{Built, Controller, Writer};
 use futures::{FutureExt, future::LocalBoxFuture};
 use shared_informers::Api;
 
+use crate::cleanup;
+
 /// Connects to the cluster that the command line names. A subcommand that needs no cluster does
 /// not call it.
 pub type Connect = Box<dyn FnOnce() -> Result<Api>>;
@@ -113,7 +115,7 @@ pub(crate) fn choices(modules: &[Module]) -> String {
 
 /// Two controllers of one name would share a Lease and metrics, and one subcommand hide the other.
 pub(crate) fn check_names(modules: &[Module]) -> Result<()> {
-    let (mut controllers, mut subcommands) = (HashSet::new(), HashSet::from(["cleanup"]));
+    let (mut controllers, mut subcommands) = (HashSet::new(), HashSet::from([cleanup::NAME]));
     for module in modules.iter().filter(|module| module.parts.is_ok()) {
         for name in module.controller_names() {
             ensure!(controllers.insert(name), "two controllers are named {name}");

@@ -12,15 +12,7 @@ pub const POOL_OF_NODE: &str = "/metadata/labels/hypershift.openshift.io~1nodePo
 
 /// `object` with a JSON merge patch applied.
 pub fn merged(object: Value, patch: Value) -> Value {
-    let Value::Object(changes) = patch else { return patch };
-    let mut fields = if let Value::Object(fields) = object { fields } else { Default::default() };
-    for (key, value) in changes {
-        let previous = fields.remove(&key).unwrap_or_default();
-        if !value.is_null() {
-            fields.insert(key, merged(previous, value));
-        }
-    }
-    fields.into()
+    controllers_framework::testing::merged(object, &patch)
 }
 
 /// A patch that sets labels.

@@ -184,16 +184,7 @@ impl Builder<Node> {
 
 /// `object` with a JSON merge patch applied.
 pub fn merged(mut object: Value, patch: &Value) -> Value {
-    let Some(fields) = patch.as_object() else { return patch.clone() };
-    if !object.is_object() {
-        object = Value::Object(Default::default());
-    }
-    for (key, value) in fields {
-        let previous = object.as_object_mut().unwrap().remove(key);
-        if !value.is_null() {
-            object[key] = merged(previous.unwrap_or_default(), value);
-        }
-    }
+    json_patch::merge(&mut object, patch);
     object
 }
 

@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 use shared_informers::{Api, MERGE_PATCH};
 
 use super::write::Write;
+use crate::writer::APPLY_PATCH;
 
 const JSON_PATCH: &str = "application/json-patch+json";
-const APPLY_PATCH: &str = "application/apply-patch+yaml";
 const PLACEHOLDER_UID: &str = "00000000-0000-0000-0000-000000000000";
 const KEPT_BY_THE_SERVER: [&str; 5] =
     ["uid", "resourceVersion", "generation", "creationTimestamp", "managedFields"];

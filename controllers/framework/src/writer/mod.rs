@@ -22,12 +22,12 @@ use parking_lot::Mutex;
 use shared_informers::{Api, Informers, ObjectKey};
 use tracing::warn;
 
-pub(crate) use self::change_log::ChangeLog;
 pub use self::receipt::{ChangeResult, ChangeStatus, Receipt, WriteError};
 use self::{
     change_log::AlreadyLogged, conflicts::Conflicts, creations::Creations, overload::Overload,
     slots::Slots, stages::Execution, versions::Stores,
 };
+pub(crate) use self::{change_log::ChangeLog, request::APPLY_PATCH};
 use crate::{
     Change, LeaseGuard, Outcome, Plan, Retry,
     events::Recorder,

@@ -9,7 +9,7 @@ use super::FIELD_MANAGER;
 use crate::{Change, Operation, plan::Target};
 
 const JSON: &str = "application/json";
-const APPLY_PATCH: &str = "application/apply-patch+yaml";
+pub(crate) const APPLY_PATCH: &str = "application/apply-patch+yaml";
 
 pub(super) struct Request {
     method: Method,
