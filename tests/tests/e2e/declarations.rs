@@ -79,7 +79,7 @@ fn a_selector_means_the_same_at_the_server_and_on_a_shared_watch() -> Result<()>
 }
 
 #[test]
-fn other_schedulers_pods_are_not_held_and_still_keep_and_start_a_group() -> Result<()> {
+fn other_schedulers_pods_are_not_held_and_keep_a_group_only_while_they_exist() -> Result<()> {
     let cluster = empty_cluster()?;
     let (kube, [visited, foreign, mixed]) =
         (&cluster.kube, ["visited", "foreign", "mixed"].map(workflow));
@@ -102,7 +102,13 @@ fn other_schedulers_pods_are_not_held_and_still_keep_and_start_a_group() -> Resu
 
     let all = Manager::start(&cluster, &["--controllers=podgroup,pool-coordinator", "--dry-run"])?;
     assert_eq!(all.metric(OBJECTS, &["pods"])?, 4.0, "each pod is held once");
-    Ok(())
+
+    // No watch tells of this, so it takes the next live list.
+    ["visitor", "unannotated"].into_iter().try_for_each(|name| kube.delete("Pod", name))?;
+    [&visited, &foreign]
+        .into_iter()
+        .try_for_each(|it| kube.wait_to_go("PodGroup", &group_of(it)))?;
+    kube.get("PodGroup", &group_of(&mixed)).map(drop)
 }
 
 #[test]
