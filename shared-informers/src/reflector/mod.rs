@@ -18,7 +18,7 @@ use tracing::{debug, info, warn};
 use self::{
     feeds::Feeds,
     freshness::{Drift, Freshness, Sample, is_older},
-    sampler::{Sampler, Unanswered},
+    sampler::Sampler,
 };
 use crate::{
     Api, ApiError, DecodeError, StoreState, Text,
@@ -136,12 +136,11 @@ impl Reflector {
     async fn sample_until_answered(&mut self) -> Sample {
         let mut backoff = BACKOFF.with_max_delay(LONGEST_WAIT_FOR_A_SAMPLE).build();
         loop {
-            match self.sampler.take(&self.api, &self.feeds, self.must_list).await {
+            let answer = self.sampler.take(&self.api, &self.feeds, self.must_list).await;
+            self.must_list |= self.sampler.take_outage();
+            match answer {
                 Ok(sample) => return sample,
-                Err(Unanswered { error, may_be_down }) => {
-                    self.must_list |= may_be_down;
-                    self.pause(Some(error.into()), &mut backoff).await;
-                }
+                Err(error) => self.pause(Some(error.into()), &mut backoff).await,
             }
         }
     }

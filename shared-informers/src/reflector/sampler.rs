@@ -28,18 +28,27 @@ pub(super) struct Sampler {
     /// The version of the API in which the last sample was answered.
     served_version: &'static str,
     patience: Duration,
-}
-
-/// A sample that failed.
-pub(super) struct Unanswered {
-    pub(super) error: ApiError,
-    /// A server that is down may return on a restored etcd, which soon passes a store's position.
-    pub(super) may_be_down: bool,
+    /// A sample has timed out since the last one that was answered.
+    has_lost_one: bool,
+    has_seen_outage: bool,
 }
 
 impl Sampler {
     pub(super) fn new(resource: &'static Resource, scope: Scope) -> Self {
-        Self { resource, scope, served_version: resource.version, patience: SAMPLE_TIME }
+        Self {
+            resource,
+            scope,
+            served_version: resource.version,
+            patience: SAMPLE_TIME,
+            has_lost_one: false,
+            has_seen_outage: false,
+        }
+    }
+
+    /// Whether the server may have been down since the last call. It may then have returned on a
+    /// restored etcd, which soon passes a store's position.
+    pub(super) fn take_outage(&mut self) -> bool {
+        std::mem::take(&mut self.has_seen_outage)
     }
 
     /// The query for what the last sample was taken from.
@@ -53,7 +62,7 @@ impl Sampler {
         api: &Api,
         feeds: &Feeds,
         is_before_list: bool,
-    ) -> Result<Sample, Unanswered> {
+    ) -> Result<Sample, ApiError> {
         let asked = Instant::now();
         let read = |version| self.read(api, feeds, version);
         let answer = if is_before_list {
@@ -61,18 +70,22 @@ impl Sampler {
         } else {
             read(self.served_version).await
         };
+        let took = asked.elapsed();
         if matches!(answer, Ok(_) | Err(ApiError::Timeout)) {
-            self.patience = REQUEST_TIMEOUT.min(asked.elapsed() + SAMPLE_TIME);
+            self.patience = REQUEST_TIMEOUT.min(took + SAMPLE_TIME);
         }
-        let (version, sample) = answer.map_err(|error| Unanswered {
-            may_be_down: match error {
-                ApiError::Connection(_) | ApiError::Status { code: 502 | 503, .. } => true,
-                // One slow answer is only load, which a list would add to.
-                ApiError::Timeout => asked.elapsed() >= SAMPLE_TIME * 2,
-                _ => false,
-            },
-            error,
-        })?;
+        self.has_seen_outage |= match answer {
+            Err(ApiError::Connection(_) | ApiError::Status { code: 502 | 503, .. }) => true,
+            // One slow answer may be load, which a list would add to.
+            Err(ApiError::Timeout) => {
+                self.has_lost_one = true;
+                took >= SAMPLE_TIME * 2
+            }
+            Err(_) => false,
+            // Load would have slowed this answer too.
+            Ok(_) => std::mem::take(&mut self.has_lost_one) && took < SAMPLE_TIME / 2,
+        };
+        let (version, sample) = answer?;
         self.served_version = version;
         Ok(sample)
     }

@@ -110,12 +110,13 @@ fn a_restore_of_etcd_is_noticed() -> Result<()> {
 fn a_restore_is_noticed_even_if_the_cluster_has_passed_the_store_again() -> Result<()> {
     let mut cluster = ControlPlane::start()?;
     let (kube, balancer) = (&cluster.kube.clone(), Relay::start(&cluster.url)?);
-    let proxy = Proxy::start(&cluster)?;
+    let (proxy, lossy) = (Proxy::start(&cluster)?, Proxy::start(&cluster)?);
     // The last of these is beyond any sample.
     kube.create_all((10..60).map(|n| node(&format!("n{n}"), json!({}))))?;
     let refused = cluster.client_at(&format!("https://{}", balancer.address), User::Manager)?;
     let silenced = proxy.api(&cluster, &prometheus::Registry::new())?;
-    let stores = [refused.api().clone(), silenced].map(|api| {
+    let unanswered = lossy.api(&cluster, &prometheus::Registry::new())?;
+    let stores = [refused.api().clone(), silenced, unanswered].map(|api| {
         let mut factory = InformerFactory::new(api);
         (factory.store(NODES, Scope::All), start(factory))
     });
@@ -130,9 +131,11 @@ fn a_restore_is_noticed_even_if_the_cluster_has_passed_the_store_again() -> Resu
 
     balancer.send_to(None);
     proxy.set(Fault::Silence);
+    lossy.set(Fault::LoseSamples);
     cluster.restore_snapshot()?;
     write(kube, 200)?;
     balancer.send_to(Some(&cluster.url));
     proxy.set(Fault::None);
+    lossy.set(Fault::None);
     until("the label to go", || all_have_label(false))
 }

@@ -204,3 +204,25 @@ async fn a_sample_list_or_watch_that_falls_silent_is_given_up() {
         assert_eq!((state(&pods), pods.all().len()), (StoreState::Current, 1));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_lost_sample_brings_a_list_unless_load_explains_it() {
+    // At this rate an answer takes about 4 s.
+    let under_load = Some(30);
+    for (lost, rate, lists) in [(1, None, 2), (1, under_load, 1), (2, under_load, 2)] {
+        let server = Server::new();
+        server.put("a", pod("web"));
+        let pods = follow_pods(&server).await;
+        let samples = || server.asked(|asked| asked.url.ends_with("limit=32")).len();
+        let before = samples();
+        server.state().stall = Some("limit=32");
+        while samples() < before + lost {
+            pass(1).await;
+        }
+        server.state().stall = None;
+        server.state().bytes_per_second = rate;
+        pass(120).await;
+        let outcome = (state(&pods), server.asked(Asked::is_list).len());
+        assert_eq!(outcome, (StoreState::Current, lists), "{lost} lost, then {rate:?} B/s");
+    }
+}

@@ -27,6 +27,8 @@ pub enum Fault {
     CutWatches,
     /// Open answers stall for ever, and so do new requests.
     Silence,
+    /// Only the stores' samples stall for ever.
+    LoseSamples,
     /// Half of all requests get 429 or 500. Some of the 500s have taken effect all the same.
     Storm,
     /// Requests whose path has this text wait this long before they are passed on.
@@ -138,6 +140,9 @@ async fn forward(
     };
     match (fault, roll) {
         (Fault::Silence, _) => return std::future::pending().await,
+        (Fault::LoseSamples, _) if request.uri.to_string().ends_with("limit=32") => {
+            return std::future::pending().await;
+        }
         (Fault::CutWatches, _) if request.uri.to_string().contains("watch=true") => {
             return answer(503, "no watches");
         }
