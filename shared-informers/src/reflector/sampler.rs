@@ -21,6 +21,8 @@ const SAMPLE_SIZE_WHEN_SLOW: usize = 4;
 /// An API server that has lost etcd leaves a sample unanswered. One that is only slow gets this much
 /// more time than its last attempt took.
 const SAMPLE_TIME: Duration = Duration::from_secs(5);
+/// A server under uneven load keeps losing samples, and must not get a list for each.
+const TIME_BETWEEN_DOUBTS: Duration = Duration::from_secs(600);
 
 pub(super) struct Sampler {
     resource: &'static Resource,
@@ -28,8 +30,10 @@ pub(super) struct Sampler {
     /// The version of the API in which the last sample was answered.
     served_version: &'static str,
     patience: Duration,
-    /// A sample has timed out since the last one that was answered.
-    has_lost_one: bool,
+    /// A sample has been lost since the last list, either to load or to a restore.
+    is_in_doubt: bool,
+    /// No list is made for a doubt alone before this.
+    doubts_wait_until: Instant,
     has_seen_outage: bool,
 }
 
@@ -40,7 +44,8 @@ impl Sampler {
             scope,
             served_version: resource.version,
             patience: SAMPLE_TIME,
-            has_lost_one: false,
+            is_in_doubt: false,
+            doubts_wait_until: Instant::now(),
             has_seen_outage: false,
         }
     }
@@ -74,20 +79,30 @@ impl Sampler {
         if matches!(answer, Ok(_) | Err(ApiError::Timeout)) {
             self.patience = REQUEST_TIMEOUT.min(took + SAMPLE_TIME);
         }
-        self.has_seen_outage |= match answer {
-            Err(ApiError::Connection(_) | ApiError::Status { code: 502 | 503, .. }) => true,
-            // One slow answer may be load, which a list would add to.
-            Err(ApiError::Timeout) => {
-                self.has_lost_one = true;
-                took >= SAMPLE_TIME * 2
+        match answer {
+            Err(ApiError::Connection(_) | ApiError::Status { code: 502 | 503, .. }) => {
+                self.has_seen_outage = true;
             }
-            Err(_) => false,
-            // Load would have slowed this answer too.
-            Ok(_) => std::mem::take(&mut self.has_lost_one) && took < SAMPLE_TIME / 2,
-        };
+            Err(ApiError::Timeout) if took >= SAMPLE_TIME * 2 => self.has_seen_outage = true,
+            Err(ApiError::Timeout | ApiError::Status { code: 500.., .. }) => {
+                self.is_in_doubt = true;
+            }
+            Ok(_) if is_before_list => self.is_in_doubt = false,
+            // A list adds to load, so it waits until answers are quick again.
+            Ok(_) if self.is_in_doubt && took < SAMPLE_TIME / 2 => self.settle_doubt(),
+            _ => {}
+        }
         let (version, sample) = answer?;
         self.served_version = version;
         Ok(sample)
+    }
+
+    fn settle_doubt(&mut self) {
+        let now = Instant::now();
+        if now >= self.doubts_wait_until {
+            (self.is_in_doubt, self.has_seen_outage) = (false, true);
+            self.doubts_wait_until = now + TIME_BETWEEN_DOUBTS;
+        }
     }
 
     /// Like a watch, it is not rate-limited.

@@ -205,24 +205,61 @@ async fn a_sample_list_or_watch_that_falls_silent_is_given_up() {
     }
 }
 
+async fn lose_samples(server: &Server, count: usize) {
+    let samples = || server.asked(|asked| asked.url.ends_with("limit=32")).len();
+    let before = samples();
+    server.state().stall = Some("limit=32");
+    while samples() < before + count {
+        pass(1).await;
+    }
+    server.state().stall = None;
+}
+
 #[tokio::test(start_paused = true)]
-async fn a_lost_sample_brings_a_list_unless_load_explains_it() {
-    // At this rate an answer takes about 4 s.
-    let under_load = Some(30);
-    for (lost, rate, lists) in [(1, None, 2), (1, under_load, 1), (2, under_load, 2)] {
+async fn the_list_after_a_lost_sample_waits_until_answers_are_quick() {
+    // Two in a row are an outage, and that list does not wait.
+    for (lost, lists_under_load) in [(1, 1), (2, 2)] {
         let server = Server::new();
         server.put("a", pod("web"));
         let pods = follow_pods(&server).await;
-        let samples = || server.asked(|asked| asked.url.ends_with("limit=32")).len();
-        let before = samples();
-        server.state().stall = Some("limit=32");
-        while samples() < before + lost {
-            pass(1).await;
-        }
-        server.state().stall = None;
-        server.state().bytes_per_second = rate;
+        let outcome = || (state(&pods), server.asked(Asked::is_list).len());
+        lose_samples(&server, lost).await;
+        // At this rate an answer takes about 4 s.
+        server.state().bytes_per_second = Some(30);
         pass(120).await;
+        assert_eq!(outcome(), (StoreState::Current, lists_under_load), "{lost} lost");
+        server.state().bytes_per_second = None;
+        pass(1200).await;
+        assert_eq!(outcome(), (StoreState::Current, 2), "{lost} lost");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn lost_samples_bring_one_list_in_ten_minutes_and_none_is_forgotten() {
+    let server = Server::new();
+    server.put("a", pod("web"));
+    let pods = follow_pods(&server).await;
+    let outcome = || (state(&pods), server.asked(Asked::is_list).len());
+    for _ in 0..5 {
+        lose_samples(&server, 1).await;
+        pass(30).await;
+        assert_eq!(outcome(), (StoreState::Current, 2));
+    }
+    pass(1800).await;
+    assert_eq!(outcome(), (StoreState::Current, 3));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_sample_brings_a_list_but_a_throttled_one_does_not() {
+    for (code, lists) in [(500, 2), (504, 2), (429, 1)] {
+        let server = Server::new();
+        server.put("a", pod("web"));
+        let pods = follow_pods(&server).await;
+        server.state().refusal = Some(("limit=32", code));
+        pass(60).await;
+        server.state().refusal = None;
+        pass(60).await;
         let outcome = (state(&pods), server.asked(Asked::is_list).len());
-        assert_eq!(outcome, (StoreState::Current, lists), "{lost} lost, then {rate:?} B/s");
+        assert_eq!(outcome, (StoreState::Current, lists), "{code}");
     }
 }
