@@ -136,9 +136,7 @@ impl Reflector {
     async fn sample_until_answered(&mut self) -> Sample {
         let mut backoff = BACKOFF.with_max_delay(LONGEST_WAIT_FOR_A_SAMPLE).build();
         loop {
-            let answer = self.sampler.take(&self.api, &self.feeds, self.must_list).await;
-            self.must_list |= self.sampler.take_outage();
-            match answer {
+            match self.sampler.take(&self.api, &self.feeds, &mut self.must_list).await {
                 Ok(sample) => return sample,
                 Err(error) => self.pause(Some(error.into()), &mut backoff).await,
             }

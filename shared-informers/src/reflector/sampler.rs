@@ -34,7 +34,6 @@ pub(super) struct Sampler {
     is_in_doubt: bool,
     /// No list is made for a doubt alone before this.
     doubts_wait_until: Instant,
-    has_seen_outage: bool,
 }
 
 impl Sampler {
@@ -46,14 +45,7 @@ impl Sampler {
             patience: SAMPLE_TIME,
             is_in_doubt: false,
             doubts_wait_until: Instant::now(),
-            has_seen_outage: false,
         }
-    }
-
-    /// Whether the server may have been down since the last call. It may then have returned on a
-    /// restored etcd, which soon passes a store's position.
-    pub(super) fn take_outage(&mut self) -> bool {
-        std::mem::take(&mut self.has_seen_outage)
     }
 
     /// The query for what the last sample was taken from.
@@ -61,48 +53,48 @@ impl Sampler {
         Query { url: self.resource.query(self.served_version, &self.scope, selector), encoding }
     }
 
+    /// Sets `must_list` if the server may have been down. It may then return on a restored etcd,
+    /// which soon passes a store's position.
+    ///
     /// Only a sample that a list follows may change to another version of the API.
     pub(super) async fn take(
         &mut self,
         api: &Api,
         feeds: &Feeds,
-        is_before_list: bool,
+        must_list: &mut bool,
     ) -> Result<Sample, ApiError> {
         let asked = Instant::now();
         let read = |version| self.read(api, feeds, version);
-        let answer = if is_before_list {
+        let answer = if *must_list {
             self.resource.in_served_version(read).await
         } else {
             read(self.served_version).await
         };
-        let took = asked.elapsed();
+        let now = Instant::now();
+        let took = now - asked;
+        // A list adds to load, so one for a doubt waits until answers are quick again.
+        let may_list = took < SAMPLE_TIME / 2 && now >= self.doubts_wait_until;
         if matches!(answer, Ok(_) | Err(ApiError::Timeout)) {
             self.patience = REQUEST_TIMEOUT.min(took + SAMPLE_TIME);
         }
         match answer {
             Err(ApiError::Connection(_) | ApiError::Status { code: 502 | 503, .. }) => {
-                self.has_seen_outage = true;
+                *must_list = true;
             }
-            Err(ApiError::Timeout) if took >= SAMPLE_TIME * 2 => self.has_seen_outage = true,
+            Err(ApiError::Timeout) if took >= SAMPLE_TIME * 2 => *must_list = true,
             Err(ApiError::Timeout | ApiError::Status { code: 500.., .. }) => {
                 self.is_in_doubt = true;
             }
-            Ok(_) if is_before_list => self.is_in_doubt = false,
-            // A list adds to load, so it waits until answers are quick again.
-            Ok(_) if self.is_in_doubt && took < SAMPLE_TIME / 2 => self.settle_doubt(),
+            Ok(_) if *must_list => self.is_in_doubt = false,
+            Ok(_) if self.is_in_doubt && may_list => {
+                (self.is_in_doubt, *must_list) = (false, true);
+                self.doubts_wait_until = now + TIME_BETWEEN_DOUBTS;
+            }
             _ => {}
         }
         let (version, sample) = answer?;
         self.served_version = version;
         Ok(sample)
-    }
-
-    fn settle_doubt(&mut self) {
-        let now = Instant::now();
-        if now >= self.doubts_wait_until {
-            (self.is_in_doubt, self.has_seen_outage) = (false, true);
-            self.doubts_wait_until = now + TIME_BETWEEN_DOUBTS;
-        }
     }
 
     /// Like a watch, it is not rate-limited.
