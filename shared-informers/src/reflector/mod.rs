@@ -161,6 +161,11 @@ impl Reflector {
 
     /// Leaves `must_list` set if it is better to start over.
     async fn list(&mut self, sample: &Sample) -> Result<(), ApiError> {
+        // No watch is open during a list, even if no failure came just before it.
+        self.feeds.progress.clock.lock().broke();
+        if *self.feeds.state() == StoreState::Current {
+            self.feeds.set_state(StoreState::Interrupted(format!("listing {} again", self.name)));
+        }
         let query = self.sampler.query(&self.feeds.selector, self.feeds.encoding);
         let read = match (self.page_size, sample.count) {
             (Some(size), _) => Read::Paged(size),

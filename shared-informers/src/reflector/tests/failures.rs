@@ -250,6 +250,33 @@ async fn lost_samples_bring_one_list_in_ten_minutes_and_none_is_forgotten() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn during_a_list_that_was_put_off_the_store_is_stale_and_its_clock_stands() {
+    let server = Server::new();
+    server.put("a", pod("web"));
+    let mut factory = server.factory();
+    let pods = factory.filtered_store(PODS, Scope::All, labels("app"));
+    start(factory).await;
+    for _ in 0..2 {
+        lose_samples(&server, 1).await;
+        pass(30).await;
+    }
+    server.state().stall = Some("labelSelector");
+    // A stalled watch would bring a list of its own.
+    server.state().stall_spares_watches = true;
+    while server.asked(Asked::is_list).len() < 3 {
+        assert_eq!(state(&pods), StoreState::Current);
+        pass(1).await;
+    }
+    let watched = pods.time_watched();
+    pass(50).await;
+    assert_eq!(pods.time_watched(), watched);
+    assert!(matches!(state(&pods), StoreState::Interrupted(_)), "{:?}", state(&pods));
+    server.state().stall = None;
+    pass(60).await;
+    assert_eq!(state(&pods), StoreState::Current);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_failed_sample_brings_a_list_but_a_throttled_one_does_not() {
     for (code, lists) in [(500, 2), (504, 2), (429, 1)] {
         let server = Server::new();

@@ -34,6 +34,7 @@ pub(super) struct State {
     pub(super) bytes_per_second: Option<u32>,
     /// Answers to requests whose URL has this text stop after their first bytes, and stay open.
     pub(super) stall: Option<&'static str>,
+    pub(super) stall_spares_watches: bool,
     /// Answers to requests whose URL has this text end after their first bytes.
     pub(super) cut: Option<&'static str>,
     /// Watches bring nothing, as when the server's cache has lost etcd.
@@ -139,7 +140,8 @@ fn answer(shared: &Arc<Mutex<State>>, asked: Asked) -> (u16, BoxStream<'static, 
     let chunks = texts.flat_map(|text| {
         stream::iter(Vec::from_iter(text.as_bytes().chunks(CHUNK).map(Bytes::copy_from_slice)))
     });
-    if state.stall.is_some_and(|text| asked.url.contains(text)) {
+    let is_spared = state.stall_spares_watches && asked.is_watch();
+    if !is_spared && state.stall.is_some_and(|text| asked.url.contains(text)) {
         return (200, chunks.take(1).chain(stream::pending()).boxed());
     }
     if state.cut.is_some_and(|text| asked.url.contains(text)) {
