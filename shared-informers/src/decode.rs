@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, fmt::Display, hash::Hash, num::NonZeroU64, sync::Arc};
 
+use jiff::Timestamp;
 use prost::Message;
 use serde::Deserialize;
 
@@ -104,7 +105,9 @@ pub struct Metadata {
     #[prost(message, required, tag = 8)]
     pub(crate) creation_timestamp: Time,
     #[prost(message, optional, tag = 9)]
-    deletion_timestamp: Option<Time>,
+    pub(crate) deletion_timestamp: Option<Time>,
+    #[prost(int64, tag = 10)]
+    pub(crate) deletion_grace_period_seconds: i64,
     /// `metadata.labels`.
     #[prost(btree_map = "string, string", tag = 11)]
     pub labels: BTreeMap<String, String>,
@@ -113,6 +116,13 @@ pub struct Metadata {
     pub annotations: BTreeMap<String, String>,
     #[prost(message, repeated, tag = 13)]
     pub(crate) owner_references: Vec<OwnerReference>,
+}
+
+impl Metadata {
+    /// `metadata.creationTimestamp`.
+    pub fn created(&self) -> Option<Timestamp> {
+        self.creation_timestamp.get()
+    }
 }
 
 /// Builds the records of one store, sharing the values that repeat between them.
@@ -135,6 +145,12 @@ impl Decoder {
             resource_version: metadata.resource_version.as_str().into(),
             terminating: metadata.deletion_timestamp.is_some(),
         }
+    }
+
+    /// The controlling owner in an object's metadata.
+    pub fn controlling_owner(&mut self, metadata: &Metadata) -> Option<Arc<Owner>> {
+        let owner = self.owner(metadata.owner_references.iter().find(|owner| owner.controller)?);
+        Some(self.share(owner))
     }
 
     pub(crate) fn owner(&mut self, reference: &OwnerReference) -> Owner {

@@ -4,7 +4,7 @@ use prost::Message;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{
-    Taint, defaults,
+    Progress, Taint, defaults,
     usage::{self, Amounts, Container, ContainerStatus, PodResources, Requirements},
 };
 use crate::{
@@ -42,6 +42,8 @@ pub struct Pod {
     pub usage: Arc<Resources>,
     /// Whether its phase is `Succeeded` or `Failed`.
     pub finished: bool,
+    /// How far it has come, if [`Self::PROGRESS`] was declared.
+    pub progress: Option<Arc<Progress>>,
     /// What its `DisruptionTarget` condition says about taints.
     pub taint_eviction: TaintEviction,
 }
@@ -51,6 +53,8 @@ impl Pod {
     pub const TOLERATIONS: &str = "tolerations";
     /// The costly field [`Self::usage`].
     pub const USAGE: &str = "usage";
+    /// The costly field [`Self::progress`].
+    pub const PROGRESS: &str = "progress";
 
     /// Neither finished nor terminating.
     pub fn is_live(&self) -> bool {
@@ -222,16 +226,12 @@ impl Pod {
         };
         let disruption =
             condition("DisruptionTarget").map(|known| (&*known.status, &*known.reason));
-        let owner = metadata.owner_references.iter().find(|owner| owner.controller);
-        let owner = owner.map(|owner| decoder.owner(owner));
+        let progress = decoder.keeps::<Self>(Self::PROGRESS);
+        let progress = progress.then(|| Progress::read(format, object, &metadata)).transpose()?;
         Ok(Self {
             meta: decoder.meta(&metadata),
-            created: metadata
-                .creation_timestamp
-                .get()
-                .and_then(|time| time.as_second().try_into().ok())
-                .unwrap_or(0),
-            owner: owner.map(|owner| decoder.share(owner)),
+            created: metadata.created().and_then(|it| it.as_second().try_into().ok()).unwrap_or(0),
+            owner: decoder.controlling_owner(&metadata),
             labels: decoder.labels::<Self>(&metadata),
             annotations: decoder.annotations::<Self>(&metadata),
             node_name: decoder.optional_text(&spec.node_name),
@@ -240,6 +240,7 @@ impl Pod {
             tolerations: decoder.share(tolerations.into_iter().map(toleration).collect()),
             usage,
             finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
+            progress: progress.map(|progress| decoder.share(progress)),
             taint_eviction: match disruption {
                 Some(("True", "DeletionByTaintManager")) => TaintEviction::Underway,
                 // Kubernetes clears the reason when it turns the condition false.

@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 
 use http::Method;
-use shared_informers::{InformerFactory, Kind, Record, Scope, Store, StoreState, records::*};
+use shared_informers::{Fields, InformerFactory, Kind, Record, Scope, Store, StoreState, records::*};
 use tests::runtime;
 
 use crate::{
@@ -70,18 +70,33 @@ fn create_objects(kube: &Kube, prefix: &str) -> Result<()> {
     kube.create(pod(&name("full"), merged(owned_by(&owners[1]), details)))?;
     let resized = |name, cpu, memory| {
         let resources = json!({"requests": {"cpu": cpu}, "limits": {"cpu": "9"}});
-        json!([{"name": name, "resources": resources, "allocatedResources": {"memory": memory}}])
+        json!([{
+            "name": name,
+            "resources": resources,
+            "allocatedResources": {"memory": memory},
+            "ready": true,
+            "restartCount": 2,
+            "state": {"terminated": {"exitCode": 7, "reason": "Error", "finishedAt": TIME}},
+        }])
     };
     let status = json!({
         "phase": "Failed",
+        "reason": "Evicted",
         "conditions": [
-            {"type": "DisruptionTarget", "status": "True", "reason": "DeletionByTaintManager"},
+            {
+                "type": "DisruptionTarget",
+                "status": "True",
+                "reason": "DeletionByTaintManager",
+                "lastTransitionTime": TIME,
+            },
             {"type": "PodResizePending", "status": "True", "reason": "Infeasible"},
         ],
         "containerStatuses": resized("main", "100m", "1Gi"),
         "initContainerStatuses": resized("side", "2", "3Mi"),
     });
     kube.patch_status("Pod", &name("full"), status)?;
+    kube.create(pod(&name("leaving"), json!({"spec": {"nodeName": "n"}})))?;
+    kube.send(Method::DELETE, &Kube::path("Pod", &name("leaving"))?, &Value::Null)?;
     kube.delete("Pod", &name("full"))
 }
 
@@ -116,6 +131,7 @@ fn protobuf_and_json_give_equal_records_in_lists_and_watches() -> Result<()> {
         let mut factory = InformerFactory::new(proxy.api(&cluster, &prometheus::Registry::new())?);
         let mut checks = vec![
             check(&mut factory, PODS),
+            check(&mut factory, PODS.keeping(Fields::NONE.costly(&[Pod::PROGRESS]))),
             check(&mut factory, NODES),
             check(&mut factory, LEASES),
         ];

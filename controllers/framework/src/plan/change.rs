@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use shared_informers::{Meta, ObjectKey, Resource, Text};
 
-use super::Target;
+use super::{Event, Target};
 
 /// One write. Unless its constructor says otherwise, it succeeds only on the version of the object
 /// that it was decided on, and fails as [`Outdated`](crate::WriteError::Outdated) on any other.
@@ -19,6 +19,9 @@ pub struct Change {
     pub(crate) body: Box<str>,
     pub(crate) reason: String,
     pub(crate) announcement: Option<&'static str>,
+    pub(crate) events: Vec<Event>,
+    pub(crate) refusal_reason: &'static str,
+    pub(crate) field_manager: Option<&'static str>,
     pub(crate) on_behalf_of: Option<Target>,
     pub(crate) propagation: Option<PropagationPolicy>,
     pub(crate) is_terminal_if_invalid: bool,
@@ -48,6 +51,8 @@ pub enum Operation {
     Delete,
     /// See [`Change::delete_gracefully`].
     DeleteGracefully,
+    /// See [`Change::update`].
+    Update,
 }
 
 /// Why a typed object cannot be made into a [`Change`].
@@ -66,6 +71,9 @@ impl Change {
             body: body.to_string().into(),
             reason: reason.into(),
             announcement: None,
+            events: Vec::new(),
+            refusal_reason: "WriteRefused",
+            field_manager: None,
             on_behalf_of: None,
             propagation: None,
             is_terminal_if_invalid: false,
@@ -96,6 +104,12 @@ impl Change {
             return Err(invalid(resource, "it has neither a name nor a generateName"));
         }
         Ok(Self::create(resource, key, object, reason))
+    }
+
+    /// Replaces an object, for a role that may not patch it. `body` must be the whole object as it
+    /// was read at this version, with the edits made.
+    pub fn update(object: &Meta, body: Value, reason: impl Into<String>) -> Self {
+        Self::new(object.into(), Operation::Update, &body, reason)
     }
 
     /// Applies a JSON merge patch.
@@ -174,6 +188,29 @@ impl Change {
         Self { announcement: Some(reason), ..self }
     }
 
+    /// Also records a Normal Event on any object, once the change is made. There may be several.
+    pub fn with_event(
+        mut self,
+        about: &Meta,
+        reason: &'static str,
+        message: impl Into<String>,
+    ) -> Self {
+        let message = message.into();
+        self.events.push(Event { about: about.into(), warning: false, reason, message });
+        self
+    }
+
+    /// If the change is refused, the Warning has this reason and not `WriteRefused`.
+    pub fn refused_as(self, reason: &'static str) -> Self {
+        Self { refusal_reason: reason, ..self }
+    }
+
+    /// Writes under another program's field manager, so that the program can take its fields back
+    /// with an apply that is not forced.
+    pub fn as_field_manager(self, name: &'static str) -> Self {
+        Self { field_manager: Some(name), ..self }
+    }
+
     /// If the change is refused, the Warning goes on this object and not on the one written.
     pub fn on_behalf_of(self, object: &Meta) -> Self {
         Self { on_behalf_of: Some(object.into()), ..self }
@@ -210,10 +247,11 @@ impl Change {
         self.operation
     }
 
-    /// The API verb, which is `create`, `patch` or `delete`.
+    /// The API verb, which is `create`, `update`, `patch` or `delete`.
     pub fn verb(&self) -> &'static str {
         match self.operation {
             Operation::Create => "create",
+            Operation::Update => "update",
             Operation::Delete | Operation::DeleteGracefully => "delete",
             _ => "patch",
         }
@@ -238,6 +276,11 @@ impl Change {
     /// What [`Self::announced_as`] was given.
     pub fn announcement(&self) -> Option<&'static str> {
         self.announcement
+    }
+
+    /// The reason and message of each Event that [`Self::with_event`] was given.
+    pub fn events(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        self.events.iter().map(|event| (event.reason, event.message.as_str()))
     }
 
     /// The object that gets the Warning if the change is refused.

@@ -155,7 +155,7 @@ impl fmt::Display for Target {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Event {
     pub(crate) about: Target,
     pub(crate) warning: bool,

@@ -69,6 +69,7 @@ impl Request {
         };
         let (method, content_type) = match change.operation {
             Create => (Method::POST, JSON),
+            Update => (Method::PUT, JSON),
             Patch | PatchStatus | AddFinalizer | RemoveFinalizer => (Method::PATCH, MERGE_PATCH),
             PatchCondition => (Method::PATCH, STRATEGIC_MERGE_PATCH),
             Apply | ApplyStatus => (Method::PATCH, APPLY_PATCH),
@@ -100,13 +101,16 @@ impl Request {
         if let Some(version) = version {
             body["metadata"]["resourceVersion"] = json!(version);
         }
-        path = format!("{path}?fieldManager={FIELD_MANAGER}");
-        if content_type == APPLY_PATCH {
+        let is_apply = content_type == APPLY_PATCH;
+        let manager = match change.field_manager {
+            Some(name) => name.into(),
             // Under one name, controllers would remove each other's fields.
-            path += "%2F";
-            path.extend(form_urlencoded::byte_serialize(controller.as_bytes()));
-            path += "&force=true";
-        }
+            None if is_apply => format!("{FIELD_MANAGER}/{controller}"),
+            None => FIELD_MANAGER.into(),
+        };
+        path += "?fieldManager=";
+        path.extend(form_urlencoded::byte_serialize(manager.as_bytes()));
+        path += if is_apply { "&force=true" } else { "" };
         path += if dry_run { "&dryRun=All" } else { "" };
         Ok(Self { method, path, content_type, body: body.to_string().into() })
     }

@@ -140,6 +140,7 @@ impl Execution<'_> {
             let message = reason.clone();
             self.writer.record(Event { about, warning: false, reason: announcement, message });
         }
+        change.events.iter().for_each(|event| self.writer.record(event.clone()));
         let mut history = self.history.lock();
         let is_gone = match operation {
             // A finalizer or a grace period keeps it, and later stages may count on its absence.

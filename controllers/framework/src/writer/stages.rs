@@ -190,7 +190,7 @@ impl<'a> Execution<'a> {
             if about.key.name.is_empty() {
                 about.key.name = change.name_or_prefix().trim_end_matches('*').into();
             }
-            self.writer.record(Event::warning(about, "WriteRefused", message.clone()));
+            self.writer.record(Event::warning(about, change.refusal_reason, message.clone()));
         }
         ChangeResult::new(change, status)
     }

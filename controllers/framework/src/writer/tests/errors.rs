@@ -106,3 +106,21 @@ async fn a_body_that_is_no_object_is_an_error_and_no_panic() {
     assert_eq!(node.unwrap_err().to_string(), "cannot write a Pod: it is a Node");
     assert_eq!(fixture.sent.lock().len(), 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_change_has_its_events_once_it_is_made_and_its_own_reason_if_it_is_refused() {
+    let fixture = Fixture::new(|sent| match sent.name.as_str() {
+        "bad" => Reply::Error(403, "no"),
+        _ => Reply::Version("2"),
+    });
+    let update = |name| {
+        let change = Change::update(&meta(name), json!({}), "").on_behalf_of(&meta("owner"));
+        change.with_event(&meta("owner"), "Updated", name).refused_as("FailedUpdate")
+    };
+    assert!(fixture.apply([update("good"), update("bad")]).await.0.is_err());
+    let mut events = fixture.events().await;
+    events.sort();
+    let refusal = "owner FailedUpdate cannot update Pod default/bad: no (HTTP 403)";
+    assert_eq!(events, [refusal, "owner Updated good"]);
+    assert_eq!(fixture.sent("PUT")[0].body["metadata"]["resourceVersion"], "1");
+}

@@ -1,0 +1,175 @@
+//! A pod's phase, and how its containers ended.
+
+use jiff::Timestamp;
+use prost::Message;
+use serde::Deserialize;
+
+use crate::{
+    DecodeError, Metadata, Text,
+    wire::{Format, Time},
+};
+
+/// How far a pod has come. Running pods that are alike share one.
+#[derive(Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Progress {
+    /// `status.phase`.
+    pub phase: PodPhase,
+    /// `status.reason`, such as `Evicted`.
+    pub reason: Text,
+    /// Whether no container is reported as not ready. Init containers do not count.
+    pub containers_ready: bool,
+    /// The restarts of all containers, init containers included.
+    pub restarts: u32,
+    /// Of a pod that has failed, each container that ended with another code than 0.
+    pub failures: Vec<Exit>,
+    /// Of a pod that has finished, when the last container ended, by its node's clock.
+    pub finished_at: Option<Timestamp>,
+    /// When its `DisruptionTarget` condition turned true.
+    pub disrupted_at: Option<Timestamp>,
+    /// Of a pod that is being deleted, since when.
+    pub deletion: Option<Deletion>,
+}
+
+/// A pod's `status.phase`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum PodPhase {
+    /// Not all of its containers have started.
+    #[default]
+    Pending,
+    /// They have, and one still runs or will be restarted.
+    Running,
+    /// All have ended with 0.
+    Succeeded,
+    /// All have ended and one has failed, or the kubelet has refused or stopped the pod.
+    Failed,
+    /// Any other value.
+    Unknown,
+}
+
+/// How a container ended.
+#[derive(Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Exit {
+    /// Its exit code.
+    pub code: i32,
+    /// Such as `OOMKilled`.
+    pub reason: Text,
+}
+
+/// What a pod's metadata says of its deletion.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Deletion {
+    /// When it began. The API server moves this forward when it cuts the grace period to 0.
+    pub began_at: Timestamp,
+    /// Whether it has a grace period. A pod that is deleted after it has finished has none.
+    pub is_graceful: bool,
+}
+
+#[derive(Deserialize, Message)]
+#[serde(default)]
+struct Wire {
+    #[prost(message, required, tag = 3)]
+    status: Status,
+}
+
+#[derive(Deserialize, Message)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    #[prost(string, tag = 1)]
+    phase: String,
+    #[prost(message, repeated, tag = 2)]
+    conditions: Vec<Condition>,
+    #[prost(string, tag = 4)]
+    reason: String,
+    #[prost(message, repeated, tag = 8)]
+    container_statuses: Vec<Container>,
+    #[prost(message, repeated, tag = 10)]
+    init_container_statuses: Vec<Container>,
+}
+
+#[derive(Deserialize, Message)]
+#[serde(default, rename_all = "camelCase")]
+struct Condition {
+    #[prost(string, tag = 1)]
+    r#type: String,
+    #[prost(string, tag = 2)]
+    status: String,
+    #[prost(message, required, tag = 4)]
+    last_transition_time: Time,
+}
+
+#[derive(Deserialize, Message)]
+#[serde(default, rename_all = "camelCase")]
+struct Container {
+    #[prost(message, required, tag = 2)]
+    state: State,
+    #[prost(bool, tag = 4)]
+    ready: bool,
+    #[prost(int32, tag = 5)]
+    restart_count: i32,
+}
+
+#[derive(Deserialize, Message)]
+#[serde(default)]
+struct State {
+    #[prost(message, optional, tag = 3)]
+    terminated: Option<Terminated>,
+}
+
+#[derive(Deserialize, Message)]
+#[serde(default, rename_all = "camelCase")]
+struct Terminated {
+    #[prost(int32, tag = 1)]
+    exit_code: i32,
+    #[prost(string, tag = 3)]
+    reason: String,
+    #[prost(message, required, tag = 6)]
+    finished_at: Time,
+}
+
+impl Progress {
+    /// A pass of its own, so that those who do not read this do not pay for it.
+    pub(super) fn read(
+        format: Format,
+        pod: &[u8],
+        metadata: &Metadata,
+    ) -> Result<Self, DecodeError> {
+        let Wire { status } = format.parse(pod)?;
+        let phase = match status.phase.as_str() {
+            "" | "Pending" => PodPhase::Pending,
+            "Running" => PodPhase::Running,
+            "Succeeded" => PodPhase::Succeeded,
+            "Failed" => PodPhase::Failed,
+            _ => PodPhase::Unknown,
+        };
+        let all = || status.container_statuses.iter().chain(&status.init_container_statuses);
+        let is_finished = matches!(phase, PodPhase::Succeeded | PodPhase::Failed);
+        let ends = || all().filter_map(|it| it.state.terminated.as_ref()).filter(|_| is_finished);
+        let failures = ends().filter(|end| phase == PodPhase::Failed && end.exit_code != 0);
+        let exit = |end: &Terminated| Exit { code: end.exit_code, reason: (*end.reason).into() };
+        let disruption = (status.conditions.iter())
+            .find(|condition| condition.r#type == "DisruptionTarget" && condition.status == "True");
+        let restarts = all().map(|container| container.restart_count.max(0).unsigned_abs());
+        Ok(Self {
+            phase,
+            reason: status.reason.as_str().into(),
+            containers_ready: status.container_statuses.iter().all(|container| container.ready),
+            restarts: restarts.fold(0, u32::saturating_add),
+            failures: failures.map(exit).collect(),
+            finished_at: ends().filter_map(|end| end.finished_at.get()).max(),
+            disrupted_at: disruption.and_then(|condition| condition.last_transition_time.get()),
+            deletion: Deletion::of(metadata),
+        })
+    }
+}
+
+impl Deletion {
+    fn of(metadata: &Metadata) -> Option<Self> {
+        let (deadline, grace) =
+            (metadata.deletion_timestamp?.get()?, metadata.deletion_grace_period_seconds);
+        let began_at = Timestamp::from_second(deadline.as_second().saturating_sub(grace)).ok()?;
+        Some(Self { began_at, is_graceful: grace > 0 })
+    }
+}
