@@ -1,9 +1,12 @@
 //! Tells the tests which of their optional inputs are there, so that the others show as ignored.
 
-const INPUTS: [&str; 4] = [
+const INPUTS: [&str; 7] = [
     "UPSTREAM_DATA",
     "VOLCANO_CONTROLLER_MANAGER",
     "VOLCANO_SCHEDULER",
+    "VOLCANO_WEBHOOK_MANAGER",
+    "VOLCANO_CHART",
+    "VOLCANO_E2E",
     "AWS_CLOUD_CONTROLLER_MANAGER",
 ];
 

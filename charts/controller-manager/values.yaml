@@ -29,6 +29,13 @@ hypernode:
   # /etc/controller-manager/topology. Use --set-file.
   topologyFile: ""
 
+volcano:
+  # Also run job, queue, gc, cronjob, jobflow, jobtemplate and colocation-config. Switch Volcano's own
+  # controller manager off first: see docs/migrating.md.
+  enabled: false
+  # Those of the seven to leave out.
+  except: []
+
 cloud:
   # static, aws or hetzner. Without one, neither cloud controller runs.
   provider: ""

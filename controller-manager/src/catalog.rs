@@ -1,6 +1,13 @@
 //! The list of modules. Nothing else in this crate names a controller.
 
+use std::{env, path::Path};
+
 use crate::Module;
+
+/// What `--controllers` calls all that Volcano's controller manager runs.
+const VOLCANO: &str = "volcano";
+/// The name of that program, and of its Lease.
+const VOLCANOS_NAME: &str = "vc-controller-manager";
 
 /// Each entry has a Cargo feature, its crate, each controller's name and aliases, and what else
 /// the module brings. One whose feature is off stays in the list, so that naming it gets a clear
@@ -15,7 +22,10 @@ macro_rules! modules {
             #[cfg(any(feature = $feature, feature = "built-in"))]
             let module = Module::new(NAMES, $module::build)$(.$with($($argument),+))*;
             #[cfg(not(any(feature = $feature, feature = "built-in")))]
-            let module = Module::left_out(NAMES, $feature);
+            let module = Module::left_out(
+                NAMES,
+                concat!("it lacks the Cargo feature ", $feature),
+            );
             module
         }),+]
     };
@@ -23,14 +33,52 @@ macro_rules! modules {
 
 /// The modules of the `controller-manager` binary.
 pub fn built_in() -> Vec<Module> {
-    modules! {
+    let mut modules = modules! {
         "podgroup": controllers_podgroup ["podgroup", "pg-controller"],
         "hypernode": controllers_hypernode ["hypernode", "hyperNode-controller"]
             .with_subcommand("topology", controllers_hypernode::topology::run),
+        "volcano-batch": controllers_volcano_batch ["job", "job-controller"]
+            ["queue", "queue-controller"] ["gc", "gc-controller"] ["cronjob", "cronjob-controller"]
+            ["jobflow", "jobflow-controller"] ["jobtemplate", "jobtemplate-controller"]
+            ["colocation-config", "colocation-config-controller"],
         "cloud-node": controllers_cloud_node ["cloud-node", "cloud-node-controller"]
             ["cloud-node-lifecycle", "cloud-node-lifecycle-controller"],
         "pool-coordinator": controllers_pool_coordinator ["pool-coordinator", "poolcoordinator"]
             .with_cleanup(controllers_pool_coordinator::cleanup),
         "nodepool-label": controllers_nodepool_label ["nodepool-label"],
+    };
+    for module in &mut modules {
+        let is_volcanos =
+            ["podgroup", "hypernode", "job"].iter().any(|it| module.has_controller(it));
+        module.group = is_volcanos.then_some(VOLCANO);
+        // An upgrade must not start a second job controller beside Volcano's.
+        module.is_opt_in = if is_drop_in() { !is_volcanos } else { module.has_controller("job") };
+        if is_drop_in() && module.has_controller("podgroup") {
+            // Volcano's role may not list the other two.
+            module.defaults.push(("watch-workloads", "replicasets,statefulsets"));
+        }
+        if is_drop_in() && module.has_controller("job") {
+            module.defaults.push(("leader-elect-resource-name", VOLCANOS_NAME));
+        }
     }
+    modules.push(Module::never_built(
+        &[&["sharding", "sharding-controller"]],
+        "only Volcano's controller manager has it, and can go on running for it alone",
+    ));
+    modules
+}
+
+/// Whether this program stands in for Volcano's, under Volcano's chart.
+fn is_drop_in() -> bool {
+    let has_only_volcanos = cfg!(all(
+        feature = "volcano",
+        not(any(
+            feature = "cloud-node",
+            feature = "pool-coordinator",
+            feature = "nodepool-label",
+            feature = "built-in"
+        ))
+    ));
+    has_only_volcanos
+        || env::args_os().next().is_some_and(|it| Path::new(&it).ends_with(VOLCANOS_NAME))
 }

@@ -35,7 +35,7 @@ const REASON: &str = "the manager is uninstalled";
 /// A manager that has just been told to stop may renew its Leases for this long.
 const LAST_RENEWALS: Duration = Duration::from_secs(5);
 
-pub(crate) async fn run(flags: &Flags, modules: &[Module]) -> Result<()> {
+pub(crate) async fn run(flags: &Flags, modules: &[&Module]) -> Result<()> {
     let (registry, namespace, mut tasks) =
         (Registry::new(), flags.cluster.namespace()?, JoinSet::new());
     let api = flags.cluster.connect(&registry)?;
@@ -46,11 +46,11 @@ pub(crate) async fn run(flags: &Flags, modules: &[Module]) -> Result<()> {
     let mut deletions = Vec::new();
     let lease_of = |controller| flags.election.lease_of(controller, &namespace);
     let keys: BTreeSet<_> =
-        modules.iter().flat_map(Module::controller_names).map(lease_of).collect();
+        modules.iter().flat_map(|module| module.controller_names()).map(lease_of).collect();
     // A controller that still runs would redo what its module undoes.
     let undone = modules.iter().filter(|module| !module.cleanups.is_empty());
     let must_be_free: BTreeSet<_> =
-        undone.flat_map(Module::controller_names).map(lease_of).collect();
+        undone.flat_map(|module| module.controller_names()).map(lease_of).collect();
     let leases = try_join_all(keys.iter().map(|key| wait_for_expiry(&api, key))).await?;
     for (key, lease) in keys.into_iter().zip(leases) {
         match lease {

@@ -16,7 +16,8 @@ use crate::{
 #[group(id = "process")]
 #[command(disable_help_flag = true, disable_help_subcommand = true)]
 pub(crate) struct Flags {
-    /// Controllers to run, comma-separated: * is all, NAME or +NAME adds one, -NAME removes one
+    /// Controllers to run, comma-separated: * is the default ones, volcano is all of Volcano's,
+    /// NAME or +NAME adds one, -NAME removes one
     #[arg(
         long,
         value_name = "LIST",
@@ -96,7 +97,7 @@ impl Flags {
 }
 
 /// Exits with a message if the command line is wrong.
-pub(crate) fn parse(modules: &[Module]) -> (Flags, ArgMatches) {
+pub(crate) fn parse(modules: &[&Module]) -> (Flags, ArgMatches) {
     let parts = modules.iter().filter_map(|module| module.parts.as_ref().ok());
     let about = Flags::command().get_about().cloned().unwrap_or_default();
     let command = parts.fold(Flags::command(), |command, parts| (parts.add_flags)(command));
@@ -107,6 +108,13 @@ pub(crate) fn parse(modules: &[Module]) -> (Flags, ArgMatches) {
     let command = command.mut_arg("controllers", |flag| {
         let help = flag.get_help().cloned().unwrap_or_default();
         flag.help(format!("{help} [names: {}]", module::choices(modules)))
+    });
+    let defaults = Vec::from_iter(modules.iter().flat_map(|module| &module.defaults));
+    let command = command.mut_args(|flag| {
+        match defaults.iter().find(|(name, _)| flag.get_long() == Some(name)) {
+            Some((_, value)) => flag.default_value(value),
+            None => flag,
+        }
     });
     // Volcano's chart has this among its arguments, though no shell is there to read it.
     let arguments = std::env::args_os().filter(|argument| argument != "2>&1");

@@ -34,6 +34,7 @@ use self::{flags::Flags, threads::Threads};
 
 /// Reads the command line, and does what it says with these modules.
 pub fn run(modules: &[Module]) -> ExitCode {
+    let modules = &module::without_clashes(modules);
     let outcome = module::check_names(modules).and_then(|()| {
         let (flags, matches) = flags::parse(modules);
         flags.logging.install()?;
@@ -58,7 +59,7 @@ pub fn run(modules: &[Module]) -> ExitCode {
 }
 
 fn execute(
-    modules: &[Module],
+    modules: &[&Module],
     flags: &Flags,
     matches: &ArgMatches,
     threads: &Threads,

@@ -22,8 +22,16 @@ type Cleanup = Box<dyn Fn(&Writer) -> LocalBoxFuture<'_, Result<()>>>;
 pub struct Module {
     /// For each controller: its name, then any others that `--controllers` accepts.
     pub(crate) names: Vec<Vec<&'static str>>,
-    /// An error is the Cargo feature that this build lacks.
+    /// An error says why this build lacks it.
     pub(crate) parts: Result<Parts, &'static str>,
+    /// A name under which `--controllers` takes it together with others.
+    pub(crate) group: Option<&'static str>,
+    /// Whether `*` leaves it out.
+    pub(crate) is_opt_in: bool,
+    /// Whether no build has it. Then it may be removed, which asks for nothing.
+    pub(crate) is_never_built: bool,
+    /// Other defaults for flags, by their long names.
+    pub(crate) defaults: Vec<(&'static str, &'static str)>,
     pub(crate) subcommands: Vec<Subcommand>,
     pub(crate) cleanups: Vec<Cleanup>,
 }
@@ -59,14 +67,19 @@ impl Module {
         Self::from_parts(&[&[name]], Ok(Parts { add_flags: |command| command, build }))
     }
 
-    #[allow(dead_code, reason = "a build with every feature leaves nothing out")]
-    pub(crate) fn left_out(names: &[&[&'static str]], feature: &'static str) -> Self {
-        Self::from_parts(names, Err(feature))
+    pub(crate) fn left_out(names: &[&[&'static str]], why: &'static str) -> Self {
+        Self::from_parts(names, Err(why))
+    }
+
+    pub(crate) fn never_built(names: &[&[&'static str]], why: &'static str) -> Self {
+        Self { is_opt_in: true, is_never_built: true, ..Self::left_out(names, why) }
     }
 
     fn from_parts(names: &[&[&'static str]], parts: Result<Parts, &'static str>) -> Self {
         let names = names.iter().map(|names| names.to_vec()).collect();
-        Self { names, parts, subcommands: Vec::new(), cleanups: Vec::new() }
+        let (subcommands, cleanups, defaults) = Default::default();
+        let (group, is_opt_in, is_never_built) = (None, false, false);
+        Self { names, parts, group, is_opt_in, is_never_built, defaults, subcommands, cleanups }
     }
 
     /// Adds a subcommand with the flags `F`, whose doc comment is its help. The text that `run`
@@ -105,16 +118,34 @@ impl Module {
     pub(crate) fn controller_names(&self) -> impl Iterator<Item = &'static str> {
         self.names.iter().filter_map(|names| names.first().copied())
     }
+
+    /// The names of its controllers and flags, which no other module may have.
+    fn claims(&self) -> HashSet<String> {
+        let flags = self.parts.as_ref().map(|parts| (parts.add_flags)(Command::new("")));
+        let flags = flags.iter().flat_map(Command::get_arguments).flat_map(|flag| {
+            [flag.get_id().as_str(), flag.get_long().unwrap_or(flag.get_id().as_str())]
+                .map(|name| format!("--{name}"))
+        });
+        flags.chain(self.names.iter().flatten().map(|name| name.to_lowercase())).collect()
+    }
+}
+
+/// Leaves out each opt-in module that claims a name of one that is not. A program that was written
+/// before such a module came may have its own controller called `queue`, and must go on working.
+pub(crate) fn without_clashes(modules: &[Module]) -> Vec<&Module> {
+    let others = modules.iter().filter(|module| !module.is_opt_in);
+    let taken = HashSet::from_iter(others.flat_map(Module::claims));
+    modules.iter().filter(|it| !it.is_opt_in || it.claims().is_disjoint(&taken)).collect()
 }
 
 /// The names of the controllers in this build, for people to read.
-pub(crate) fn choices(modules: &[Module]) -> String {
+pub(crate) fn choices(modules: &[&Module]) -> String {
     let built = modules.iter().filter(|module| module.parts.is_ok());
-    built.flat_map(Module::controller_names).collect::<Vec<_>>().join(", ")
+    built.flat_map(|module| module.controller_names()).collect::<Vec<_>>().join(", ")
 }
 
 /// Two controllers of one name would share a Lease and metrics, and one subcommand hide the other.
-pub(crate) fn check_names(modules: &[Module]) -> Result<()> {
+pub(crate) fn check_names(modules: &[&Module]) -> Result<()> {
     let (mut controllers, mut subcommands) = (HashSet::new(), HashSet::from([cleanup::NAME]));
     for module in modules.iter().filter(|module| module.parts.is_ok()) {
         for name in module.controller_names() {

@@ -8,6 +8,7 @@ pub use controllers_hypernode as hypernode;
 pub use controllers_nodepool_label as nodepool_label;
 pub use controllers_podgroup as podgroup;
 pub use controllers_pool_coordinator as pool_coordinator;
+pub use controllers_volcano_batch as volcano_batch;
 
 /// The former name of [`Initializer`].
 #[deprecated = "use Initializer"]

@@ -9,16 +9,28 @@ use shared_informers::{Api, ApiError, MERGE_PATCH};
 
 use crate::{eventually, runtime, web::client_config};
 
-/// Each API version with its namespaced kinds, and then its cluster-scoped ones.
+/// Each API version with its namespaced kinds, and then its cluster-scoped ones. `Volcano` in front
+/// of a kind only tells it from Kubernetes' own.
 const KINDS: &[(&str, &[&str], &[&str])] = &[
     (
         "v1",
-        &["Pod", "ConfigMap", "Secret", "Event", "Service", "ServiceAccount"],
+        &[
+            "Pod",
+            "ConfigMap",
+            "Secret",
+            "Event",
+            "Service",
+            "ServiceAccount",
+            "PersistentVolumeClaim",
+            "ResourceQuota",
+        ],
         &["Node", "Namespace"],
     ),
     ("apps/v1", &["Deployment", "ReplicaSet", "StatefulSet", "DaemonSet"], &[]),
     ("batch/v1", &["Job"], &[]),
     ("coordination.k8s.io/v1", &["Lease"], &[]),
+    ("networking.k8s.io/v1", &["NetworkPolicy"], &[]),
+    ("scheduling.k8s.io/v1", &[], &["PriorityClass"]),
     ("node.k8s.io/v1", &[], &["RuntimeClass"]),
     ("rbac.authorization.k8s.io/v1", &[], &["ClusterRole", "ClusterRoleBinding"]),
     (
@@ -28,6 +40,10 @@ const KINDS: &[(&str, &[&str], &[&str])] = &[
     ),
     ("apiextensions.k8s.io/v1", &[], &["CustomResourceDefinition"]),
     ("scheduling.volcano.sh/v1beta1", &["PodGroup"], &["Queue"]),
+    ("batch.volcano.sh/v1alpha1", &["VolcanoJob", "VolcanoCronJob"], &[]),
+    ("bus.volcano.sh/v1alpha1", &["Command"], &[]),
+    ("flow.volcano.sh/v1alpha1", &["JobFlow", "JobTemplate"], &[]),
+    ("config.volcano.sh/v1alpha1", &["ColocationConfiguration"], &[]),
     ("topology.volcano.sh/v1alpha1", &[], &["HyperNode"]),
     ("cluster.x-k8s.io/v1beta2", &["Machine"], &[]),
     ("example.com/v1", &["Roster"], &[]),
@@ -47,8 +63,21 @@ fn locate(kind: &str, name: &str) -> Result<(&'static str, String)> {
     let root = if version.contains('/') { "apis" } else { "api" };
     let scope =
         if namespaced.contains(&kind) { format!("/namespaces/{namespace}") } else { String::new() };
-    let plural = kind.to_lowercase() + if kind.ends_with('s') { "es" } else { "s" };
+    let plural = plural(kind);
     Ok((version, format!("/{root}/{version}{scope}/{plural}/{name}").trim_end_matches('/').into()))
+}
+
+pub(crate) fn real_kind(kind: &str) -> &str {
+    kind.strip_prefix("Volcano").unwrap_or(kind)
+}
+
+pub(crate) fn plural(kind: &str) -> String {
+    let name = real_kind(kind).to_lowercase();
+    match name.strip_suffix('y') {
+        Some(stem) => format!("{stem}ies"),
+        None if name.ends_with('s') => name + "es",
+        None => name + "s",
+    }
 }
 
 impl Kube {
@@ -102,6 +131,7 @@ impl Kube {
             format!("{}/", object["metadata"]["namespace"].as_str().unwrap_or("default"));
         let (version, path) = locate(object["kind"].as_str().unwrap_or_default(), &namespace)?;
         object["apiVersion"] = version.into();
+        object["kind"] = real_kind(object["kind"].as_str().unwrap_or_default()).into();
         self.exchange(Method::POST, &format!("{path}{query}"), &object).await
     }
 

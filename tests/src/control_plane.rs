@@ -64,13 +64,16 @@ impl ControlPlane {
     /// Starts one with the three CRDs.
     pub fn start() -> Result<Self> {
         let cluster = Self::start_without_crds()?;
-        for kind in crds::KINDS {
-            cluster.kube.create(crd(kind)?)?;
-        }
-        crds::KINDS.into_iter().try_for_each(|kind| {
-            eventually("a CRD to be served", || cluster.kube.list(kind).map(drop))
-        })?;
+        cluster.install_crds(&crds::KINDS)?;
         Ok(cluster)
+    }
+
+    /// Installs the CRDs of some kinds, and waits until they are served.
+    pub fn install_crds(&self, kinds: &[&str]) -> Result<()> {
+        self.kube.create_all(kinds.iter().map(|kind| crd(kind)).collect::<Result<Vec<_>>>()?)?;
+        let wait =
+            |kind: &&str| eventually("a CRD to be served", || self.kube.list(kind).map(drop));
+        kinds.iter().try_for_each(wait)
     }
 
     /// Starts one with no CRD.

@@ -6,13 +6,28 @@ use anyhow::{Result, bail};
 use controllers_framework::input::{parse_yaml, read_text};
 use serde_json::{Value, json};
 
+use crate::client::{plural, real_kind};
+
+const ALPHA: &[&str] = &["v1alpha1"];
+
 /// Names a folder with files such as `scheduling.volcano.sh_podgroups.yaml`.
 pub const CRD_FOLDER_VARIABLE: &str = "UPSTREAM_CRDS";
 
 /// Those that every control plane gets. Queues are optional.
 pub(crate) const KINDS: [&str; 3] = ["PodGroup", "HyperNode", "Machine"];
 
-/// The CRD of `PodGroup`, `Queue`, `HyperNode` or `Machine`.
+/// Those that Volcano's batch controllers need besides.
+pub const BATCH_KINDS: [&str; 7] = [
+    "Queue",
+    "VolcanoJob",
+    "VolcanoCronJob",
+    "Command",
+    "JobFlow",
+    "JobTemplate",
+    "ColocationConfiguration",
+];
+
+/// The CRD of one of those kinds.
 pub fn crd(kind: &str) -> Result<Value> {
     let open = |properties: Value| {
         json!({
@@ -33,13 +48,17 @@ pub fn crd(kind: &str) -> Result<Value> {
         "HyperNode" => (
             "topology.volcano.sh",
             "Cluster",
-            &["v1alpha1"][..],
+            ALPHA,
             json!({"members": {"type": "array", "minItems": 1, "items": open(json!({}))}}),
         ),
         "Machine" => ("cluster.x-k8s.io", "Namespaced", &["v1beta2", "v1beta1"][..], json!({})),
+        "VolcanoJob" | "VolcanoCronJob" => ("batch.volcano.sh", "Namespaced", ALPHA, json!({})),
+        "Command" => ("bus.volcano.sh", "Namespaced", ALPHA, json!({})),
+        "JobFlow" | "JobTemplate" => ("flow.volcano.sh", "Namespaced", ALPHA, json!({})),
+        "ColocationConfiguration" => ("config.volcano.sh", "Namespaced", ALPHA, json!({})),
         _ => bail!("there is no CRD for {kind}"),
     };
-    let plural = format!("{}s", kind.to_lowercase());
+    let (plural, kind) = (plural(kind), real_kind(kind));
     if let Some(folder) = env::var_os(CRD_FOLDER_VARIABLE) {
         return parse_yaml(&read_text(
             &Path::new(&folder).join(format!("{group}_{plural}.yaml")),

@@ -3,6 +3,7 @@
 //! Nothing here reads the user's kubeconfig, or talks to a server that it did not start.
 
 mod audit;
+pub mod batch;
 mod certificate;
 mod client;
 mod control_plane;
@@ -14,6 +15,7 @@ mod manager;
 mod metrics;
 pub mod objects;
 mod own_cloud;
+mod pod_runner;
 mod process;
 mod programs;
 mod usage;
@@ -27,11 +29,12 @@ pub use audit::{AuditLog, Request};
 pub use certificate::Certificate;
 pub use client::Kube;
 pub use control_plane::{ControlPlane, User};
-pub use crds::{CRD_FOLDER_VARIABLE, crd};
+pub use crds::{BATCH_KINDS, CRD_FOLDER_VARIABLE, crd};
 pub use kubelets::{EVICTION_CONTROLLERS, EVICTION_FLAGS, Kubelets};
 pub use manager::{Manager, build, build_beside_tests, manager_command};
 pub use metrics::metric_sum;
 pub use own_cloud::add_own_cloud;
+pub use pod_runner::PodRunner;
 pub use process::{Process, Scratch, free_port, output};
 pub use programs::{moto_server, program};
 pub use usage::Usage;

@@ -23,14 +23,16 @@ fn on_path(name: &str) -> Option<PathBuf> {
         .find(|path| path.is_file())
 }
 
-/// The path of `etcd`, `etcdctl`, `kube-apiserver`, `kube-controller-manager`, `helm` or `prometheus`.
+/// The path of `etcd`, `etcdctl`, `helm`, `prometheus`, or a server such as `kube-apiserver`.
 pub fn program(name: &str) -> Result<PathBuf> {
     let in_assets = env::var_os("KUBEBUILDER_ASSETS").map(|folder| Path::new(&folder).join(name));
     if let Some(path) = in_assets.filter(|path| path.is_file()).or_else(|| on_path(name)) {
         return Ok(path);
     }
     let (package, version) = match name {
-        "kube-apiserver" | "kube-controller-manager" => ("kubernetes-server", KUBERNETES),
+        "kube-apiserver" | "kube-controller-manager" | "kube-scheduler" => {
+            ("kubernetes-server", KUBERNETES)
+        }
         "etcd" | "etcdctl" => ("etcd", ETCD),
         "helm" => ("kubernetes-helm", HELM),
         "prometheus" => ("prometheus", PROMETHEUS),

@@ -34,6 +34,13 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
   (ternary "cloud-node-lifecycle" "" (and $hasCloud $v.cloud.lifecycle.enabled))
   (ternary "pool-coordinator" "" $v.poolCoordinator.enabled)
   (ternary "nodepool-label" "" $v.nodepoolLabel.enabled) -}}
+{{- /* An upgrade with --reuse-values may have no such value. */ -}}
+{{- $volcano := $v.volcano | default dict -}}
+{{- range list "job" "queue" "gc" "cronjob" "jobflow" "jobtemplate" "colocation-config" -}}
+{{- if and $volcano.enabled (not (has . ($volcano.except | default list))) -}}
+{{- $names = append $names . -}}
+{{- end -}}
+{{- end -}}
 {{- compact $names | join "," | required "no controller is enabled" -}}
 {{- end -}}
 

@@ -30,6 +30,51 @@ rules:
   {{- end }}
   {{- end }}
 {{- end }}
+{{- if has "job" $enabled }}
+  - {group: batch.volcano.sh, resources: [jobs], verbs: [get, list, watch, update]}
+  - {group: batch.volcano.sh, resources: [jobs/status], verbs: [patch]}
+  - {group: batch.volcano.sh, resources: [jobs/finalizers], verbs: [update]}
+  - {group: bus.volcano.sh, resources: [commands], verbs: [list, watch, delete]}
+  - {group: scheduling.volcano.sh, resources: [podgroups], verbs: [get, list, watch, create, patch, delete]}
+  - {group: scheduling.volcano.sh, resources: [queues], verbs: [list, watch]}
+  - {group: scheduling.k8s.io, resources: [priorityclasses], verbs: [list, watch]}
+  - {group: "", resources: [pods], verbs: [get, list, watch, create, patch, delete]}
+  - {group: "", resources: [persistentvolumeclaims], verbs: [get, create]}
+  - {group: "", resources: [configmaps, secrets], verbs: [get, create, update, delete]}
+  - {group: "", resources: [services], verbs: [get, create, delete]}
+  - {group: networking.k8s.io, resources: [networkpolicies], verbs: [get, create, delete]}
+{{- end }}
+{{- if has "queue" $enabled }}
+  - {group: scheduling.volcano.sh, resources: [queues], verbs: [get, list, watch, patch]}
+  - {group: scheduling.volcano.sh, resources: [queues/status], verbs: [patch]}
+  - {group: scheduling.volcano.sh, resources: [podgroups], verbs: [list, watch]}
+  - {group: bus.volcano.sh, resources: [commands], verbs: [list, watch, delete]}
+{{- end }}
+{{- if has "gc" $enabled }}
+  - {group: batch.volcano.sh, resources: [jobs], verbs: [list, watch, delete]}
+  - {group: flow.volcano.sh, resources: [jobflows], verbs: [get]}
+{{- end }}
+{{- if has "cronjob" $enabled }}
+  - {group: batch.volcano.sh, resources: [cronjobs], verbs: [get, list, watch]}
+  - {group: batch.volcano.sh, resources: [cronjobs/status], verbs: [patch]}
+  - {group: batch.volcano.sh, resources: [cronjobs/finalizers], verbs: [update]}
+  - {group: batch.volcano.sh, resources: [jobs], verbs: [get, list, watch, create, delete]}
+{{- end }}
+{{- if has "jobflow" $enabled }}
+  - {group: flow.volcano.sh, resources: [jobflows, jobtemplates], verbs: [get, list, watch]}
+  - {group: flow.volcano.sh, resources: [jobflows/status], verbs: [patch]}
+  - {group: flow.volcano.sh, resources: [jobflows/finalizers], verbs: [update]}
+  - {group: batch.volcano.sh, resources: [jobs], verbs: [list, watch, create, delete]}
+{{- end }}
+{{- if has "jobtemplate" $enabled }}
+  - {group: flow.volcano.sh, resources: [jobtemplates], verbs: [list, watch]}
+  - {group: flow.volcano.sh, resources: [jobtemplates/status], verbs: [patch]}
+  - {group: batch.volcano.sh, resources: [jobs], verbs: [list, watch]}
+{{- end }}
+{{- if has "colocation-config" $enabled }}
+  - {group: config.volcano.sh, resources: [colocationconfigurations], verbs: [list, watch]}
+  - {group: "", resources: [pods], verbs: [get, list, watch, patch]}
+{{- end }}
 {{- if has "cloud-node" $enabled }}
   - {group: "", resources: [nodes], verbs: [list, watch, patch]}
   - {group: "", resources: [nodes/status], verbs: [patch]}

@@ -22,7 +22,11 @@ use anyhow::{Result, ensure};
 use controllers_framework::{Built, Context, Runnable, Setup, controller};
 use shared_informers::records::QUEUES;
 
-use self::{membership::Schedulers, reconciler::Reconciler, stores::Stores};
+use self::{
+    membership::{Schedulers, WORKLOADS},
+    reconciler::Reconciler,
+    stores::Stores,
+};
 use crate::kinds::{POD_GROUPS, PODS};
 
 /// The flags of `podgroup`.
@@ -37,6 +41,17 @@ pub struct Flags {
     /// Take a group's size, queue and annotations from the workload that owns its pods
     #[arg(long, default_value_t = true)]
     inherit_owner_annotations: bool,
+
+    /// The types of workload that are watched. One of another type is read when its pods change
+    #[arg(
+        long,
+        value_name = "TYPES",
+        value_delimiter = ',',
+        default_value = "replicasets,statefulsets,daemonsets,jobs",
+        value_parser = WORKLOADS.map(|kind| kind.resource.plural),
+        hide_possible_values = true,
+    )]
+    watch_workloads: Vec<String>,
 
     /// How many groups are worked on at once
     #[arg(long, value_name = "N", default_value = "16")]
@@ -66,7 +81,7 @@ impl PodGroupController {
         setup.webhook(webhook::declaration(&schedulers), move |request| {
             webhook::admit(request, &listed, |key| groups.get(key))
         });
-        Self { flags, stores: Stores::new(setup, schedulers) }
+        Self { stores: Stores::new(setup, schedulers, &flags.watch_workloads), flags }
     }
 }
 

@@ -8,7 +8,10 @@ use std::{
 };
 
 use anyhow::Result;
-use shared_informers::{Api, Kind, Record, Scope, Text, records::Pod};
+use shared_informers::{
+    Api, Kind, Owner, Record, Scope, Text,
+    records::{Pod, Workload},
+};
 
 use super::{
     membership::{GroupId, workload_kind},
@@ -118,6 +121,17 @@ pub(super) async fn before_moves(situation: &mut Situation, api: &Api) -> Result
         }
     }
     Ok(())
+}
+
+/// In place of a store, for a type of workload that is not watched.
+pub(super) async fn unwatched_workload(
+    id: &GroupId,
+    owner: &Owner,
+    api: &Api,
+) -> Result<Option<Arc<Workload>>> {
+    let Some(kind) = workload_kind(owner) else { return Ok(None) };
+    let live = api.read_live(kind, &id.key_of(owner)).await?;
+    Ok(live.filter(|live| live.meta.uid == id.uid).map(Arc::new))
 }
 
 async fn reread_workload(situation: &mut Situation, api: &Api) -> Result<()> {

@@ -97,8 +97,13 @@ impl<'a> Reconciler<'a> {
             waited: since.elapsed(),
             state_of_new_queue: None,
         };
-        situation.workload =
-            situation.owner().and_then(|owner| self.stores.workload(&situation.id, owner));
+        situation.workload = match situation.owner() {
+            Some(owner) if self.stores.watches(owner) => self.stores.workload(&situation.id, owner),
+            Some(owner) => {
+                live::unwatched_workload(&situation.id, owner, self.writer.api()).await?
+            }
+            None => None,
+        };
 
         let plan = self.decide(&mut situation).await?;
         if plan.recheck().is_some() && situation.group.is_none() {

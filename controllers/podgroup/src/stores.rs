@@ -26,19 +26,23 @@ pub(super) struct Stores {
 }
 
 impl Stores {
-    pub(super) fn new(setup: &mut Setup<'_>, schedulers: Schedulers) -> Self {
+    /// `watched` has the plural names of the workloads that get a store.
+    pub(super) fn new(setup: &mut Setup<'_>, schedulers: Schedulers, watched: &[String]) -> Self {
         let pods = setup.filtered_store(PODS, Scope::All, schedulers.filter());
-        let workloads = WORKLOADS.map(|kind| {
+        let mut workloads = Vec::new();
+        for kind in WORKLOADS {
             setup.permit(kind.resource, &["get"]);
-            (kind.resource, setup.store(kind))
-        });
+            if watched.iter().any(|plural| plural == kind.resource.plural) {
+                workloads.push((kind.resource, setup.store(kind)));
+            }
+        }
         Self {
             schedulers,
             pods_by_home: pods.index(|pod| Some(GroupId::home_of(pod))),
             visitors: pods.index(GroupId::visited_by),
             pods,
             groups: setup.store(POD_GROUPS),
-            workloads: workloads.into(),
+            workloads,
         }
     }
 
@@ -98,7 +102,12 @@ impl Stores {
         claimed
     }
 
-    /// The owner, if it is a workload and exists.
+    /// Whether the owner is a workload of a type that has a store.
+    pub(super) fn watches(&self, owner: &Owner) -> bool {
+        self.workloads.iter().any(|(resource, _)| owner.is(resource))
+    }
+
+    /// The owner, if it is such a workload and exists.
     pub(super) fn workload(&self, id: &GroupId, owner: &Owner) -> Option<Arc<Workload>> {
         let (_, store) = self.workloads.iter().find(|(resource, _)| owner.is(resource))?;
         store.get(&id.key_of(owner)).filter(|workload| workload.meta.uid == id.uid)
@@ -112,6 +121,7 @@ impl Stores {
             return None;
         }
         let owner = group.owner.as_ref()?;
+        // A workload that is not watched counts as ended, until the live read says otherwise.
         let owner = if workload_kind(owner).is_some() {
             OwnerState::of_workload(self.workload(id, owner).as_deref(), owner)
         } else if owner.is(PODS.resource) {

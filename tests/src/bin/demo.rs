@@ -1,11 +1,11 @@
-//! `cargo demo`: every controller at work on a real API server.
+//! `cargo demo`: the controllers at work on a real API server.
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use serde_json::{Value, json};
 use tests::{
-    ControlPlane, EVICTION_CONTROLLERS, EVICTION_FLAGS, Kube, Kubelets, Manager, User, eventually,
-    manager_command, objects::*, output,
+    BATCH_KINDS, ControlPlane, EVICTION_CONTROLLERS, EVICTION_FLAGS, Kube, Kubelets, Manager,
+    PodRunner, User, batch, eventually, manager_command, objects::*, output,
 };
 
 const INVENTORY: &str = "\
@@ -34,6 +34,7 @@ fn main() -> Result<()> {
         "Starting etcd, kube-apiserver, kube-controller-manager and controller-manager on loopback"
     );
     let cluster = ControlPlane::start()?;
+    cluster.install_crds(&BATCH_KINDS)?;
     let _kubernetes = cluster.start_controllers(
         &format!("deployment,replicaset,garbagecollector,{EVICTION_CONTROLLERS}"),
         EVICTION_FLAGS,
@@ -41,6 +42,7 @@ fn main() -> Result<()> {
     let inventory = cluster.files.write("inventory.yaml", INVENTORY)?;
     let mut command = Manager::command(&cluster, User::Manager)?;
     command.args([
+        "--controllers=*,volcano",
         "--cloud-provider=static",
         "--cloud-config",
         &inventory,
@@ -51,18 +53,19 @@ fn main() -> Result<()> {
     let (kube, kubelets) = (&cluster.kube, Kubelets::new(&cluster.kube));
     hypernode(&cluster, &kubelets)?;
     podgroup(kube)?;
+    volcano_job(kube)?;
     cloud_node(kube, &kubelets)?;
     nodepool_label(kube)?;
     pool_coordinator(kube, &kubelets)?;
     println!(
-        "\nAll five did their work, with {} changes in all.",
+        "\nAll did their work, with {} changes in all.",
         manager.metric("controller_manager_changes_total", &[])?
     );
     manager.quiet = true;
 
     if flags.keep {
         println!("\n  export KUBECONFIG={}", cluster.kubeconfig(User::Admin)?);
-        println!("  kubectl get hypernodes,podgroups,nodes,pods");
+        println!("  kubectl get hypernodes,podgroups,jobs.batch.volcano.sh,nodes,pods");
         println!("  curl http://{}/metrics\n\nPress Ctrl-C to stop.", manager.address);
         loop {
             std::thread::park();
@@ -134,6 +137,32 @@ fn podgroup(kube: &Kube) -> Result<()> {
         "  all 4 name {name}\n  it has minMember {}, and needs {gpus} GPUs and {cpus} CPUs",
         spec["minMember"]
     );
+    Ok(())
+}
+
+fn volcano_job(kube: &Kube) -> Result<()> {
+    println!("\njob: a Volcano Job of a master and 2 workers restarts if a pod fails");
+    let (_pods, since) = (PodRunner::start(kube, Some("gpu-1")), kube.version("VolcanoJob")?);
+    kube.create(batch::object("Queue", "default", json!({})))?;
+    kube.wait_for("Queue", "default", "/status/state", "Open")?;
+    let tasks = [batch::task("master", 1, "sleep 4"), batch::task("worker", 2, "sleep 4")];
+    let plugins = json!({"plugins": {"svc": [], "pytorch": []}});
+    let spec = merged(plugins, batch::policies(&[("PodFailed", "RestartJob")]));
+    kube.create(batch::job("mnist", &tasks, spec))?;
+    kube.wait_for("VolcanoJob", "mnist", "/status/running", 3)?;
+    batch::report(kube, &kube.get("Pod", "mnist-worker-1")?, Some(137))?;
+    let job = kube.wait_for("VolcanoJob", "mnist", "/status/state/phase", "Completed")?;
+    ensure!(job["status"]["retryCount"] == 1, "it ended with {}", job["status"]);
+
+    let mut history = kube.history("VolcanoJob", &since)?;
+    let mut states =
+        Vec::from_iter(history.iter_mut().map(|it| it["object"]["status"]["state"].take()));
+    states.dedup_by(|state, before| state["phase"] == before["phase"]);
+    for state in states.iter().filter(|state| !state.is_null()) {
+        let (phase, message) =
+            (text(&state["phase"]), state["message"].as_str().unwrap_or_default());
+        println!("{}", format!("  {phase:<10}  {message}").trim_end());
+    }
     Ok(())
 }
 

@@ -1,6 +1,7 @@
 //! End-to-end tests of the real binary on a real API server. One test binary keeps linking short.
 #![allow(clippy::unwrap_used, clippy::panic, reason = "test helpers may fail the test")]
 
+mod batch;
 mod certificates;
 mod chart;
 mod cli;

@@ -3,7 +3,9 @@
 use std::fmt::Debug;
 
 use http::Method;
-use shared_informers::{Fields, InformerFactory, Kind, Record, Scope, Store, StoreState, records::*};
+use shared_informers::{
+    Fields, InformerFactory, Kind, Record, Scope, Store, StoreState, records::*,
+};
 use tests::runtime;
 
 use crate::{

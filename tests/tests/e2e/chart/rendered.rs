@@ -4,6 +4,9 @@ use std::collections::BTreeSet;
 
 use super::*;
 
+const BATCH: [&str; 7] =
+    ["job", "queue", "gc", "cronjob", "jobflow", "jobtemplate", "colocation-config"];
+
 fn render(files: &Scratch, values: &Value) -> Result<Vec<Value>> {
     Ok(serde_saphyr::from_multiple(&output(
         helm(files, "template", "r", values)?.arg("--kube-version=1.34.3"),
@@ -28,6 +31,8 @@ fn roles_and_webhooks_are_exactly_what_the_controllers_declare() -> Result<()> {
     let variations = [
         json!({}),
         json!({"dryRun": true}),
+        json!({"volcano": {"enabled": true}, "dryRun": true}),
+        json!({"volcano": null}),
         json!({
             "leaderElection": {"resourceName": "one"},
             "nodepoolLabel": {"managementNamespace": "clusters"},
@@ -41,7 +46,11 @@ fn roles_and_webhooks_are_exactly_what_the_controllers_declare() -> Result<()> {
     let alone = ["podgroup", "hypernode", "poolCoordinator", "nodepoolLabel"]
         .map(only)
         .into_iter()
-        .chain([cloud(true, false), cloud(false, true)]);
+        .chain([cloud(true, false), cloud(false, true)])
+        .chain(BATCH.map(|name| {
+            let others = Vec::from_iter(BATCH.into_iter().filter(|other| *other != name));
+            merged(only(""), json!({"volcano": {"enabled": true, "except": others}}))
+        }));
     for values in alone.chain(variations.map(|variation| merged(everything(), variation))) {
         let objects = render(&files, &values)?;
         let of_kind = |end: &'static str| {

@@ -23,9 +23,22 @@ static IDLE: Mutex<Vec<ControlPlane>> = Mutex::new(Vec::new());
 /// An empty control plane for one test alone. Emptying a used one is quicker than starting one, so
 /// a test that leaves more behind than the kinds below must start its own.
 pub fn empty_cluster() -> Result<Lent> {
-    let Some(cluster) = IDLE.lock().pop() else { return Ok(Lent(Some(ControlPlane::start()?))) };
+    lend(&IDLE, &[], |_| Ok(()))
+}
+
+/// The same from another pool, whose control planes are prepared once and emptied of `kinds` too.
+pub fn lend(
+    pool: &'static Mutex<Vec<ControlPlane>>,
+    kinds: &[&str],
+    prepare: fn(&ControlPlane) -> Result<()>,
+) -> Result<Lent> {
+    let Some(cluster) = pool.lock().pop() else {
+        let cluster = ControlPlane::start()?;
+        prepare(&cluster)?;
+        return Ok(Lent(Some(cluster), pool));
+    };
     tests::unregister_webhooks(&cluster)?;
-    for kind in [
+    for kind in kinds.iter().chain(&[
         "ReplicaSet",
         "StatefulSet",
         "Pod",
@@ -37,15 +50,15 @@ pub fn empty_cluster() -> Result<Lent> {
         "ConfigMap",
         "Secret",
         "Event",
-    ] {
+    ]) {
         cluster.kube.delete(kind, "")?;
     }
     cluster.kube.delete("Lease", "kube-node-lease/")?;
     cluster.forget_requests()?;
-    Ok(Lent(Some(cluster)))
+    Ok(Lent(Some(cluster), pool))
 }
 
-pub struct Lent(Option<ControlPlane>);
+pub struct Lent(Option<ControlPlane>, &'static Mutex<Vec<ControlPlane>>);
 
 impl Deref for Lent {
     type Target = ControlPlane;
@@ -57,7 +70,7 @@ impl Deref for Lent {
 
 impl Drop for Lent {
     fn drop(&mut self) {
-        IDLE.lock().extend(self.0.take());
+        self.1.lock().extend(self.0.take());
     }
 }
 

@@ -1,7 +1,12 @@
 //! Volcano's real programs judge. Each test is ignored unless a variable names its program.
 
+mod chart;
 mod comparison;
+mod installation;
+mod job_comparison;
+mod job_switch;
 mod scheduler;
+mod suites;
 mod switch;
 
 use std::{path::Path, process::Command};

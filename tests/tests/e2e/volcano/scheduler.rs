@@ -32,7 +32,7 @@ fn start_scheduler(program: &Path, cluster: &ControlPlane) -> Result<Process> {
         any_shape_crd("scheduling.volcano.sh", "v1beta1", "Queue", "queues"),
         any_shape_crd("nodeinfo.volcano.sh", "v1alpha1", "Numatopology", "numatopologies"),
     ])?;
-    // Opening a queue is the work of Volcano's queue controller, which we do not replace.
+    // No queue controller runs here, so the queue is made open.
     let queue = json!({
         "apiVersion": "scheduling.volcano.sh/v1beta1",
         "kind": "Queue",

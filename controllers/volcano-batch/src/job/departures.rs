@@ -1,0 +1,73 @@
+//! How pods stood when their deletion began.
+//!
+//! A pod can finish and be gone between two reconciles, and its last record does not say which came
+//! first. So this is noted as the watch tells it, and kept until the ledger has it.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use parking_lot::Mutex;
+use shared_informers::{
+    ObjectKey, Text, Update,
+    records::{Pod, Progress},
+};
+
+use super::{keys::is_marked, situation::Situation};
+
+#[derive(Clone)]
+pub(super) struct Departure {
+    pub(super) uid: Text,
+    pub(super) progress: Arc<Progress>,
+    pub(super) is_marked: bool,
+}
+
+/// Those of one Job, by the pod's name.
+pub(super) type OfJob = HashMap<Text, Departure>;
+
+#[derive(Clone, Default)]
+pub(super) struct Departures(Arc<Mutex<HashMap<ObjectKey, OfJob>>>);
+
+impl Departures {
+    pub(super) fn note(&self, job: &ObjectKey, update: &Update<'_, Pod>) {
+        let is_kept = |old: &Pod| update.new.is_some_and(|new| new.meta.uid == old.meta.uid);
+        let gone = update.old.filter(|old| !is_kept(old));
+        for pod in gone.into_iter().chain(update.new.filter(|new| new.meta.terminating)) {
+            let progress = pod.progress.clone().unwrap_or_default();
+            let mut all = self.0.lock();
+            let known = all.entry(job.clone()).or_default();
+            let is_new = known.get(pod.meta.name()).is_none_or(|known| known.uid != pod.meta.uid);
+            // Once the grace period is cut to 0, the record no longer says when the deletion began.
+            if is_new || progress.deletion.is_some_and(|deletion| deletion.is_graceful) {
+                let (uid, is_marked) = (pod.meta.uid.clone(), is_marked(pod));
+                known.insert(pod.meta.name().clone(), Departure { uid, progress, is_marked });
+            }
+        }
+    }
+
+    pub(super) fn of(&self, job: &ObjectKey) -> OfJob {
+        self.0.lock().get(job).cloned().unwrap_or_default()
+    }
+
+    /// Forgets the pods that were gone in a situation whose step has been stored.
+    pub(super) fn forget_settled(&self, situation: &Situation) {
+        let Situation { job, pods, ghosts, departures: seen, .. } = situation;
+        let (job, mut all) = (&job.meta.key, self.0.lock());
+        let Some(known) = all.get_mut(job) else { return };
+        let present = HashSet::<_>::from_iter(pods.iter().map(|pod| &pod.meta.uid));
+        let ghosts = HashSet::<_>::from_iter(ghosts);
+        known.retain(|name, Departure { uid, .. }| {
+            present.contains(uid)
+                || ghosts.contains(name)
+                || seen.get(name).is_none_or(|seen| seen.uid != *uid)
+        });
+        if known.is_empty() {
+            all.remove(job);
+        }
+    }
+
+    pub(super) fn forget_all(&self, job: &ObjectKey) {
+        self.0.lock().remove(job);
+    }
+}

@@ -1,0 +1,145 @@
+//! Which tasks may start, and how many pods the scheduler must then place together.
+
+use std::{cmp::Reverse, collections::BTreeSet};
+
+use serde_json::json;
+use shared_informers::{Resources, records::PodPhase};
+
+use super::{
+    keys::{PARTITION, TASK_NAME},
+    ledger::Ledger,
+    roster::Roster,
+};
+use crate::api::{GroupSpec, Spec, SubGroup, Task};
+
+/// Notes the tasks whose `dependsOn` is now met, and returns whether there are any.
+pub(super) fn release(spec: &Spec, roster: &Roster, ledger: &mut Ledger) -> bool {
+    let is_ready = |name: &str| {
+        spec.position_of(name).is_some_and(|task| {
+            let running = roster.of_task(task).filter(|(_, member)| {
+                member.is_staying_in(PodPhase::Running) && member.progress.containers_ready
+            });
+            running.count() + ledger.successes(task).count() >= spec.tasks[task].minimum() as usize
+        })
+    };
+    let is_met = |(position, task): &(usize, &Task)| {
+        let mut names = task.depends_on.name.iter().map(|name| is_ready(name));
+        // A task that has pods was released by the manager before this one.
+        roster.of_task(*position).any(|(_, member)| !member.is_doomed)
+            || if task.depends_on.iteration == "any" {
+                names.any(|is_ready| is_ready)
+            } else {
+                names.all(|is_ready| is_ready)
+            }
+    };
+    let waiting =
+        spec.tasks.iter().enumerate().filter(|(task, _)| !is_released(spec, ledger, *task));
+    let met = Vec::from_iter(waiting.filter(is_met).map(|(position, _)| position));
+    ledger.released.extend(&met);
+    !met.is_empty()
+}
+
+pub(super) fn is_released(spec: &Spec, ledger: &Ledger, task: usize) -> bool {
+    spec.tasks[task].depends_on.name.is_empty() || ledger.released.contains(&task)
+}
+
+/// A task as far as the scheduler can ever see it: without successes that are gone, and empty while
+/// it waits for another.
+struct Share<'a> {
+    task: &'a Task,
+    priority: i32,
+    replicas: u32,
+    minimum: u32,
+    partitions: u32,
+}
+
+/// What the Job's PodGroup should ask for now.
+pub(super) fn group_spec(
+    spec: &Spec,
+    priorities: &[i32],
+    roster: &Roster,
+    ledger: &Ledger,
+) -> GroupSpec {
+    let (mut shares, mut min_member) = (Vec::new(), spec.min_available);
+    let has_task_minimums = spec.has_task_minimums();
+    for (position, (task, &priority)) in spec.tasks.iter().zip(priorities).enumerate() {
+        let mut share = Share { task, priority, replicas: 0, minimum: 0, partitions: 0 };
+        if is_released(spec, ledger, position) {
+            let successes = ledger.successes(position);
+            let gone = Vec::from_iter(successes.filter(|slot| !roster.members.contains_key(slot)));
+            let broken = BTreeSet::from_iter(gone.iter().map(|slot| task.partition_of(slot.index)));
+            let partitions = task.partition_policy.as_ref().map_or(0, |it| it.min_partitions);
+            share.replicas = task.replicas.saturating_sub(gone.len() as u32);
+            share.minimum = task.minimum().saturating_sub(gone.len() as u32);
+            share.partitions = partitions.saturating_sub(broken.len() as u32);
+            min_member = min_member.saturating_sub(gone.len() as u32);
+        } else if has_task_minimums {
+            min_member = min_member.saturating_sub(task.minimum());
+        }
+        shares.push(share);
+    }
+    if (0..spec.tasks.len()).any(|task| !is_released(spec, ledger, task)) {
+        min_member =
+            min_member.min(shares.iter().map(|it| it.replicas).fold(0, u32::saturating_add));
+    }
+    GroupSpec {
+        min_member,
+        min_task_member: shares.iter().map(|it| (it.task.name.clone(), it.minimum)).collect(),
+        priority_class_name: spec.priority_class_name.clone(),
+        sub_group_policy: shares.iter().filter_map(sub_group).collect(),
+        min_resources: min_resources(shares, min_member),
+    }
+}
+
+fn sub_group(Share { task, partitions, .. }: &Share<'_>) -> Option<SubGroup> {
+    let policy = task.partition_policy.as_ref()?;
+    Some(SubGroup {
+        name: task.name.clone(),
+        sub_group_size: policy.partition_size,
+        min_sub_groups: *partitions,
+        label_selector: json!({"matchLabels": {TASK_NAME: task.name}}),
+        match_label_keys: vec![PARTITION.into()],
+        network_topology: policy.network_topology.clone(),
+    })
+}
+
+/// The usage of the `min_member` pods that the scheduler would place first.
+fn min_resources(mut shares: Vec<Share<'_>>, min_member: u32) -> Resources {
+    shares.sort_by_key(|share| Reverse(share.priority));
+    let minimums_bind =
+        min_member >= shares.iter().map(|it| it.minimum).fold(0, u32::saturating_add);
+    let first = |share: &Share<'_>| if minimums_bind { share.minimum } else { 0 };
+    let minimums = shares.iter().map(|share| (share.task, first(share)));
+    let spares = shares.iter().map(|it| (it.task, it.replicas.saturating_sub(first(it))));
+    let (mut total, mut left) = (Resources::new(), min_member);
+    for (task, pods) in minimums.chain(spares) {
+        let pods = pods.min(left);
+        left -= pods;
+        for (name, amount) in task.template.usage.iter().filter(|_| pods > 0) {
+            let amount = amount.times(pods);
+            total.entry(name.clone()).and_modify(|sum| *sum = sum.plus(amount)).or_insert(amount);
+        }
+    }
+    // A quota knows an extended resource only as `requests.NAME`, and a queue only as `NAME`.
+    let extended = total.iter().filter(|(name, _)| name.contains('/'));
+    let bare = extended
+        .filter_map(|(name, amount)| Some((name.strip_prefix("requests.")?.into(), *amount)));
+    let bare = Vec::from_iter(bare);
+    total.extend(bare);
+    total
+}
+
+/// Whether enough pods have a node to make up the gang.
+pub(super) fn is_scheduled(spec: &Spec, wanted: &GroupSpec, roster: &Roster) -> bool {
+    let placed = |task: usize| {
+        let staying = roster.of_task(task).map(|(_, member)| member).filter(|it| !it.is_leaving());
+        staying
+            .filter(|it| it.pod.node_name.is_some() || it.progress.phase != PodPhase::Pending)
+            .count()
+    };
+    let has_minimum = |(position, task): (usize, &Task)| {
+        wanted.min_task_member.get(&task.name).is_none_or(|pods| placed(position) >= *pods as usize)
+    };
+    (0..spec.tasks.len()).map(placed).sum::<usize>() >= wanted.min_member as usize
+        && (!spec.has_task_minimums() || spec.tasks.iter().enumerate().all(has_minimum))
+}

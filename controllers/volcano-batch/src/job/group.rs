@@ -1,0 +1,54 @@
+//! A Job's PodGroup.
+
+use controllers_framework::Change;
+use serde_json::json;
+use shared_informers::ObjectKey;
+
+use crate::api::{GroupSpec, Job, Live, POD_GROUPS, PodGroup, controlled_by, merge_patch};
+
+pub(super) const REFUSAL: &str = "PodGroupError";
+
+/// Its name, and the one that it had before Volcano 1.5.
+pub(super) fn keys(job: &Job) -> [ObjectKey; 2] {
+    let name = format!("{}-{}", job.meta.name(), job.meta.uid);
+    [ObjectKey::new(job.meta.key.namespace.clone(), name), job.meta.key.clone()]
+}
+
+/// A group that merely has the Job's name is somebody else's.
+pub(super) fn belongs_to(group: &PodGroup, job: &Job) -> bool {
+    group.meta.key != job.meta.key || job.controls(group.job.as_deref())
+}
+
+pub(super) fn creation(Live { record: job, json }: &Live<Job>, wanted: &GroupSpec) -> Change {
+    let mut spec = json!(wanted);
+    spec["queue"] = json!(job.spec.queue);
+    spec["networkTopology"] = json["spec"]["networkTopology"].clone();
+    if let Some(topology) = spec["networkTopology"].as_object_mut()
+        && topology.contains_key("highestTierAllowed")
+    {
+        topology.remove("highestTierName");
+    }
+    let metadata = json!({
+        "labels": json["metadata"]["labels"],
+        "annotations": json["metadata"]["annotations"],
+        "ownerReferences": controlled_by(&job.meta),
+    });
+    let ([key, _], group) = (keys(job), json!({"metadata": metadata, "spec": spec}));
+    of_job(Change::create(POD_GROUPS.resource, key, group, "its Job needs it"), job)
+}
+
+pub(super) fn update(job: &Job, group: &PodGroup, wanted: &GroupSpec) -> Option<Change> {
+    (group.job.is_some() && *group.spec != *wanted).then(|| {
+        let patch = merge_patch("spec", &*group.spec, wanted);
+        of_job(Change::patch(&group.meta, patch, "its Job needs other minimums"), job)
+    })
+}
+
+pub(super) fn removal(job: &Job, group: &PodGroup) -> Option<Change> {
+    let reason = "its Job has stopped, or starts anew";
+    (!group.meta.terminating).then(|| of_job(Change::delete_gracefully(&group.meta, reason), job))
+}
+
+fn of_job(change: Change, job: &Job) -> Change {
+    change.on_behalf_of(&job.meta).refused_as(REFUSAL)
+}

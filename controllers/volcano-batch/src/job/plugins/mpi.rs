@@ -1,0 +1,31 @@
+//! Tells the master its workers, and opens the port on which it reaches them.
+
+use shared_informers::Text;
+
+use super::{Arguments, Job, NewPod, Place, Plugin, hosts};
+
+struct Mpi {
+    master: Text,
+    worker: Text,
+    port: u16,
+}
+
+pub(super) fn configure(arguments: &mut Arguments<'_>, _: &Job) -> Result<Box<dyn Plugin>, String> {
+    arguments.read(&["master", "worker", "port"], &[]);
+    let (master, worker) = (arguments.role("master"), arguments.role("worker"));
+    Ok(Box::new(Mpi { master, worker, port: arguments.port("port", 22)? }))
+}
+
+impl Plugin for Mpi {
+    fn edit(&self, pod: &mut NewPod, Place { job, task, .. }: Place<'_>) {
+        let workers = match job.spec.task(&self.worker) {
+            _ if task.name != self.master => None,
+            Some(workers) => Some(hosts(job, workers).join(",")),
+            None => return,
+        };
+        for container in pod.all_containers() {
+            container.open_port("mpijob-port", self.port);
+            workers.as_ref().inspect(|workers| container.set_env("MPI_HOST", workers));
+        }
+    }
+}

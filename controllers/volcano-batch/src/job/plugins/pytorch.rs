@@ -1,0 +1,69 @@
+//! Sets the variables of `torch.distributed`.
+
+use shared_informers::Text;
+
+use super::{Arguments, Job, NewPod, Place, Plugin, host};
+use crate::job::pod::Container;
+
+const WAITER: &str = "wait-for-master";
+/// The host, the port and the timeout are its arguments, so that they are never read as shell.
+const WAIT_SCRIPT: &str = r#"left=$3
+while ! { nc -z "$1" "$2" || : >"/dev/tcp/$1/$2"; } 2>/dev/null; do
+  if [ "$left" -le 0 ]; then echo "$1:$2 did not answer within $3 s"; exit 1; fi
+  echo "waiting for $1:$2"
+  sleep 2
+  left=$((left - 2))
+done"#;
+
+struct Pytorch {
+    master: Text,
+    worker: Text,
+    port: u16,
+    /// The image and the timeout with which workers wait for the master.
+    waiter: Option<(Text, u32)>,
+}
+
+pub(super) fn configure(arguments: &mut Arguments<'_>, _: &Job) -> Result<Box<dyn Plugin>, String> {
+    let options = ["master", "worker", "port", "wait-master-timeout", "wait-master-image"];
+    arguments.read(&options, &["wait-master-enabled"]);
+    let image = arguments.text("wait-master-image", "busybox:1.36.1");
+    let timeout = || arguments.number("wait-master-timeout", 300);
+    let timeout = arguments.switch("wait-master-enabled", false).then(timeout).transpose()?;
+    Ok(Box::new(Pytorch {
+        master: arguments.role("master"),
+        worker: arguments.role("worker"),
+        port: arguments.port("port", 23456)?,
+        waiter: timeout.map(|timeout| (image, timeout)),
+    }))
+}
+
+impl Plugin for Pytorch {
+    fn edit(&self, pod: &mut NewPod, Place { job, task, index }: Place<'_>) {
+        let Some(master) = job.spec.task(&self.master) else { return };
+        let (address, is_worker) = (host(job, master, 0), task.name == self.worker);
+        let ranked =
+            job.spec.tasks.iter().filter(|it| it.name == self.master || it.name == self.worker);
+        let world_size: u32 = ranked.map(|task| task.replicas).sum();
+        let rank =
+            if is_worker { Some(index + 1) } else { (task.name == self.master).then_some(0) };
+        for container in &mut pod.spec.containers {
+            container.open_port("pytorchjob-port", self.port);
+            container.set_env("MASTER_ADDR", &address);
+            container.set_env("MASTER_PORT", self.port);
+            container.set_env("WORLD_SIZE", world_size);
+            rank.inspect(|rank| container.set_env("RANK", rank));
+        }
+
+        let has_own_waiter = pod.spec.init_containers.iter().any(|known| known.name == WAITER);
+        if let Some((image, timeout)) =
+            self.waiter.as_ref().filter(|_| is_worker && !has_own_waiter)
+        {
+            let (port, timeout) = (self.port.to_string(), timeout.to_string());
+            let mut waiter = Container::default();
+            (waiter.name, waiter.image) = (WAITER.into(), image.to_string());
+            waiter.command =
+                ["sh", "-c", WAIT_SCRIPT, WAITER, &address, &port, &timeout].map(Into::into).into();
+            pod.spec.init_containers.push(waiter);
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Lets a Job's pods log in to each other.
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use rsa::{
+    PrivateKey,
+    pkcs1::{EncodeRsaPrivateKey, LineEnding},
+    traits::PublicKeyParts,
+};
+use serde_json::{Value, json};
+use shared_informers::Text;
+
+use super::{
+    Arguments, Job, NewPod, Object, Place, Plugin, host, host_indexes, hostname,
+    objects::{Name, SECRETS},
+};
+
+pub(super) const SECRET: Name = Name { plugin: "ssh", resource: SECRETS, suffix: "-ssh" };
+const FOLDER_OF_ROOT: &str = "/root/.ssh";
+const DEFAULT_PORT: u16 = 22;
+
+struct Ssh {
+    folder: Text,
+    private_key: Text,
+    public_key: Text,
+    port: u16,
+}
+
+pub(super) fn configure(arguments: &mut Arguments<'_>, _: &Job) -> Result<Box<dyn Plugin>, String> {
+    arguments.read(&["ssh-key-file-path", "ssh-private-key", "ssh-public-key", "ssh-port"], &[]);
+    Ok(Box::new(Ssh {
+        folder: arguments.text("ssh-key-file-path", FOLDER_OF_ROOT),
+        private_key: arguments.text("ssh-private-key", ""),
+        public_key: arguments.text("ssh-public-key", ""),
+        // Volcano falls back too, so such Jobs may be running.
+        port: arguments.port("ssh-port", DEFAULT_PORT).unwrap_or_else(|error| {
+            arguments.remarks.push(format!("{error}, so it is {DEFAULT_PORT}"));
+            DEFAULT_PORT
+        }),
+    }))
+}
+
+impl Plugin for Ssh {
+    fn edit(&self, pod: &mut NewPod, Place { job, .. }: Place<'_>) {
+        let name = SECRET.of(job);
+        let items = ["id_rsa", "id_rsa.pub", "authorized_keys", "config"]
+            .map(|file| json!({"key": file, "path": format!(".ssh/{file}")}));
+        // The files belong to root, and another folder is for another user.
+        let mode = if self.folder == FOLDER_OF_ROOT { 0o600 } else { 0o644 };
+        pod.mount_everywhere(
+            json!({"name": name, "secret": {"secretName": name, "items": items, "defaultMode": mode}}),
+            &json!({"name": name, "mountPath": self.folder, "subPath": ".ssh"}),
+        );
+    }
+
+    fn objects(&self, job: &Job) -> Vec<Object> {
+        let mut config = "StrictHostKeyChecking no\nUserKnownHostsFile /dev/null\n".to_owned();
+        for task in &job.spec.tasks {
+            for index in host_indexes(task) {
+                let (alias, host) = (hostname(job, task, index), host(job, task, index));
+                config += &format!("Host {alias}\n  HostName {host}\n  Port {}\n", self.port);
+            }
+        }
+        let (private, public) = (self.private_key.clone(), self.public_key.clone());
+        let secret = SECRET.with(json!({"data": {"config": STANDARD.encode(config)}}));
+        vec![Object { first_data: Some(Box::new(move || keys(&private, &public))), ..secret }]
+    }
+}
+
+/// The user's keys, or else new ones.
+fn keys(private: &str, public: &str) -> Result<Value, String> {
+    let (private, public) = match private {
+        "" => generate().map_err(|error| format!("cannot generate a key: {error}"))?,
+        _ if public.trim_end().contains(['\n', '\r']) => {
+            return Err("--ssh-public-key must be one line".into());
+        }
+        _ => (private.into(), public.into()),
+    };
+    let [private, public] = [private, public].map(|key| STANDARD.encode(key));
+    Ok(json!({"id_rsa": private, "id_rsa.pub": public, "authorized_keys": public}))
+}
+
+fn generate() -> anyhow::Result<(String, String)> {
+    let key = PrivateKey::new(&mut getrandom::SysRng, 2048)?;
+    // RFC 4253, section 6.6. The modulus has its top bit set, and must not read as negative.
+    let modulus = [&[0], &*key.n_bytes()].concat();
+    let with_length = |field: &[u8]| [&(field.len() as u32).to_be_bytes(), field].concat();
+    let public = [b"ssh-rsa", &*key.e_bytes(), &modulus].map(with_length).concat();
+    let private = key.to_pkcs1_pem(LineEnding::LF)?.to_string();
+    Ok((private, format!("ssh-rsa {}\n", STANDARD.encode(public))))
+}

@@ -1,0 +1,167 @@
+//! Makes a Job's pods from its templates.
+
+use std::collections::{BTreeMap, HashSet};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+use shared_informers::Text;
+
+use super::{
+    keys::{JOB_NAME, JOB_NAMESPACE, JOB_VERSION, PARTITION, TASK_NAME},
+    ledger::Slot,
+    plugins::Plugins,
+    volumes,
+};
+use crate::api::{FORWARDING, Job, Live, Task, controlled_by};
+
+const PREEMPTABLE: &str = "volcano.sh/preemptable";
+const COOLDOWN_TIME: &str = "volcano.sh/cooldown-time";
+
+/// A pod on its way to the API server. The fields that nobody edits pass through as they are.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct NewPod {
+    pub(super) metadata: Metadata,
+    pub(super) spec: PodSpec,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Metadata {
+    labels: BTreeMap<String, String>,
+    pub(super) annotations: BTreeMap<String, String>,
+    owner_references: Value,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct PodSpec {
+    pub(super) hostname: Text,
+    pub(super) subdomain: Text,
+    scheduler_name: Text,
+    priority_class_name: Text,
+    pub(super) containers: Vec<Container>,
+    pub(super) init_containers: Vec<Container>,
+    volumes: Vec<Value>,
+    #[serde(flatten)]
+    rest: Map<String, Value>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Container {
+    pub(super) name: String,
+    pub(super) image: String,
+    pub(super) command: Vec<String>,
+    pub(super) env: Vec<Value>,
+    ports: Vec<Value>,
+    volume_mounts: Vec<Value>,
+    #[serde(flatten)]
+    rest: Map<String, Value>,
+}
+
+/// Which pod of which Job is being made.
+#[derive(Clone, Copy)]
+pub(super) struct Place<'a> {
+    pub(super) job: &'a Job,
+    pub(super) task: &'a Task,
+    pub(super) index: u32,
+}
+
+impl NewPod {
+    pub(super) fn all_containers(&mut self) -> impl Iterator<Item = &mut Container> {
+        self.spec.containers.iter_mut().chain(&mut self.spec.init_containers)
+    }
+
+    /// Adds a volume, and mounts it in every container, init containers included.
+    pub(super) fn mount_everywhere(&mut self, volume: Value, mount: &Value) {
+        self.spec.volumes.push(volume);
+        self.all_containers().for_each(|container| container.volume_mounts.push(mount.clone()));
+    }
+}
+
+impl Container {
+    /// Of two variables of one name, the later one counts.
+    pub(super) fn set_env(&mut self, name: &str, value: impl ToString) {
+        self.env.push(json!({"name": name, "value": value.to_string()}));
+    }
+
+    pub(super) fn open_port(&mut self, name: &str, port: u16) {
+        if !self.ports.iter().any(|known| known["containerPort"] == port) {
+            self.ports.push(json!({"name": name, "containerPort": port}));
+        }
+    }
+}
+
+/// `group` is the name of the Job's PodGroup.
+pub(super) fn build(
+    Live { record: job, json }: &Live<Job>,
+    Slot { task, index }: Slot,
+    group: &str,
+    plugins: &Plugins,
+) -> Result<Value, serde_json::Error> {
+    let mut pod = Option::<NewPod>::deserialize(&json["spec"]["tasks"][task]["template"])?
+        .unwrap_or_default();
+    let place = Place { job, task: &job.spec.tasks[task], index };
+    describe(&mut pod.metadata, place, &json["metadata"], group);
+
+    let spec = &mut pod.spec;
+    for (own, of_job) in [
+        (&mut spec.scheduler_name, &job.spec.scheduler_name),
+        (&mut spec.priority_class_name, &job.spec.priority_class_name),
+    ] {
+        if own.is_empty() {
+            own.clone_from(of_job);
+        }
+    }
+    let mut mounted = HashSet::new();
+    for (position, volume) in job.spec.volumes.iter().enumerate() {
+        let claim = volumes::claim_name(job, position);
+        let name = format!("{}-{}", job.meta.name(), volumes::suffix(job, &claim));
+        if mounted.insert(claim.clone()) {
+            spec.volumes.push(json!({"name": name, "persistentVolumeClaim": {"claimName": claim}}));
+            let mount = json!({"name": name, "mountPath": volume.mount_path});
+            spec.containers.iter_mut().for_each(|it| it.volume_mounts.push(mount.clone()));
+        }
+    }
+    plugins.edit(&mut pod, place);
+    serde_json::to_value(pod)
+}
+
+fn describe(metadata: &mut Metadata, place: Place<'_>, of_job: &Value, group: &str) {
+    let Place { job, task, index } = place;
+    let Metadata { labels, annotations, owner_references } = metadata;
+    let pair = |key: &str, value: &dyn ToString| (key.to_owned(), value.to_string());
+    let copy = |part: &str, key: &str| Some(pair(key, &of_job[part][key].as_str()?));
+
+    let mut both = vec![
+        pair(JOB_NAME, job.meta.name()),
+        pair(TASK_NAME, &task.name),
+        pair("volcano.sh/task-index", &index),
+        pair("volcano.sh/queue-name", &job.spec.queue),
+    ];
+    both.extend(job.is_forwarded.then(|| pair(FORWARDING, &true)));
+
+    labels.extend(both.clone());
+    labels.extend([pair(JOB_NAMESPACE, &job.meta.key.namespace)]);
+    labels.extend(task.partition_of(index).map(|partition| pair(PARTITION, &partition)));
+    labels.extend([PREEMPTABLE, COOLDOWN_TIME].into_iter().filter_map(|key| copy("labels", key)));
+
+    annotations.extend(both);
+    annotations.extend([
+        pair("scheduling.k8s.io/group-name", &group),
+        pair(JOB_VERSION, &job.status.version),
+        pair("volcano.sh/job-retry-count", &job.status.retry_count),
+        pair("volcano.sh/template-uid", &format!("{}-{}", job.meta.name(), task.name)),
+    ]);
+    if !task.topology_policy.is_empty() {
+        annotations.extend([pair("volcano.sh/numa-topology-policy", &task.topology_policy)]);
+    }
+    let copy = |key| copy("annotations", key);
+    annotations.extend(
+        [PREEMPTABLE, COOLDOWN_TIME, "volcano.sh/revocable-zone"].into_iter().filter_map(copy),
+    );
+    annotations
+        .extend(copy("volcano.sh/jdb-min-available").or(copy("volcano.sh/jdb-max-unavailable")));
+    *owner_references = controlled_by(&job.meta);
+}

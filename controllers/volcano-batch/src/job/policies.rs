@@ -1,0 +1,146 @@
+//! Which action an event calls for.
+
+use std::{sync::Arc, time::Duration};
+
+use controllers_framework::input::go_duration;
+use jiff::Timestamp;
+use serde::{
+    Deserialize, Serialize,
+    de::{IntoDeserializer, value::Error},
+};
+use shared_informers::records::Progress;
+
+use super::ledger::Slot;
+use crate::api::{Job, Policy, Spec};
+
+/// In the order in which they are taken, if they came at the same time. One tends to cause the next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) enum Event {
+    TaskCompleted,
+    PodEvicted,
+    PodFailed,
+    TaskFailed,
+    PodPending,
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) enum Action {
+    RestartJob,
+    RestartTask,
+    RestartPartition,
+    RestartPod,
+    AbortJob,
+    TerminateJob,
+    CompleteJob,
+    ResumeJob,
+}
+
+/// An event that has happened.
+pub(super) struct Raised {
+    pub(super) event: Event,
+    /// The pod that caused it. `Unknown` has none.
+    pub(super) slot: Option<Slot>,
+    /// That pod's last known state.
+    pub(super) progress: Option<Arc<Progress>>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Reaction {
+    pub(super) action: Action,
+    pub(super) timeout: Option<Duration>,
+}
+
+impl Event {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::TaskCompleted => "TaskCompleted",
+            Self::PodEvicted => "PodEvicted",
+            Self::PodFailed => "PodFailed",
+            Self::TaskFailed => "TaskFailed",
+            Self::PodPending => "PodPending",
+            Self::Unknown => "Unknown",
+        }
+    }
+}
+
+impl Action {
+    /// `None` for any other name. Volcano treats those as a sync.
+    pub(super) fn named(name: &str) -> Option<Self> {
+        Self::deserialize(IntoDeserializer::<Error>::into_deserializer(name)).ok()
+    }
+
+    pub(super) fn is_targeted(self) -> bool {
+        matches!(self, Self::RestartTask | Self::RestartPartition | Self::RestartPod)
+    }
+
+    /// Whether the action that the pod in `cause` has called for restarts the pod in `other`.
+    pub(super) fn covers(self, spec: &Spec, cause: Slot, other: Slot) -> bool {
+        let partition = |slot: Slot| spec.tasks[slot.task].partition_of(slot.index);
+        match self {
+            Self::RestartPod => cause == other,
+            Self::RestartPartition => {
+                cause.task == other.task && partition(cause) == partition(other)
+            }
+            _ => cause.task == other.task,
+        }
+    }
+}
+
+impl Raised {
+    /// What the first policy that matches calls for, unless that would do nothing.
+    pub(super) fn reaction(&self, spec: &Spec) -> Option<Reaction> {
+        let task = self.slot.map(|slot| &spec.tasks[slot.task]);
+        let mut policies = task.into_iter().flat_map(|task| &task.policies).chain(&spec.policies);
+        let policy = policies.find(|policy| self.matches(policy))?;
+        let action = Action::named(&policy.action)?;
+        let has_effect = match action {
+            Action::ResumeJob => false,
+            Action::RestartPartition => task.is_some_and(|task| task.partition_policy.is_some()),
+            _ => task.is_some() || !action.is_targeted(),
+        };
+        let timeout = policy.timeout.as_deref().map_or(Ok(None), go_duration).ok()?;
+        has_effect.then_some(Reaction { action, timeout })
+    }
+
+    pub(super) fn finished_at(&self) -> Option<Timestamp> {
+        self.progress.as_ref()?.finished_at
+    }
+
+    fn matches(&self, policy: &Policy) -> bool {
+        let mut names = policy.events.iter().chain([&policy.event]);
+        let by_name = names.any(|name| *name == self.event.name() || *name == "*");
+        let mut failures = self.progress.iter().flat_map(|progress| &progress.failures);
+        match self.event {
+            // Every pod starts out pending.
+            Event::PodPending => by_name && policy.timeout.is_some(),
+            Event::PodFailed => by_name || failures.any(|exit| Some(exit.code) == policy.exit_code),
+            _ => by_name,
+        }
+    }
+
+    /// What happened, for the Job's status and its Events.
+    pub(super) fn describe(&self, job: &Job) -> String {
+        let Some(slot) = self.slot else { return "only a part of its gang can run".into() };
+        let task = &job.spec.tasks[slot.task];
+        let pod = job.pod_name(task, slot.index);
+        match self.event {
+            Event::TaskCompleted => format!("all pods of the task {} succeeded", task.name),
+            Event::PodEvicted => format!("pod {pod} was deleted"),
+            Event::PodFailed => format!("pod {pod} {}", failure(self.progress.as_deref())),
+            Event::TaskFailed => format!("pod {pod} and the rest of its task restarted too often"),
+            Event::PodPending | Event::Unknown => format!("pod {pod} is pending"),
+        }
+    }
+}
+
+/// Such as `failed with exit code 137 (OOMKilled)`.
+fn failure(progress: Option<&Progress>) -> String {
+    let Some(Progress { failures, reason, .. }) = progress else { return "failed".into() };
+    let codes = Vec::from_iter(failures.iter().take(5).map(|exit| exit.code.to_string()));
+    let with = if codes.is_empty() { "" } else { " with exit code " };
+    let mut reasons = [reason].into_iter().chain(failures.iter().map(|exit| &exit.reason));
+    let reason = reasons.find(|reason| !["", "Error"].contains(&reason.as_str()));
+    let reason = reason.map(|reason| format!(" ({reason:.60})")).unwrap_or_default();
+    format!("failed{with}{}{reason}", codes.join(" and "))
+}

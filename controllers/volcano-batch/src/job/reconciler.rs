@@ -1,0 +1,313 @@
+//! Carries out a Job's next step: upkeep first, then the status, and only then pods and Commands.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Result;
+use controllers_framework::{
+    Change, ChangeStatus, Operation, Outcome, Plan, Queue, Receipt, Writer,
+};
+use jiff::Timestamp;
+use serde_json::json;
+use shared_informers::{Meta, ObjectKey};
+
+use super::{
+    departures::Departures,
+    draft::Draft,
+    keys::{OUT_OF_SYNC, PODS, is_marked},
+    ledger::Slot,
+    machine::{self, Step, Upkeep},
+    metrics::Metrics,
+    obstacle::{self, FAILED_CREATE, INVALID, Obstacle, QUEUE_MISSING},
+    phases,
+    plugins::Plugins,
+    pod,
+    rivals::{HOLD, Rivals},
+    situation::Situation,
+    stores::Stores,
+    upkeep::{self, Setback},
+    validation,
+};
+use crate::api::{JOBS, Job, Live, Status, time_between};
+
+/// Each pod may list all others, so a large Job's pods are large too.
+const MOST_BYTES_OF_PODS: usize = 4 << 20;
+
+/// Lasts for one term of leadership.
+pub(super) struct Reconciler<'a> {
+    pub(super) stores: &'a Stores,
+    pub(super) writer: &'a Writer,
+    pub(super) metrics: &'a Metrics,
+    pub(super) queue: Queue<ObjectKey>,
+    pub(super) departures: Departures,
+    pub(super) rivals: Rivals,
+}
+
+/// A step, and what it was decided on.
+struct Decision {
+    situation: Situation,
+    step: Step,
+    /// The whole Job, if anything is to be made from it.
+    live: Option<Live<Job>>,
+    /// The Job's plugins and whether its queue forwards it, or why nothing can be made for it.
+    means: Result<(Plugins, bool), Obstacle>,
+}
+
+impl Reconciler<'_> {
+    pub(super) async fn reconcile(&self, key: ObjectKey) -> Outcome {
+        let Some(job) = self.stores.jobs.get(&key).filter(|job| !job.meta.terminating) else {
+            self.departures.forget_all(&key);
+            self.rivals.forget(&key);
+            return self.drop_commands(&key).await;
+        };
+        let Some(mut decision) = self.decide(job).await? else { return Ok(None) };
+        let Situation { job, pods, now, .. } = &decision.situation;
+        self.queue.debounce(&key, pods.len());
+        if let Some(left) = self.rivals.hold(job, *now).filter(|_| !self.writer.is_dry_run()) {
+            let mut plan = Plan::default();
+            let message = format!(
+                "another manager writes this Job's status. This one leaves the Job alone until \
+                 that has stopped for {HOLD:?}"
+            );
+            plan.warn(&job.meta, "TwoOwners", message);
+            plan.recheck_in(left);
+            return self.writer.apply(plan).await;
+        }
+        self.carry_out(&mut decision).await
+    }
+
+    /// `None` if the Job turns out to be gone. The watch will say so.
+    async fn decide(&self, job: Arc<Job>) -> Result<Option<Decision>> {
+        let (api, decide) = (self.writer.api(), |situation: Situation, live| Decision {
+            step: machine::step(&situation),
+            means: self.means(&situation.job),
+            situation,
+            live,
+        });
+        let decision = decide(self.stores.situation(job.clone(), &self.departures), None);
+        if decision.step.is_routine && !decision.builds() {
+            return Ok(Some(decision));
+        }
+        let Some(live) = Live::<Job>::reread(api, &job.meta).await? else { return Ok(None) };
+        let job = live.record.clone();
+        let decision = decide(self.stores.situation(job.clone(), &self.departures), Some(live));
+        if decision.step.is_routine {
+            return Ok(Some(decision));
+        }
+        let situation = self.stores.live_situation(job, &self.departures, api).await?;
+        Ok(Some(decide(situation, decision.live)))
+    }
+
+    fn means(&self, job: &Job) -> Result<(Plugins, bool), Obstacle> {
+        let plugins = validation::check(job).and_then(|()| Plugins::of(job));
+        let plugins = plugins.map_err(|message| Obstacle::new(INVALID, message))?;
+        let queue = self.stores.queues.get(&ObjectKey::cluster(job.spec.queue.clone()));
+        let missing =
+            || Obstacle::new(QUEUE_MISSING, format!("there is no queue {:?}", job.spec.queue));
+        Ok((plugins, queue.ok_or_else(missing)?.forwards))
+    }
+
+    async fn carry_out(&self, decision: &mut Decision) -> Outcome {
+        let (mut plan, mut upkeep) = (Plan::default(), Ok(()));
+        let kept = self.keep_up(decision).await;
+        let Decision { situation, step, .. } = decision;
+        let (job, status) = (&situation.job, &mut step.draft.status);
+        let goes_on = !phases::is_stopping(status, &job.spec);
+        match kept {
+            Ok(()) => obstacle::clear(status, !step.missing.is_empty()),
+            Err(Setback::JobEdited) => return Ok(Some(Duration::ZERO)),
+            Err(Setback::Obstacle(obstacle)) => {
+                step.missing.clear();
+                obstacle.show_in(status);
+                // What a new Job waits for is often a moment away.
+                if ![INVALID, QUEUE_MISSING].contains(&obstacle.reason) {
+                    let age = time_between(job.created, situation.now);
+                    plan.recheck_in(age.clamp(Duration::from_secs(1), Duration::from_secs(30)));
+                }
+                plan.warn(&job.meta, obstacle.reason, obstacle.message);
+            }
+            Err(Setback::Error(error, refusal)) => {
+                step.missing.clear();
+                refusal.filter(|_| goes_on).inspect(|refusal| refusal.show_in(status));
+                upkeep = Err(error);
+            }
+        }
+        if let Some(complaint) =
+            situation.group.as_ref().and_then(|it| it.complaint.as_ref()).filter(|_| goes_on)
+        {
+            plan.warn(&job.meta, "PodGroupPending", format!("its PodGroup is {complaint}"));
+        }
+        step.recheck.inspect(|delay| plan.recheck_in(*delay));
+        let outcome = self.write(decision, plan).await;
+        upkeep.and(outcome)
+    }
+
+    async fn keep_up(&self, decision: &mut Decision) -> Result<(), Setback> {
+        let builds = decision.builds();
+        let Decision { situation, step: Step { upkeep, draft, .. }, live, means } = decision;
+        let wanted = match upkeep {
+            Upkeep::Nothing => return Ok(()),
+            Upkeep::Remove => return upkeep::remove_all(self.writer, situation, draft).await,
+            Upkeep::Provide(wanted) => wanted,
+        };
+        let (plugins, forwards) = means.as_ref().map_err(Obstacle::clone)?;
+        if let Some(live) = live.as_ref().filter(|_| builds) {
+            return upkeep::provide_all(
+                self.writer,
+                (situation, live),
+                (plugins, *forwards),
+                wanted,
+                draft,
+            )
+            .await;
+        }
+        upkeep::follow_minimums(self.writer, situation, wanted).await?;
+        if draft.status.counts != situation.job.status.counts {
+            upkeep::restore_config_map(self.writer, &situation.job, plugins).await?;
+        }
+        Ok(())
+    }
+
+    async fn write(&self, decision: &mut Decision, mut plan: Plan) -> Outcome {
+        let creations = decision.creations();
+        let Decision { situation, step, .. } = decision;
+        let Situation { job, now, .. } = &*situation;
+        let (slots, creations): (Vec<_>, Vec<_>) = match creations {
+            Ok(creations) => creations.into_iter().unzip(),
+            Err(error) => {
+                let obstacle =
+                    Obstacle::new(FAILED_CREATE, format!("a template cannot be read: {error}"));
+                obstacle.show_in(&mut step.draft.status);
+                plan.warn(&job.meta, obstacle.reason, obstacle.message);
+                Default::default()
+            }
+        };
+        let write = step.draft.finish(job, (&job.meta, &job.status), *now, &step.why);
+        let announce =
+            |write: Change, message| write.with_event(&job.meta, "ExecuteAction", message);
+        let has_write = write.is_some();
+        plan.then(write.map(|write| step.announcements.iter().fold(write, announce)));
+
+        let (mut first, mut then) = (creations, Vec::new());
+        for (pod, reason) in &step.doomed {
+            let of_job = |change: Change| change.on_behalf_of(&job.meta).refused_as("FailedDelete");
+            let deletion = of_job(Change::delete_gracefully(&pod.meta, reason));
+            if is_marked(pod) {
+                first.push(deletion);
+            } else {
+                let mark = json!({"metadata": {"annotations": {OUT_OF_SYNC: "true"}}});
+                first.push(of_job(Change::patch(&pod.meta, mark, "it is about to be deleted")));
+                then.push(deletion);
+            }
+        }
+        first.extend(step.spent.iter().map(|(command, fate)| {
+            let message =
+                format!("the Command {} for {:.60} {fate}", command.meta.name(), command.action);
+            command.removal(fate).with_event(&job.meta, "CommandIssued", message)
+        }));
+        plan.then(first);
+        plan.then(then);
+
+        let mut receipt = Receipt::default();
+        let outcome = self.writer.apply_with_receipt(plan, &mut receipt).await;
+        let mut meta = job.meta.clone();
+        match receipt.results.first().filter(|_| has_write).map(|result| &result.status) {
+            None => {}
+            Some(ChangeStatus::Written { resource_version: Some(version), .. }) => {
+                meta.resource_version = version.clone();
+                if step.draft.status.state.phase != job.status.state.phase {
+                    self.metrics.note_phase(job, step.draft.status.phase());
+                }
+            }
+            Some(_) => return outcome,
+        }
+        self.departures.forget_settled(situation);
+        receipt
+            .results
+            .retain(|it| it.resource == PODS.resource && it.operation == Operation::Create);
+        let recorded = self.record_creations(job, &meta, &mut step.draft, slots, receipt).await;
+        outcome.and_then(|recheck| recorded.map(|_| recheck))
+    }
+
+    /// Stores at once which pods exist, so that none can come and go unnoticed.
+    async fn record_creations(
+        &self,
+        job: &Job,
+        meta: &Meta,
+        draft: &mut Draft,
+        slots: Vec<Slot>,
+        creations: Receipt,
+    ) -> Outcome {
+        if slots.is_empty() || self.writer.is_dry_run() {
+            return Ok(None);
+        }
+        let (stored, now): (Status, _) = (draft.status.clone(), Timestamp::now());
+        let results = slots.into_iter().zip(&creations.results);
+        let created =
+            results.filter(|(_, result)| matches!(result.status, ChangeStatus::Written { .. }));
+        let created = created.inspect(|_| self.metrics.note_pod(time_between(job.created, now)));
+        draft.add_created(job, created.map(|(slot, _)| slot));
+        match Obstacle::of_refusal(FAILED_CREATE, &creations) {
+            Some(refusal) => refusal.show_in(&mut draft.status),
+            None => {
+                let lacks_pods = creations.results.iter().any(|result| !result.status.is_success());
+                obstacle::clear(&mut draft.status, lacks_pods);
+            }
+        }
+        let mut plan = Plan::default();
+        plan.then(draft.finish(job, (meta, &stored), now, "its pods were created, or refused"));
+        self.writer.apply(plan).await
+    }
+
+    /// A Command for no Job would otherwise hit the next Job of that name.
+    async fn drop_commands(&self, key: &ObjectKey) -> Outcome {
+        let commands = self.stores.commands_for(key);
+        if commands.is_empty()
+            || self
+                .writer
+                .api()
+                .read_live(JOBS, key)
+                .await?
+                .is_some_and(|job| !job.meta.terminating)
+        {
+            return Ok(None);
+        }
+        let mut plan = Plan::default();
+        plan.then(commands.iter().map(|command| command.removal("is for no Job")));
+        self.writer.apply(plan).await
+    }
+}
+
+impl Decision {
+    /// Whether the step makes anything from the Job, for which that must be read whole.
+    fn builds(&self) -> bool {
+        let (Situation { job, group, .. }, step) = (&self.situation, &self.step);
+        let (Upkeep::Provide(_), Ok((_, forwards))) = (&step.upkeep, &self.means) else {
+            return false;
+        };
+        group.is_none()
+            || !step.missing.is_empty()
+            || !upkeep::is_recorded(job, &step.draft)
+            || (*forwards && !job.is_forwarded)
+    }
+
+    fn creations(&self) -> Result<Vec<(Slot, Change)>, serde_json::Error> {
+        let (Some(live), Ok((plugins, _)), Some(group)) =
+            (&self.live, &self.means, &self.situation.group)
+        else {
+            return Ok(Vec::new());
+        };
+        let (job, mut creations, mut bytes) = (&live.record, Vec::new(), 0);
+        for slot in &self.step.missing {
+            let pod = pod::build(live, *slot, group.meta.name(), plugins)?;
+            bytes += pod.to_string().len();
+            let name = job.pod_name(&job.spec.tasks[slot.task], slot.index);
+            let key = ObjectKey::new(job.meta.key.namespace.clone(), name);
+            let creation = Change::create(PODS.resource, key, pod, "its Job lacks it");
+            creations.push((*slot, creation.on_behalf_of(&job.meta).refused_as(FAILED_CREATE)));
+            if bytes > MOST_BYTES_OF_PODS {
+                break;
+            }
+        }
+        Ok(creations)
+    }
+}

@@ -1,0 +1,250 @@
+//! Compares a Job's pods with its ledger. Each difference is something that has happened.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use shared_informers::records::{Pod, PodPhase, Progress};
+
+use super::{
+    keys::{JOB_VERSION, is_marked},
+    ledger::{Ledger, PodState, Slot},
+    policies::{Event, Raised},
+    situation::Situation,
+};
+use crate::api::Job;
+
+/// A container's end is timed by its node's clock, and a deletion by the API server's.
+const CLOCK_SKEW_SECONDS: i64 = 1;
+
+/// The pods that exist.
+#[derive(Default)]
+pub(super) struct Roster {
+    /// Those that the spec has a place for.
+    pub(super) members: BTreeMap<Slot, Member>,
+    /// The Job's other pods, such as those that it was scaled down from.
+    pub(super) surplus: Vec<Member>,
+    /// The slots whose names a ghost or an earlier Job's pod still has.
+    pub(super) blocked: BTreeSet<Slot>,
+    pub(super) ghosts: u32,
+    /// The slots whose pods have gone since the ledger was stored, and had not succeeded.
+    pub(super) lost: Vec<Slot>,
+    pub(super) raised: Vec<Raised>,
+    /// Whether the ledger changes in a way that a store's lag could also explain.
+    pub(super) is_doubtful: bool,
+}
+
+pub(super) struct Member {
+    pub(super) pod: Arc<Pod>,
+    pub(super) progress: Arc<Progress>,
+    /// Whether the controller is to delete it.
+    pub(super) is_doomed: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Mode {
+    /// The Job is to have no running pod.
+    pub(super) is_stopping: bool,
+    /// It has no ledger, so that its pods are taken as they are.
+    pub(super) is_adopting: bool,
+}
+
+impl Member {
+    pub(super) fn is_leaving(&self) -> bool {
+        self.is_doomed || self.pod.meta.terminating
+    }
+
+    pub(super) fn is_staying_in(&self, phase: PodPhase) -> bool {
+        self.progress.phase == phase && !self.is_leaving()
+    }
+}
+
+impl Roster {
+    /// Brings the ledger's pods up to date.
+    pub(super) fn take(situation: &Situation, ledger: &mut Ledger, mode: Mode) -> Self {
+        let Situation { job, pods, ghosts, .. } = situation;
+        let (mut roster, slots) = (Self::default(), Slots::of(job));
+        let is_wanted = |slot: &Slot| slot.index < job.spec.tasks[slot.task].replicas;
+        let mut recorded = std::mem::take(&mut ledger.pods);
+        recorded.retain(|slot, _| is_wanted(slot));
+
+        for slot in ghosts.iter().filter_map(|name| slots.find(name)) {
+            ledger.pods.extend(recorded.remove_entry(&slot));
+            roster.blocked.insert(slot);
+            roster.ghosts += u32::from(!ledger.has_succeeded(slot));
+        }
+        for pod in pods {
+            let slot = slots.find(pod.meta.name());
+            if !job.controls(pod.owner.as_deref()) {
+                roster.blocked.extend(slot);
+                continue;
+            }
+            let is_doomed = is_marked(pod) || (mode.is_stopping && !pod.finished);
+            let progress = pod.progress.clone().unwrap_or_default();
+            let mut member = Member { pod: pod.clone(), progress, is_doomed };
+            let Some(slot) = slot.filter(is_wanted) else {
+                member.is_doomed |= slot.is_some() && !mode.is_stopping;
+                roster.surplus.push(member);
+                continue;
+            };
+            let before = recorded.remove(&slot);
+            let state = state_of(&mut member, before, situation, mode);
+            roster.is_doubtful |= state != before && before != Some(PodState::Live);
+            if state != before && !is_older(pod, job) {
+                roster.raise_end(slot, state, Some(member.progress.clone()));
+            }
+            ledger.pods.extend(state.map(|state| (slot, state)));
+            roster.members.insert(slot, member);
+        }
+        for (slot, before) in recorded {
+            roster.note_absence(slot, before, situation, ledger);
+        }
+        roster.keep_one_completion_per_task(job, ledger);
+        roster
+    }
+
+    fn raise_end(&mut self, slot: Slot, state: Option<PodState>, progress: Option<Arc<Progress>>) {
+        let event = match state {
+            Some(PodState::Succeeded) => Event::TaskCompleted,
+            Some(PodState::Failed) => Event::PodFailed,
+            _ => return,
+        };
+        self.raised.push(Raised { event, slot: Some(slot), progress });
+    }
+
+    fn note_absence(
+        &mut self,
+        slot: Slot,
+        before: PodState,
+        Situation { job, departures, .. }: &Situation,
+        ledger: &mut Ledger,
+    ) {
+        if before == PodState::Succeeded {
+            ledger.pods.insert(slot, before);
+            return;
+        }
+        self.is_doubtful = true;
+        self.lost.push(slot);
+        let departure = departures.get(&*job.pod_name(&job.spec.tasks[slot.task], slot.index));
+        if matches!(before, PodState::Earlier | PodState::Removing)
+            || departure.is_some_and(|departure| departure.is_marked)
+        {
+            return;
+        }
+        let progress = departure.map(|departure| departure.progress.clone());
+        let raised = |event| Raised { event, slot: Some(slot), progress: progress.clone() };
+        let event = match progress.as_deref().and_then(|it| own_end(it, Some(before))) {
+            // One cause raises one event.
+            _ if before == PodState::Failed => {
+                let waits = ledger.timers.contains_key(&(Event::PodFailed, Some(slot)));
+                (!waits).then_some(Event::PodEvicted)
+            }
+            Some(PodState::Succeeded) => {
+                ledger.pods.insert(slot, PodState::Succeeded);
+                Some(Event::TaskCompleted)
+            }
+            Some(_) if raised(Event::PodFailed).reaction(&job.spec).is_some() => {
+                Some(Event::PodFailed)
+            }
+            _ => Some(Event::PodEvicted),
+        };
+        self.raised.extend(event.map(raised));
+    }
+
+    /// Each new success has raised `TaskCompleted`, but only the last one of a whole task does.
+    fn keep_one_completion_per_task(&mut self, job: &Job, ledger: &Ledger) {
+        self.raised.sort_by_key(|raised| std::cmp::Reverse(raised.finished_at()));
+        let mut judged = BTreeSet::new();
+        self.raised.retain(|raised| match (raised.event, raised.slot) {
+            (Event::TaskCompleted, Some(Slot { task, .. })) => {
+                judged.insert(task)
+                    && ledger.successes(task).count() == job.spec.tasks[task].replicas as usize
+            }
+            _ => true,
+        });
+    }
+
+    pub(super) fn of_task(&self, task: usize) -> impl Iterator<Item = (&Slot, &Member)> {
+        self.members.range(Slot::all_of(task))
+    }
+}
+
+/// The ledger's next entry for a pod that exists. Also dooms one that an action has left behind.
+fn state_of(
+    member: &mut Member,
+    before: Option<PodState>,
+    Situation { job, departures, .. }: &Situation,
+    mode: Mode,
+) -> Option<PodState> {
+    let pod = &member.pod;
+    let is_older = is_older(pod, job);
+    let is_left_over = is_older && before.is_none() && !mode.is_adopting;
+    member.is_doomed |= is_left_over && !mode.is_stopping;
+    if member.is_doomed || (is_left_over && pod.meta.terminating) {
+        return None;
+    }
+    if before == Some(PodState::Removing) {
+        member.is_doomed = true;
+        return before;
+    }
+    let is_settled = matches!(before, Some(PodState::Succeeded | PodState::Failed));
+    if pod.meta.terminating && is_settled {
+        return before;
+    }
+    let departure = departures.get(pod.meta.name()).filter(|known| known.uid == pod.meta.uid);
+    let progress = departure.map_or(&member.progress, |departure| &departure.progress);
+    Some(match own_end(progress, before) {
+        Some(PodState::Succeeded) => PodState::Succeeded,
+        _ if is_older => PodState::Earlier,
+        Some(end) => end,
+        None if pod.meta.terminating => PodState::Leaving,
+        None => PodState::Live,
+    })
+}
+
+fn is_older(pod: &Pod, job: &Job) -> bool {
+    let version = pod.annotations.get(JOB_VERSION).and_then(|version| version.parse().ok());
+    version.unwrap_or(0) < job.status.version
+}
+
+/// `Succeeded` or `Failed`, if the pod finished before any deletion of it began.
+fn own_end(progress: &Progress, before: Option<PodState>) -> Option<PodState> {
+    let end = match progress.phase {
+        PodPhase::Succeeded => PodState::Succeeded,
+        PodPhase::Failed => PodState::Failed,
+        _ => return None,
+    };
+    let Some(deletion) = progress.deletion else { return Some(end) };
+    let finished = progress.finished_at.map(|time| time.as_second());
+    let began = deletion.began_at.as_second();
+    let was_first = if deletion.is_graceful {
+        // The API server took it to be running, but its kubelet may have been late to report.
+        finished.is_some_and(|finished| finished + CLOCK_SKEW_SECONDS < began)
+    } else {
+        let was_disrupted =
+            |finished| progress.disrupted_at.is_some_and(|at| at.as_second() <= finished);
+        before != Some(PodState::Leaving)
+            && finished.is_none_or(|it| it <= began + CLOCK_SKEW_SECONDS && !was_disrupted(it))
+    };
+    was_first.then_some(end)
+}
+
+/// Pods are matched by name, as in Volcano.
+struct Slots<'a> {
+    job: &'a str,
+    tasks: HashMap<&'a str, usize>,
+}
+
+impl<'a> Slots<'a> {
+    fn of(job: &'a Job) -> Self {
+        let tasks = job.spec.tasks.iter().enumerate().rev();
+        Self { job: job.meta.name(), tasks: tasks.map(|(at, task)| (&*task.name, at)).collect() }
+    }
+
+    fn find(&self, pod: &str) -> Option<Slot> {
+        let (task, digits) = pod.strip_prefix(self.job)?.strip_prefix('-')?.rsplit_once('-')?;
+        let index = digits.parse().ok().filter(|_| digits == "0" || !digits.starts_with('0'))?;
+        Some(Slot { task: *self.tasks.get(task)?, index })
+    }
+}

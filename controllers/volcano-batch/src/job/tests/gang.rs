@@ -1,0 +1,90 @@
+use super::*;
+
+fn after(first: &[&str], iteration: &str) -> Value {
+    with(task("last", 2), json!({"dependsOn": {"name": first, "iteration": iteration}}))
+}
+
+fn minimums(world: &World) -> Value {
+    let spec = world.group_spec();
+    json!([spec["minMember"], spec["minTaskMember"], spec["minResources"]["cpu"]])
+}
+
+fn ready(is_ready: bool) -> impl Fn(Builder<Pod>) -> Builder<Pod> {
+    move |pod| pod.running_on("node").status(&json!({"containerStatuses": [{"ready": is_ready}]}))
+}
+
+#[test]
+fn a_dependent_task_joins_the_gang_when_its_turn_comes_and_stays_until_a_whole_restart() {
+    let mut world = World::new(
+        &[task("a", 1), after(&["a"], "")],
+        json!({"policies": [on("Unknown", "RestartJob")]}),
+    );
+    world.settle().edit("a-0", ready(false)).settle();
+    assert_eq!(
+        (minimums(&world), world.names()),
+        (json!([1, {"a": 1, "last": 0}, "1"]), vec!["a-0"])
+    );
+
+    // The manager dies between raising the minimums and creating the pods.
+    let mut step = world.edit("a-0", ready(true)).decide();
+    world.store(&mut step);
+    assert_eq!(minimums(&world), json!([3, {"a": 1, "last": 2}, "3"]));
+    world.edit("a-0", ready(false)).set_group("Pending").settle().set_group("Unknown").settle();
+    assert_eq!((world.names(), world.counters()), (vec!["a-0", "last-0", "last-1"], (0, 0)));
+
+    world
+        .start_pods()
+        .set_group("Running")
+        .settle()
+        .set_group("Unknown")
+        .settle()
+        .finish_deletions()
+        .settle();
+    assert_eq!((world.names(), world.counters()), (vec!["a-0"], (1, 1)));
+}
+
+#[test]
+fn any_needs_one_of_the_tasks_and_a_success_counts() {
+    for (iteration, expected) in [("any", 4), ("all", 2)] {
+        let mut world =
+            World::new(&[task("a", 1), task("b", 1), after(&["a", "b"], iteration)], json!({}));
+        assert_eq!(world.settle().end("a-0", &[0]).settle().pods.len(), expected);
+    }
+}
+
+#[test]
+fn a_gang_that_leaves_the_dependent_task_out_keeps_its_size() {
+    let mut world = World::new(&[task("a", 2), after(&["a"], "")], json!({"minAvailable": 2}));
+    assert_eq!(world.settle().group_spec()["minMember"], 2);
+}
+
+#[test]
+fn only_successes_that_are_gone_lower_the_minimums() {
+    let partitions = json!({"partitionPolicy": {"partitionSize": 2, "minPartitions": 2}});
+    let mut world = World::running(&[with(task("a", 4), partitions)], json!({}));
+    let sub_groups =
+        |world: &World| world.group_spec()["subGroupPolicy"][0]["minSubGroups"].clone();
+    world.end("a-0", &[0]).end("a-1", &[0]).settle();
+    assert_eq!((minimums(&world), sub_groups(&world)), (json!([4, {"a": 4}, "4"]), json!(2)));
+    world.remove("a-0").remove("a-1").settle();
+    assert_eq!((minimums(&world), sub_groups(&world)), (json!([2, {"a": 2}, "2"]), json!(1)));
+}
+
+#[test]
+fn resources_are_taken_by_priority_and_minimums_first() {
+    let gpus = json!({"containers": [{"name": "main", "resources": {"requests": {"cpu": "10", "example.com/gpu": "1"}}}]});
+    let big = with(task("big", 3), json!({"minAvailable": 1, "template": {"spec": gpus}}));
+    let tasks = [with(task("small", 3), json!({"minAvailable": 2})), big];
+    for (min_available, priorities, cpu) in
+        [(2, [0, 0], "2"), (2, [0, 1], "20"), (4, [0, 0], "13"), (4, [0, 1], "22")]
+    {
+        let mut situation = World::new(&tasks, json!({"minAvailable": min_available})).situation();
+        situation.priorities = priorities.into();
+        let Upkeep::Provide(wanted) = machine::step(&situation).upkeep else { unreachable!() };
+        assert_eq!(wanted.min_resources["cpu"].to_string(), cpu);
+        assert_eq!(
+            wanted.min_resources.get("example.com/gpu"),
+            wanted.min_resources.get("requests.example.com/gpu")
+        );
+    }
+}

@@ -1,0 +1,126 @@
+//! Provides and removes what a Job has beside its pods: claims, plugins' objects and its PodGroup.
+
+use anyhow::{Error, Result};
+use controllers_framework::{Plan, Receipt, Writer};
+
+use super::{
+    draft::Draft,
+    group,
+    obstacle::Obstacle,
+    plugins::{self, Plugins, objects},
+    situation::Situation,
+    volumes,
+};
+use crate::api::{GroupSpec, JOBS, Job, Live};
+
+/// Why upkeep did not come to its end.
+pub(super) enum Setback {
+    /// Nobody has been told of it yet, and no watch will say when it is over.
+    Obstacle(Obstacle),
+    /// A request failed. If that was a refusal, the writer has warned of it.
+    Error(Error, Option<Obstacle>),
+    /// The Job itself was written, so the step must be decided again.
+    JobEdited,
+}
+
+impl From<Error> for Setback {
+    fn from(error: Error) -> Self {
+        Self::Error(error, None)
+    }
+}
+
+impl From<Obstacle> for Setback {
+    fn from(obstacle: Obstacle) -> Self {
+        Self::Obstacle(obstacle)
+    }
+}
+
+async fn apply(writer: &Writer, plan: Plan, refusal: &'static str) -> Result<Receipt, Setback> {
+    let mut receipt = Receipt::default();
+    match writer.apply_with_receipt(plan, &mut receipt).await {
+        Ok(_) => Ok(receipt),
+        Err(error) => Err(Setback::Error(error, Obstacle::of_refusal(refusal, &receipt))),
+    }
+}
+
+fn plan_of(change: Option<controllers_framework::Change>) -> Plan {
+    let mut plan = Plan::default();
+    plan.then(change);
+    plan
+}
+
+/// Whether the status says that all is provided, for the present number of replicas.
+pub(super) fn is_recorded(job: &Job, Draft { status, ledger }: &Draft) -> bool {
+    let mut entries = plugins::entries(job).chain(volumes::entries(job));
+    entries.all(|(key, value)| status.controlled_resources.get(&key) == Some(&value))
+        && ledger.notes.replicas == replicas(job)
+}
+
+fn replicas(job: &Job) -> Vec<u32> {
+    job.spec.tasks.iter().filter(|_| !job.spec.plugins.is_empty()).map(|it| it.replicas).collect()
+}
+
+/// Looks at everything. The PodGroup comes last, since it takes a share of the queue.
+pub(super) async fn provide_all(
+    writer: &Writer,
+    (situation, live): (&Situation, &Live<Job>),
+    (plugins, forwards): (&Plugins, bool),
+    wanted: &GroupSpec,
+    draft: &mut Draft,
+) -> Result<(), Setback> {
+    let (job, api) = (&situation.job, writer.api());
+    follow_minimums(writer, situation, wanted).await?;
+
+    let receipt =
+        apply(writer, volumes::provide(live, forwards, api).await??, volumes::REFUSAL).await?;
+    if receipt.results.iter().any(|it| it.resource == JOBS.resource) && !writer.is_dry_run() {
+        return Err(Setback::JobEdited);
+    }
+    draft.status.controlled_resources.extend(volumes::entries(job));
+
+    let mut plan = objects::provide(job, plugins.objects(job), api).await??;
+    plugins.remarks.iter().for_each(|remark| plan.warn(&job.meta, plugins::REFUSAL, remark));
+    apply(writer, plan, plugins::REFUSAL).await?;
+    draft.status.controlled_resources.extend(plugins::entries(job));
+    draft.ledger.notes.replicas = replicas(job);
+
+    let creation = situation.group.is_none().then(|| group::creation(live, wanted));
+    apply(writer, plan_of(creation), group::REFUSAL).await.map(drop)
+}
+
+pub(super) async fn follow_minimums(
+    writer: &Writer,
+    Situation { job, group, .. }: &Situation,
+    wanted: &GroupSpec,
+) -> Result<(), Setback> {
+    let update = group.as_ref().and_then(|group| group::update(job, group, wanted));
+    apply(writer, plan_of(update), group::REFUSAL).await.map(drop)
+}
+
+/// A container that restarts cannot start without it.
+pub(super) async fn restore_config_map(
+    writer: &Writer,
+    job: &Job,
+    plugins: &Plugins,
+) -> Result<(), Setback> {
+    let mut wanted = plugins.objects(job);
+    wanted.retain(|object| object.name.resource == objects::CONFIG_MAPS);
+    apply(writer, objects::provide(job, wanted, writer.api()).await??, plugins::REFUSAL)
+        .await
+        .map(drop)
+}
+
+pub(super) async fn remove_all(
+    writer: &Writer,
+    Situation { job, group, .. }: &Situation,
+    draft: &mut Draft,
+) -> Result<(), Setback> {
+    let removal = group.as_ref().and_then(|group| group::removal(job, group));
+    // Neither waits for the other, since the group holds a share of the queue.
+    let of_group = apply(writer, plan_of(removal), group::REFUSAL).await;
+    apply(writer, objects::remove(job, writer.api()).await?, plugins::REFUSAL).await?;
+    plugins::remove_entries(&mut draft.status);
+    of_group?;
+    draft.ledger.notes.teardown = false;
+    Ok(())
+}

@@ -1,0 +1,84 @@
+//! A Job's PersistentVolumeClaims. They outlast restarts, and go only with the Job.
+
+use anyhow::Result;
+use controllers_framework::{Change, Plan};
+use ring::digest::{SHA256, digest};
+use serde_json::{Value, json};
+use shared_informers::{Api, Kind, ObjectKey, Resource, Text};
+
+use super::obstacle::Obstacle;
+use crate::api::{FORWARDING, Job, Live, Owned, controlled_by};
+
+pub(super) const CLAIMS: Kind<Owned> =
+    Kind::new(&Resource::new("", "v1", "PersistentVolumeClaim", "persistentvolumeclaims"));
+pub(super) const REFUSAL: &str = "PVCError";
+
+/// Volcano takes 12 random characters. These look the same, but a second try gives the same ones.
+pub(super) fn suffix(job: &Job, purpose: &str) -> String {
+    let hash = digest(&SHA256, format!("{}/{purpose}", job.meta.uid).as_bytes());
+    hash.as_ref()
+        .iter()
+        .take(12)
+        .filter_map(|byte| char::from_digit(u32::from(*byte) % 36, 36))
+        .collect()
+}
+
+/// The claim of an entry of `spec.volumes`, whether or not the entry names it yet.
+pub(super) fn claim_name(job: &Job, position: usize) -> Text {
+    match &job.spec.volumes[position].volume_claim_name {
+        name if name.is_empty() => {
+            format!("{}-pvc-{}", job.meta.name(), suffix(job, &position.to_string())).into()
+        }
+        name => name.clone(),
+    }
+}
+
+/// Their entries in `status.controlledResources`.
+pub(super) fn entries(job: &Job) -> impl Iterator<Item = (Text, Text)> {
+    let names = (0..job.spec.volumes.len()).map(|position| claim_name(job, position));
+    names.map(|name| (format!("volume-pvc-{name}").into(), name))
+}
+
+/// Creates the claims that have no name, and then writes their names into the Job. The same write
+/// marks the Job if its queue `forwards`.
+pub(super) async fn provide(
+    Live { record: job, json }: &Live<Job>,
+    forwards: bool,
+    api: &Api,
+) -> Result<Result<Plan, Obstacle>> {
+    let (mut creations, mut edited) = (Vec::new(), json.clone());
+    for (position, volume) in job.spec.volumes.iter().enumerate() {
+        let key = ObjectKey::new(job.meta.key.namespace.clone(), claim_name(job, position));
+        let exists = api.read_live(CLAIMS, &key).await?.is_some();
+        let spec = &json["spec"]["volumes"][position]["volumeClaim"];
+        if !volume.volume_claim_name.is_empty() {
+            if !exists {
+                let message =
+                    format!("the PersistentVolumeClaim {:.253?} does not exist", key.name);
+                return Ok(Err(Obstacle::new(REFUSAL, message)));
+            }
+            continue;
+        }
+        if !spec.is_object() {
+            let message = format!("the volume at {:.80?} has no claim", volume.mount_path);
+            return Ok(Err(Obstacle::new(REFUSAL, message)));
+        }
+        edited["spec"]["volumes"][position]["volumeClaimName"] = json!(key.name);
+        if !exists {
+            let claim =
+                json!({"metadata": {"ownerReferences": controlled_by(&job.meta)}, "spec": spec});
+            creations.push(Change::create(CLAIMS.resource, key, claim, "a Job asks for it"));
+        }
+    }
+    if forwards {
+        edited["metadata"]["annotations"][FORWARDING] = Value::from("true");
+    }
+    let (mut plan, of_job) =
+        (Plan::default(), |it: Change| it.on_behalf_of(&job.meta).refused_as(REFUSAL));
+    plan.then(creations.into_iter().map(of_job));
+    if edited != *json {
+        let reason = "it must name its claims, and say whether its queue forwards it";
+        plan.then([of_job(Change::update(&job.meta, edited, reason))]);
+    }
+    Ok(Ok(plan))
+}

@@ -1,0 +1,144 @@
+//! Runs the steps of a JobFlow, each as a Job, in the order of their dependencies.
+
+mod patch;
+mod plan;
+mod status;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use controllers_framework::{
+    ChangeStatus, Context, Outcome, Plan, Receipt, Runnable, Setup, Writer,
+};
+use jiff::Timestamp;
+use prometheus::{IntCounterVec, register_int_counter_vec_with_registry as counter};
+use shared_informers::{Index, ObjectKey, Store, Text};
+
+use self::plan::{Decision, PROBLEM, creation, decide};
+use crate::{
+    WORKERS,
+    api::{FlowPhase, JOB_FLOWS, JOB_TEMPLATES, JOBS, Job, JobFlow, JobTemplate, Live},
+};
+
+struct FlowController {
+    flows: Store<JobFlow>,
+    /// Those that are under way.
+    flows_by_namespace: Index<JobFlow, Text>,
+    templates: Store<JobTemplate>,
+    jobs: Store<Job>,
+    jobs_by_owner: Index<Job, ObjectKey>,
+    succeeded: IntCounterVec,
+    failed: IntCounterVec,
+}
+
+fn owner_of(job: &Job) -> Option<ObjectKey> {
+    job.owner_of_type(JOB_FLOWS.resource)
+}
+
+pub(crate) fn new(setup: &mut Setup<'_>) -> Result<impl Runnable + use<>> {
+    setup.permit(JOB_FLOWS.resource, &["get"]);
+    setup.permit_status(JOB_FLOWS.resource);
+    setup.permit_subresource(JOB_FLOWS.resource, "finalizers", &["update"]);
+    setup.permit(JOB_TEMPLATES.resource, &["get"]);
+    setup.permit(JOBS.resource, &["create", "delete"]);
+    let (flows, jobs, templates) =
+        (setup.store(JOB_FLOWS), setup.store(JOBS), setup.store(JOB_TEMPLATES));
+    let counter = |name, help| counter!(name, help, &["jobflow_namespace"], setup.registry());
+    Ok(FlowController {
+        succeeded: counter("volcano_jobflow_succeed_phase_count", "JobFlows that have succeeded.")?,
+        failed: counter("volcano_jobflow_failed_phase_count", "JobFlows that have failed.")?,
+        flows_by_namespace: flows
+            .index(|it| it.status.is_under_way().then(|| it.meta.key.namespace.clone())),
+        jobs_by_owner: jobs.index(owner_of),
+        flows,
+        templates,
+        jobs,
+    })
+}
+
+impl Runnable for FlowController {
+    async fn run(&self, context: Context) -> Result<()> {
+        let (queue, flows) = (context.queue(), self.flows_by_namespace.clone());
+        let _subscriptions = [
+            queue.follow(&self.flows, |update| [update.key.clone()]),
+            queue
+                .follow(&self.jobs, |update| Vec::from_iter(update.records().filter_map(owner_of))),
+            queue.follow(&self.templates, move |update| {
+                let mut users = if update.old.is_none() {
+                    flows.get(&update.key.namespace)
+                } else {
+                    Vec::new()
+                };
+                users.retain(|flow| flow.steps.iter().any(|step| step.name == update.key.name));
+                users.into_iter().map(|flow| flow.meta.key.clone())
+            }),
+        ];
+        queue.run(WORKERS, |key| self.reconcile(key, &context.writer)).await
+    }
+}
+
+impl FlowController {
+    async fn reconcile(&self, key: ObjectKey, writer: &Writer) -> Outcome {
+        let Some(mut flow) = self.flows.get(&key).filter(|flow| !flow.meta.terminating) else {
+            return Ok(None);
+        };
+        let (mut jobs, now) = (self.jobs_by_owner.get(&key), Timestamp::now());
+        jobs.retain(|job| job.is_controlled_by(&flow.meta));
+        let mut decision = decide(&flow, &jobs, now);
+        let mut plan = decision.plan(&flow, &jobs);
+        // A stale flow may not know yet of a step that has completed and gone.
+        if decision.deletes || !decision.due.is_empty() {
+            let Some(live) = Live::<JobFlow>::reread(writer.api(), &flow.meta).await? else {
+                return Ok(None);
+            };
+            flow = Arc::clone(&live.record);
+            decision = decide(&flow, &jobs, now);
+            plan = decision.plan(&flow, &jobs);
+            add_creations(&mut plan, &live, &decision, writer).await?;
+        }
+
+        let mut receipt = Receipt::default();
+        let outcome = writer.apply_with_receipt(plan, &mut receipt).await;
+        let mut writes =
+            receipt.results.iter().filter(|it| matches!(it.status, ChangeStatus::Written { .. }));
+        if writes.any(|write| write.resource == JOB_FLOWS.resource) {
+            match decision.status.state.phase {
+                Some(FlowPhase::Succeed) => {
+                    self.succeeded.with_label_values(&[&*key.namespace]).inc()
+                }
+                Some(FlowPhase::Failed) => self.failed.with_label_values(&[&*key.namespace]).inc(),
+                _ => {}
+            }
+        }
+        outcome
+    }
+}
+
+/// A step without a template holds up no other.
+async fn add_creations(
+    plan: &mut Plan,
+    live: &Live<JobFlow>,
+    decision: &Decision,
+    writer: &Writer,
+) -> Result<()> {
+    let (Live { record: flow, json }, mut creations) = (live, Vec::new());
+    for &position in &decision.due {
+        let step = &flow.steps[position];
+        let key = ObjectKey::new(flow.meta.key.namespace.clone(), step.name.clone());
+        match Live::<JobTemplate>::read(writer.api(), JOB_TEMPLATES.resource, &key).await? {
+            Some(template) => {
+                let patch = json["spec"]["flows"][position]["patch"]["jobSpec"].clone();
+                creations.push(creation(flow, step, template.json["spec"].clone(), patch));
+            }
+            None => plan.warn(
+                &flow.meta,
+                PROBLEM,
+                format!("there is no JobTemplate {:.253?}", step.name),
+            ),
+        }
+    }
+    plan.then(creations);
+    Ok(())
+}

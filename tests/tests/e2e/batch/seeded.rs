@@ -1,0 +1,171 @@
+//! The manager is killed at random moments while pods fail, succeed and are evicted.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    thread::sleep,
+    time::Duration,
+};
+
+use super::*;
+
+/// Each of its faults costs one retry.
+const BY_POD: &str = "by-pod";
+/// All faults within one version cost one retry.
+const WHOLE: &str = "whole";
+const REPLICAS: u32 = 6;
+
+/// What was done to the pods, and so what the Jobs must end up saying.
+struct Chaos<'a> {
+    kube: &'a Kube,
+    random: fastrand::Rng,
+    /// By Job: the UIDs of the pods that were hit, or the versions that were.
+    causes: BTreeMap<String, BTreeSet<String>>,
+    /// The UID of each pod that was made to succeed, by name.
+    successes: BTreeMap<String, Value>,
+}
+
+/// Whether the Job's ledger, in its documented format, has the pod in this state.
+fn is_recorded(job: &Value, pod: &Value, state: &str) -> bool {
+    let ledger =
+        job["status"]["controlledResources"]["controller-manager.internal/ledger"].as_str();
+    let ledger: Value = serde_json::from_str(ledger.unwrap_or("{}")).unwrap();
+    let index: u32 = name_of(pod).rsplit('-').next().unwrap().parse().unwrap();
+    ledger["pods"]["a"][state].as_str().into_iter().flat_map(|ranges| ranges.split(',')).any(
+        |range| {
+            let (first, last) = range.split_once('-').unwrap_or((range, range));
+            (first.parse().unwrap()..=last.parse().unwrap()).contains(&index)
+        },
+    )
+}
+
+impl Chaos<'_> {
+    /// Moves each pod on as a scheduler and a kubelet would, and hits about `odds` of those that run.
+    fn tick(&mut self, odds: f32) -> Result<()> {
+        for group in self.kube.list("PodGroup")?.iter().filter(|group| group["status"].is_null()) {
+            self.kube
+                .patch("PodGroup", name_of(group), json!({"status": {"phase": "Inqueue"}}))
+                .ok();
+        }
+        // The pods first, so that a ledger which has one means this pod or a later one.
+        let pods = self.kube.list("Pod")?;
+        let jobs = self.kube.list(JOB)?;
+        for pod in &pods {
+            let job = jobs.iter().find(|job| name_of(pod).starts_with(name_of(job))).unwrap();
+            // The manager may have deleted the pod meanwhile, and then nothing has happened to it.
+            self.tend(job, pod, odds).ok();
+        }
+        Ok(())
+    }
+
+    fn tend(&mut self, job: &Value, pod: &Value, odds: f32) -> Result<()> {
+        let (kube, phase) = (self.kube, pod["status"]["phase"].as_str().unwrap());
+        if !pod["metadata"]["deletionTimestamp"].is_null() {
+            return match phase {
+                "Running" => report(kube, pod, Some([0, 137][self.random.usize(..2)])).map(drop),
+                _ => delete_pod(kube, pod, true),
+            };
+        }
+        if phase == "Pending" {
+            bind(kube, name_of(pod), "node").ok();
+            return report(kube, pod, None).map(drop);
+        }
+        if phase == "Succeeded" && is_recorded(job, pod, "succeeded") {
+            return delete_pod(kube, pod, true);
+        }
+        if phase != "Running" || self.random.f32() >= odds {
+            return Ok(());
+        }
+        match self.random.u8(..4) {
+            0 if name_of(job) == BY_POD && self.successes.len() < REPLICAS as usize / 2 => {
+                report(kube, pod, Some(0))?;
+                self.successes.insert(name_of(pod).into(), uid(pod).clone());
+                return Ok(());
+            }
+            // A pod that comes and goes before any manager records it leaves no trace.
+            way @ (1 | 2) if is_recorded(job, pod, "live") => delete_pod(kube, pod, way == 1)?,
+            _ => drop(report(kube, pod, Some(1))?),
+        }
+        let version = &pod["metadata"]["annotations"]["volcano.sh/job-version"];
+        let cause = if name_of(job) == WHOLE { version } else { uid(pod) };
+        self.causes.entry(name_of(job).into()).or_default().insert(cause.to_string());
+        Ok(())
+    }
+}
+
+fn run(seed: u64) -> Result<()> {
+    let cluster = cluster()?;
+    let (kube, since) = (&cluster.kube, cluster.kube.version("Pod")?);
+    for (name, action) in [(BY_POD, "RestartPod"), (WHOLE, "RestartJob")] {
+        let spec = merged(
+            policies(&[("PodFailed", action), ("PodEvicted", action)]),
+            json!({"maxRetry": 1000}),
+        );
+        kube.create(job(name, &[task("a", if name == WHOLE { 2 } else { REPLICAS }, "")], spec))?;
+    }
+    let (causes, successes) = Default::default();
+    let mut chaos = Chaos { kube, random: fastrand::Rng::with_seed(seed), causes, successes };
+    let mut kills = 0;
+    while kills < 15
+        || chaos.successes.is_empty()
+        || [BY_POD, WHOLE]
+            .iter()
+            .any(|job| chaos.causes.get(*job).is_none_or(|hits| hits.len() < 3))
+    {
+        // The limit spreads out a reconcile's writes, so that a kill falls between them.
+        let mut manager = start(
+            &cluster,
+            &[
+                "--controllers=-queue,-gc,-cronjob,-jobflow,-jobtemplate,-colocation-config",
+                "--kube-api-qps=40",
+                "--kube-api-burst=1",
+            ],
+        )?;
+        manager.quiet = true;
+        for _ in 0..chaos.random.u8(1..6) {
+            chaos.tick(0.12)?;
+            sleep(Duration::from_millis(chaos.random.u64(..300)));
+        }
+        drop(manager);
+        chaos.tick(0.12)?;
+        kills += 1;
+        ensure!(kills < 200, "the Jobs make no progress");
+    }
+
+    let manager = start(&cluster, &[])?;
+    let succeeded = chaos.successes.len();
+    let expected = [(BY_POD, REPLICAS as usize - succeeded, succeeded), (WHOLE, 2, 0)];
+    let check = |chaos: &Chaos<'_>| {
+        expected.iter().try_for_each(|(name, running, succeeded)| {
+            let status =
+                kube.check(JOB, name, RETRIES, chaos.causes[*name].len())?["status"].take();
+            let counts =
+                ["running", "succeeded"].map(|count| status[count].as_u64().unwrap_or(0) as usize);
+            ensure!(
+                counts == [*running, *succeeded] && status["state"]["phase"] == "Running",
+                "{status}"
+            );
+            Ok(())
+        })
+    };
+    eventually("each fault to be counted once", || chaos.tick(0.0).and_then(|()| check(&chaos)))?;
+    manager.settle()?;
+    check(&chaos)?;
+    let mut last = BTreeMap::new();
+    for event in kube.history("Pod", &since)?.iter().filter(|event| event["type"] == "ADDED") {
+        last.insert(name_of(&event["object"]).to_owned(), uid(&event["object"]).clone());
+    }
+    last.retain(|name, _| chaos.successes.contains_key(name));
+    assert_eq!(last, chaos.successes, "a pod that had succeeded ran again");
+    println!(
+        "{kills} kills, {succeeded} successes, {:?} faults",
+        chaos.causes.values().map(BTreeSet::len).collect::<Vec<_>>()
+    );
+    Ok(())
+}
+
+/// `SEEDS=1,2,3` tries others.
+#[test]
+fn no_failure_is_missed_or_counted_twice_and_no_success_runs_again() -> Result<()> {
+    let seeds = std::env::var("SEEDS").unwrap_or("1".into());
+    seeds.split(',').try_for_each(|seed| run(seed.parse()?).with_context(|| format!("seed {seed}")))
+}
