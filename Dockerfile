@@ -1,4 +1,5 @@
 # For an image with the HyperNode controller alone: --build-arg FEATURES=hypernode
+# For a drop-in under Volcano's own chart: --build-arg FEATURES=volcano
 ARG BUILD_IMAGE=rust:1.95.0-slim-bookworm
 ARG RUNTIME_IMAGE=debian:12.11-slim
 

@@ -1,6 +1,6 @@
 apiVersion: v2
 name: controller-manager
-description: PodGroup, HyperNode, cloud node, edge pool and NodePool controllers in one small process
+description: Volcano's, cloud node, edge pool and NodePool controllers in one small process
 type: application
 version: 0.1.0
 appVersion: 0.1.0

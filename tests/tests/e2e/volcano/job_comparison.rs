@@ -26,7 +26,8 @@ fn jobs() -> Vec<Value> {
     let fixed = pod(
         json!({"hostname": "one", "subdomain": "sub", "initContainers": init, "priorityClassName": "high"}),
     );
-    let gpu = json!({"requests": {"cpu": "1500m", "nvidia.com/gpu": "1"}, "limits": {"nvidia.com/gpu": "1"}});
+    let gpu =
+        json!({"requests": {"cpu": "2", "nvidia.com/gpu": "1"}, "limits": {"nvidia.com/gpu": "1"}});
     let container = json!({"name": "worker", "image": "x", "resources": gpu, "ports": [{"containerPort": 2022}], "env": [{"name": "RANK", "value": "9"}]});
     let partitions = json!({"totalPartitions": 2, "partitionSize": 2, "minPartitions": 1, "networkTopology": {"mode": "soft", "highestTierAllowed": 1}});
     let worker = merged(
@@ -203,7 +204,7 @@ fn comparable(kind: &str, mut object: Value) -> Result<Value> {
     if let Some(waiter) =
         object.pointer_mut("/spec/initContainers/0").filter(|it| it["name"] == "wait-for-master")
     {
-        waiter["command"] = json!("a script");
+        *waiter = waiter["image"].take();
     }
     let mut text = object.to_string();
     for (pattern, replacement) in [

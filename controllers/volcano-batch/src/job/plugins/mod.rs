@@ -32,13 +32,14 @@ trait Plugin: Send + Sync {
 
 type Configure = fn(&mut Arguments<'_>, &Job) -> Result<Box<dyn Plugin>, String>;
 
-/// They edit a pod in this order. hcclrank reads what pytorch sets.
+/// They edit a pod in this order. pytorch's init container needs nothing from the others, and
+/// hcclrank reads what pytorch sets.
 const PLUGINS: [(&str, Configure); 8] = [
     ("env", env::configure),
     ("svc", svc::configure),
     ("ssh", ssh::configure),
-    ("pytorch", pytorch::configure),
     ("mpi", mpi::configure),
+    ("pytorch", pytorch::configure),
     ("tensorflow", tensorflow::configure),
     ("ray", ray::configure),
     ("hcclrank", hcclrank::configure),
