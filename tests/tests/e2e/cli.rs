@@ -32,7 +32,7 @@ fn a_wrong_flag_or_file_gives_one_clear_message() -> Result<()> {
         ("--controlers=podgroup", "unexpected argument '--controlers'"),
         (
             "--controllers=podgrp",
-            "no controller \"podgrp\". The choices are: podgroup, hypernode, cloud-node,",
+            "no controller \"podgrp\". The choices are: podgroup, hypernode, job,",
         ),
         ("--controllers=podgroup,-PG-controller", "podgroup is both added and removed"),
         ("--controllers -podgroup", "no controller is left to run"),
