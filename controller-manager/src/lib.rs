@@ -34,7 +34,8 @@ use self::{flags::Flags, threads::Threads};
 
 /// Reads the command line, and does what it says with these modules.
 pub fn run(modules: &[Module]) -> ExitCode {
-    let modules = &module::without_clashes(modules);
+    let (kept, placeholders) = module::without_clashes(modules);
+    let modules = &Vec::from_iter(kept.into_iter().chain(&placeholders));
     let outcome = module::check_names(modules).and_then(|()| {
         let (flags, matches) = flags::parse(modules);
         flags.logging.install()?;

@@ -132,10 +132,16 @@ impl Module {
 
 /// Leaves out each opt-in module that claims a name of one that is not. A program that was written
 /// before such a module came may have its own controller called `queue`, and must go on working.
-pub(crate) fn without_clashes(modules: &[Module]) -> Vec<&Module> {
+///
+/// Also returns a placeholder for each, so that its group is refused and not run in part.
+pub(crate) fn without_clashes(modules: &[Module]) -> (Vec<&Module>, Vec<Module>) {
     let others = modules.iter().filter(|module| !module.is_opt_in);
     let taken = HashSet::from_iter(others.flat_map(Module::claims));
-    modules.iter().filter(|it| !it.is_opt_in || it.claims().is_disjoint(&taken)).collect()
+    let (kept, clashing): (_, Vec<_>) =
+        modules.iter().partition(|it| !it.is_opt_in || it.claims().is_disjoint(&taken));
+    let why = "the program has a controller or a flag of its own with one of its names";
+    let placeholder = |it: &Module| Module { group: it.group, ..Module::left_out(&[], why) };
+    (kept, clashing.into_iter().map(placeholder).collect())
 }
 
 /// The names of the controllers in this build, for people to read.

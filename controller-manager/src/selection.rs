@@ -101,7 +101,7 @@ fn resolve(given: &str, modules: &[&Module], is_removed: bool) -> Result<&'stati
     let group = modules.iter().filter_map(|module| module.group).find(is_given);
     let group = group.with_context(|| format!("there is no controller {:?}", given.trim()))?;
     for module in modules.iter().filter(|module| module.group == Some(group) && !is_removed) {
-        module.controller_names().try_for_each(|name| check_built(module, name))?;
+        check_built(module, module.controller_names().next().unwrap_or("a part of the group"))?;
     }
     Ok(group)
 }
@@ -135,7 +135,8 @@ mod tests {
             Module::never_built(&[&["theirs"]], "it is not ours"),
         ];
         modules.extend(own);
-        let modules = module::without_clashes(&modules);
+        let (mut modules, placeholders) = module::without_clashes(&modules);
+        modules.extend(&placeholders);
         let items: Vec<_> = list.split(',').map(String::from).collect();
         let selection = Selection::parse(&items, &modules).map_err(|error| error.to_string())?;
         let built = modules.iter().filter(|module| module.parts.is_ok());
@@ -167,11 +168,10 @@ mod tests {
     fn an_opt_in_module_yields_to_a_programs_own_names_and_flags() {
         let same_name = module::<NoFlags>(&[&["new"], &["theirs"]]);
         assert_eq!(selected_beside(Some(same_name), "new,theirs").unwrap(), ["new", "theirs"]);
-        let same_flag = module::<Workers>(&[&["own"]]);
-        assert_eq!(
-            selected_beside(Some(same_flag), "new").unwrap_err(),
-            "there is no controller \"new\""
-        );
+        let beside_flag = |list| selected_beside(Some(module::<Workers>(&[&["own"]])), list);
+        assert_eq!(beside_flag("*").unwrap(), ["a", "b", "own"]);
+        assert_eq!(beside_flag("new").unwrap_err(), "there is no controller \"new\"");
+        assert!(beside_flag("set").unwrap_err().contains("leaves a part of the group out"));
     }
 
     #[test]

@@ -46,6 +46,12 @@ impl Situation {
         self.group.is_none() && self.members.iter().any(|pod| self.id.is_named_by(pod))
     }
 
+    /// Whether the group exists, and each member names it and has a node.
+    pub(super) fn is_placed(&self) -> bool {
+        let is_placed = |pod: &Arc<Pod>| self.id.is_named_by(pod) && pod.node_name.is_some();
+        self.group.is_some() && self.members.iter().all(is_placed)
+    }
+
     pub(super) fn owner(&self) -> Option<&Owner> {
         self.members.iter().find_map(|pod| pod.owner.as_deref())
     }

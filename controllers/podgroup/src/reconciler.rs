@@ -99,6 +99,8 @@ impl<'a> Reconciler<'a> {
         };
         situation.workload = match situation.owner() {
             Some(owner) if self.stores.watches(owner) => self.stores.workload(&situation.id, owner),
+            // Or a start would read each one, while new gangs wait.
+            Some(_) if situation.is_placed() => None,
             Some(owner) => {
                 live::unwatched_workload(&situation.id, owner, self.writer.api()).await?
             }

@@ -1,6 +1,9 @@
 //! What is kept of a Volcano Job. Its pod templates are not: they are read when a pod is needed.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -130,8 +133,9 @@ impl Spec {
         self.tasks.iter().find(|task| task.name == name)
     }
 
-    pub(crate) fn position_of(&self, name: &str) -> Option<usize> {
-        self.tasks.iter().position(|task| task.name == name)
+    /// Of the tasks, by name. Of two with one name, the first counts.
+    pub(crate) fn positions(&self) -> HashMap<&str, usize> {
+        self.tasks.iter().enumerate().rev().map(|(at, task)| (&*task.name, at)).collect()
     }
 
     pub(crate) fn replicas(&self) -> u32 {

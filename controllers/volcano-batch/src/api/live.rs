@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use serde::Deserialize;
-use serde_json::Value;
 use shared_informers::{
     Api, ApiError, DecodeError, Decoder, Kind, Meta, Metadata, ObjectKey, Owner, Record, Resource,
 };
@@ -12,10 +11,20 @@ use shared_informers::{
 #[derive(PartialEq)]
 pub(crate) struct Live<R> {
     pub(crate) record: Arc<R>,
-    pub(crate) json: Value,
+    json: Box<[u8]>,
 }
 
 impl<R: Record> Live<R> {
+    /// As a `Value` it is thirty times the size. Keep that across no `await`, or each worker has one.
+    pub(crate) fn parse<'a, T: Deserialize<'a>>(&'a self) -> serde_json::Result<T> {
+        serde_json::from_slice(&self.json)
+    }
+
+    /// In bytes of JSON.
+    pub(crate) fn size(&self) -> usize {
+        self.json.len()
+    }
+
     /// `None` if the object does not exist.
     pub(crate) async fn read(
         api: &Api,
@@ -34,7 +43,7 @@ impl<R: Record> Live<R> {
 
 impl<R: Record> Record for Live<R> {
     fn decode(json: &[u8], decoder: &mut Decoder) -> Result<Self, DecodeError> {
-        Ok(Self { record: R::decode(json, decoder)?.into(), json: serde_json::from_slice(json)? })
+        Ok(Self { record: R::decode(json, decoder)?.into(), json: json.into() })
     }
 
     fn meta(&self) -> &Meta {

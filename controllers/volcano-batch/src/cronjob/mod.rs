@@ -13,6 +13,7 @@ use controllers_framework::{
     ChangeStatus, Context, Operation, Outcome, Receipt, Runnable, Setup, Writer,
 };
 use jiff::Timestamp;
+use serde_json::Value;
 use shared_informers::{Index, ObjectKey, Store};
 
 use self::{
@@ -91,11 +92,10 @@ impl CronJobController {
         }
 
         // A stale view could run a time twice, run beside an active Job, or prune by an old limit.
-        let Some(Live::<CronJob> { record: cron_job, json }) =
-            Live::reread(writer.api(), &cron_job.meta).await?
-        else {
+        let Some(live) = Live::<CronJob>::reread(writer.api(), &cron_job.meta).await? else {
             return Ok(None);
         };
+        let cron_job = live.record.clone();
         for key in active_keys(&cron_job).chain(draft.due.map(|time| job_key(&cron_job, time))) {
             match writer.api().read_live(JOBS, &key).await? {
                 Some(job) => jobs.insert(key, job.into()),
@@ -103,7 +103,7 @@ impl CronJobController {
             };
         }
         let (mut decision, mut receipt) = (decide(&cron_job, &jobs), Receipt::default());
-        let start = decision.start(&cron_job, &json["spec"]["jobTemplate"]);
+        let start = decision.start(&cron_job, live.parse::<Value>()?["spec"]["jobTemplate"].take());
         let started = writer.apply_with_receipt(start, &mut receipt).await;
         record_start(&mut decision, &cron_job, &receipt);
         started.and(writer.apply(decision.finish(&cron_job)).await)

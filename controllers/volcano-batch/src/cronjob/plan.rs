@@ -98,10 +98,11 @@ impl Decision {
                     self.plan.warn(&cron_job.meta, "OrphanedJob", message);
                 }
             }
-            if job.status.phase() == Phase::Completed {
-                let last = &mut self.status.last_successful_time;
-                *last = job.status.state.last_transition_time.max(*last);
-            }
+        }
+        // Also one that is being deleted, since it may have expired at once.
+        for job in situation.own_jobs().filter(|job| job.status.phase() == Phase::Completed) {
+            let last = &mut self.status.last_successful_time;
+            *last = job.status.state.last_transition_time.max(*last);
         }
         for active in std::mem::take(&mut self.status.active) {
             match jobs.iter().find(|job| job.meta.uid == active.uid) {
@@ -210,7 +211,7 @@ impl Decision {
     }
 
     /// Starts the run that is due. `template` is the CronJob's `jobTemplate`.
-    pub(super) fn start(&self, cron_job: &CronJob, template: &Value) -> Plan {
+    pub(super) fn start(&self, cron_job: &CronJob, mut template: Value) -> Plan {
         let mut plan = Plan::default();
         let Some(time) = self.due else { return plan };
         let zone = time_zone(cron_job.spec.time_zone.as_deref().unwrap_or_default());
@@ -226,8 +227,8 @@ impl Decision {
             "annotations": annotations,
             "ownerReferences": controlled_by(&cron_job.meta),
         });
-        let (key, job) =
-            (job_key(cron_job, time), json!({"metadata": metadata, "spec": template["spec"]}));
+        let job = Value::from_iter([("metadata", metadata), ("spec", template["spec"].take())]);
+        let key = job_key(cron_job, time);
         let message = format!("created the Job {}", key.name);
         let creation =
             Change::create(JOBS.resource, key, job, format!("its CronJob is due at {time}"));

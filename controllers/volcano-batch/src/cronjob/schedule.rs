@@ -45,7 +45,9 @@ impl Schedule {
             return Ok(Self::Interval(Duration::from_secs(seconds.max(1))));
         }
         let parser = CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed);
-        let fields = Vec::from_iter(text.split_whitespace().map(as_robfig_reads)).join(" ");
+        let fields = text.split_whitespace().enumerate();
+        let fields =
+            Vec::from_iter(fields.map(|(at, field)| as_robfig_reads(field, at == 4))).join(" ");
         let cron = parser.sloppy_ranges(true).build().parse(&fields);
         Ok(Self::Fields(cron.map_err(|error| error.to_string())?.into(), zone))
     }
@@ -93,9 +95,19 @@ impl Schedule {
 
 /// Volcano's library takes `?` in any field, and takes a field with `*` or `*/1` anywhere in its
 /// list as unrestricted. That decides whether the two fields of days must both match.
-fn as_robfig_reads(field: &str) -> String {
+/// It also skips empty items, and its week ends on Saturday and not on a second Sunday.
+fn as_robfig_reads(field: &str, is_weekday: bool) -> String {
     let field = field.replace('?', "*");
-    if field.split(',').any(|item| matches!(item, "*" | "*/1")) { "*".into() } else { field }
+    let items = Vec::from_iter(field.split(',').filter(|item| !item.is_empty()));
+    if items.iter().any(|item| matches!(*item, "*" | "*/1")) {
+        return "*".into();
+    }
+    let within_week = |item: &str| match item.split_once('/') {
+        _ if !is_weekday => item.to_owned(),
+        Some((first, step)) if !first.contains(['*', '-']) => format!("{first}-6/{step}"),
+        _ => item.to_uppercase().replace("-SUN", "-0"),
+    };
+    Vec::from_iter(items.into_iter().map(within_week)).join(",")
 }
 
 /// A time without a zone. croner's own support is for another major version of jiff.

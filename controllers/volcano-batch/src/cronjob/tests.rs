@@ -58,6 +58,15 @@ fn schedules_are_read_as_volcano_reads_them() {
     assert_eq!(utc("0 0 2 * fri"), "01-02 00:00, 01-03 00:00", "either day will do");
     assert_eq!(utc("0 0 */1 * fri"), "01-03 00:00, 01-10 00:00");
     assert_eq!(utc("0 0 */10 feb SUN"), "02-01 00:00, 02-02 00:00");
+    assert_eq!(utc("0,30, 1,,2 * * *"), "01-01 01:00, 01-01 01:30");
+    for (weekdays, expected) in [
+        ("5/2", "01-03 00:00, 01-10 00:00"),
+        ("sat/1", "01-04 00:00, 01-11 00:00"),
+        ("0-sun", "01-05 00:00, 01-12 00:00"),
+        ("*/4", "01-02 00:00, 01-05 00:00"),
+    ] {
+        assert_eq!(times(&format!("0 0 * * {weekdays}"), "UTC", "00:00", 2), expected);
+    }
     assert_eq!(utc("@every 1h30m"), "01-01 01:30, 01-01 03:00");
     assert_eq!(utc("CRON_TZ=Asia/Kolkata @daily"), "01-01 18:30, 01-02 18:30");
     assert_eq!(utc("0 0 30 2 *"), "");
@@ -67,6 +76,7 @@ fn schedules_are_read_as_volcano_reads_them() {
         "* * * * * *",
         "60 * * * *",
         "*/0 * * * *",
+        ", * * * *",
         "@every",
         "TZ=Mars @daily",
         "é * * * *",
@@ -80,6 +90,18 @@ fn a_time_that_the_clocks_skip_does_not_come_and_one_that_they_repeat_comes_twic
     let berlin = |from| times("30 2 * * *", "Europe/Berlin", from, 3);
     assert_eq!(berlin("2025-03-29T00:00"), "03-29 01:30, 03-31 00:30, 04-01 00:30");
     assert_eq!(berlin("2025-10-25T12:00"), "10-26 00:30, 10-26 01:30, 10-27 01:30");
+}
+
+#[test]
+fn the_binary_has_its_own_time_zones() {
+    assert!(jiff::tz::TimeZoneDatabase::bundled().get("Asia/Tokyo").is_ok());
+}
+
+#[test]
+fn a_success_counts_even_if_its_job_has_expired_at_once() {
+    let going = json!({"metadata": {"deletionTimestamp": at("01:00")}});
+    let decision = decided(&busy(json!({})), &[run("01:00", "Completed").with(&going)], "01:01");
+    assert_eq!(decision.status.last_successful_time, Some(at("01:00")));
 }
 
 #[test]
@@ -108,7 +130,7 @@ fn only_the_latest_missed_time_runs_and_only_within_the_deadline() {
 fn a_run_has_the_templates_metadata_and_its_time_in_the_zone() {
     let cron_job = hourly(json!({"timeZone": "America/New_York"}));
     let template = json!({"metadata": {"labels": {"a": "1"}, "annotations": {"b": "2"}}, "spec": {"queue": "q"}});
-    let plan = decided(&cron_job, &[], "01:30").start(&cron_job.build(), &template);
+    let plan = decided(&cron_job, &[], "01:30").start(&cron_job.build(), template.clone());
     assert_eq!(plan.summary(), ["create cron-28928220"]);
     let job = &plan.bodies()[0];
     let annotations =
@@ -124,7 +146,7 @@ fn the_concurrency_policy_decides_beside_an_active_job() {
     let start = |policy, phase| {
         let cron_job = busy(json!({"concurrencyPolicy": policy}));
         decided(&cron_job, &[run("01:00", phase)], "02:00")
-            .start(&cron_job.build(), &json!({}))
+            .start(&cron_job.build(), json!({}))
             .summary()
     };
     assert_eq!(start("Allow", "Running"), ["create cron-28928280"]);

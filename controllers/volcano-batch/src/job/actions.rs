@@ -16,6 +16,8 @@ use super::{
 use crate::api::{Command, GroupPhase, GroupSpec, Phase, Status, after, whole_seconds};
 
 const DEFAULT_TASK_RESTARTS: u32 = 3;
+/// In one step, not counting an action on the whole Job.
+const MOST_ANNOUNCEMENTS: usize = 10;
 
 /// One step of a Job, while it is worked out.
 pub(super) struct Machine<'a> {
@@ -71,7 +73,9 @@ impl<'a> Machine<'a> {
 
         self.fire_timers();
         for raised in raised {
-            if let Some(reaction) = raised.reaction(&job.spec).filter(|_| self.heeds(&raised)) {
+            if let Some(reaction) =
+                self.heeds(&raised).then(|| raised.reaction(&job.spec)).flatten()
+            {
                 self.follow_policy(&raised, reaction);
             }
         }
@@ -98,10 +102,9 @@ impl<'a> Machine<'a> {
         };
         let restarts = self.live_members(task).map(|(_, member)| member.progress.restarts);
         let (slot, worst) = self.live_members(task).max_by_key(|(_, it)| it.progress.restarts)?;
-        let is_timed = |(event, slot): &(Event, Option<Slot>)| {
-            *event == Event::TaskFailed && slot.is_some_and(|slot| slot.task == task)
-        };
-        (restarts.fold(0, u32::saturating_add) >= limit && !self.ledger.timers.keys().any(is_timed))
+        let key = |index| (Event::TaskFailed, Some(Slot { task, index }));
+        let is_timed = self.ledger.timers.range(key(0)..=key(u32::MAX)).next().is_some();
+        (restarts.fold(0, u32::saturating_add) >= limit && !is_timed)
             .then(|| raise(Event::TaskFailed, *slot, worst))
     }
 
@@ -177,17 +180,26 @@ impl<'a> Machine<'a> {
         self.is_doubtful |= raised.event != Event::PodPending;
         // It names no pod, since a Job gets only so many Events.
         let message = format!("{action:?} in {timeout:?}, for {}", raised.event.name());
-        if !self.announcements.contains(&message) {
+        if self.announcements.len() < MOST_ANNOUNCEMENTS && !self.announcements.contains(&message) {
             self.announcements.push(message);
         }
     }
 
-    /// Executes a policy's action. A restart uses up a retry, or it could repeat for ever.
+    /// A restart uses up a retry, or it could repeat for ever. But one that joins a restart under
+    /// way does not, since the loss of a single node can take many pods.
+    fn uses_retry(&self, action: Action) -> bool {
+        match action {
+            Action::RestartJob => self.status.retry_count == self.situation.job.status.retry_count,
+            _ => action.is_targeted() && self.status.phase() != Phase::Restarting,
+        }
+    }
+
+    /// Executes a policy's action.
     fn retry_or_stop(&mut self, mut action: Action, raised: &Raised) {
         let job = &self.situation.job;
         let (cause, mut spare) = (raised.describe(job), Spare::None);
         let mut message = format!("{action:?}, since {cause}");
-        if action == Action::RestartJob || action.is_targeted() {
+        if self.uses_retry(action) {
             self.status.retry_count = self.status.retry_count.saturating_add(1);
             message += &format!(" (try {} of {})", self.status.retry_count, job.spec.max_retry);
             // No pod will run again, so those that show what went wrong are kept.
@@ -197,7 +209,9 @@ impl<'a> Machine<'a> {
         }
         self.execute(action, raised.slot, spare);
         self.status.set_reason(raised.event.name(), &cause);
-        self.announcements.push(message);
+        if !action.is_targeted() || self.announcements.len() < MOST_ANNOUNCEMENTS {
+            self.announcements.push(message);
+        }
     }
 
     /// Executes the oldest Command that has an effect, unless a policy has just acted. Returns the
@@ -257,16 +271,17 @@ impl<'a> Machine<'a> {
 
     /// The version, the PodGroup and the plugins' objects stay.
     fn kill_some(&mut self, action: Action, cause: Slot) {
-        let covers = |slot: Slot| action.covers(&self.situation.job.spec, cause, slot);
+        let (first, last) = action.scope(&self.situation.job.spec, cause);
         let Ledger { pods, timers, notes, .. } = &mut self.ledger;
+        pods.range_mut(first..=last).for_each(|(_, state)| *state = PodState::Removing);
         // Also those that are gone, so that they raise nothing more in this step.
-        let gone = pods.keys().copied().chain(self.roster.lost.iter().copied());
-        for slot in Vec::from_iter(gone.filter(|slot| covers(*slot))) {
-            pods.insert(slot, PodState::Removing);
+        pods.extend(self.roster.lost.range(first..=last).map(|slot| (*slot, PodState::Removing)));
+        self.roster.members.range_mut(first..=last).for_each(|(_, it)| it.is_doomed = true);
+        for event in Event::OF_PODS {
+            let same = timers.range((event, Some(first))..=(event, Some(last)));
+            let same = same.filter(|(_, timer)| timer.action == action).map(|(key, _)| *key);
+            Vec::from_iter(same).iter().for_each(|key| _ = timers.remove(key));
         }
-        let members = self.roster.members.range_mut(Slot::all_of(cause.task));
-        members.filter(|(slot, _)| covers(**slot)).for_each(|(_, member)| member.is_doomed = true);
-        timers.retain(|(_, slot), timer| timer.action != action || !slot.is_some_and(covers));
         notes.settling = true;
     }
 

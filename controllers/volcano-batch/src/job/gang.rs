@@ -14,16 +14,13 @@ use crate::api::{GroupSpec, Spec, SubGroup, Task};
 
 /// Notes the tasks whose `dependsOn` is now met, and returns whether there are any.
 pub(super) fn release(spec: &Spec, roster: &Roster, ledger: &mut Ledger) -> bool {
-    let is_ready = |name: &str| {
-        spec.position_of(name).is_some_and(|task| {
-            let running = roster.of_task(task).filter(|(_, member)| {
-                member.is_staying_in(PodPhase::Running) && member.progress.containers_ready
-            });
-            running.count() + ledger.successes(task).count() >= spec.tasks[task].minimum() as usize
-        })
-    };
+    let mut ready = spec.positions();
+    ready.retain(|_, &mut task| {
+        let running = roster.of_task(task).filter(|(_, member)| member.is_ready());
+        running.count() + ledger.successes(task).count() >= spec.tasks[task].minimum() as usize
+    });
     let is_met = |(position, task): &(usize, &Task)| {
-        let mut names = task.depends_on.name.iter().map(|name| is_ready(name));
+        let mut names = task.depends_on.name.iter().map(|name| ready.contains_key(name.as_str()));
         // A task that has pods was released by the manager before this one.
         roster.of_task(*position).any(|(_, member)| !member.is_doomed)
             || if task.depends_on.iteration == "any" {
@@ -77,6 +74,11 @@ pub(super) fn group_spec(
             min_member = min_member.saturating_sub(task.minimum());
         }
         shares.push(share);
+    }
+    if has_task_minimums {
+        // Below their sum, the scheduler would stop heeding the tasks' minimums.
+        min_member =
+            min_member.max(shares.iter().map(|it| it.minimum).fold(0, u32::saturating_add));
     }
     if (0..spec.tasks.len()).any(|task| !is_released(spec, ledger, task)) {
         min_member =

@@ -1,7 +1,8 @@
 //! A Job's PodGroup.
 
+use anyhow::Result;
 use controllers_framework::Change;
-use serde_json::json;
+use serde_json::{Value, json};
 use shared_informers::ObjectKey;
 
 use crate::api::{GroupSpec, Job, Live, POD_GROUPS, PodGroup, controlled_by, merge_patch};
@@ -19,8 +20,8 @@ pub(super) fn belongs_to(group: &PodGroup, job: &Job) -> bool {
     group.meta.key != job.meta.key || job.controls(group.job.as_deref())
 }
 
-pub(super) fn creation(Live { record: job, json }: &Live<Job>, wanted: &GroupSpec) -> Change {
-    let mut spec = json!(wanted);
+pub(super) fn creation(live: &Live<Job>, wanted: &GroupSpec) -> Result<Change> {
+    let (job, json, mut spec) = (&live.record, live.parse::<Value>()?, json!(wanted));
     spec["queue"] = json!(job.spec.queue);
     spec["networkTopology"] = json["spec"]["networkTopology"].clone();
     if let Some(topology) = spec["networkTopology"].as_object_mut()
@@ -34,7 +35,7 @@ pub(super) fn creation(Live { record: job, json }: &Live<Job>, wanted: &GroupSpe
         "ownerReferences": controlled_by(&job.meta),
     });
     let ([key, _], group) = (keys(job), json!({"metadata": metadata, "spec": spec}));
-    of_job(Change::create(POD_GROUPS.resource, key, group, "its Job needs it"), job)
+    Ok(of_job(Change::create(POD_GROUPS.resource, key, group, "its Job needs it"), job))
 }
 
 pub(super) fn update(job: &Job, group: &PodGroup, wanted: &GroupSpec) -> Option<Change> {

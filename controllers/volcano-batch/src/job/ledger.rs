@@ -132,12 +132,14 @@ impl Ledger {
     /// `None` if there is none, or none that can be trusted.
     pub(super) fn read(status: &Status, spec: &Spec) -> Option<Self> {
         let wire = Wire::of(status).filter(|wire| wire.seal == seal(status))?;
-        let released = wire.released.iter().filter_map(|name| spec.position_of(name)).collect();
+        let positions = spec.positions();
+        let position_of = |name: &str| positions.get(name).copied();
+        let released = wire.released.iter().filter_map(|name| position_of(name)).collect();
         let mut ledger = Self { released, notes: wire.notes, ..Self::default() };
         // A pod has a state, and at most one timer for each event.
         let mut room = 6 * MOST_PODS;
         let mut slots = |task: &str, ranges: &str| {
-            let (task, indexes) = (spec.position_of(task), read_ranges(ranges, &mut room)?);
+            let (task, indexes) = (position_of(task), read_ranges(ranges, &mut room)?);
             let slot = |index| Some(Slot { task: task?, index });
             Some(Vec::from_iter(indexes.into_iter().filter_map(slot)))
         };

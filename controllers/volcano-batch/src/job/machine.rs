@@ -34,6 +34,8 @@ pub(super) struct Step {
     pub(super) spent: Vec<(Arc<Command>, &'static str)>,
     /// Whether it may be taken on the word of the stores. Any other must be decided on live reads.
     pub(super) is_routine: bool,
+    /// Whether a container may be waiting for something that it mounts.
+    pub(super) has_unready_pod: bool,
     pub(super) recheck: Option<Duration>,
 }
 
@@ -77,6 +79,8 @@ pub(super) fn step(situation: &Situation) -> Step {
         is_routine: !(is_doubtful || ends || upkeep == Upkeep::Remove)
             && doomed.is_empty()
             && spent.is_empty(),
+        has_unready_pod: (roster.members.values())
+            .any(|it| !(it.is_ready() || it.is_leaving() || it.pod.finished)),
         recheck: ledger.timers.values().map(|timer| time_between(*now, timer.due)).min(),
         draft: Draft { status, ledger },
         why,

@@ -2,20 +2,23 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value, json, value::RawValue};
 use shared_informers::Text;
 
 use super::{
-    keys::{JOB_NAME, JOB_NAMESPACE, JOB_VERSION, PARTITION, TASK_NAME},
+    keys::{JOB_NAME, JOB_NAMESPACE, JOB_VERSION, OUT_OF_SYNC, PARTITION, TASK_NAME},
     ledger::Slot,
     plugins::Plugins,
     volumes,
 };
-use crate::api::{FORWARDING, Job, Live, Task, controlled_by};
+use crate::api::{FORWARDING, Job, Task, controlled_by};
 
 const PREEMPTABLE: &str = "volcano.sh/preemptable";
 const COOLDOWN_TIME: &str = "volcano.sh/cooldown-time";
+/// By default, etcd stores no object of over 1.5 MiB.
+const MOST_ADDED_BYTES: usize = 2 << 20;
 
 /// A pod on its way to the API server. The fields that nobody edits pass through as they are.
 #[derive(Default, Serialize, Deserialize)]
@@ -86,25 +89,72 @@ impl Container {
         self.env.push(json!({"name": name, "value": value.to_string()}));
     }
 
-    pub(super) fn open_port(&mut self, name: &str, port: u16) {
+    pub(super) fn open_port(&mut self, name: &str, port: u32) {
         if !self.ports.iter().any(|known| known["containerPort"] == port) {
             self.ports.push(json!({"name": name, "containerPort": port}));
         }
     }
 }
 
-/// `group` is the name of the Job's PodGroup.
+/// What pods are made from, of a Job that was read whole.
+#[derive(Deserialize)]
+pub(super) struct Source<'a> {
+    metadata: JobMetadata,
+    #[serde(borrow)]
+    spec: Tasks<'a>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct JobMetadata {
+    labels: BTreeMap<String, String>,
+    annotations: BTreeMap<String, String>,
+}
+
+#[derive(Deserialize)]
+struct Tasks<'a> {
+    #[serde(borrow)]
+    tasks: Vec<Template<'a>>,
+}
+
+#[derive(Deserialize)]
+struct Template<'a> {
+    #[serde(borrow)]
+    template: Option<&'a RawValue>,
+}
+
+/// `group` is the name of the Job's PodGroup. An error says why the pod cannot be made.
 pub(super) fn build(
-    Live { record: job, json }: &Live<Job>,
+    (job, source): (&Job, &Source<'_>),
     Slot { task, index }: Slot,
     group: &str,
     plugins: &Plugins,
-) -> Result<Value, serde_json::Error> {
-    let mut pod = Option::<NewPod>::deserialize(&json["spec"]["tasks"][task]["template"])?
-        .unwrap_or_default();
+) -> Result<Value> {
     let place = Place { job, task: &job.spec.tasks[task], index };
-    describe(&mut pod.metadata, place, &json["metadata"], group);
+    let template = source.spec.tasks[task].template.map_or("{}", RawValue::get);
+    let mut pod: NewPod = serde_json::from_str(template).context("its template cannot be read")?;
+    check_growth(&pod, place, plugins)?;
+    describe(&mut pod.metadata, place, &source.metadata, group);
+    equip(&mut pod, place, plugins);
+    Ok(serde_json::to_value(pod)?)
+}
 
+/// Each container may get each volume and each host, so a small Job can ask for a vast pod.
+fn check_growth(pod: &NewPod, place: Place<'_>, plugins: &Plugins) -> Result<()> {
+    let mut sample = NewPod::default();
+    sample.spec.containers.push(Container::default());
+    equip(&mut sample, place, plugins);
+    let each = serde_json::to_vec(&sample.spec.containers)?.len();
+    let containers = pod.spec.containers.len() + pod.spec.init_containers.len();
+    ensure!(
+        each.saturating_mul(containers) <= MOST_ADDED_BYTES,
+        "volumes and plugins would add over {} MiB to its containers",
+        MOST_ADDED_BYTES >> 20
+    );
+    Ok(())
+}
+
+fn equip(pod: &mut NewPod, place @ Place { job, .. }: Place<'_>, plugins: &Plugins) {
     let spec = &mut pod.spec;
     for (own, of_job) in [
         (&mut spec.scheduler_name, &job.spec.scheduler_name),
@@ -124,15 +174,14 @@ pub(super) fn build(
             spec.containers.iter_mut().for_each(|it| it.volume_mounts.push(mount.clone()));
         }
     }
-    plugins.edit(&mut pod, place);
-    serde_json::to_value(pod)
+    plugins.edit(pod, place);
 }
 
-fn describe(metadata: &mut Metadata, place: Place<'_>, of_job: &Value, group: &str) {
+fn describe(metadata: &mut Metadata, place: Place<'_>, of_job: &JobMetadata, group: &str) {
     let Place { job, task, index } = place;
     let Metadata { labels, annotations, owner_references } = metadata;
     let pair = |key: &str, value: &dyn ToString| (key.to_owned(), value.to_string());
-    let copy = |part: &str, key: &str| Some(pair(key, &of_job[part][key].as_str()?));
+    let copy = |from: &BTreeMap<_, String>, key: &str| Some(pair(key, from.get(key)?));
 
     let mut both = vec![
         pair(JOB_NAME, job.meta.name()),
@@ -145,8 +194,12 @@ fn describe(metadata: &mut Metadata, place: Place<'_>, of_job: &Value, group: &s
     labels.extend(both.clone());
     labels.extend([pair(JOB_NAMESPACE, &job.meta.key.namespace)]);
     labels.extend(task.partition_of(index).map(|partition| pair(PARTITION, &partition)));
-    labels.extend([PREEMPTABLE, COOLDOWN_TIME].into_iter().filter_map(|key| copy("labels", key)));
+    labels.extend(
+        [PREEMPTABLE, COOLDOWN_TIME].into_iter().filter_map(|key| copy(&of_job.labels, key)),
+    );
 
+    // A template that was copied from a doomed pod would doom each new one.
+    annotations.remove(OUT_OF_SYNC);
     annotations.extend(both);
     annotations.extend([
         pair("scheduling.k8s.io/group-name", &group),
@@ -157,7 +210,7 @@ fn describe(metadata: &mut Metadata, place: Place<'_>, of_job: &Value, group: &s
     if !task.topology_policy.is_empty() {
         annotations.extend([pair("volcano.sh/numa-topology-policy", &task.topology_policy)]);
     }
-    let copy = |key| copy("annotations", key);
+    let copy = |key| copy(&of_job.annotations, key);
     annotations.extend(
         [PREEMPTABLE, COOLDOWN_TIME, "volcano.sh/revocable-zone"].into_iter().filter_map(copy),
     );

@@ -52,6 +52,14 @@ pub(super) struct Reaction {
 }
 
 impl Event {
+    pub(super) const OF_PODS: [Self; 5] = [
+        Self::TaskCompleted,
+        Self::PodEvicted,
+        Self::PodFailed,
+        Self::TaskFailed,
+        Self::PodPending,
+    ];
+
     pub(super) fn name(self) -> &'static str {
         match self {
             Self::TaskCompleted => "TaskCompleted",
@@ -74,16 +82,16 @@ impl Action {
         matches!(self, Self::RestartTask | Self::RestartPartition | Self::RestartPod)
     }
 
-    /// Whether the action that the pod in `cause` has called for restarts the pod in `other`.
-    pub(super) fn covers(self, spec: &Spec, cause: Slot, other: Slot) -> bool {
-        let partition = |slot: Slot| spec.tasks[slot.task].partition_of(slot.index);
-        match self {
-            Self::RestartPod => cause == other,
-            Self::RestartPartition => {
-                cause.task == other.task && partition(cause) == partition(other)
-            }
-            _ => cause.task == other.task,
-        }
+    /// The first and the last pod that are restarted, when the pod in `cause` calls for it.
+    pub(super) fn scope(self, spec: &Spec, Slot { task, index }: Slot) -> (Slot, Slot) {
+        let size = spec.tasks[task].partition_policy.as_ref().map(|it| it.partition_size);
+        let size = match self {
+            Self::RestartPod => 1,
+            Self::RestartPartition => size.filter(|size| *size > 0).unwrap_or(u32::MAX),
+            _ => u32::MAX,
+        };
+        let first = index - index % size;
+        (Slot { task, index: first }, Slot { task, index: first.saturating_add(size - 1) })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use controllers_framework::{
     Change, ChangeStatus, Operation, Outcome, Plan, Queue, Receipt, Writer,
 };
@@ -118,6 +118,7 @@ impl Reconciler<'_> {
             Err(Setback::Obstacle(obstacle)) => {
                 step.missing.clear();
                 obstacle.show_in(status);
+                step.why = format!("{}; it waits, since {}", step.why, obstacle.message);
                 // What a new Job waits for is often a moment away.
                 if ![INVALID, QUEUE_MISSING].contains(&obstacle.reason) {
                     let age = time_between(job.created, situation.now);
@@ -143,7 +144,8 @@ impl Reconciler<'_> {
 
     async fn keep_up(&self, decision: &mut Decision) -> Result<(), Setback> {
         let builds = decision.builds();
-        let Decision { situation, step: Step { upkeep, draft, .. }, live, means } = decision;
+        let Decision { situation, step, live, means } = decision;
+        let Step { upkeep, draft, has_unready_pod, .. } = step;
         let wanted = match upkeep {
             Upkeep::Nothing => return Ok(()),
             Upkeep::Remove => return upkeep::remove_all(self.writer, situation, draft).await,
@@ -161,7 +163,7 @@ impl Reconciler<'_> {
             .await;
         }
         upkeep::follow_minimums(self.writer, situation, wanted).await?;
-        if draft.status.counts != situation.job.status.counts {
+        if *has_unready_pod || draft.status.counts != situation.job.status.counts {
             upkeep::restore_config_map(self.writer, &situation.job, plugins).await?;
         }
         Ok(())
@@ -175,7 +177,7 @@ impl Reconciler<'_> {
             Ok(creations) => creations.into_iter().unzip(),
             Err(error) => {
                 let obstacle =
-                    Obstacle::new(FAILED_CREATE, format!("a template cannot be read: {error}"));
+                    Obstacle::new(FAILED_CREATE, format!("{:.1000}", format!("{error:#}")));
                 obstacle.show_in(&mut step.draft.status);
                 plan.warn(&job.meta, obstacle.reason, obstacle.message);
                 Default::default()
@@ -290,17 +292,19 @@ impl Decision {
             || (*forwards && !job.is_forwarded)
     }
 
-    fn creations(&self) -> Result<Vec<(Slot, Change)>, serde_json::Error> {
-        let (Some(live), Ok((plugins, _)), Some(group)) =
-            (&self.live, &self.means, &self.situation.group)
+    fn creations(&self) -> Result<Vec<(Slot, Change)>> {
+        let (Some(live), Ok((plugins, _)), Some(group), [_, ..]) =
+            (&self.live, &self.means, &self.situation.group, &self.step.missing[..])
         else {
             return Ok(Vec::new());
         };
-        let (job, mut creations, mut bytes) = (&live.record, Vec::new(), 0);
+        let (job, mut creations, mut bytes) = (&*live.record, Vec::new(), 0);
+        let source = live.parse()?;
         for slot in &self.step.missing {
-            let pod = pod::build(live, *slot, group.meta.name(), plugins)?;
-            bytes += pod.to_string().len();
             let name = job.pod_name(&job.spec.tasks[slot.task], slot.index);
+            let pod = pod::build((job, &source), *slot, group.meta.name(), plugins)
+                .with_context(|| format!("pod {name} cannot be made"))?;
+            bytes += pod.to_string().len();
             let key = ObjectKey::new(job.meta.key.namespace.clone(), name);
             let creation = Change::create(PODS.resource, key, pod, "its Job lacks it");
             creations.push((*slot, creation.on_behalf_of(&job.meta).refused_as(FAILED_CREATE)));

@@ -29,7 +29,7 @@ pub(super) struct Roster {
     pub(super) blocked: BTreeSet<Slot>,
     pub(super) ghosts: u32,
     /// The slots whose pods have gone since the ledger was stored, and had not succeeded.
-    pub(super) lost: Vec<Slot>,
+    pub(super) lost: BTreeSet<Slot>,
     pub(super) raised: Vec<Raised>,
     /// Whether the ledger changes in a way that a store's lag could also explain.
     pub(super) is_doubtful: bool,
@@ -57,6 +57,10 @@ impl Member {
 
     pub(super) fn is_staying_in(&self, phase: PodPhase) -> bool {
         self.progress.phase == phase && !self.is_leaving()
+    }
+
+    pub(super) fn is_ready(&self) -> bool {
+        self.is_staying_in(PodPhase::Running) && self.progress.containers_ready
     }
 }
 
@@ -125,7 +129,7 @@ impl Roster {
             return;
         }
         self.is_doubtful = true;
-        self.lost.push(slot);
+        self.lost.insert(slot);
         let departure = departures.get(&*job.pod_name(&job.spec.tasks[slot.task], slot.index));
         if matches!(before, PodState::Earlier | PodState::Removing)
             || departure.is_some_and(|departure| departure.is_marked)
@@ -182,7 +186,11 @@ fn state_of(
     let is_left_over = is_older && before.is_none() && !mode.is_adopting;
     member.is_doomed |= is_left_over && !mode.is_stopping;
     if member.is_doomed || (is_left_over && pod.meta.terminating) {
-        return None;
+        // It finished between its mark and its deletion, and a resume must not run it again.
+        let was_quicker = mode.is_stopping
+            && !pod.meta.terminating
+            && member.progress.phase == PodPhase::Succeeded;
+        return (was_quicker || before == Some(PodState::Succeeded)).then_some(PodState::Succeeded);
     }
     if before == Some(PodState::Removing) {
         member.is_doomed = true;
@@ -238,8 +246,7 @@ struct Slots<'a> {
 
 impl<'a> Slots<'a> {
     fn of(job: &'a Job) -> Self {
-        let tasks = job.spec.tasks.iter().enumerate().rev();
-        Self { job: job.meta.name(), tasks: tasks.map(|(at, task)| (&*task.name, at)).collect() }
+        Self { job: job.meta.name(), tasks: job.spec.positions() }
     }
 
     fn find(&self, pod: &str) -> Option<Slot> {

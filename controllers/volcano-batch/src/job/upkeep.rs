@@ -84,7 +84,7 @@ pub(super) async fn provide_all(
     draft.status.controlled_resources.extend(plugins::entries(job));
     draft.ledger.notes.replicas = replicas(job);
 
-    let creation = situation.group.is_none().then(|| group::creation(live, wanted));
+    let creation = situation.group.is_none().then(|| group::creation(live, wanted)).transpose()?;
     apply(writer, plan_of(creation), group::REFUSAL).await.map(drop)
 }
 

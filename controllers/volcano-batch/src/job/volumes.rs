@@ -42,31 +42,39 @@ pub(super) fn entries(job: &Job) -> impl Iterator<Item = (Text, Text)> {
 /// Creates the claims that have no name, and then writes their names into the Job. The same write
 /// marks the Job if its queue `forwards`.
 pub(super) async fn provide(
-    Live { record: job, json }: &Live<Job>,
+    live: &Live<Job>,
     forwards: bool,
     api: &Api,
 ) -> Result<Result<Plan, Obstacle>> {
-    let (mut creations, mut edited) = (Vec::new(), json.clone());
+    let (job, mut unnamed) = (&live.record, Vec::new());
     for (position, volume) in job.spec.volumes.iter().enumerate() {
         let key = ObjectKey::new(job.meta.key.namespace.clone(), claim_name(job, position));
         let exists = api.read_live(CLAIMS, &key).await?.is_some();
-        let spec = &json["spec"]["volumes"][position]["volumeClaim"];
-        if !volume.volume_claim_name.is_empty() {
-            if !exists {
-                let message =
-                    format!("the PersistentVolumeClaim {:.253?} does not exist", key.name);
-                return Ok(Err(Obstacle::new(REFUSAL, message)));
-            }
-            continue;
-        }
-        if !spec.is_object() {
-            let message = format!("the volume at {:.80?} has no claim", volume.mount_path);
+        if volume.volume_claim_name.is_empty() {
+            unnamed.push((position, key, exists));
+        } else if !exists {
+            let message = format!("the PersistentVolumeClaim {:.253?} does not exist", key.name);
             return Ok(Err(Obstacle::new(REFUSAL, message)));
         }
-        edited["spec"]["volumes"][position]["volumeClaimName"] = json!(key.name);
+    }
+    if unnamed.is_empty() && (job.is_forwarded || !forwards) {
+        return Ok(Ok(Plan::default()));
+    }
+
+    let (mut creations, mut edited) = (Vec::new(), live.parse::<Value>()?);
+    for (position, key, exists) in unnamed {
+        let volume = &mut edited["spec"]["volumes"][position];
+        if !volume["volumeClaim"].is_object() {
+            let path = &job.spec.volumes[position].mount_path;
+            return Ok(Err(Obstacle::new(
+                REFUSAL,
+                format!("the volume at {path:.80?} has no claim"),
+            )));
+        }
+        volume["volumeClaimName"] = json!(key.name);
         if !exists {
-            let claim =
-                json!({"metadata": {"ownerReferences": controlled_by(&job.meta)}, "spec": spec});
+            let metadata = json!({"ownerReferences": controlled_by(&job.meta)});
+            let claim = json!({"metadata": metadata, "spec": volume["volumeClaim"]});
             creations.push(Change::create(CLAIMS.resource, key, claim, "a Job asks for it"));
         }
     }
@@ -75,10 +83,8 @@ pub(super) async fn provide(
     }
     let (mut plan, of_job) =
         (Plan::default(), |it: Change| it.on_behalf_of(&job.meta).refused_as(REFUSAL));
+    let reason = "it must name its claims, and say whether its queue forwards it";
     plan.then(creations.into_iter().map(of_job));
-    if edited != *json {
-        let reason = "it must name its claims, and say whether its queue forwards it";
-        plan.then([of_job(Change::update(&job.meta, edited, reason))]);
-    }
+    plan.then([of_job(Change::update(&job.meta, edited, reason))]);
     Ok(Ok(plan))
 }

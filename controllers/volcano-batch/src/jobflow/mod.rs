@@ -1,5 +1,6 @@
 //! Runs the steps of a JobFlow, each as a Job, in the order of their dependencies.
 
+mod jobs;
 mod patch;
 mod plan;
 mod status;
@@ -9,14 +10,15 @@ mod tests;
 use std::sync::Arc;
 
 use anyhow::Result;
-use controllers_framework::{
-    ChangeStatus, Context, Outcome, Plan, Receipt, Runnable, Setup, Writer,
-};
+use controllers_framework::{ChangeStatus, Context, Outcome, Receipt, Runnable, Setup, Writer};
 use jiff::Timestamp;
 use prometheus::{IntCounterVec, register_int_counter_vec_with_registry as counter};
 use shared_informers::{Index, ObjectKey, Store, Text};
 
-use self::plan::{Decision, PROBLEM, creation, decide};
+use self::{
+    jobs::{creations, template_key},
+    plan::decide,
+};
 use crate::{
     WORKERS,
     api::{FlowPhase, JOB_FLOWS, JOB_TEMPLATES, JOBS, Job, JobFlow, JobTemplate, Live},
@@ -66,7 +68,7 @@ impl Runnable for FlowController {
             queue
                 .follow(&self.jobs, |update| Vec::from_iter(update.records().filter_map(owner_of))),
             queue.follow(&self.templates, move |update| {
-                let mut users = if update.old.is_none() {
+                let mut users = if update.changes(|template| &template.meta.uid) {
                     flows.get(&update.key.namespace)
                 } else {
                     Vec::new()
@@ -86,7 +88,11 @@ impl FlowController {
         };
         let (mut jobs, now) = (self.jobs_by_owner.get(&key), Timestamp::now());
         jobs.retain(|job| job.is_controlled_by(&flow.meta));
-        let mut decision = decide(&flow, &jobs, now);
+        let decide = |flow: &JobFlow| {
+            let has_template = |step: &_| self.templates.get(&template_key(flow, step)).is_some();
+            decide(flow, &jobs, has_template, now)
+        };
+        let mut decision = decide(&flow);
         let mut plan = decision.plan(&flow, &jobs);
         // A stale flow may not know yet of a step that has completed and gone.
         if decision.deletes || !decision.due.is_empty() {
@@ -94,9 +100,9 @@ impl FlowController {
                 return Ok(None);
             };
             flow = Arc::clone(&live.record);
-            decision = decide(&flow, &jobs, now);
+            decision = decide(&flow);
             plan = decision.plan(&flow, &jobs);
-            add_creations(&mut plan, &live, &decision, writer).await?;
+            plan.then(creations(&live, &decision.due, writer.api()).await?);
         }
 
         let mut receipt = Receipt::default();
@@ -114,31 +120,4 @@ impl FlowController {
         }
         outcome
     }
-}
-
-/// A step without a template holds up no other.
-async fn add_creations(
-    plan: &mut Plan,
-    live: &Live<JobFlow>,
-    decision: &Decision,
-    writer: &Writer,
-) -> Result<()> {
-    let (Live { record: flow, json }, mut creations) = (live, Vec::new());
-    for &position in &decision.due {
-        let step = &flow.steps[position];
-        let key = ObjectKey::new(flow.meta.key.namespace.clone(), step.name.clone());
-        match Live::<JobTemplate>::read(writer.api(), JOB_TEMPLATES.resource, &key).await? {
-            Some(template) => {
-                let patch = json["spec"]["flows"][position]["patch"]["jobSpec"].clone();
-                creations.push(creation(flow, step, template.json["spec"].clone(), patch));
-            }
-            None => plan.warn(
-                &flow.meta,
-                PROBLEM,
-                format!("there is no JobTemplate {:.253?}", step.name),
-            ),
-        }
-    }
-    plan.then(creations);
-    Ok(())
 }

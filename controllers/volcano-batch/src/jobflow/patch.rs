@@ -1,5 +1,7 @@
 //! Merges a step's `patch` into its JobTemplate's spec.
 
+use std::collections::{HashMap, HashSet, VecDeque};
+
 use serde_json::{Map, Value};
 
 /// How a field of the patch meets that of the template. Any field without a rule is replaced.
@@ -9,24 +11,26 @@ enum Rule {
     /// A list, entry by entry. The first of these keys that an entry shares with one of the
     /// template's says which that is. An entry that matches none is added.
     Entries(&'static [&'static str], &'static Rule),
+    /// The CRD fills this JSON into every patch, so it says nothing of what the user wants.
+    Defaulted(&'static str),
     Replace,
 }
 
-use Rule::{Entries, Fields, Replace};
+use Rule::{Defaulted, Entries, Fields, Replace};
 
 const MAP: Rule = Fields(&[]);
 const CONTAINER: Rule = Fields(&[
     ("env", Entries(&["name"], &Replace)),
     ("volumeMounts", Entries(&["mountPath", "name"], &MAP)),
     ("resources", Fields(&[("requests", MAP), ("limits", MAP)])),
-    ("ports", Entries(&["containerPort"], &MAP)),
+    ("ports", Entries(&["containerPort"], &Fields(&[("protocol", Defaulted(r#""TCP""#))]))),
 ]);
 const POD: Rule = Fields(&[
     ("containers", Entries(&["name"], &CONTAINER)),
     ("initContainers", Entries(&["name"], &CONTAINER)),
     ("volumes", Entries(&["name"], &Replace)),
     ("nodeSelector", MAP),
-    ("tolerations", Entries(&["key"], &MAP)),
+    ("tolerations", Entries(&["key"], &Replace)),
     ("hostAliases", Entries(&["ip"], &MAP)),
 ]);
 const TEMPLATE: Rule =
@@ -35,15 +39,13 @@ const JOB: Rule = Fields(&[
     ("tasks", Entries(&["name"], &Fields(&[("template", TEMPLATE)]))),
     ("volumes", Entries(&["mountPath", "volumeClaimName"], &Replace)),
     ("plugins", MAP),
+    ("queue", Defaulted(r#""default""#)),
+    ("maxRetry", Defaulted("3")),
 ]);
 
 /// Both are the spec of a Job.
 pub(super) fn patched(mut spec: Value, mut patch: Value) -> Value {
     let Some(fields) = patch.as_object_mut() else { return spec };
-    // The CRD fills these into every patch, so they say nothing of what the user wants.
-    fields.retain(|name, value| {
-        !(name == "queue" && value == "default" || name == "maxRetry" && value == 3)
-    });
     name_tasks(&mut spec, fields);
     merge(&mut spec, patch, &JOB);
     spec
@@ -75,20 +77,31 @@ fn merge(target: &mut Value, patch: Value, rule: &Rule) {
             }
         }
         (Entries(keys, rule), Value::Array(target), Value::Array(patch)) => {
-            let mut unmatched = Vec::from_iter(0..target.len());
-            for entry in patch {
-                // By position among those that are left, so that no two entries land on one.
-                let matches = |key: &&str| {
-                    unmatched
-                        .iter()
-                        .position(|at| !entry[key].is_null() && target[*at][key] == entry[key])
-                };
-                match keys.iter().find_map(matches) {
-                    Some(found) => merge(&mut target[unmatched.remove(found)], entry, rule),
-                    None => target.push(entry),
-                }
-            }
+            merge_entries(target, patch, keys, rule);
         }
+        (Defaulted(json), target, patch)
+            if !target.is_null() && json.parse().ok().as_ref() == Some(&patch) => {}
         (_, target, patch) => *target = patch,
+    }
+}
+
+fn merge_entries(target: &mut Vec<Value>, patch: Vec<Value>, keys: &[&str], rule: &Rule) {
+    let mut positions = HashMap::<_, VecDeque<_>>::new();
+    for (position, entry) in target.iter().enumerate() {
+        for key in keys.iter().filter(|key| !entry[key].is_null()) {
+            positions.entry((key, entry[key].clone())).or_default().push_back(position);
+        }
+    }
+    // No two entries of the patch land on the same one.
+    let mut taken = HashSet::new();
+    for entry in patch {
+        let found = keys.iter().find_map(|key| {
+            let candidates = positions.get_mut(&(key, entry[key].clone()))?;
+            std::iter::from_fn(|| candidates.pop_front()).find(|at| taken.insert(*at))
+        });
+        match found {
+            Some(position) => merge(&mut target[position], entry, rule),
+            None => target.push(entry),
+        }
     }
 }

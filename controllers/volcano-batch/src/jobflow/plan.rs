@@ -4,39 +4,44 @@ use std::sync::Arc;
 
 use controllers_framework::{Change, Plan};
 use jiff::Timestamp;
-use serde_json::{Value, json};
-use shared_informers::ObjectKey;
 
-use super::{
-    patch::patched,
-    status::{self, has_completed, job_name},
-};
+use super::status::{self, has_completed, job_name};
 use crate::{
-    api::{
-        CREATED_BY_TEMPLATE, FlowPhase, FlowStatus, FlowStep, JOBS, Job, JobFlow, controlled_by,
-        merge_patch,
-    },
+    api::{FlowPhase, FlowStatus, FlowStep, Job, JobFlow, merge_patch},
     graph,
 };
 
 /// The reason of Volcano's Warnings about a flow.
 pub(super) const PROBLEM: &str = "SyncJobFlow";
+const MOST_WARNINGS: usize = 5;
 
 pub(super) struct Decision {
     pub(super) status: FlowStatus,
     /// The positions of the steps that need a Job now.
     pub(super) due: Vec<usize>,
+    /// Those that would, but have no JobTemplate. They hold up no other step.
+    lacking: Vec<usize>,
     /// Whether the flow has succeeded, and has Jobs that it is not to keep.
     pub(super) deletes: bool,
 }
 
 /// `jobs` are those that the flow controls.
-pub(super) fn decide(flow: &JobFlow, jobs: &[Arc<Job>], now: Timestamp) -> Decision {
+pub(super) fn decide(
+    flow: &JobFlow,
+    jobs: &[Arc<Job>],
+    has_template: impl Fn(&FlowStep) -> bool,
+    now: Timestamp,
+) -> Decision {
     let has_succeeded = flow.status.state.phase == Some(FlowPhase::Succeed);
     let deletes =
         has_succeeded && flow.deletes_jobs && jobs.iter().any(|job| !job.meta.terminating);
     if !flow.status.is_under_way() {
-        return Decision { status: flow.status.clone(), due: Vec::new(), deletes };
+        return Decision {
+            status: flow.status.clone(),
+            due: Vec::new(),
+            lacking: Vec::new(),
+            deletes,
+        };
     }
     let status = status::next(flow, jobs, now);
     let is_due = |step: &FlowStep| {
@@ -46,8 +51,9 @@ pub(super) fn decide(flow: &JobFlow, jobs: &[Arc<Job>], now: Timestamp) -> Decis
     };
     let mut names = std::collections::HashSet::new();
     let steps = flow.steps.iter().enumerate().filter(|(_, step)| names.insert(&step.name));
-    let due = steps.filter(|(_, step)| is_due(step)).map(|(position, _)| position).collect();
-    Decision { status, due, deletes }
+    let due = steps.filter(|(_, step)| is_due(step)).map(|(position, _)| position);
+    let (due, lacking) = due.partition(|position| has_template(&flow.steps[*position]));
+    Decision { status, due, lacking, deletes }
 }
 
 impl Decision {
@@ -61,6 +67,9 @@ impl Decision {
         {
             plan.warn(&flow.meta, PROBLEM, problem);
         }
+        for step in self.lacking.iter().take(MOST_WARNINGS).map(|position| &flow.steps[*position]) {
+            plan.warn(&flow.meta, PROBLEM, format!("there is no JobTemplate {:.253?}", step.name));
+        }
         if self.status != flow.status {
             let patch = merge_patch("status", &flow.status, &self.status);
             plan.then([Change::patch_status(&flow.meta, patch, "its Jobs have changed")
@@ -73,23 +82,4 @@ impl Decision {
         }));
         plan
     }
-}
-
-/// `template` and `patch` are the JobTemplate's spec and the step's `patch.jobSpec`.
-pub(super) fn creation(flow: &JobFlow, step: &FlowStep, template: Value, patch: Value) -> Change {
-    let ObjectKey { namespace, name } = &flow.meta.key;
-    let origin = json!({
-        CREATED_BY_TEMPLATE: format!("{namespace}.{}", step.name),
-        "volcano.sh/createdByJobFlow": format!("{namespace}.{name}"),
-    });
-    let metadata = json!({"labels": origin, "annotations": origin, "ownerReferences": controlled_by(&flow.meta)});
-    let key = ObjectKey::new(namespace.clone(), job_name(flow, &step.name));
-    let (message, job) = (
-        format!("created the Job {}", key.name),
-        json!({"metadata": metadata, "spec": patched(template, patch)}),
-    );
-    Change::create(JOBS.resource, key, job, "the steps before it have completed")
-        .on_behalf_of(&flow.meta)
-        .refused_as(PROBLEM)
-        .with_event(&flow.meta, "Created", message)
 }

@@ -50,6 +50,11 @@ pub(super) fn next(flow: &JobFlow, jobs: &[Arc<Job>], now: Timestamp) -> FlowSta
 
 fn note(status: &mut FlowStatus, job: &Job, now: Timestamp) {
     let (name, state) = (job.meta.name(), job.status.state.phase);
+    let recorded = status.conditions.get(name).and_then(|condition| condition.phase);
+    // No Job leaves a final phase, so this one is stale.
+    if recorded.is_some_and(Phase::is_final) && !job.status.phase().is_final() {
+        return;
+    }
     let condition = JobCondition {
         phase: state,
         create_time: Some(job.created),

@@ -4,7 +4,10 @@ use controllers_framework::testing::{Builder, object};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{patch::patched, plan::decide};
+use super::{
+    patch::patched,
+    plan::{self, Decision},
+};
 use crate::api::{FlowPhase, JOB_FLOWS, JOBS, Job, JobFlow};
 
 /// `c` runs after `a` and `b`.
@@ -21,6 +24,11 @@ fn jobs(phases: &[(&str, &str)]) -> Vec<Arc<Job>> {
             .build()
     };
     phases.iter().map(job).collect()
+}
+
+/// With a template for each step but `lost`.
+fn decide(flow: &JobFlow, jobs: &[Arc<Job>], now: Timestamp) -> Decision {
+    plan::decide(flow, jobs, |step| step.name != "lost", now)
 }
 
 /// Stores the flow's next status, and returns its phase and the steps that are due.
@@ -41,6 +49,7 @@ fn a_step_that_has_completed_never_runs_again_and_one_that_has_not_does() {
         advance(flow, &[("a", "Completed"), ("b", "Running")]),
         (FlowPhase::Running, vec![])
     );
+    assert_eq!(advance(flow, &[("a", "Running")]), (FlowPhase::Running, vec![1]), "a is stale");
     assert_eq!(advance(flow, &[]), (FlowPhase::Running, vec![1]));
     assert_eq!(advance(flow, &[("b", "Completed")]), (FlowPhase::Running, vec![2]));
     assert_eq!(advance(flow, &[("c", "Completed")]), (FlowPhase::Succeed, vec![]));
@@ -74,13 +83,14 @@ fn a_failure_freezes_the_flow() {
 }
 
 #[test]
-fn a_cycle_gets_a_warning_and_holds_up_only_its_own_steps() {
-    let steps = json!([{"name": "a"}, {"name": "b", "dependsOn": {"targets": ["b"]}}]);
+fn a_cycle_or_a_missing_template_gets_a_warning_and_holds_up_only_its_own_steps() {
+    let steps =
+        json!([{"name": "a"}, {"name": "b", "dependsOn": {"targets": ["b"]}}, {"name": "lost"}]);
     let flow = flow().spec(&json!({"flows": steps})).build();
     let decision = decide(&flow, &[], Timestamp::MAX);
     assert_eq!(
         (&decision.due[..], decision.plan(&flow, &[]).warning_reasons()),
-        (&[0][..], vec!["SyncJobFlow"])
+        (&[0][..], vec!["SyncJobFlow"; 2])
     );
 }
 
@@ -98,6 +108,16 @@ fn the_defaults_of_a_patch_leave_the_template_alone() {
     assert_eq!(patched(template.clone(), patch), expected);
     assert_eq!(patched(template.clone(), json!({"queue": "q", "maxRetry": 4}))["queue"], "q");
     assert_eq!(patched(template.clone(), Value::Null), template);
+
+    let with_port = |port| with_pod(json!({"containers": [{"name": "main", "ports": [port]}]}));
+    let template = with_port(json!({"containerPort": 53, "protocol": "UDP"}));
+    assert_eq!(
+        patched(
+            template,
+            with_port(json!({"containerPort": 53, "hostPort": 1, "protocol": "TCP"}))
+        ),
+        with_port(json!({"containerPort": 53, "hostPort": 1, "protocol": "UDP"}))
+    );
 }
 
 #[test]
@@ -110,6 +130,7 @@ fn a_patch_merges_tasks_pods_and_containers_by_their_keys() {
             "volumeMounts": [{"name": "v", "mountPath": "/a", "readOnly": true}],
         }],
         "volumes": [{"name": "v", "emptyDir": {}}],
+        "tolerations": [{"key": "gpu", "value": "a100"}],
         "nodeSelector": {"a": "1"},
         "affinity": {"nodeAffinity": {}},
     }));
@@ -123,6 +144,7 @@ fn a_patch_merges_tasks_pods_and_containers_by_their_keys() {
             },
         ],
         "volumes": [{"name": "v", "hostPath": {}}],
+        "tolerations": [{"key": "gpu", "operator": "Exists"}],
         "nodeSelector": {"b": "2"},
         "affinity": {"podAffinity": {}},
     }));
@@ -137,6 +159,7 @@ fn a_patch_merges_tasks_pods_and_containers_by_their_keys() {
             {"name": "side"},
         ],
         "volumes": [{"name": "v", "hostPath": {}}],
+        "tolerations": [{"key": "gpu", "operator": "Exists"}],
         "nodeSelector": {"a": "1", "b": "2"},
         "affinity": {"podAffinity": {}},
     }));

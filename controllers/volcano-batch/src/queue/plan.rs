@@ -87,9 +87,7 @@ fn next_state(situation: &Situation, order: Option<&str>) -> (QueueState, bool, 
         _ => QueueState::Closed,
     };
     match (order, queue.is_closed_or_closing()) {
-        (Some(CLOSE), _) if parent_of(queue).is_some() => {
-            (closed, queue.is_closed_by_parent && is_parent_closed, "a Command closes it")
-        }
+        (Some(CLOSE), _) if parent_of(queue).is_some() => (closed, false, "a Command closes it"),
         (Some(OPEN), _) if !is_parent_closed => (QueueState::Open, false, "a Command opens it"),
         (_, false) if is_parent_closed => (closed, true, "its parent is closed"),
         (_, false) => (queue.state.unwrap_or(QueueState::Open), false, "nothing closes it"),

@@ -55,6 +55,7 @@ fn each_state_follows_from_the_stores_and_a_crash_between_writes_changes_nothing
         ("Open", "Open", false, &["OpenQueue", "CloseQueue"], "Closed"),
         ("Open", "Closing", true, &[], "Closing*"),
         ("Closed*", "Closing", false, &["OpenQueue"], "Closed*"),
+        ("Closed*", "Closed", false, &["CloseQueue"], "Closed"),
         ("Closing*", "Open", true, &[], "Open"),
         ("Closed*", "Open", false, &["CloseQueue"], "Closed"),
     ] {

@@ -7,6 +7,26 @@ use super::*;
 const VOLCANOS: &str =
     "podgroup,hypernode,job,queue,gc,cronjob,jobflow,jobtemplate,colocation-config";
 
+/// The verbs that Volcano's ClusterRole has for the resources that matter here.
+const GRANTED: [(&str, &str); 13] = [
+    (
+        "pods podgroups queues queues/status hypernodes hypernodes/status",
+        "get list watch create update patch delete",
+    ),
+    ("jobs cronjobs jobflows jobtemplates configmaps", "get list watch create update delete"),
+    ("jobs/status cronjobs/status jobflows/status jobtemplates/status", "update patch"),
+    ("jobs/finalizers cronjobs/finalizers pods/finalizers", "update patch"),
+    ("services priorityclasses", "get list watch create delete"),
+    ("persistentvolumeclaims", "get list watch create"),
+    ("commands", "get list watch delete"),
+    ("replicasets statefulsets colocationconfigurations", "get list watch"),
+    ("nodes", "list watch"),
+    ("secrets leases", "get create update"),
+    ("secrets networkpolicies", "get create delete"),
+    ("daemonsets jobs.batch", "get"),
+    ("events", "create patch"),
+];
+
 /// The controllers that a command would run, by the names of their Leases.
 fn selected(command: &mut Command) -> Result<Vec<String>> {
     let text = output(command.arg("--print-requirements"))?;
@@ -50,16 +70,12 @@ fn under_volcanos_name_it_takes_volcanos_lease_and_needs_no_more_than_volcanos_r
     for permission in grant(&cluster, &mut drop_in()?)? {
         let [group, resource, verb] =
             ["group", "resource", "verb"].map(|part| permission[part].as_str().unwrap());
-        let is_lacking = match verb {
-            "get" => resource == "nodes",
-            "patch" => ["jobs", "configmaps", "secrets", "services"].contains(&resource),
-            "update" => resource == "services",
-            "list" | "watch" => {
-                group == "batch" || ["secrets", "networkpolicies", "daemonsets"].contains(&resource)
-            }
-            _ => false,
-        };
-        assert!(!is_lacking, "{permission}");
+        let resource = if group == "batch" { "jobs.batch" } else { resource };
+        let has = |list: &str, word| list.split(' ').any(|known| known == word);
+        let is_granted =
+            GRANTED.iter().any(|(resources, verbs)| has(resources, resource) && has(verbs, verb));
+        // Only OwnerReferencesPermissionEnforcement asks for it, and Volcano lacks it too.
+        assert!(is_granted || resource == "jobflows/finalizers", "{permission}");
     }
     cluster.forget_requests()?;
     let manager = Manager::spawn(&mut drop_in()?)?.ready()?;
@@ -75,8 +91,32 @@ fn under_volcanos_name_it_takes_volcanos_lease_and_needs_no_more_than_volcanos_r
             "/metadata/annotations/volcano.sh~1sla-waiting-time",
             "1h",
         )?;
+
+        // Once its pods are placed, a change to them costs no read of their owner.
+        kube.wait_for(
+            "Pod",
+            name_of(&owner),
+            "/metadata/annotations/scheduling.k8s.io~1group-name",
+            group_of(&owner),
+        )?;
+        bind(kube, name_of(&owner), "node")?;
+        let reads = || {
+            manager.settle()?;
+            let requests = cluster.requests()?.into_iter();
+            anyhow::Ok(
+                requests
+                    .filter(|it| {
+                        it.verb == "get" && it.name == name_of(&owner) && it.resource != "pods"
+                    })
+                    .count(),
+            )
+        };
+        let before = reads()?;
+        kube.patch("PodGroup", &group_of(&owner), json!({"status": {"phase": "Running"}}))?;
+        assert_eq!(reads()?, before);
+
         kube.delete(kind, name_of(&owner))?;
-        kube.delete("Pod", name_of(&owner))?;
+        delete_pod(kube, &kube.get("Pod", name_of(&owner))?, true)?;
         kube.wait_to_go("PodGroup", &group_of(&owner))?;
     }
     assert_eq!(Vec::from_iter(kube.list("Lease")?.iter().map(name_of)), ["vc-controller-manager"]);

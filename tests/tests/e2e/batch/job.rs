@@ -60,10 +60,17 @@ fn plugins_and_claims_outlast_a_pods_restart_and_scaling_and_the_counts_outlast_
     assert!(config.contains("HostName all-worker-1.all\n"), "{config}");
     check_untouched(kube, &pods[..1])?;
 
+    kube.wait_for(JOB, "all", "/status/running", 3)?;
+    manager.settle()?;
     kube.delete("ConfigMap", "all-svc")?;
-    report(kube, &added, Some(0))?;
+    // A container that restarts cannot mount it, and no count changes.
+    let waiting =
+        json!([{"name": "worker", "ready": false, "restartCount": 1, "image": "a", "imageID": ""}]);
+    kube.patch_status("Pod", "all-worker-1", json!({"containerStatuses": waiting}))?;
     kube.wait_to_exist("ConfigMap", "all-svc")?;
-    [&pods[0], &worker].into_iter().try_for_each(|pod| report(kube, pod, Some(0)).map(drop))?;
+    [&pods[0], &worker, &added]
+        .into_iter()
+        .try_for_each(|pod| report(kube, pod, Some(0)).map(drop))?;
     let finished = kube.wait_for(JOB, "all", PHASE, "Completed")?;
     let claim = claim.as_str().unwrap();
     assert_eq!(finished["status"]["succeeded"], 3);

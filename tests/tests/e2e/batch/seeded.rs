@@ -8,11 +8,16 @@ use std::{
 
 use super::*;
 
-/// Each of its faults costs one retry.
+/// It gets one fault at a time, so each costs one retry.
 const BY_POD: &str = "by-pod";
+/// It gets many at once, and those that overlap share a retry.
+const BURST: &str = "burst";
 /// All faults within one version cost one retry.
 const WHOLE: &str = "whole";
-const REPLICAS: u32 = 6;
+/// With the action and the replicas of each.
+const JOBS: [(&str, &str, u32); 3] =
+    [(BY_POD, "RestartPod", 6), (BURST, "RestartPod", 3), (WHOLE, "RestartJob", 2)];
+const MOST_SUCCESSES: usize = 3;
 
 /// What was done to the pods, and so what the Jobs must end up saying.
 struct Chaos<'a> {
@@ -38,7 +43,15 @@ fn is_recorded(job: &Value, pod: &Value, state: &str) -> bool {
     )
 }
 
+fn retries(job: &Value) -> usize {
+    job["status"]["retryCount"].as_u64().unwrap_or(0) as usize
+}
+
 impl Chaos<'_> {
+    fn faults(&self, job: &str) -> usize {
+        self.causes.get(job).map_or(0, BTreeSet::len)
+    }
+
     /// Moves each pod on as a scheduler and a kubelet would, and hits about `odds` of those that run.
     fn tick(&mut self, odds: f32) -> Result<()> {
         for group in self.kube.list("PodGroup")?.iter().filter(|group| group["status"].is_null()) {
@@ -75,12 +88,15 @@ impl Chaos<'_> {
         if phase != "Running" || self.random.f32() >= odds {
             return Ok(());
         }
+        let is_recovering = retries(job) < self.faults(name_of(job))
+            || job["status"]["state"]["phase"] == "Restarting";
         match self.random.u8(..4) {
-            0 if name_of(job) == BY_POD && self.successes.len() < REPLICAS as usize / 2 => {
+            0 if name_of(job) == BY_POD && self.successes.len() < MOST_SUCCESSES => {
                 report(kube, pod, Some(0))?;
                 self.successes.insert(name_of(pod).into(), uid(pod).clone());
                 return Ok(());
             }
+            _ if name_of(job) == BY_POD && is_recovering => return Ok(()),
             // A pod that comes and goes before any manager records it leaves no trace.
             way @ (1 | 2) if is_recorded(job, pod, "live") => delete_pod(kube, pod, way == 1)?,
             _ => drop(report(kube, pod, Some(1))?),
@@ -95,21 +111,19 @@ impl Chaos<'_> {
 fn run(seed: u64) -> Result<()> {
     let cluster = cluster()?;
     let (kube, since) = (&cluster.kube, cluster.kube.version("Pod")?);
-    for (name, action) in [(BY_POD, "RestartPod"), (WHOLE, "RestartJob")] {
+    for (name, action, replicas) in JOBS {
         let spec = merged(
             policies(&[("PodFailed", action), ("PodEvicted", action)]),
             json!({"maxRetry": 1000}),
         );
-        kube.create(job(name, &[task("a", if name == WHOLE { 2 } else { REPLICAS }, "")], spec))?;
+        kube.create(job(name, &[task("a", replicas, "")], spec))?;
     }
     let (causes, successes) = Default::default();
     let mut chaos = Chaos { kube, random: fastrand::Rng::with_seed(seed), causes, successes };
     let mut kills = 0;
     while kills < 15
         || chaos.successes.is_empty()
-        || [BY_POD, WHOLE]
-            .iter()
-            .any(|job| chaos.causes.get(*job).is_none_or(|hits| hits.len() < 3))
+        || JOBS.iter().any(|(job, ..)| chaos.faults(job) < 3)
     {
         // The limit spreads out a reconcile's writes, so that a kill falls between them.
         let mut manager = start(
@@ -133,16 +147,18 @@ fn run(seed: u64) -> Result<()> {
 
     let manager = start(&cluster, &[])?;
     let succeeded = chaos.successes.len();
-    let expected = [(BY_POD, REPLICAS as usize - succeeded, succeeded), (WHOLE, 2, 0)];
     let check = |chaos: &Chaos<'_>| {
-        expected.iter().try_for_each(|(name, running, succeeded)| {
-            let status =
-                kube.check(JOB, name, RETRIES, chaos.causes[*name].len())?["status"].take();
-            let counts =
-                ["running", "succeeded"].map(|count| status[count].as_u64().unwrap_or(0) as usize);
+        JOBS.into_iter().try_for_each(|(name, _, replicas)| {
+            let (job, faults) = (kube.get(JOB, name)?, chaos.faults(name));
+            let fewest = if name == BURST { 1 } else { faults };
+            let succeeded = if name == BY_POD { succeeded as u64 } else { 0 };
+            let status = &job["status"];
+            let counts = ["running", "succeeded"].map(|count| status[count].as_u64().unwrap_or(0));
             ensure!(
-                counts == [*running, *succeeded] && status["state"]["phase"] == "Running",
-                "{status}"
+                (fewest..=faults).contains(&retries(&job))
+                    && counts == [u64::from(replicas) - succeeded, succeeded]
+                    && status["state"]["phase"] == "Running",
+                "{name} had {faults} faults: {status}"
             );
             Ok(())
         })

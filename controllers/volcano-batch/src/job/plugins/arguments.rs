@@ -1,8 +1,10 @@
 //! A plugin's arguments, read by the rules of Go's `flag` package.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, ops::RangeInclusive};
 
 use shared_informers::Text;
+
+pub(super) const PORTS: RangeInclusive<u32> = 1..=65535;
 
 pub(super) struct Arguments<'a> {
     given: &'a [Text],
@@ -16,21 +18,26 @@ impl<'a> Arguments<'a> {
         Self { given, values: HashMap::new(), remarks: Vec::new() }
     }
 
-    /// `options` take a value, after `=` or as the next argument. `switches` take one only after `=`.
-    pub(super) fn read(&mut self, options: &[&str], switches: &[&str]) {
+    /// `texts` and `numbers` take a value, after `=` or as the next argument. `switches` take one
+    /// only after `=`.
+    pub(super) fn read(&mut self, texts: &[&str], numbers: &[&str], switches: &[&str]) {
         let mut rest = self.given.iter().map(Text::as_str);
         while let Some(argument) = rest.next() {
             let flag =
                 argument.strip_prefix("--").or(argument.strip_prefix('-')).unwrap_or_default();
             let (name, value) = flag.split_once('=').map_or((flag, None), |(a, b)| (a, Some(b)));
-            let is_switch = switches.contains(&name);
+            let [is_text, is_number, is_switch] =
+                [texts, numbers, switches].map(|names| names.contains(&name));
             let value = match value {
-                _ if !is_switch && !options.contains(&name) => None,
+                _ if !(is_text || is_number || is_switch) => None,
                 None if is_switch => Some("true"),
                 value => value.or_else(|| rest.next()),
             };
             self.values.extend(value.map(|value| (name, value)));
-            if value.is_none_or(|value| is_switch && as_switch(value).is_none()) {
+            let is_wrong = |value| {
+                is_switch && as_switch(value).is_none() || is_number && as_number(value).is_none()
+            };
+            if value.is_none_or(is_wrong) {
                 // Its value may be a private key.
                 let name = argument.split(['=', '\n']).next().unwrap_or_default();
                 let remark = "is not understood, so it and all after it are ignored";
@@ -52,17 +59,44 @@ impl<'a> Arguments<'a> {
         self.values.get(name).map_or(default, |value| as_switch(value).unwrap_or(false))
     }
 
-    pub(super) fn number(&self, name: &str, default: u32) -> Result<u32, String> {
+    /// An error says why the value is not within `allowed`.
+    pub(super) fn number(
+        &self,
+        name: &str,
+        default: u32,
+        allowed: RangeInclusive<u32>,
+    ) -> Result<u32, String> {
         let Some(text) = self.values.get(name) else { return Ok(default) };
-        // Go would read a leading zero as octal.
-        let number = text.parse().ok().filter(|_| *text == "0" || !text.starts_with('0'));
-        number.ok_or_else(|| format!("--{name} must be a decimal number, and is {text:.40?}"))
+        let number = as_number(text).and_then(|number| number.try_into().ok());
+        number.filter(|number| allowed.contains(number)).ok_or_else(|| {
+            let (least, most) = allowed.into_inner();
+            format!("--{name} must be a number from {least} to {most}, and is {text:.40?}")
+        })
     }
 
-    pub(super) fn port(&self, name: &str, default: u16) -> Result<u16, String> {
-        let port = self.number(name, default.into())?.try_into().ok().filter(|port| *port > 0);
-        port.ok_or_else(|| format!("--{name} must be between 1 and 65535"))
+    /// For a value with which Volcano would still make pods, so that such a Job may be running.
+    pub(super) fn number_or(
+        &mut self,
+        name: &str,
+        default: u32,
+        allowed: RangeInclusive<u32>,
+    ) -> u32 {
+        self.number(name, default, allowed).unwrap_or_else(|error| {
+            self.remarks.push(format!("{error}, so it is {default}"));
+            default
+        })
     }
+}
+
+/// With Go's prefixes for other bases, of which a leading zero is one.
+fn as_number(text: &str) -> Option<i64> {
+    let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text).to_ascii_lowercase();
+    let mut prefixes = [("0x", 16), ("0o", 8), ("0b", 2)].into_iter();
+    let prefixed = prefixes.find_map(|(prefix, base)| Some((unsigned.strip_prefix(prefix)?, base)));
+    let (digits, base) =
+        prefixed.unwrap_or((&unsigned, if unsigned.starts_with('0') { 8 } else { 10 }));
+    let sign = if text.starts_with('-') { '-' } else { '+' };
+    i64::from_str_radix(&format!("{sign}{}", digits.replace('_', "")), base).ok()
 }
 
 fn as_switch(text: &str) -> Option<bool> {

@@ -12,7 +12,7 @@ struct HcclRank {
 }
 
 pub(super) fn configure(arguments: &mut Arguments<'_>, _: &Job) -> Result<Box<dyn Plugin>, String> {
-    arguments.read(&["master", "worker"], &[]);
+    arguments.read(&["master", "worker"], &[], &[]);
     Ok(Box::new(HcclRank { master: arguments.role("master"), worker: arguments.role("worker") }))
 }
 

@@ -15,7 +15,10 @@ mod tests;
 
 use shared_informers::Text;
 
-use self::{arguments::Arguments, objects::Object};
+use self::{
+    arguments::{Arguments, PORTS},
+    objects::Object,
+};
 use super::pod::{NewPod, Place};
 use crate::api::{Job, Status, Task};
 

@@ -2,18 +2,18 @@
 
 use shared_informers::Text;
 
-use super::{Arguments, Job, NewPod, Place, Plugin, hosts};
+use super::{Arguments, Job, NewPod, PORTS, Place, Plugin, hosts};
 
 struct Mpi {
     master: Text,
     worker: Text,
-    port: u16,
+    port: u32,
 }
 
 pub(super) fn configure(arguments: &mut Arguments<'_>, _: &Job) -> Result<Box<dyn Plugin>, String> {
-    arguments.read(&["master", "worker", "port"], &[]);
+    arguments.read(&["master", "worker"], &["port"], &[]);
     let (master, worker) = (arguments.role("master"), arguments.role("worker"));
-    Ok(Box::new(Mpi { master, worker, port: arguments.port("port", 22)? }))
+    Ok(Box::new(Mpi { master, worker, port: arguments.number("port", 22, PORTS)? }))
 }
 
 impl Plugin for Mpi {

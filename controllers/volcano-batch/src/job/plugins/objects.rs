@@ -62,10 +62,11 @@ pub(crate) async fn provide(
 ) -> Result<Result<Plan, Obstacle>> {
     let mut changes = Vec::new();
     for object in wanted {
-        let change = match Live::read(api, object.name.resource, &object.name.key(job)).await? {
-            Some(live) => refresh(job, object.body, live),
-            None => create(job, object).await?.map(Some),
-        };
+        let change =
+            match Live::<Owned>::read(api, object.name.resource, &object.name.key(job)).await? {
+                Some(live) => refresh(job, object.body, &live.record, live.parse()?),
+                None => create(job, object).await?.map(Some),
+            };
         match change {
             Ok(change) => changes.extend(change),
             Err(message) => return Ok(Err(Obstacle::new(REFUSAL, message))),
@@ -88,9 +89,12 @@ async fn create(job: &Job, object: Object) -> Result<Result<Change, String>> {
 }
 
 /// One that is not the Job's is used if it will do, and is never changed.
-fn refresh(job: &Job, wanted: Value, live: Live<Owned>) -> Result<Option<Change>, String> {
-    let Live { record, mut json } = live;
-    let Owned { meta, owner } = &*record;
+fn refresh(
+    job: &Job,
+    wanted: Value,
+    Owned { meta, owner }: &Owned,
+    mut json: Value,
+) -> Result<Option<Change>, String> {
     let object = format!("the {} {}", meta.resource.kind, meta.name());
     let is_own = job.controls(owner.as_deref());
     let is_predecessors = owner

@@ -2,7 +2,7 @@
 
 use shared_informers::Text;
 
-use super::{Arguments, Job, NewPod, Place, Plugin, host};
+use super::{Arguments, Job, NewPod, PORTS, Place, Plugin, host};
 use crate::job::pod::Container;
 
 const WAITER: &str = "wait-for-master";
@@ -18,21 +18,21 @@ done"#;
 struct Pytorch {
     master: Text,
     worker: Text,
-    port: u16,
+    port: u32,
     /// The image and the timeout with which workers wait for the master.
     waiter: Option<(Text, u32)>,
 }
 
 pub(super) fn configure(arguments: &mut Arguments<'_>, _: &Job) -> Result<Box<dyn Plugin>, String> {
-    let options = ["master", "worker", "port", "wait-master-timeout", "wait-master-image"];
-    arguments.read(&options, &["wait-master-enabled"]);
+    let texts = ["master", "worker", "wait-master-image"];
+    arguments.read(&texts, &["port", "wait-master-timeout"], &["wait-master-enabled"]);
     let image = arguments.text("wait-master-image", "busybox:1.36.1");
-    let timeout = || arguments.number("wait-master-timeout", 300);
-    let timeout = arguments.switch("wait-master-enabled", false).then(timeout).transpose()?;
+    let waits = arguments.switch("wait-master-enabled", false);
+    let timeout = waits.then(|| arguments.number_or("wait-master-timeout", 300, 0..=u32::MAX));
     Ok(Box::new(Pytorch {
         master: arguments.role("master"),
         worker: arguments.role("worker"),
-        port: arguments.port("port", 23456)?,
+        port: arguments.number("port", 23456, PORTS)?,
         waiter: timeout.map(|timeout| (image, timeout)),
     }))
 }

@@ -4,7 +4,7 @@ use serde_json::json;
 use shared_informers::Text;
 
 use super::{
-    Arguments, Job, NewPod, Object, Place, Plugin, host,
+    Arguments, Job, NewPod, Object, PORTS, Place, Plugin, host,
     objects::{Name, SERVICES},
 };
 use crate::job::keys::{JOB_NAME, JOB_NAMESPACE, TASK_NAME};
@@ -19,23 +19,15 @@ struct Ray {
     worker: (Text, Text),
     /// It is made of DNS labels, so no shell finds syntax in it.
     head_host: String,
-    ports: [u16; 3],
+    ports: [u32; 3],
 }
 
 pub(super) fn configure(
     arguments: &mut Arguments<'_>,
     job: &Job,
 ) -> Result<Box<dyn Plugin>, String> {
-    let options = [
-        "head",
-        "headContainer",
-        "worker",
-        "workerContainer",
-        "port",
-        "dashboardPort",
-        "clientPort",
-    ];
-    arguments.read(&options, &[]);
+    let texts = ["head", "headContainer", "worker", "workerContainer"];
+    arguments.read(&texts, &["port", "dashboardPort", "clientPort"], &[]);
     let head = arguments.role("head");
     let head_task =
         job.spec.task(&head).ok_or_else(|| format!("there is no head task {head:.80?}"))?;
@@ -44,9 +36,9 @@ pub(super) fn configure(
         head: (head, arguments.text("headContainer", "head")),
         worker: (arguments.role("worker"), arguments.text("workerContainer", "worker")),
         ports: [
-            arguments.port("port", 6379)?,
-            arguments.port("dashboardPort", 8265)?,
-            arguments.port("clientPort", 10001)?,
+            arguments.number("port", 6379, PORTS)?,
+            arguments.number("dashboardPort", 8265, PORTS)?,
+            arguments.number("clientPort", 10001, PORTS)?,
         ],
     }))
 }

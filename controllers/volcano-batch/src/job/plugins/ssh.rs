@@ -10,32 +10,32 @@ use serde_json::{Value, json};
 use shared_informers::Text;
 
 use super::{
-    Arguments, Job, NewPod, Object, Place, Plugin, host, host_indexes, hostname,
+    Arguments, Job, NewPod, Object, PORTS, Place, Plugin, host, host_indexes, hostname,
     objects::{Name, SECRETS},
 };
 
 pub(super) const SECRET: Name = Name { plugin: "ssh", resource: SECRETS, suffix: "-ssh" };
 const FOLDER_OF_ROOT: &str = "/root/.ssh";
-const DEFAULT_PORT: u16 = 22;
 
 struct Ssh {
     folder: Text,
     private_key: Text,
     public_key: Text,
-    port: u16,
+    port: u32,
 }
 
 pub(super) fn configure(arguments: &mut Arguments<'_>, _: &Job) -> Result<Box<dyn Plugin>, String> {
-    arguments.read(&["ssh-key-file-path", "ssh-private-key", "ssh-public-key", "ssh-port"], &[]);
+    arguments.read(&["ssh-key-file-path", "ssh-private-key", "ssh-public-key"], &["ssh-port"], &[]);
+    let mut public_key = arguments.text("ssh-public-key", "");
+    if let Some((first, _)) = public_key.trim().split_once(['\n', '\r']) {
+        public_key = format!("{first}\n").into();
+        arguments.remarks.push("only the first line of --ssh-public-key is used".into());
+    }
     Ok(Box::new(Ssh {
         folder: arguments.text("ssh-key-file-path", FOLDER_OF_ROOT),
         private_key: arguments.text("ssh-private-key", ""),
-        public_key: arguments.text("ssh-public-key", ""),
-        // Volcano falls back too, so such Jobs may be running.
-        port: arguments.port("ssh-port", DEFAULT_PORT).unwrap_or_else(|error| {
-            arguments.remarks.push(format!("{error}, so it is {DEFAULT_PORT}"));
-            DEFAULT_PORT
-        }),
+        public_key,
+        port: arguments.number_or("ssh-port", 22, PORTS),
     }))
 }
 
@@ -70,9 +70,6 @@ impl Plugin for Ssh {
 fn keys(private: &str, public: &str) -> Result<Value, String> {
     let (private, public) = match private {
         "" => generate().map_err(|error| format!("cannot generate a key: {error}"))?,
-        _ if public.trim_end().contains(['\n', '\r']) => {
-            return Err("--ssh-public-key must be one line".into());
-        }
         _ => (private.into(), public.into()),
     };
     let [private, public] = [private, public].map(|key| STANDARD.encode(key));

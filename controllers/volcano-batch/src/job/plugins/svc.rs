@@ -19,8 +19,11 @@ struct Svc {
 }
 
 pub(super) fn configure(arguments: &mut Arguments<'_>, _: &Job) -> Result<Box<dyn Plugin>, String> {
-    arguments
-        .read(&[], &["publish-not-ready-addresses", "disable-network-policy", "inject-hosts-env"]);
+    arguments.read(
+        &[],
+        &[],
+        &["publish-not-ready-addresses", "disable-network-policy", "inject-hosts-env"],
+    );
     Ok(Box::new(Svc {
         publishes_unready: arguments.switch("publish-not-ready-addresses", false),
         has_policy: !arguments.switch("disable-network-policy", false),

@@ -3,7 +3,7 @@
 use serde_json::json;
 use shared_informers::Text;
 
-use super::{Arguments, Job, NewPod, Place, Plugin, host};
+use super::{Arguments, Job, NewPod, PORTS, Place, Plugin, host};
 
 /// In the order of `TF_CONFIG`.
 const ROLES: [&str; 4] = ["ps", "worker", "chief", "evaluator"];
@@ -11,13 +11,13 @@ const ROLES: [&str; 4] = ["ps", "worker", "chief", "evaluator"];
 struct Tensorflow {
     /// The task of each role.
     tasks: [Text; 4],
-    port: u16,
+    port: u32,
 }
 
 pub(super) fn configure(arguments: &mut Arguments<'_>, _: &Job) -> Result<Box<dyn Plugin>, String> {
-    arguments.read(&[&ROLES[..], &["port"]].concat(), &[]);
+    arguments.read(&ROLES, &["port"], &[]);
     let tasks = ROLES.map(|role| arguments.role(role));
-    Ok(Box::new(Tensorflow { tasks, port: arguments.port("port", 2222)? }))
+    Ok(Box::new(Tensorflow { tasks, port: arguments.number_or("port", 2222, PORTS) }))
 }
 
 impl Tensorflow {

@@ -7,7 +7,7 @@ use shared_informers::Kind;
 use super::*;
 use crate::{
     api::{JOBS, Live},
-    job::{ledger::Slot, pod, validation},
+    job::{keys::OUT_OF_SYNC, ledger::Slot, pod, validation},
 };
 
 /// A Job with one `master` and two `worker`s, unless `spec` names other tasks.
@@ -23,8 +23,13 @@ fn task(name: &str, replicas: u32, pod: Value) -> Value {
     json!({"name": name, "replicas": replicas, "template": {"spec": merged(spec, &pod)}})
 }
 
+fn build(job: &Live<Job>, task: usize, index: u32) -> anyhow::Result<Value> {
+    let plugins = Plugins::of(&job.record).unwrap();
+    pod::build((&job.record, &job.parse()?), Slot { task, index }, "group", &plugins)
+}
+
 fn pod_of(job: &Live<Job>, task: usize, index: u32) -> Value {
-    pod::build(job, Slot { task, index }, "group", &Plugins::of(&job.record).unwrap()).unwrap()
+    build(job, task, index).unwrap()
 }
 
 /// `NAME=value` for the first container of that list, and then `name:port`.
@@ -110,8 +115,42 @@ fn arguments_are_read_as_go_reads_them() {
         read(json!(["--inject-hosts-env=no", "--disable-network-policy"])),
         (false, true, false, 1)
     );
-    let mpi = job(json!({"mpi": ["--port", "1", "-port=2222"]}), json!({}));
-    assert_eq!(settings(&pod_of(&mpi, 1, 0), "containers"), "mpijob-port:2222");
+    for port in ["2222", "+2_222", "0x8aE", "04256", "0o4256", "0B100010101110"] {
+        let mpi = job(json!({"mpi": ["--port", "1", format!("-port={port}")]}), json!({}));
+        assert_eq!(settings(&pod_of(&mpi, 1, 0), "containers"), "mpijob-port:2222");
+    }
+}
+
+#[test]
+fn a_wrong_number_with_which_volcano_makes_pods_gets_its_default() {
+    let pytorch = ["--wait-master-enabled", "--wait-master-timeout=1; reboot", "--port=1"];
+    let job = job(json!({"pytorch": pytorch, "tensorflow": ["--port=-1"]}), json!({}));
+    let pod = pod_of(&job, 1, 0);
+    assert_eq!(
+        pod["spec"]["initContainers"][1]["command"].as_array().unwrap()[5..],
+        ["23456", "300"]
+    );
+    assert!(settings(&pod, "containers").contains("job-worker-0.job:2222"));
+    assert_eq!(
+        Plugins::of(&job.record).unwrap().remarks.last().unwrap(),
+        r#"the plugin tensorflow: --port must be a number from 1 to 65535, and is "-1", so it is 2222"#
+    );
+}
+
+#[test]
+fn a_pod_that_no_server_could_store_is_refused_before_it_is_made() {
+    let containers = json!({"containers": vec![json!({"name": "c"}); 1000]});
+    let tasks = json!({"tasks": [task("master", 1, containers), task("worker", 1000, json!({}))]});
+    let job = job(json!({"mpi": []}), tasks);
+    assert!(build(&job, 0, 0).unwrap_err().to_string().contains("would add over 2 MiB"));
+    assert!(build(&job, 1, 0).is_ok());
+}
+
+#[test]
+fn a_template_cannot_doom_its_pods() {
+    let marked = json!({"template": {"metadata": {"annotations": {OUT_OF_SYNC: "true"}}}});
+    let job = job(json!({}), json!({"tasks": [merged(task("a", 1, json!({})), &marked)]}));
+    assert_eq!(pod_of(&job, 0, 0)["metadata"]["annotations"].get(OUT_OF_SYNC), None);
 }
 
 #[test]
@@ -230,28 +269,19 @@ fn users_text_becomes_neither_shell_nor_ssh_configuration() {
             format!("the {field} of the task head is not a DNS label")
         );
     }
-    for (plugin, name) in [
-        ("ray", "port"),
-        ("ray", "clientPort"),
-        ("pytorch", "port"),
-        ("pytorch", "wait-master-timeout"),
-    ] {
+    for (plugin, name) in [("ray", "port"), ("ray", "clientPort"), ("pytorch", "port")] {
         let first = if plugin == "ray" { "--head=master" } else { "--wait-master-enabled" };
         let message = error(json!({plugin: [first, format!("--{name}=1; reboot")]}), json!({}));
-        assert_eq!(
-            message,
-            format!(
-                r#"the plugin {plugin}: --{name} must be a decimal number, and is "1; reboot""#
-            )
-        );
+        let problem = r#"must be a number from 1 to 65535, and is "1; reboot""#;
+        assert_eq!(message, format!("the plugin {plugin}: --{name} {problem}"));
     }
     let ssh = job(
-        json!({"ssh": ["--ssh-port=22\nProxyCommand b", "--ssh-private-key=a", "--ssh-public-key=b\nc"]}),
+        json!({"ssh": ["--ssh-private-key=a", "--ssh-public-key=b\nc", "--ssh-port=22\nProxyCommand b"]}),
         json!({}),
     );
     let Object { body, first_data, .. } = objects(&ssh).remove(0);
     assert!(decoded(&body["data"]["config"]).ends_with("HostName job-worker-1.job\n  Port 22\n"));
-    assert_eq!(first_data.unwrap()().unwrap_err(), "--ssh-public-key must be one line");
+    assert_eq!(decoded(&first_data.unwrap()().unwrap()["authorized_keys"]), "b\n");
 }
 
 #[test]

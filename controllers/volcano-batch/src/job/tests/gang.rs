@@ -71,6 +71,14 @@ fn only_successes_that_are_gone_lower_the_minimums() {
 }
 
 #[test]
+fn a_tasks_surplus_of_successes_does_not_lower_the_minimum_of_another() {
+    let tasks = [with(task("a", 3), json!({"minAvailable": 1})), task("b", 2)];
+    let mut world = World::running(&tasks, json!({"minAvailable": 3}));
+    world.end("a-0", &[0]).end("a-1", &[0]).settle().remove("a-0").remove("a-1").settle();
+    assert_eq!(minimums(&world), json!([2, {"a": 0, "b": 2}, "2"]));
+}
+
+#[test]
 fn resources_are_taken_by_priority_and_minimums_first() {
     let gpus = json!({"containers": [{"name": "main", "resources": {"requests": {"cpu": "10", "example.com/gpu": "1"}}}]});
     let big = with(task("big", 3), json!({"minAvailable": 1, "template": {"spec": gpus}}));

@@ -59,12 +59,12 @@ fn the_tasks_policies_come_first_and_an_exit_code_matches_any_container() {
 }
 
 #[test]
-fn a_targeted_restart_takes_only_its_pods_and_counts_each_cause_once() {
+fn a_targeted_restart_takes_only_its_pods() {
     let partitioned = with(task("a", 4), json!({"partitionPolicy": {"partitionSize": 2}}));
-    for (action, expected, retries) in [
-        ("RestartPod", &["a-0", "a-1"][..], 2),
-        ("RestartPartition", &["a-0", "a-1"], 1),
-        ("RestartTask", &["a-0", "a-1", "a-2", "a-3"], 1),
+    for (action, expected) in [
+        ("RestartPod", &["a-0", "a-1"][..]),
+        ("RestartPartition", &["a-0", "a-1"]),
+        ("RestartTask", &["a-0", "a-1", "a-2", "a-3"]),
     ] {
         let mut world = World::running(
             &[partitioned.clone(), task("b", 1)],
@@ -73,12 +73,40 @@ fn a_targeted_restart_takes_only_its_pods_and_counts_each_cause_once() {
         world.end("a-3", &[0]).settle().end("a-0", &[1]).remove("a-1").set_group("Running");
         // The gang is short for a moment, and that is no second cause.
         world.settle().set_group("Unknown").start_pods().created.sort();
-        assert_eq!((world.created.join(" "), world.counters()), (expected.join(" "), (0, retries)));
+        assert_eq!((world.created.join(" "), world.counters()), (expected.join(" "), (0, 1)));
         assert_eq!(
             (world.status().phase(), world.group.unwrap().json()["status"]["phase"].as_str()),
             (Running, Some("Unknown"))
         );
     }
+}
+
+#[test]
+fn restarts_that_join_one_under_way_share_its_retry() {
+    let mut world = World::running(&[task("a", 30)], json!({"policies": [on("*", "RestartPod")]}));
+    (0..20).for_each(|index| _ = world.remove(&format!("a-{index}")));
+    world.step();
+    assert_eq!((world.status().phase(), world.announcements.len()), (Restarting, 10));
+    world.end("a-20", &[1]).start_pods();
+    assert_eq!((world.counters(), world.created.len()), ((0, 1), 21));
+    assert_eq!(world.end("a-0", &[1]).start_pods().counters(), (0, 2));
+
+    let policies = [on("PodEvicted", "RestartPod"), on("PodFailed", "RestartJob")];
+    let mut world = World::with_policies(&policies);
+    assert_eq!(world.remove("a-0").end("a-1", &[1]).start_pods().counters(), (1, 1));
+}
+
+#[test]
+fn a_pod_that_succeeds_between_its_mark_and_its_deletion_does_not_run_again() {
+    let mut world = World::with_policies(&[]);
+    let mut step = world.command("AbortJob").decide();
+    world.store(&mut step);
+    world.edit("a-0", |pod| pod.annotation(OUT_OF_SYNC, "true")).end("a-0", &[0]);
+    // Its deletion is not seen to its end at once.
+    let mut step = world.restart_manager().decide();
+    world.store(&mut step);
+    world.set_deletion("a-0", 0).start_pods().command("ResumeJob").start_pods();
+    assert_eq!((world.status().counts.succeeded, world.created), (1, vec!["a-1".into()]));
 }
 
 #[test]
