@@ -99,6 +99,9 @@ impl Schedule {
 fn as_robfig_reads(field: &str, is_weekday: bool) -> String {
     let field = field.replace('?', "*");
     let items = Vec::from_iter(field.split(',').filter(|item| !item.is_empty()));
+    if items.is_empty() {
+        return field;
+    }
     if items.iter().any(|item| matches!(*item, "*" | "*/1")) {
         return "*".into();
     }

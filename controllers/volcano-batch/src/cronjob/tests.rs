@@ -194,6 +194,7 @@ fn a_wrong_schedule_or_zone_gets_a_warning() {
     for (spec, reason) in [
         (json!({"timeZone": "Mars/Olympus"}), "InvalidTimeZone"),
         (json!({"schedule": "often"}), "UnParseableCronJobSchedule"),
+        (json!({"schedule": "0 , 1 * * *"}), "UnParseableCronJobSchedule"),
         (json!({"schedule": "0 0 31 4 *"}), "InvalidSchedule"),
     ] {
         let cron_job = hourly(spec);

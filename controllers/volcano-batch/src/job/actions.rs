@@ -58,6 +58,7 @@ impl<'a> Machine<'a> {
         let has_released = gang::release(&job.spec, &self.roster, &mut self.ledger);
         let wanted = gang::group_spec(&job.spec, priorities, &self.roster, &self.ledger);
         self.cancel_timers();
+        self.end_retry();
 
         let mut raised = std::mem::take(&mut self.roster.raised);
         // An eviction has no time. It tends to be what made other pods fail.
@@ -185,22 +186,12 @@ impl<'a> Machine<'a> {
         }
     }
 
-    /// A restart uses up a retry, or it could repeat for ever. But one that joins a restart under
-    /// way does not, since the loss of a single node can take many pods.
-    fn uses_retry(&self, action: Action) -> bool {
-        match action {
-            Action::RestartJob => self.status.retry_count == self.situation.job.status.retry_count,
-            _ => action.is_targeted() && self.status.phase() != Phase::Restarting,
-        }
-    }
-
     /// Executes a policy's action.
     fn retry_or_stop(&mut self, mut action: Action, raised: &Raised) {
         let job = &self.situation.job;
         let (cause, mut spare) = (raised.describe(job), Spare::None);
         let mut message = format!("{action:?}, since {cause}");
-        if self.uses_retry(action) {
-            self.status.retry_count = self.status.retry_count.saturating_add(1);
+        if self.use_retry(action, raised.slot) {
             message += &format!(" (try {} of {})", self.status.retry_count, job.spec.max_retry);
             // No pod will run again, so those that show what went wrong are kept.
             if phases::is_out_of_retries(&self.status, &job.spec) {

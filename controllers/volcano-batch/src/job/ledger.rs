@@ -54,6 +54,8 @@ pub(super) struct Ledger {
     pub(super) pods: BTreeMap<Slot, PodState>,
     /// By the event that started them, and its pod.
     pub(super) timers: BTreeMap<(Event, Option<Slot>), Timer>,
+    /// The pods that the last retry has restarted, while it is under way.
+    pub(super) restarted: BTreeSet<Slot>,
     /// The tasks whose `dependsOn` has been met.
     pub(super) released: BTreeSet<usize>,
     pub(super) notes: Notes,
@@ -88,6 +90,8 @@ struct Wire {
     pods: BTreeMap<Text, BTreeMap<PodState, String>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     timers: Vec<WireTimer>,
+    #[serde(skip_serializing_if = "is_zero")]
+    restarted: BTreeMap<Text, String>,
     #[serde(skip_serializing_if = "is_zero")]
     released: Vec<Text>,
     #[serde(flatten)]
@@ -136,8 +140,8 @@ impl Ledger {
         let position_of = |name: &str| positions.get(name).copied();
         let released = wire.released.iter().filter_map(|name| position_of(name)).collect();
         let mut ledger = Self { released, notes: wire.notes, ..Self::default() };
-        // A pod has a state, and at most one timer for each event.
-        let mut room = 6 * MOST_PODS;
+        // A pod has a state, may have been restarted, and has at most one timer for each event.
+        let mut room = 7 * MOST_PODS;
         let mut slots = |task: &str, ranges: &str| {
             let (task, indexes) = (position_of(task), read_ranges(ranges, &mut room)?);
             let slot = |index| Some(Slot { task: task?, index });
@@ -147,6 +151,9 @@ impl Ledger {
             for (state, ranges) in states {
                 ledger.pods.extend(slots(task, ranges)?.into_iter().map(|slot| (slot, *state)));
             }
+        }
+        for (task, ranges) in &wire.restarted {
+            ledger.restarted.extend(slots(task, ranges)?);
         }
         for WireTimer { event, action, due, task, pods } in wire.timers {
             let slots = match task {
@@ -174,11 +181,13 @@ impl Ledger {
         let timers = grouped(timers).map(|((Timer { due, action }, event, task), pods)| {
             WireTimer { event, action, due, task: task.map(name), pods }
         });
+        let restarted = grouped(self.restarted.iter().map(|slot| (slot.task, Some(slot.index))));
         let wire = Wire {
             format: FORMAT,
             seal: seal(status),
             pods,
             timers: timers.collect(),
+            restarted: restarted.map(|(task, indexes)| (name(task), indexes)).collect(),
             released: self.released.iter().copied().map(name).collect(),
             notes: self.notes.clone(),
         };

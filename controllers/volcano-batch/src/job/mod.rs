@@ -18,6 +18,7 @@ mod plugins;
 mod pod;
 mod policies;
 mod reconciler;
+mod retries;
 mod rivals;
 mod roster;
 mod situation;

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::{Error, Result};
 use controllers_framework::{
     Change, ChangeStatus, Operation, Outcome, Plan, Queue, Receipt, Writer,
 };
@@ -170,19 +170,15 @@ impl Reconciler<'_> {
     }
 
     async fn write(&self, decision: &mut Decision, mut plan: Plan) -> Outcome {
-        let creations = decision.creations();
+        let (creations, unmade) = decision.creations();
+        let (slots, creations): (Vec<_>, Vec<_>) = creations.into_iter().unzip();
         let Decision { situation, step, .. } = decision;
         let Situation { job, now, .. } = &*situation;
-        let (slots, creations): (Vec<_>, Vec<_>) = match creations {
-            Ok(creations) => creations.into_iter().unzip(),
-            Err(error) => {
-                let obstacle =
-                    Obstacle::new(FAILED_CREATE, format!("{:.1000}", format!("{error:#}")));
-                obstacle.show_in(&mut step.draft.status);
-                plan.warn(&job.meta, obstacle.reason, obstacle.message);
-                Default::default()
-            }
-        };
+        if let Some(error) = &unmade {
+            let obstacle = Obstacle::new(FAILED_CREATE, format!("{:.1000}", format!("{error:#}")));
+            obstacle.show_in(&mut step.draft.status);
+            plan.warn(&job.meta, obstacle.reason, obstacle.message);
+        }
         let write = step.draft.finish(job, (&job.meta, &job.status), *now, &step.why);
         let announce =
             |write: Change, message| write.with_event(&job.meta, "ExecuteAction", message);
@@ -226,18 +222,20 @@ impl Reconciler<'_> {
         receipt
             .results
             .retain(|it| it.resource == PODS.resource && it.operation == Operation::Create);
-        let recorded = self.record_creations(job, &meta, &mut step.draft, slots, receipt).await;
+        let recorded = self
+            .record_creations((job, &meta), &mut step.draft, slots, receipt, unmade.is_some())
+            .await;
         outcome.and_then(|recheck| recorded.map(|_| recheck))
     }
 
     /// Stores at once which pods exist, so that none can come and go unnoticed.
     async fn record_creations(
         &self,
-        job: &Job,
-        meta: &Meta,
+        (job, meta): (&Job, &Meta),
         draft: &mut Draft,
         slots: Vec<Slot>,
         creations: Receipt,
+        has_unmade: bool,
     ) -> Outcome {
         if slots.is_empty() || self.writer.is_dry_run() {
             return Ok(None);
@@ -252,7 +250,7 @@ impl Reconciler<'_> {
             Some(refusal) => refusal.show_in(&mut draft.status),
             None => {
                 let lacks_pods = creations.results.iter().any(|result| !result.status.is_success());
-                obstacle::clear(&mut draft.status, lacks_pods);
+                obstacle::clear(&mut draft.status, lacks_pods || has_unmade);
             }
         }
         let mut plan = Plan::default();
@@ -292,26 +290,37 @@ impl Decision {
             || (*forwards && !job.is_forwarded)
     }
 
-    fn creations(&self) -> Result<Vec<(Slot, Change)>> {
+    /// Also says why a task's pods cannot be made, which holds up no other task.
+    fn creations(&self) -> (Vec<(Slot, Change)>, Option<Error>) {
         let (Some(live), Ok((plugins, _)), Some(group), [_, ..]) =
             (&self.live, &self.means, &self.situation.group, &self.step.missing[..])
         else {
-            return Ok(Vec::new());
+            return Default::default();
         };
-        let (job, mut creations, mut bytes) = (&*live.record, Vec::new(), 0);
-        let source = live.parse()?;
-        for slot in &self.step.missing {
-            let name = job.pod_name(&job.spec.tasks[slot.task], slot.index);
-            let pod = pod::build((job, &source), *slot, group.meta.name(), plugins)
-                .with_context(|| format!("pod {name} cannot be made"))?;
-            bytes += pod.to_string().len();
-            let key = ObjectKey::new(job.meta.key.namespace.clone(), name);
-            let creation = Change::create(PODS.resource, key, pod, "its Job lacks it");
-            creations.push((*slot, creation.on_behalf_of(&job.meta).refused_as(FAILED_CREATE)));
-            if bytes > MOST_BYTES_OF_PODS {
-                break;
+        let (job, mut creations, mut unmade, mut bytes) = (&*live.record, Vec::new(), None, 0);
+        let source = match live.parse() {
+            Ok(source) => source,
+            Err(error) => return (creations, Some(error.into())),
+        };
+        for slots in self.step.missing.chunk_by(|one, next| one.task == next.task) {
+            for slot in slots {
+                let name = job.pod_name(&job.spec.tasks[slot.task], slot.index);
+                let pod = match pod::build((job, &source), *slot, group.meta.name(), plugins) {
+                    Ok(pod) => pod,
+                    Err(error) => {
+                        unmade.get_or_insert(error.context(format!("pod {name} cannot be made")));
+                        break;
+                    }
+                };
+                bytes += pod.to_string().len();
+                let key = ObjectKey::new(job.meta.key.namespace.clone(), name);
+                let creation = Change::create(PODS.resource, key, pod, "its Job lacks it");
+                creations.push((*slot, creation.on_behalf_of(&job.meta).refused_as(FAILED_CREATE)));
+                if bytes > MOST_BYTES_OF_PODS {
+                    return (creations, unmade);
+                }
             }
         }
-        Ok(creations)
+        (creations, unmade)
     }
 }

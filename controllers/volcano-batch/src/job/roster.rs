@@ -30,6 +30,8 @@ pub(super) struct Roster {
     pub(super) ghosts: u32,
     /// The slots whose pods have gone since the ledger was stored, and had not succeeded.
     pub(super) lost: BTreeSet<Slot>,
+    /// Whether the stored ledger has a pod that somebody else is deleting.
+    pub(super) had_leavers: bool,
     pub(super) raised: Vec<Raised>,
     /// Whether the ledger changes in a way that a store's lag could also explain.
     pub(super) is_doubtful: bool,
@@ -72,6 +74,7 @@ impl Roster {
         let is_wanted = |slot: &Slot| slot.index < job.spec.tasks[slot.task].replicas;
         let mut recorded = std::mem::take(&mut ledger.pods);
         recorded.retain(|slot, _| is_wanted(slot));
+        roster.had_leavers = recorded.values().any(|state| *state == PodState::Leaving);
 
         for slot in ghosts.iter().filter_map(|name| slots.find(name)) {
             ledger.pods.extend(recorded.remove_entry(&slot));

@@ -9,7 +9,7 @@ enum Rule {
     /// An object, field by field.
     Fields(&'static [(&'static str, Rule)]),
     /// A list, entry by entry. The first of these keys that an entry shares with one of the
-    /// template's says which that is. An entry that matches none is added.
+    /// template's says which that is. An entry that matches none is added. `+` joins fields.
     Entries(&'static [&'static str], &'static Rule),
     /// The CRD fills this JSON into every patch, so it says nothing of what the user wants.
     Defaulted(&'static str),
@@ -19,11 +19,12 @@ enum Rule {
 use Rule::{Defaulted, Entries, Fields, Replace};
 
 const MAP: Rule = Fields(&[]);
+const PORT: Rule = Fields(&[("protocol", Defaulted(r#""TCP""#))]);
 const CONTAINER: Rule = Fields(&[
     ("env", Entries(&["name"], &Replace)),
     ("volumeMounts", Entries(&["mountPath", "name"], &MAP)),
     ("resources", Fields(&[("requests", MAP), ("limits", MAP)])),
-    ("ports", Entries(&["containerPort"], &Fields(&[("protocol", Defaulted(r#""TCP""#))]))),
+    ("ports", Entries(&["containerPort+protocol", "containerPort"], &PORT)),
 ]);
 const POD: Rule = Fields(&[
     ("containers", Entries(&["name"], &CONTAINER)),
@@ -86,17 +87,20 @@ fn merge(target: &mut Value, patch: Value, rule: &Rule) {
 }
 
 fn merge_entries(target: &mut Vec<Value>, patch: Vec<Value>, keys: &[&str], rule: &Rule) {
+    let values = |entry: &Value, key: &str| -> Option<Vec<Value>> {
+        key.split('+').map(|field| entry.get(field).filter(|it| !it.is_null()).cloned()).collect()
+    };
     let mut positions = HashMap::<_, VecDeque<_>>::new();
     for (position, entry) in target.iter().enumerate() {
-        for key in keys.iter().filter(|key| !entry[key].is_null()) {
-            positions.entry((key, entry[key].clone())).or_default().push_back(position);
+        for key in keys.iter().filter_map(|key| Some((key, values(entry, key)?))) {
+            positions.entry(key).or_default().push_back(position);
         }
     }
     // No two entries of the patch land on the same one.
     let mut taken = HashSet::new();
     for entry in patch {
         let found = keys.iter().find_map(|key| {
-            let candidates = positions.get_mut(&(key, entry[key].clone()))?;
+            let candidates = positions.get_mut(&(key, values(&entry, key)?))?;
             std::iter::from_fn(|| candidates.pop_front()).find(|at| taken.insert(*at))
         });
         match found {

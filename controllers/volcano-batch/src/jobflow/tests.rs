@@ -118,6 +118,14 @@ fn the_defaults_of_a_patch_leave_the_template_alone() {
         ),
         with_port(json!({"containerPort": 53, "hostPort": 1, "protocol": "UDP"}))
     );
+
+    let with_ports = |ports| with_pod(json!({"containers": [{"name": "main", "ports": ports}]}));
+    let [udp, tcp] = ["UDP", "TCP"].map(|it| json!({"containerPort": 53, "protocol": it}));
+    let exposed = json!({"containerPort": 53, "hostPort": 1, "protocol": "TCP"});
+    assert_eq!(
+        patched(with_ports(json!([udp, tcp])), with_port(exposed.clone())),
+        with_ports(json!([udp, exposed]))
+    );
 }
 
 #[test]

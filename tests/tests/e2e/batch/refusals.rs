@@ -59,6 +59,12 @@ fn a_wrong_job_gets_a_reason_and_what_is_not_a_jobs_is_left_alone() -> Result<()
     let one = [task("a", 1, "")];
     let no_image =
         merged(task("bad", 9, ""), json!({"template": {"spec": {"containers": [{"name": "a"}]}}}));
+    let containers = Vec::from_iter((0..1000).map(|it| json!({"name": format!("c{it}")})));
+    let vast =
+        merged(task("vast", 1, ""), json!({"template": {"spec": {"containers": containers}}}));
+    let mount = json!({"mountPath": "/a".repeat(2000), "volumeClaim": {
+        "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}},
+    }});
     let theirs = [
         kube.create(object("Service", "neighbour", json!({"clusterIP": "None"})))?,
         kube.create(object("PodGroup", "neighbour", json!({"minMember": 7})))?,
@@ -69,15 +75,18 @@ fn a_wrong_job_gets_a_reason_and_what_is_not_a_jobs_is_left_alone() -> Result<()
         job("shell", &one, json!({"plugins": {"ray": ["--head=a", "--port=1; reboot"]}})),
         job("taken", &one, json!({"plugins": {"ssh": []}})),
         job("half", &[no_image, task("good", 2, "")], json!({})),
+        job("vast", &[vast, task("good", 2, "")], json!({"volumes": [mount]})),
     ])?;
     for (job, reason) in [("huge", "InvalidJob"), ("shell", "InvalidJob"), ("taken", "PluginError")]
     {
         kube.wait_for(JOB, job, REASON, reason)?;
         kube.wait_for_event(job, &format!("Warning {reason}"))?;
     }
-    set_group(kube, "half", "Inqueue")?;
-    kube.wait_for(JOB, "half", REASON, "FailedCreate")?;
-    kube.wait_for(JOB, "half", "/status/pending", 2)?;
+    for job in ["half", "vast"] {
+        set_group(kube, job, "Inqueue")?;
+        kube.wait_for(JOB, job, "/status/pending", 2)?;
+        kube.wait_for(JOB, job, REASON, "FailedCreate")?;
+    }
 
     for pod in pair(kube, "neighbour", json!({"plugins": {"svc": []}}))? {
         report(kube, &pod, Some(0))?;

@@ -29,13 +29,16 @@ struct Chaos<'a> {
     successes: BTreeMap<String, Value>,
 }
 
-/// Whether the Job's ledger, in its documented format, has the pod in this state.
-fn is_recorded(job: &Value, pod: &Value, state: &str) -> bool {
+/// In its documented format.
+fn ledger(job: &Value) -> Value {
     let ledger =
         job["status"]["controlledResources"]["controller-manager.internal/ledger"].as_str();
-    let ledger: Value = serde_json::from_str(ledger.unwrap_or("{}")).unwrap();
+    serde_json::from_str(ledger.unwrap_or("{}")).unwrap()
+}
+
+fn is_recorded(job: &Value, pod: &Value, state: &str) -> bool {
     let index: u32 = name_of(pod).rsplit('-').next().unwrap().parse().unwrap();
-    ledger["pods"]["a"][state].as_str().into_iter().flat_map(|ranges| ranges.split(',')).any(
+    ledger(job)["pods"]["a"][state].as_str().into_iter().flat_map(|ranges| ranges.split(',')).any(
         |range| {
             let (first, last) = range.split_once('-').unwrap_or((range, range));
             (first.parse().unwrap()..=last.parse().unwrap()).contains(&index)
@@ -88,8 +91,8 @@ impl Chaos<'_> {
         if phase != "Running" || self.random.f32() >= odds {
             return Ok(());
         }
-        let is_recovering = retries(job) < self.faults(name_of(job))
-            || job["status"]["state"]["phase"] == "Restarting";
+        let is_recovering =
+            retries(job) < self.faults(name_of(job)) || !ledger(job)["restarted"].is_null();
         match self.random.u8(..4) {
             0 if name_of(job) == BY_POD && self.successes.len() < MOST_SUCCESSES => {
                 report(kube, pod, Some(0))?;

@@ -91,6 +91,9 @@ impl<'a> Arguments<'a> {
 /// With Go's prefixes for other bases, of which a leading zero is one.
 fn as_number(text: &str) -> Option<i64> {
     let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text).to_ascii_lowercase();
+    if unsigned.split('_').any(str::is_empty) {
+        return None;
+    }
     let mut prefixes = [("0x", 16), ("0o", 8), ("0b", 2)].into_iter();
     let prefixed = prefixes.find_map(|(prefix, base)| Some((unsigned.strip_prefix(prefix)?, base)));
     let (digits, base) =

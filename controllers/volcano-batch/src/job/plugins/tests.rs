@@ -119,6 +119,10 @@ fn arguments_are_read_as_go_reads_them() {
         let mpi = job(json!({"mpi": ["--port", "1", format!("-port={port}")]}), json!({}));
         assert_eq!(settings(&pod_of(&mpi, 1, 0), "containers"), "mpijob-port:2222");
     }
+    for port in ["_80", "8__0", "80_"] {
+        let mpi = job(json!({"mpi": [format!("--port={port}")]}), json!({}));
+        assert!(Plugins::of(&mpi.record).is_err(), "{port}");
+    }
 }
 
 #[test]

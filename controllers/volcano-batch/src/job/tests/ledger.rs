@@ -10,7 +10,7 @@ const STORED: &str = concat!(
     r#""pods":{"a":{"live":"0-1,7","leaving":"2","succeeded":"3","failed":"4","earlier":"5","removing":"6"}},"#,
     r#""timers":[{"event":"PodFailed","action":"RestartTask","due":"2025-01-01T00:05:00Z","task":"a","pods":"4"},"#,
     r#"{"event":"Unknown","action":"AbortJob","due":"2025-01-01T00:06:00Z"}],"#,
-    r#""released":["b"],"commands":["uid"],"replicas":[8,1],"teardown":true,"settling":true,"groupUnknown":true}"#,
+    r#""restarted":{"a":"6-7"},"released":["b"],"commands":["uid"],"replicas":[8,1],"teardown":true,"settling":true,"groupUnknown":true}"#,
 );
 
 fn job_with(ledger: &str) -> std::sync::Arc<Job> {

@@ -5,6 +5,7 @@ mod gang;
 mod ledger;
 mod phases;
 mod policies;
+mod retries;
 mod take_over;
 
 use std::{collections::BTreeMap, time::Duration};

@@ -82,21 +82,6 @@ fn a_targeted_restart_takes_only_its_pods() {
 }
 
 #[test]
-fn restarts_that_join_one_under_way_share_its_retry() {
-    let mut world = World::running(&[task("a", 30)], json!({"policies": [on("*", "RestartPod")]}));
-    (0..20).for_each(|index| _ = world.remove(&format!("a-{index}")));
-    world.step();
-    assert_eq!((world.status().phase(), world.announcements.len()), (Restarting, 10));
-    world.end("a-20", &[1]).start_pods();
-    assert_eq!((world.counters(), world.created.len()), ((0, 1), 21));
-    assert_eq!(world.end("a-0", &[1]).start_pods().counters(), (0, 2));
-
-    let policies = [on("PodEvicted", "RestartPod"), on("PodFailed", "RestartJob")];
-    let mut world = World::with_policies(&policies);
-    assert_eq!(world.remove("a-0").end("a-1", &[1]).start_pods().counters(), (1, 1));
-}
-
-#[test]
 fn a_pod_that_succeeds_between_its_mark_and_its_deletion_does_not_run_again() {
     let mut world = World::with_policies(&[]);
     let mut step = world.command("AbortJob").decide();
@@ -264,7 +249,7 @@ fn an_action_cancels_the_timers_of_its_scope() {
         json!({"maxRetry": 9, "policies": [after("10s", "PodFailed", "RestartTask")]}),
     );
     world.end("a-0", &[1]).settle().wait(5).end("a-1", &[1]).end("b-0", &[1]).settle();
-    assert_eq!((world.wait(5).settle().counters(), world.created.len()), ((0, 1), 2));
+    assert_eq!((world.wait(5).start_pods().counters(), world.created.len()), ((0, 1), 2));
     assert_eq!(world.wait(5).start_pods().counters(), (0, 2));
     assert_eq!(world.wait(60).settle().created, ["a-0", "a-1", "b-0", "b-1"]);
 }

@@ -1,0 +1,45 @@
+//! Which restarts use up a retry.
+//!
+//! The loss of one node can take many pods, one after the other. So a targeted restart shares the
+//! last retry while that is under way. Each pod can do so once, or it could repeat for ever.
+
+use shared_informers::records::PodPhase;
+
+use super::{actions::Machine, ledger::Slot, policies::Action, roster::Member};
+
+impl Machine<'_> {
+    /// A retry is under way until its pods have started again, and no other is on its way out.
+    pub(super) fn end_retry(&mut self) {
+        let tasks = &self.situation.job.spec.tasks;
+        let has_started = |it: &Member| !it.is_leaving() && it.progress.phase != PodPhase::Pending;
+        let is_back = |slot: &Slot| {
+            slot.index >= tasks[slot.task].replicas
+                || self.ledger.has_succeeded(*slot)
+                || self.roster.members.get(slot).is_some_and(has_started)
+        };
+        if !self.roster.had_leavers && self.ledger.restarted.iter().all(is_back) {
+            self.ledger.restarted.clear();
+        }
+    }
+
+    /// Counts a policy's action. Returns whether it used up a retry.
+    pub(super) fn use_retry(&mut self, action: Action, cause: Option<Slot>) -> bool {
+        let (job, restarted) = (&self.situation.job, &mut self.ledger.restarted);
+        let cause = cause.filter(|_| action.is_targeted());
+        let is_new = cause.map_or(action == Action::RestartJob, |cause| {
+            restarted.is_empty() || restarted.contains(&cause)
+        });
+        // What is found in one step cannot be told apart from what one cause has done.
+        let is_used = is_new && self.status.retry_count == job.status.retry_count;
+        if is_used {
+            self.status.retry_count = self.status.retry_count.saturating_add(1);
+            restarted.clear();
+        }
+        if let Some(cause) = cause {
+            let (Slot { task, index: first }, last) = action.scope(&job.spec, cause);
+            let indexes = (first..job.spec.tasks[task].replicas).take_while(|it| *it <= last.index);
+            restarted.extend(indexes.map(|index| Slot { task, index }));
+        }
+        is_used
+    }
+}
