@@ -36,9 +36,10 @@ impl Machine<'_> {
             restarted.clear();
         }
         if let Some(cause) = cause {
-            let (Slot { task, index: first }, last) = action.scope(&job.spec, cause);
-            let indexes = (first..job.spec.tasks[task].replicas).take_while(|it| *it <= last.index);
-            restarted.extend(indexes.map(|index| Slot { task, index }));
+            // Only pods that exist or just did, since an invalid Job may ask for billions.
+            let (first, last) = action.scope(&job.spec, cause);
+            let present = self.roster.members.range(first..=last).map(|(slot, _)| slot);
+            restarted.extend(present.chain(self.roster.lost.range(first..=last)).chain([&cause]));
         }
         is_used
     }

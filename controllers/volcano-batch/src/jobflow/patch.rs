@@ -96,14 +96,17 @@ fn merge_entries(target: &mut Vec<Value>, patch: Vec<Value>, keys: &[&str], rule
             positions.entry(key).or_default().push_back(position);
         }
     }
-    // No two entries of the patch land on the same one.
-    let mut taken = HashSet::new();
-    for entry in patch {
-        let found = keys.iter().find_map(|key| {
-            let candidates = positions.get_mut(&(key, values(&entry, key)?))?;
-            std::iter::from_fn(|| candidates.pop_front()).find(|at| taken.insert(*at))
-        });
-        match found {
+    // No two entries of the patch land on the same one, and a better key has the first choice.
+    let (mut taken, mut places) = (HashSet::new(), vec![None; patch.len()]);
+    for key in keys {
+        for (entry, place) in patch.iter().zip(&mut places).filter(|(_, place)| place.is_none()) {
+            let candidates = values(entry, key).and_then(|it| positions.get_mut(&(key, it)));
+            *place = candidates
+                .and_then(|it| std::iter::from_fn(|| it.pop_front()).find(|at| taken.insert(*at)));
+        }
+    }
+    for (entry, place) in patch.into_iter().zip(places) {
+        match place {
             Some(position) => merge(&mut target[position], entry, rule),
             None => target.push(entry),
         }

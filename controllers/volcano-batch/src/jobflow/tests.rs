@@ -126,6 +126,10 @@ fn the_defaults_of_a_patch_leave_the_template_alone() {
         patched(with_ports(json!([udp, tcp])), with_port(exposed.clone())),
         with_ports(json!([udp, exposed]))
     );
+    assert_eq!(
+        patched(with_port(udp.clone()), with_ports(json!([tcp, udp]))),
+        with_ports(json!([udp, tcp]))
+    );
 }
 
 #[test]

@@ -66,3 +66,10 @@ fn a_pod_that_never_starts_ends_the_job_although_another_never_goes() {
     }
     assert_eq!(world.status().phase(), Failed);
 }
+
+#[test]
+fn a_retry_remembers_only_pods_that_existed() {
+    let mut world = World::with_policies(&[on("PodFailed", "RestartTask")]);
+    world.job = world.job.clone().spec(&json!({"tasks": [task("a", 2_000_000_000)]}));
+    assert_eq!(world.end("a-0", &[1]).decide().draft.ledger.restarted.len(), 2);
+}
