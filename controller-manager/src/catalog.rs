@@ -47,17 +47,18 @@ pub fn built_in() -> Vec<Module> {
             .with_cleanup(controllers_pool_coordinator::cleanup),
         "nodepool-label": controllers_nodepool_label ["nodepool-label"],
     };
+    let is_drop_in = is_drop_in();
     for module in &mut modules {
         let is_volcanos =
             ["podgroup", "hypernode", "job"].iter().any(|it| module.has_controller(it));
         module.group = is_volcanos.then_some(VOLCANO);
         // An upgrade must not start a second job controller beside Volcano's.
-        module.is_opt_in = if is_drop_in() { !is_volcanos } else { module.has_controller("job") };
-        if is_drop_in() && module.has_controller("podgroup") {
+        module.is_opt_in = if is_drop_in { !is_volcanos } else { module.has_controller("job") };
+        if is_drop_in && module.has_controller("podgroup") {
             // Volcano's role may not list the other two.
             module.defaults.push(("watch-workloads", "replicasets,statefulsets"));
         }
-        if is_drop_in() && module.has_controller("job") {
+        if is_drop_in && module.has_controller("job") {
             module.defaults.push(("leader-elect-resource-name", VOLCANOS_NAME));
         }
     }

@@ -103,7 +103,7 @@ pub struct Metadata {
     #[prost(int64, tag = 7)]
     pub(crate) generation: i64,
     #[prost(message, required, tag = 8)]
-    pub(crate) creation_timestamp: Time,
+    creation_timestamp: Time,
     #[prost(message, optional, tag = 9)]
     pub(crate) deletion_timestamp: Option<Time>,
     #[prost(int64, tag = 10)]

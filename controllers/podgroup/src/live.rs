@@ -123,8 +123,8 @@ pub(super) async fn before_moves(situation: &mut Situation, api: &Api) -> Result
     Ok(())
 }
 
-/// In place of a store, for a type of workload that is not watched.
-pub(super) async fn unwatched_workload(
+/// The owner, if it is a workload and exists.
+pub(super) async fn workload(
     id: &GroupId,
     owner: &Owner,
     api: &Api,
@@ -135,10 +135,8 @@ pub(super) async fn unwatched_workload(
 }
 
 async fn reread_workload(situation: &mut Situation, api: &Api) -> Result<()> {
-    let kind = situation.owner().and_then(workload_kind);
-    if let Some((kind, stored)) = kind.zip(situation.workload.as_ref()) {
-        let live = api.read_live(kind, &stored.meta.key).await?;
-        situation.workload = live.filter(|live| live.meta.uid == situation.id.uid).map(Arc::new);
+    if let Some(owner) = situation.owner().filter(|_| situation.workload.is_some()) {
+        situation.workload = workload(&situation.id, owner, api).await?;
     }
     Ok(())
 }

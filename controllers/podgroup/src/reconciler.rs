@@ -101,9 +101,7 @@ impl<'a> Reconciler<'a> {
             Some(owner) if self.stores.watches(owner) => self.stores.workload(&situation.id, owner),
             // Or a start would read each one, while new gangs wait.
             Some(_) if situation.is_placed() => None,
-            Some(owner) => {
-                live::unwatched_workload(&situation.id, owner, self.writer.api()).await?
-            }
+            Some(owner) => live::workload(&situation.id, owner, self.writer.api()).await?,
             None => None,
         };
 

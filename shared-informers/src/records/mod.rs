@@ -3,6 +3,7 @@
 //! Each file decodes into private structs that name only the fields it keeps. The rest of an
 //! object is skipped, never built.
 
+mod condition;
 mod config_map;
 mod defaults;
 mod hypernode;

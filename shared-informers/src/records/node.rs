@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
-use super::defaults;
+use super::{condition::Condition, defaults};
 use crate::{
     DecodeError, Decoder, Fields, Kind, Meta, Pairs, ProtobufDecoder, Record, Resource, Text,
     wire::{Format, Object, Time},
@@ -135,17 +135,6 @@ struct Status {
 
 #[derive(Deserialize, Message)]
 #[serde(default, rename_all = "camelCase")]
-struct Condition {
-    #[prost(string, tag = 1)]
-    r#type: String,
-    #[prost(string, tag = 2)]
-    status: String,
-    #[prost(message, required, tag = 4)]
-    last_transition_time: Time,
-}
-
-#[derive(Deserialize, Message)]
-#[serde(default, rename_all = "camelCase")]
 struct WireAddress {
     #[prost(string, tag = 1)]
     r#type: String,
@@ -185,7 +174,7 @@ impl Node {
         Ok(Self {
             addresses: addresses.into_iter().map(address).collect(),
             meta: decoder.meta(&metadata),
-            created: metadata.creation_timestamp.get(),
+            created: metadata.created(),
             labels: decoder.labels::<Self>(&metadata),
             annotations: decoder.annotations::<Self>(&metadata),
             provider_id: Some(spec.provider_id).filter(|id| !id.is_empty()).map(Text::from),

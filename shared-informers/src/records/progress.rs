@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use prost::Message;
 use serde::Deserialize;
 
+use super::condition::Condition;
 use crate::{
     DecodeError, Metadata, Text,
     wire::{Format, Time},
@@ -87,17 +88,6 @@ struct Status {
     container_statuses: Vec<Container>,
     #[prost(message, repeated, tag = 10)]
     init_container_statuses: Vec<Container>,
-}
-
-#[derive(Deserialize, Message)]
-#[serde(default, rename_all = "camelCase")]
-struct Condition {
-    #[prost(string, tag = 1)]
-    r#type: String,
-    #[prost(string, tag = 2)]
-    status: String,
-    #[prost(message, required, tag = 4)]
-    last_transition_time: Time,
 }
 
 #[derive(Deserialize, Message)]

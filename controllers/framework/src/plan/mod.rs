@@ -19,6 +19,13 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// A plan whose first stage has these changes.
+    pub fn of(changes: impl IntoIterator<Item = Change>) -> Self {
+        let mut plan = Self::default();
+        plan.then(changes);
+        plan
+    }
+
     /// Adds changes that may be made in any order, after all earlier ones have succeeded.
     pub fn then(&mut self, changes: impl IntoIterator<Item = Change>) {
         let stage: Vec<_> = changes.into_iter().collect();

@@ -14,7 +14,7 @@ use shared_informers::{
     records::{PODS, Pod},
 };
 
-use super::{CREATED_BY_TEMPLATE, FORWARDING, Status};
+use super::{CREATED_BY_TEMPLATE, FORWARDING, Status, owner_key};
 
 pub(crate) const JOBS: Kind<Job> =
     Kind::new(&Resource::new("batch.volcano.sh", "v1alpha1", "Job", "jobs"));
@@ -168,8 +168,7 @@ impl Job {
 
     /// The key of its controlling owner, if that has this type.
     pub(crate) fn owner_of_type(&self, resource: &Resource) -> Option<ObjectKey> {
-        let owner = self.owner.as_ref().filter(|owner| owner.is(resource))?;
-        Some(ObjectKey::new(self.meta.key.namespace.clone(), owner.name.clone()))
+        owner_key(&self.meta, self.owner.as_deref(), resource)
     }
 
     pub(crate) fn is_controlled_by(&self, owner: &Meta) -> bool {

@@ -14,7 +14,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
-use shared_informers::{Meta, Owner};
+use shared_informers::{Meta, ObjectKey, Owner, Resource};
 
 pub(crate) use self::{
     command::{COMMANDS, Command},
@@ -39,6 +39,16 @@ pub(crate) fn controlled_by(owner: &Meta) -> Value {
     let mut reference = json!(Owner::controlling(owner));
     reference["blockOwnerDeletion"] = true.into();
     json!([reference])
+}
+
+/// The key of an object's owner, if that has this type.
+pub(crate) fn owner_key(
+    object: &Meta,
+    owner: Option<&Owner>,
+    of_type: &Resource,
+) -> Option<ObjectKey> {
+    let owner = owner.filter(|owner| owner.is(of_type))?;
+    Some(ObjectKey::new(object.key.namespace.clone(), owner.name.clone()))
 }
 
 /// The JSON merge patch that turns the top-level `field` from `old` into `new`.

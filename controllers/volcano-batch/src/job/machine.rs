@@ -58,13 +58,12 @@ pub(super) fn step(situation: &Situation) -> Step {
     let mut machine = Machine::new(situation, ledger, roster);
     let wanted = (!is_stopping).then(|| machine.react(mode));
     let spent = machine.obey_commands();
-    let has_acted = machine.has_acted;
     machine.recount();
-    if !has_acted {
+    if !machine.has_acted {
         machine.advance();
     }
 
-    let upkeep = upkeep(&machine, wanted, has_acted);
+    let upkeep = upkeep(&machine, wanted);
     let missing = if let Upkeep::Provide(_) = upkeep { missing(&machine) } else { Vec::new() };
     let doomed = doomed(&machine);
     let why = why_written(&machine, mode);
@@ -92,7 +91,7 @@ pub(super) fn step(situation: &Situation) -> Step {
     }
 }
 
-fn upkeep(machine: &Machine<'_>, wanted: Option<GroupSpec>, has_acted: bool) -> Upkeep {
+fn upkeep(machine: &Machine<'_>, wanted: Option<GroupSpec>) -> Upkeep {
     let Machine { situation: Situation { job, group, .. }, status, ledger, .. } = machine;
     let has_leftovers = || group.is_some() || plugins::are_set_up(status);
     if phases::is_frozen(status) && !phases::is_frozen(&job.status) {
@@ -105,7 +104,7 @@ fn upkeep(machine: &Machine<'_>, wanted: Option<GroupSpec>, has_acted: bool) -> 
     }
     match wanted {
         // What an action destroys goes only once the action is stored.
-        _ if has_acted || status.version != job.status.version => Upkeep::Nothing,
+        _ if machine.has_acted || status.version != job.status.version => Upkeep::Nothing,
         _ if ledger.notes.teardown => Upkeep::Remove,
         Some(wanted) => Upkeep::Provide(wanted),
         None if has_leftovers() => Upkeep::Remove,

@@ -253,8 +253,8 @@ impl Reconciler<'_> {
                 obstacle::clear(&mut draft.status, lacks_pods || has_unmade);
             }
         }
-        let mut plan = Plan::default();
-        plan.then(draft.finish(job, (meta, &stored), now, "its pods were created, or refused"));
+        let plan =
+            Plan::of(draft.finish(job, (meta, &stored), now, "its pods were created, or refused"));
         self.writer.apply(plan).await
     }
 
@@ -271,8 +271,7 @@ impl Reconciler<'_> {
         {
             return Ok(None);
         }
-        let mut plan = Plan::default();
-        plan.then(commands.iter().map(|command| command.removal("is for no Job")));
+        let plan = Plan::of(commands.iter().map(|command| command.removal("is for no Job")));
         self.writer.apply(plan).await
     }
 }

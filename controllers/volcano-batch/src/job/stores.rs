@@ -17,7 +17,9 @@ use super::{
     keys::{JOB_NAME, PODS},
     situation::Situation,
 };
-use crate::api::{COMMANDS, Command, JOBS, Job, POD_GROUPS, PodGroup, QUEUES, Queue, Status};
+use crate::api::{
+    COMMANDS, Command, JOBS, Job, POD_GROUPS, PodGroup, QUEUES, Queue, Status, owner_key,
+};
 
 const PRIORITY_CLASSES: Kind<PriorityClass> =
     Kind::new(&Resource::new("scheduling.k8s.io", "v1", "PriorityClass", "priorityclasses"));
@@ -41,8 +43,7 @@ pub(super) struct Stores {
 }
 
 fn job_of(pod: &Pod) -> Option<ObjectKey> {
-    let owner = pod.owner.as_ref().filter(|owner| owner.is(JOBS.resource))?;
-    Some(ObjectKey::new(pod.meta.key.namespace.clone(), owner.name.clone()))
+    owner_key(&pod.meta, pod.owner.as_deref(), JOBS.resource)
 }
 
 impl Stores {
@@ -86,10 +87,8 @@ impl Stores {
                 jobs
             }),
             queue.follow(&self.groups, |update| {
-                let names = update.records().filter_map(|group| group.job.as_ref());
-                Vec::from_iter(
-                    names.map(|job| ObjectKey::new(update.key.namespace.clone(), job.name.clone())),
-                )
+                let job_of = |it: &PodGroup| owner_key(&it.meta, it.job.as_deref(), JOBS.resource);
+                Vec::from_iter(update.records().filter_map(job_of))
             }),
             queue.follow(&self.commands, |update| {
                 Vec::from_iter(update.records().filter_map(Command::job))

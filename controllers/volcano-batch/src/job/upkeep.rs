@@ -43,12 +43,6 @@ async fn apply(writer: &Writer, plan: Plan, refusal: &'static str) -> Result<Rec
     }
 }
 
-fn plan_of(change: Option<controllers_framework::Change>) -> Plan {
-    let mut plan = Plan::default();
-    plan.then(change);
-    plan
-}
-
 /// Whether the status says that all is provided, for the present number of replicas.
 pub(super) fn is_recorded(job: &Job, Draft { status, ledger }: &Draft) -> bool {
     let mut entries = plugins::entries(job).chain(volumes::entries(job));
@@ -85,7 +79,7 @@ pub(super) async fn provide_all(
     draft.ledger.notes.replicas = replicas(job);
 
     let creation = situation.group.is_none().then(|| group::creation(live, wanted)).transpose()?;
-    apply(writer, plan_of(creation), group::REFUSAL).await.map(drop)
+    apply(writer, Plan::of(creation), group::REFUSAL).await.map(drop)
 }
 
 pub(super) async fn follow_minimums(
@@ -94,7 +88,7 @@ pub(super) async fn follow_minimums(
     wanted: &GroupSpec,
 ) -> Result<(), Setback> {
     let update = group.as_ref().and_then(|group| group::update(job, group, wanted));
-    apply(writer, plan_of(update), group::REFUSAL).await.map(drop)
+    apply(writer, Plan::of(update), group::REFUSAL).await.map(drop)
 }
 
 /// A container that restarts cannot start without it.
@@ -117,7 +111,7 @@ pub(super) async fn remove_all(
 ) -> Result<(), Setback> {
     let removal = group.as_ref().and_then(|group| group::removal(job, group));
     // Neither waits for the other, since the group holds a share of the queue.
-    let of_group = apply(writer, plan_of(removal), group::REFUSAL).await;
+    let of_group = apply(writer, Plan::of(removal), group::REFUSAL).await;
     apply(writer, objects::remove(job, writer.api()).await?, plugins::REFUSAL).await?;
     plugins::remove_entries(&mut draft.status);
     of_group?;

@@ -89,8 +89,7 @@ impl QueueController {
             queue = writer.api().read_live(QUEUES, &key).await?.map(Arc::new);
         }
         let Some(queue) = queue else {
-            let mut plan = Plan::default();
-            plan.then(commands.iter().map(|command| command.removal("is for no queue")));
+            let plan = Plan::of(commands.iter().map(|command| command.removal("is for no queue")));
             return writer.apply(plan).await;
         };
         let situation = Situation {

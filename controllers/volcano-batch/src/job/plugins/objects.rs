@@ -135,7 +135,5 @@ pub(crate) async fn remove(job: &Job, api: &Api) -> Result<Plan> {
 }
 
 fn plan_of(job: &Job, changes: Vec<Change>) -> Plan {
-    let mut plan = Plan::default();
-    plan.then(changes.into_iter().map(|it| it.on_behalf_of(&job.meta).refused_as(REFUSAL)));
-    plan
+    Plan::of(changes.into_iter().map(|it| it.on_behalf_of(&job.meta).refused_as(REFUSAL)))
 }
