@@ -34,16 +34,22 @@ macro_rules! modules {
 /// The modules of the `controller-manager` binary.
 pub fn built_in() -> Vec<Module> {
     let mut modules = modules! {
-        "podgroup": controllers_podgroup ["podgroup", "pg-controller"],
+        "podgroup": controllers_podgroup ["podgroup", "pg-controller"]
+            .with_explainer("podgroup", controllers_podgroup::explain),
         "hypernode": controllers_hypernode ["hypernode", "hyperNode-controller"]
+            .with_explainer("hypernode", controllers_hypernode::explain)
             .with_subcommand("topology", controllers_hypernode::topology::run),
         "volcano-batch": controllers_volcano_batch ["job", "job-controller"]
             ["queue", "queue-controller"] ["gc", "gc-controller"] ["cronjob", "cronjob-controller"]
             ["jobflow", "jobflow-controller"] ["jobtemplate", "jobtemplate-controller"]
-            ["colocation-config", "colocation-config-controller"],
+            ["colocation-config", "colocation-config-controller"]
+            .with_explainer("job", controllers_volcano_batch::explain_job)
+            .with_explainer("queue", controllers_volcano_batch::explain_queue),
         "cloud-node": controllers_cloud_node ["cloud-node", "cloud-node-controller"]
-            ["cloud-node-lifecycle", "cloud-node-lifecycle-controller"],
+            ["cloud-node-lifecycle", "cloud-node-lifecycle-controller"]
+            .with_explainer("cloud-node", controllers_cloud_node::explain),
         "pool-coordinator": controllers_pool_coordinator ["pool-coordinator", "poolcoordinator"]
+            .with_explainer("pool-coordinator", controllers_pool_coordinator::explain)
             .with_cleanup(controllers_pool_coordinator::cleanup),
         "nodepool-label": controllers_nodepool_label ["nodepool-label"],
     };

@@ -8,6 +8,8 @@ use http::Uri;
 use prometheus::Registry;
 use shared_informers::{Api, with_tls_advice};
 
+/// With its dashes, this ID is unlike that of any module's flag.
+pub(crate) const CONTEXT: &str = "--context";
 const SERVICE_ACCOUNT_NAMESPACE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
 
 #[derive(Clone, clap::Args)]
@@ -18,13 +20,17 @@ pub(crate) struct Flags {
     #[arg(long, global = true, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
 
+    /// The kubeconfig's context [default: its current one]
+    #[arg(id = CONTEXT, long = "context", global = true, value_name = "NAME")]
+    context: Option<String>,
+
     /// The API server's address, in place of the kubeconfig's
     #[arg(long, global = true, value_name = "URL", value_parser = server_url)]
     master: Option<Uri>,
 
     /// Where the Leases and the Secret live [default: KUBE_POD_NAMESPACE, the service account's,
     /// then kube-system]
-    #[arg(long, global = true, value_name = "NAMESPACE", value_parser = names::namespace)]
+    #[arg(short, long, global = true, value_name = "NAMESPACE", value_parser = names::namespace)]
     namespace: Option<String>,
 
     /// Requests a second, apart from watches and Lease renewals. 0 is no limit
@@ -67,7 +73,9 @@ pub(crate) fn unconnected(registry: &Registry) -> Result<Api> {
 
 impl Flags {
     fn load(&self) -> Result<kube::Config> {
-        let config = kubeconfig::load(self.kubeconfig.as_deref(), self.master.as_ref())?.context(
+        let context = self.context.as_deref().filter(|name| !name.is_empty());
+        let overrides = kubeconfig::Overrides { server: self.master.as_ref(), context };
+        let config = kubeconfig::load(self.kubeconfig.as_deref(), overrides)?.context(
             "there is no cluster to work on: set --kubeconfig or KUBECONFIG, or run in a pod",
         )?;
         server_url(&config.cluster_url.to_string())
@@ -91,6 +99,11 @@ impl Flags {
             Duration::from_secs_f64(1.0 / self.kube_api_qps),
             NonZeroU32::new(burst).unwrap_or(NonZeroU32::MIN),
         ))
+    }
+
+    /// Where kubectl would look for an object.
+    pub(crate) fn namespace_of_user(&self) -> Result<String> {
+        self.namespace.clone().map_or_else(|| Ok(self.load()?.default_namespace), Ok)
     }
 
     pub(crate) fn namespace(&self) -> Result<String> {

@@ -1,14 +1,9 @@
-//! The command line, spelled as Go components spell theirs.
+//! The manager's own flags, spelled as Go components spell theirs.
 
-use clap::{
-    Arg, ArgAction, ArgMatches, CommandFactory, FromArgMatches, builder::BoolishValueParser,
-};
+use clap::ArgAction;
 use controllers_framework::input::names;
 
-use crate::{
-    Module, ccm_flags, certificates, cleanup, cluster, election, listen::Address, logging, module,
-    requirements, supervisor,
-};
+use crate::{certificates, cluster, election, listen::Address, logging, requirements, supervisor};
 
 /// Runs many Kubernetes controllers in one small process, on shared watches
 #[derive(clap::Parser)]
@@ -98,49 +93,4 @@ impl Flags {
     pub(crate) fn elects(&self) -> bool {
         self.election.enabled && !self.dry_run
     }
-}
-
-/// Exits with a message if the command line is wrong.
-pub(crate) fn parse(modules: &[&Module]) -> (Flags, ArgMatches) {
-    let parts = modules.iter().filter_map(|module| module.parts.as_ref().ok());
-    let about = Flags::command().get_about().cloned().unwrap_or_default();
-    let command = parts.fold(Flags::command(), |command, parts| (parts.add_flags)(command));
-    let subcommands = modules.iter().flat_map(|module| &module.subcommands);
-    let (command, of_ccm) = ccm_flags::add(command);
-    let command = command
-        .subcommands(subcommands.map(|subcommand| subcommand.definition.clone()))
-        .subcommand(clap::Command::new(cleanup::NAME).about(cleanup::ABOUT));
-    let command = command.mut_arg("controllers", |flag| {
-        let help = flag.get_help().cloned().unwrap_or_default();
-        flag.help(format!("{help} [names: {}]", module::choices(modules)))
-    });
-    let defaults = Vec::from_iter(modules.iter().flat_map(|module| &module.defaults));
-    let command = command.mut_args(|flag| {
-        match defaults.iter().find(|(name, _)| flag.get_long() == Some(name)) {
-            Some((_, value)) => flag.default_value(value),
-            None => flag,
-        }
-    });
-    // Volcano's chart has this among its arguments, though no shell is there to read it.
-    let arguments = std::env::args_os().filter(|argument| argument != "2>&1");
-    let matches =
-        command.about(about).long_about(None).mut_args(as_go_boolean).get_matches_from(arguments);
-    let flags = Flags::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    (Flags { of_ccm, ..flags }, matches)
-}
-
-/// Lets a switch be given as `--flag`, `--flag=true` or `--flag=false`.
-fn as_go_boolean(flag: Arg) -> Arg {
-    if !matches!(flag.get_action(), ArgAction::SetTrue) {
-        return flag;
-    }
-    let is_off = flag.get_default_values().is_empty();
-    let flag = if is_off { flag.default_value("false").hide_default_value(true) } else { flag };
-    flag.action(ArgAction::Set)
-        .value_parser(BoolishValueParser::new())
-        .value_name("BOOL")
-        .num_args(0..=1)
-        .require_equals(true)
-        .default_missing_value("true")
-        .hide_possible_values(true)
 }

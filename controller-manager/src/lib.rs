@@ -5,7 +5,9 @@ mod ccm_flags;
 mod certificates;
 mod cleanup;
 mod cluster;
+mod command_line;
 mod election;
+mod explain;
 mod flags;
 mod health;
 mod leadership;
@@ -13,6 +15,7 @@ mod listen;
 mod logging;
 mod manager;
 mod module;
+mod output;
 mod requirements;
 mod selection;
 mod supervisor;
@@ -23,22 +26,27 @@ use std::{
     process::ExitCode,
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::ArgMatches;
+use controllers_framework::CheckFailed;
 use prometheus::Registry;
 
 pub use self::{
     catalog::built_in,
     module::{Connect, Module},
 };
-use self::{flags::Flags, threads::Threads};
+use self::{
+    command_line::{Action, CommandLine},
+    flags::Flags,
+    threads::Threads,
+};
 
 /// Reads the command line, and does what it says with these modules.
 pub fn run(modules: &[Module]) -> ExitCode {
     let (kept, placeholders) = module::without_clashes(modules);
     let modules = &Vec::from_iter(kept.into_iter().chain(&placeholders));
     let outcome = module::check_names(modules).and_then(|()| {
-        let (mut flags, matches) = flags::parse(modules);
+        let CommandLine { action, mut flags, matches } = command_line::parse(modules);
         flags.logging.install()?;
         ccm_flags::apply(&mut flags, &matches)?;
         // A hosted controller's crates may bring a second provider, and rustls would not choose.
@@ -48,45 +56,48 @@ pub fn run(modules: &[Module]) -> ExitCode {
         )]
         rustls::crypto::ring::default_provider().install_default().ok();
         let threads = Threads::start()?;
-        let outcome = execute(modules, &flags, &matches, &threads);
+        let outcome = execute(action, modules, &flags, &matches, &threads);
         threads.abandon();
         outcome
     });
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
-    }
+    outcome.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
 }
 
 fn execute(
+    action: Action<'_>,
     modules: &[&Module],
     flags: &Flags,
     matches: &ArgMatches,
     threads: &Threads,
-) -> Result<()> {
+) -> Result<ExitCode> {
     let services = &threads.services;
-    match matches.subcommand() {
-        Some((cleanup::NAME, _)) => services.block_on(cleanup::run(flags, modules)),
-        Some((name, matches)) => {
-            let mut subcommands = modules.iter().flat_map(|module| &module.subcommands);
-            let subcommand = subcommands.find(|known| known.definition.get_name() == name);
-            let subcommand = subcommand.with_context(|| format!("no module has {name}"))?;
+    let selected =
+        || services.block_on(async { selection::build(&flags.controllers, modules, matches) });
+    match action {
+        Action::Manage if flags.print_requirements != requirements::Format::Off => {
+            print(&services.block_on(requirements::describe(flags, selected()?))?)?
+        }
+        Action::Manage => manager::run(flags, selected()?, threads)?,
+        Action::Explain(options) => {
+            print(&services.block_on(explain::run(&options, flags, modules, matches))?)?
+        }
+        Action::Cleanup => services.block_on(cleanup::run(flags, modules))?,
+        Action::OfModule(subcommand, matches) => {
             let cluster = flags.cluster.clone();
             let connect = Box::new(move || cluster.connect(&Registry::new()));
-            print(&services.block_on(async { (subcommand.run)(matches, connect)?.await })?)
-        }
-        None => {
-            let controllers = services
-                .block_on(async { selection::build(&flags.controllers, modules, matches) })?;
-            if flags.print_requirements != requirements::Format::Off {
-                return print(&services.block_on(requirements::describe(flags, controllers))?);
+            let outcome = services.block_on(async { (subcommand.run)(&matches, connect)?.await });
+            if let Some(CheckFailed { output, .. }) =
+                outcome.as_ref().err().and_then(|error| error.downcast_ref())
+            {
+                print(output)?;
             }
-            manager::run(flags, controllers, threads)
+            print(&outcome?)?
         }
     }
+    Ok(ExitCode::SUCCESS)
 }
 
 fn print(text: &str) -> Result<()> {

@@ -4,7 +4,7 @@ use std::{collections::HashSet, rc::Rc};
 
 use anyhow::{Result, ensure};
 use clap::{ArgMatches, Args, Command};
-use controllers_framework::{Built, Controller, Writer};
+use controllers_framework::{Built, Controller, Explanation, Question, Writer};
 use futures::{FutureExt, future::LocalBoxFuture};
 use shared_informers::Api;
 
@@ -17,6 +17,13 @@ pub type Connect = Box<dyn FnOnce() -> Result<Api>>;
 type Build = Box<dyn Fn(&ArgMatches) -> Result<Built>>;
 type Run = Box<dyn Fn(&ArgMatches, Connect) -> Result<LocalBoxFuture<'static, Result<String>>>>;
 type Cleanup = Box<dyn Fn(&Writer) -> LocalBoxFuture<'_, Result<()>>>;
+type Explain = Box<
+    dyn for<'a> Fn(
+        &'a ArgMatches,
+        &'a Question,
+        &'a mut Explanation,
+    ) -> LocalBoxFuture<'a, Result<()>>,
+>;
 
 /// One or more controllers that share their flags.
 pub struct Module {
@@ -34,6 +41,8 @@ pub struct Module {
     pub(crate) defaults: Vec<(&'static str, &'static str)>,
     pub(crate) subcommands: Vec<Subcommand>,
     pub(crate) cleanups: Vec<Cleanup>,
+    /// Each with the name of the controller that it speaks for.
+    pub(crate) explainers: Vec<(&'static str, Explain)>,
 }
 
 pub(crate) struct Parts {
@@ -77,9 +86,17 @@ impl Module {
 
     fn from_parts(names: &[&[&'static str]], parts: Result<Parts, &'static str>) -> Self {
         let names = names.iter().map(|names| names.to_vec()).collect();
-        let (subcommands, cleanups, defaults) = Default::default();
-        let (group, is_opt_in, is_never_built) = (None, false, false);
-        Self { names, parts, group, is_opt_in, is_never_built, defaults, subcommands, cleanups }
+        Self {
+            names,
+            parts,
+            group: None,
+            is_opt_in: false,
+            is_never_built: false,
+            defaults: Vec::new(),
+            subcommands: Vec::new(),
+            cleanups: Vec::new(),
+            explainers: Vec::new(),
+        }
     }
 
     /// Adds a subcommand with the flags `F`, whose doc comment is its help. The text that `run`
@@ -106,6 +123,24 @@ impl Module {
             let cleanup = cleanup.clone();
             async move { cleanup(writer).await }.boxed_local()
         }));
+        self
+    }
+
+    /// Lets a controller take part in the `explain` command. `explain` gets the module's flags `F`.
+    /// It is asked about objects of any type, and adds nothing for those that are not its business.
+    /// If it fails, what it has added is still shown, followed by the error.
+    pub fn with_explainer<F: Args + 'static>(
+        mut self,
+        controller: &'static str,
+        explain: impl AsyncFn(F, &Question, &mut Explanation) -> Result<()> + 'static,
+    ) -> Self {
+        let explain = Rc::new(explain);
+        let explain: Explain = Box::new(move |matches, question, explanation| {
+            let explain = explain.clone();
+            async move { explain(F::from_arg_matches(matches)?, question, explanation).await }
+                .boxed_local()
+        });
+        self.explainers.push((controller, explain));
         self
     }
 

@@ -111,3 +111,12 @@ pub fn build_with<P: ProviderFactory>(flags: FlagsWith<P>) -> Result<Built> {
     });
     Ok(Built::Controllers(vec![Box::new(cloud_node), Box::new(lifecycle)]))
 }
+
+/// TO BE WRITTEN.
+pub async fn explain(
+    _: Flags,
+    _: &controllers_framework::Question,
+    _: &mut controllers_framework::Explanation,
+) -> Result<()> {
+    Ok(())
+}

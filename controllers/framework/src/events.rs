@@ -59,6 +59,11 @@ struct Filter {
     by_object: HashMap<u64, Vec<Occurrence>>,
 }
 
+/// Where the Events about an object live.
+pub(crate) fn namespace_for(object: &ObjectKey) -> &str {
+    if object.namespace.is_empty() { "default" } else { &object.namespace }
+}
+
 impl Recorder {
     pub(crate) fn new(api: Api) -> (Self, impl Future<Output = ()>) {
         let (unsent, mut receiver) = mpsc::channel::<Unsent>(MOST_UNSENT);
@@ -132,8 +137,7 @@ impl Unsent {
         if !guard.is_valid() {
             return Ok(());
         }
-        let namespace =
-            if about.key.namespace.is_empty() { "default" } else { &about.key.namespace };
+        let namespace = namespace_for(&about.key);
         let stem = &about.key.name[..about.key.name.floor_char_boundary(200)];
         let name = format!("{}.{:016x}", stem.trim_end_matches(['.', '-']), occurrence.id);
         let now = format!("{:.0}", Timestamp::now());

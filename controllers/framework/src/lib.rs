@@ -5,6 +5,7 @@
 mod context;
 mod controller;
 mod events;
+mod explain;
 mod gate;
 pub mod input;
 mod lease_guard;
@@ -19,9 +20,10 @@ mod writer;
 
 pub use context::{Context, Runtime};
 pub use controller::{Built, Controller, Runnable, controller};
+pub use explain::{Explanation, Finding, Level, Question, ReportedWarning};
 pub use kube::api::PropagationPolicy;
 pub use lease_guard::LeaseGuard;
-pub use outcome::{Outcome, Retry};
+pub use outcome::{CheckFailed, Outcome, Retry};
 pub use plan::{Change, InvalidObject, Operation, Plan, Warning};
 pub use queue::Queue;
 pub use setup::{

@@ -38,3 +38,13 @@ impl fmt::Display for Retry {
         }
     }
 }
+
+/// The error of a subcommand that has something to print, and must then exit with a failure.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct CheckFailed {
+    /// What goes to standard output.
+    pub output: String,
+    /// What goes to standard error.
+    pub message: String,
+}

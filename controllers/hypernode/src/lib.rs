@@ -66,3 +66,12 @@ pub fn build(flags: Flags) -> Result<Built> {
         Reconciler::new(setup, config_map, cache)
     })))
 }
+
+/// TO BE WRITTEN.
+pub async fn explain(
+    _: Flags,
+    _: &controllers_framework::Question,
+    _: &mut controllers_framework::Explanation,
+) -> Result<()> {
+    Ok(())
+}

@@ -92,3 +92,12 @@ impl Runnable for PodGroupController {
         reconciler.run(context.queue(), self.flags.worker_threads_for_podgroup.get()).await
     }
 }
+
+/// TO BE WRITTEN.
+pub async fn explain(
+    _: Flags,
+    _: &controllers_framework::Question,
+    _: &mut controllers_framework::Explanation,
+) -> Result<()> {
+    Ok(())
+}

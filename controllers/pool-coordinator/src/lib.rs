@@ -112,3 +112,12 @@ impl Runnable for PoolCoordinator {
         }
     }
 }
+
+/// TO BE WRITTEN.
+pub async fn explain(
+    _: Flags,
+    _: &controllers_framework::Question,
+    _: &mut controllers_framework::Explanation,
+) -> Result<()> {
+    Ok(())
+}

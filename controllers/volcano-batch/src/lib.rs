@@ -70,3 +70,21 @@ pub fn build(flags: Flags) -> Result<Built> {
         Box::new(controller("colocation-config", |setup| Ok(colocation::new(setup)))),
     ]))
 }
+
+/// TO BE WRITTEN.
+pub async fn explain_job(
+    _: Flags,
+    _: &controllers_framework::Question,
+    _: &mut controllers_framework::Explanation,
+) -> Result<()> {
+    Ok(())
+}
+
+/// TO BE WRITTEN.
+pub async fn explain_queue(
+    _: Flags,
+    _: &controllers_framework::Question,
+    _: &mut controllers_framework::Explanation,
+) -> Result<()> {
+    Ok(())
+}

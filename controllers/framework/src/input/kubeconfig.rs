@@ -14,20 +14,29 @@ use super::proxy;
 
 /// The configuration in one kubeconfig file.
 pub fn from_file(path: &Path) -> Result<Config> {
-    read(path, None)
+    read(path, Overrides::default())
 }
 
 /// The configuration from `KUBECONFIG`, else `~/.kube/config`, else the pod's service account.
 /// `None` if there is none of them. One that is broken is an error, never skipped.
 pub fn from_environment() -> Result<Option<Config>> {
-    load(None, None)
+    load(None, Overrides::default())
 }
 
-/// The configuration for a Go component's `--kubeconfig` and `--master`, of which either may be
-/// absent. Without a path, it is looked for as in [`from_environment`].
-pub fn load(path: Option<&Path>, server: Option<&Uri>) -> Result<Option<Config>> {
+/// What flags put in place of a kubeconfig's own settings.
+#[derive(Clone, Copy, Default)]
+pub struct Overrides<'a> {
+    /// The API server's address.
+    pub server: Option<&'a Uri>,
+    /// The name of the context.
+    pub context: Option<&'a str>,
+}
+
+/// The configuration for `--kubeconfig`. Without a path, it is looked for as in
+/// [`from_environment`].
+pub fn load(path: Option<&Path>, overrides: Overrides<'_>) -> Result<Option<Config>> {
     if let Some(path) = path {
-        return read(path, server).map(Some);
+        return read(path, overrides).map(Some);
     }
     let in_variable = || {
         format!(
@@ -36,13 +45,15 @@ pub fn load(path: Option<&Path>, server: Option<&Uri>) -> Result<Option<Config>>
         )
     };
     if let Some(merged) = Kubeconfig::from_env().map_err(explain).with_context(in_variable)? {
-        return current_context(merged, server).map(Some).with_context(in_variable);
+        return resolve(merged, overrides).map(Some).with_context(in_variable);
     }
     if let Some(path) =
         env::home_dir().map(|home| home.join(".kube/config")).filter(|path| path.exists())
     {
-        return read(&path, server).map(Some);
+        return read(&path, overrides).map(Some);
     }
+    let Overrides { server, context } = overrides;
+    ensure!(context.is_none(), "a context was named, but there is no kubeconfig");
     if env::var_os("KUBERNETES_SERVICE_HOST").is_none() {
         return Ok(server.cloned().map(Config::new));
     }
@@ -52,15 +63,19 @@ pub fn load(path: Option<&Path>, server: Option<&Uri>) -> Result<Option<Config>>
     Ok(Some(config))
 }
 
-fn read(path: &Path, server: Option<&Uri>) -> Result<Config> {
+fn read(path: &Path, overrides: Overrides<'_>) -> Result<Config> {
     let file = Kubeconfig::read_from(path).map_err(explain);
-    let config = file.and_then(|file| current_context(file, server));
+    let config = file.and_then(|file| resolve(file, overrides));
     config.with_context(|| format!("cannot use the kubeconfig {}", path.display()))
 }
 
 /// kube-rs's own conversion always reads the proxy variables, and refuses values that Go accepts.
-fn current_context(file: Kubeconfig, server: Option<&Uri>) -> Result<Config> {
-    let name = file.current_context.ok_or(KubeconfigError::CurrentContextNotSet)?;
+fn resolve(file: Kubeconfig, Overrides { server, context }: Overrides<'_>) -> Result<Config> {
+    if let Some(name) = context {
+        ensure!(file.contexts.iter().any(|it| it.name == name), "it has no context {name:?}");
+    }
+    let name = context.map(Into::into).or(file.current_context);
+    let name = name.ok_or(KubeconfigError::CurrentContextNotSet)?;
     let context = file.contexts.into_iter().find(|it| it.name == name).and_then(|it| it.context);
     let context = context.ok_or(KubeconfigError::LoadContext(name))?;
     let cluster = file.clusters.into_iter().find(|it| it.name == context.cluster);

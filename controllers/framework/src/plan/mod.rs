@@ -14,6 +14,7 @@ pub struct Plan {
     /// A stage starts once the one before it has succeeded. Its changes are made in any order.
     pub(crate) stages: Vec<Vec<Change>>,
     pub(crate) warnings: Vec<Event>,
+    pub(crate) forecasts: Vec<(Target, String)>,
     pub(crate) recheck: Option<Duration>,
     pub(crate) failure: Option<String>,
 }
@@ -67,6 +68,17 @@ impl Plan {
         let message = message.into();
         self.warn(about, reason, &message);
         self.failure.get_or_insert(message);
+    }
+
+    /// Tells the `plan` command what will differ later, though nothing changes now. A running
+    /// manager ignores it, so work it out only if [`is_planning`](crate::Writer::is_planning).
+    pub fn forecast(&mut self, about: &Meta, message: impl Into<String>) {
+        self.forecasts.push((about.into(), message.into()));
+    }
+
+    /// The object and the message of each [forecast](Self::forecast).
+    pub fn forecasts(&self) -> impl Iterator<Item = (&ObjectKey, &str)> {
+        self.forecasts.iter().map(|(about, message)| (&about.key, message.as_str()))
     }
 
     /// The message that [`Self::fail`] was first given.

@@ -125,6 +125,12 @@ impl Writer {
         self.log.is_dry_run()
     }
 
+    /// Whether this is the `plan` command: a dry run that ends once each key has been looked at.
+    /// A controller that waits before it acts should then skip the wait, or its change is missed.
+    pub fn is_planning(&self) -> bool {
+        false
+    }
+
     /// Records the plan's Warnings and makes its changes, stopping after a stage that fails.
     ///
     /// It then waits up to 5 s for the stores to show the changes, so that the next decision does

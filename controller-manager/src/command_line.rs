@@ -1,0 +1,207 @@
+//! Puts the command line together from the manager's flags, the modules' flags and the commands.
+
+use std::{env, ffi::OsString, path::Path, process};
+
+use clap::{
+    Arg, ArgAction, ArgMatches, Args, Command, CommandFactory, FromArgMatches,
+    builder::BoolishValueParser,
+};
+
+use crate::{
+    Module, ccm_flags, cleanup, cluster, explain,
+    flags::Flags,
+    module::{self, Subcommand},
+};
+
+/// The flags that every command lists beside its own. It accepts all that are global.
+const CONNECTION: [&str; 4] = ["kubeconfig", cluster::CONTEXT, "master", "_help"];
+const OF_CLEANUP: [&str; 4] = ["dry_run", "namespace", "lease_namespace", "shared_lease"];
+
+pub(crate) struct CommandLine<'a> {
+    pub(crate) action: Action<'a>,
+    pub(crate) flags: Flags,
+    /// Where the modules find their flags.
+    pub(crate) matches: ArgMatches,
+}
+
+pub(crate) enum Action<'a> {
+    Manage,
+    Explain(explain::Options),
+    Cleanup,
+    OfModule(&'a Subcommand, ArgMatches),
+}
+
+/// Exits with a message if the command line is wrong.
+pub(crate) fn parse<'a>(modules: &[&'a Module]) -> CommandLine<'a> {
+    // Volcano's chart has this among its arguments, though no shell is there to read it.
+    let arguments = Vec::from_iter(env::args_os().filter(|argument| argument != "2>&1"));
+    read(modules, arguments).unwrap_or_else(|error| {
+        error.print().ok();
+        process::exit(error.exit_code())
+    })
+}
+
+fn read<'a>(
+    modules: &[&'a Module],
+    mut arguments: Vec<OsString>,
+) -> clap::error::Result<CommandLine<'a>> {
+    let of_modules = Vec::from_iter(modules.iter().flat_map(|module| &module.subcommands));
+    let of_module = |name: &str| of_modules.iter().find(|it| it.definition.get_name() == name);
+    let (manager, of_ccm) = manager_command(modules);
+
+    // A program that had a command of one of these names keeps it.
+    let mut with_all_flags = vec![explain_command(&manager)];
+    with_all_flags.retain(|command| of_module(command.get_name()).is_none());
+    let names = Vec::from_iter(with_all_flags.iter().map(|it| it.get_name().to_owned()));
+    let cleanup = Command::new(cleanup::NAME).about(cleanup::ABOUT);
+    let others = of_modules.iter().map(|it| with_globals(it.definition.clone(), &manager, &[]));
+    let others = Vec::from_iter(others.chain([with_globals(cleanup, &manager, &OF_CLEANUP)]));
+    let mut command =
+        manager.subcommands(with_all_flags).subcommands(others).subcommand_negates_reqs(true);
+    if let Some(name) = arguments.first().and_then(plugin_name) {
+        command = as_plugin(command, name);
+    }
+
+    move_to_front(&mut arguments, &command, &names);
+    let mut matches = command.try_get_matches_from(arguments)?;
+    let action = match matches.remove_subcommand() {
+        None => Action::Manage,
+        Some((name, own)) => match of_module(&name) {
+            Some(subcommand) => Action::OfModule(subcommand, own),
+            None if name == cleanup::NAME => Action::Cleanup,
+            None => {
+                matches = own;
+                Action::Explain(explain::Options::from_arg_matches(&matches)?)
+            }
+        },
+    };
+    let mut flags = Flags::from_arg_matches(&matches)?;
+    flags.of_ccm = of_ccm;
+    Ok(CommandLine { action, flags, matches })
+}
+
+/// The flags of the manager and of all modules. Also returns which of a cloud manager's it accepts.
+fn manager_command(modules: &[&Module]) -> (Command, Vec<&'static str>) {
+    let parts = || modules.iter().filter_map(|module| module.parts.as_ref().ok());
+    let subcommands = modules.iter().flat_map(|module| &module.subcommands);
+    let of_modules = parts().map(|parts| (parts.add_flags)(Command::new("")));
+    let of_modules = of_modules.chain(subcommands.map(|it| it.definition.clone()));
+    let of_modules = Vec::from_iter(of_modules.flat_map(|it| flags_of(&it)));
+
+    let own = Flags::command().mut_args(|flag| yielding(flag, &of_modules, "kube"));
+    let about = own.get_about().cloned().unwrap_or_default();
+    let (command, of_ccm) =
+        ccm_flags::add(parts().fold(own, |command, parts| (parts.add_flags)(command)));
+    let command = command.mut_arg("controllers", |flag| {
+        let help = flag.get_help().cloned().unwrap_or_default();
+        flag.help(format!("{help} [names: {}]", module::choices(modules)))
+    });
+    let defaults = Vec::from_iter(modules.iter().flat_map(|module| &module.defaults));
+    let command = command.mut_args(|flag| {
+        match defaults.iter().find(|(name, _)| flag.get_long() == Some(name)) {
+            Some((_, value)) => flag.default_value(value),
+            None => flag,
+        }
+    });
+    (command.about(about).long_about(None).mut_args(as_go_boolean), of_ccm)
+}
+
+fn explain_command(manager: &Command) -> Command {
+    with_all_flags::<explain::Options>(explain::NAME, manager, &["namespace"])
+        .mut_arg("namespace", |flag| flag.help("The object's namespace [default: the context's]"))
+        // Only a controller that runs needs its flags.
+        .mut_args(|flag| if flag.is_positional() { flag } else { flag.required(false) })
+}
+
+/// A command with the flags `F` that takes all of the manager's too, and lists only some of those.
+fn with_all_flags<F: Args>(name: &'static str, manager: &Command, listed: &[&str]) -> Command {
+    let (own, taken) = (F::augment_args(Command::new(name)), flags_of(manager));
+    let own_flags = flags_of(&own).into_iter().map(|flag| yielding(flag, &taken, name));
+    (manager.clone().name(name).mut_args(|flag| list_only(flag, listed)))
+        .next_help_heading(None)
+        .args(own_flags)
+        .about(own.get_about().cloned().unwrap_or_default())
+        .after_help(own.get_after_help().cloned().unwrap_or_default())
+        .disable_version_flag(true)
+}
+
+/// Gives a command the manager's global flags, and lists only some of them.
+fn with_globals(command: Command, manager: &Command, listed: &[&str]) -> Command {
+    let mut globals = flags_of(manager);
+    let is_its_own = |flag: &Arg| command.get_arguments().any(|it| it.get_id() == flag.get_id());
+    globals.retain(|flag| flag.is_global_set() && !is_its_own(flag));
+    command.args(globals.into_iter().map(|flag| list_only(flag, listed)))
+}
+
+fn list_only(flag: Arg, listed: &[&str]) -> Arg {
+    let id = flag.get_id().as_str();
+    match listed.iter().chain(&CONNECTION).position(|known| *known == id) {
+        Some(position) => flag.help_heading(None).display_order(100 + position),
+        None => flag.hide(true),
+    }
+}
+
+fn flags_of(command: &Command) -> Vec<Arg> {
+    command.get_arguments().cloned().collect()
+}
+
+/// A program may have had a flag of this name before we did. Then ours gets a prefix, and gives up
+/// a short name that is taken.
+fn yielding(mut flag: Arg, taken: &[Arg], prefix: &str) -> Arg {
+    if flag.get_short().is_some() && taken.iter().any(|it| it.get_short() == flag.get_short()) {
+        flag = flag.short(None);
+    }
+    let is_taken = |name: &&str| {
+        let has_alias = |it: &Arg| it.get_all_aliases().unwrap_or_default().contains(name);
+        let is_other = |it: &&Arg| it.get_id() != flag.get_id();
+        taken.iter().filter(is_other).any(|it| it.get_long() == Some(name) || has_alias(it))
+    };
+    match flag.get_long().filter(is_taken).map(|name| format!("{prefix}-{name}")) {
+        Some(name) => flag.long(&*name.leak()),
+        None => flag,
+    }
+}
+
+/// Lets the manager's flags stand before one of the commands that take them, as well as after it.
+fn move_to_front(arguments: &mut [OsString], command: &Command, names: &[String]) {
+    // The same word may be a flag's value.
+    let is_command = |at: &usize| {
+        let Some(name) = names.iter().find(|name| arguments[*at] == ***name) else { return false };
+        let so_far = command.clone().ignore_errors(true).try_get_matches_from(&arguments[..=*at]);
+        so_far.is_ok_and(|matches| matches.subcommand_name() == Some(name))
+    };
+    if let Some(at) = (2..arguments.len()).find(is_command) {
+        arguments[1..=at].rotate_right(1);
+    }
+}
+
+/// How kubectl calls a program of this name, such as `kubectl cm` for `kubectl-cm`.
+fn plugin_name(program: &OsString) -> Option<String> {
+    let name = Path::new(program).file_name()?.to_str()?.strip_prefix("kubectl-")?;
+    Some(format!("kubectl {}", name.replace('-', " ").replace('_', "-")))
+}
+
+/// A plugin has only the commands, so that nobody starts a manager by leaving one out.
+fn as_plugin(command: Command, name: String) -> Command {
+    (command.mut_args(|flag| list_only(flag, &[])))
+        .about("Shows what controller-manager would change, and why an object waits")
+        .bin_name(name)
+        .subcommand_required(true)
+        .arg_required_else_help(true)
+}
+
+/// Lets a switch be given as `--flag`, `--flag=true` or `--flag=false`.
+fn as_go_boolean(flag: Arg) -> Arg {
+    if !matches!(flag.get_action(), ArgAction::SetTrue) {
+        return flag;
+    }
+    let is_off = flag.get_default_values().is_empty();
+    let flag = if is_off { flag.default_value("false").hide_default_value(true) } else { flag };
+    flag.action(ArgAction::Set)
+        .value_parser(BoolishValueParser::new())
+        .value_name("BOOL")
+        .num_args(0..=1)
+        .require_equals(true)
+        .default_missing_value("true")
+        .hide_possible_values(true)
+}
