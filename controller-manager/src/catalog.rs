@@ -2,7 +2,7 @@
 
 use std::{env, path::Path};
 
-use crate::{Module, ccm_flags};
+use crate::{Module, ccm_flags, plan::Incumbent};
 
 /// What `--controllers` calls all that Volcano's controller manager runs.
 const VOLCANO: &str = "volcano";
@@ -58,6 +58,7 @@ pub fn built_in() -> Vec<Module> {
         let is_volcanos =
             ["podgroup", "hypernode", "job"].iter().any(|it| module.has_controller(it));
         module.group = is_volcanos.then_some(VOLCANO);
+        module.incumbent = incumbent_of(module);
         // An upgrade must not start a second job controller beside Volcano's.
         module.is_opt_in = if is_drop_in { !is_volcanos } else { module.has_controller("job") };
         if is_drop_in && module.has_controller("podgroup") {
@@ -80,6 +81,26 @@ pub fn built_in() -> Vec<Module> {
         ));
     }
     modules
+}
+
+/// The program that a module takes the place of. HyperShift's runs in another cluster, and stays.
+fn incumbent_of(module: &Module) -> Option<Incumbent> {
+    let (program, lease, pod_label) = match module.controller_names().next()? {
+        _ if module.group == Some(VOLCANO) => {
+            ("Volcano's controller manager", VOLCANOS_NAME, "app=volcano-controller")
+        }
+        // Of the clouds' managers, Hetzner's is the one that runs without an election by default.
+        "cloud-node" => (
+            "A cloud-controller-manager",
+            "cloud-controller-manager",
+            "app.kubernetes.io/name=hcloud-cloud-controller-manager",
+        ),
+        "pool-coordinator" => {
+            ("OpenYurt's yurt-manager", "cloud-yurt-manager", "app.kubernetes.io/name=yurt-manager")
+        }
+        _ => return None,
+    };
+    Some(Incumbent { program, lease: lease.into(), pod_label: Some(pod_label) })
 }
 
 /// Whether this program stands in for Volcano's, under Volcano's chart.

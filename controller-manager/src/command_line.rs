@@ -11,6 +11,7 @@ use crate::{
     Module, ccm_flags, cleanup, cluster, explain,
     flags::Flags,
     module::{self, Subcommand},
+    plan,
 };
 
 /// The flags that every command lists beside its own. It accepts all that are global.
@@ -26,6 +27,7 @@ pub(crate) struct CommandLine<'a> {
 
 pub(crate) enum Action<'a> {
     Manage,
+    Plan(plan::Options),
     Explain(explain::Options),
     Cleanup,
     OfModule(&'a Subcommand, ArgMatches),
@@ -35,9 +37,11 @@ pub(crate) enum Action<'a> {
 pub(crate) fn parse<'a>(modules: &[&'a Module]) -> CommandLine<'a> {
     // Volcano's chart has this among its arguments, though no shell is there to read it.
     let arguments = Vec::from_iter(env::args_os().filter(|argument| argument != "2>&1"));
+    // The usual exit code for a wrong command line is what `plan` gives for changes.
+    let is_plan = arguments.iter().any(|argument| argument == plan::NAME);
     read(modules, arguments).unwrap_or_else(|error| {
         error.print().ok();
-        process::exit(error.exit_code())
+        process::exit(if is_plan { error.exit_code().min(1) } else { error.exit_code() })
     })
 }
 
@@ -50,7 +54,10 @@ fn read<'a>(
     let (manager, of_ccm) = manager_command(modules);
 
     // A program that had a command of one of these names keeps it.
-    let mut with_all_flags = vec![explain_command(&manager)];
+    let mut with_all_flags = vec![
+        with_all_flags::<plan::Options>(plan::NAME, &manager, &["controllers"]),
+        explain_command(&manager),
+    ];
     with_all_flags.retain(|command| of_module(command.get_name()).is_none());
     let names = Vec::from_iter(with_all_flags.iter().map(|it| it.get_name().to_owned()));
     let cleanup = Command::new(cleanup::NAME).about(cleanup::ABOUT);
@@ -71,7 +78,10 @@ fn read<'a>(
             None if name == cleanup::NAME => Action::Cleanup,
             None => {
                 matches = own;
-                Action::Explain(explain::Options::from_arg_matches(&matches)?)
+                match name.as_str() {
+                    plan::NAME => Action::Plan(plan::Options::from_arg_matches(&matches)?),
+                    _ => Action::Explain(explain::Options::from_arg_matches(&matches)?),
+                }
             }
         },
     };
@@ -204,4 +214,51 @@ fn as_go_boolean(flag: Arg) -> Arg {
         .require_equals(true)
         .default_missing_value("true")
         .hide_possible_values(true)
+}
+
+#[cfg(test)]
+mod tests {
+    use controllers_framework::Built;
+
+    use super::*;
+
+    /// The flags of a program that was written before `plan` and `--context` came.
+    #[derive(clap::Args)]
+    struct Theirs {
+        #[arg(long, short = 'n')]
+        context: Option<String>,
+        #[arg(long, short)]
+        output: Option<String>,
+        #[arg(long)]
+        all: bool,
+    }
+
+    #[derive(clap::Args)]
+    struct TheirCommand {
+        #[arg(short)]
+        number: Option<u32>,
+    }
+
+    #[test]
+    fn a_programs_own_flags_and_commands_go_over_ours() {
+        let module = Module::new(&[&["theirs"]], |_: Theirs| Ok(Built::Controllers(Vec::new())))
+            .with_subcommand("explain", async |_: TheirCommand, _| Ok(String::new()));
+        let read =
+            |line: &str| read(&[&module], line.split(' ').map(Into::into).collect()).unwrap();
+        let theirs = |line| {
+            let Theirs { context, output, all } =
+                Theirs::from_arg_matches(&read(line).matches).unwrap();
+            (context.unwrap(), output.unwrap(), all)
+        };
+        for line in [
+            "program --context=a --output=plan --all",
+            "program -n a -o plan --all --kube-context=c",
+            "program --output plan plan -n a --all --plan-output=json --plan-all",
+        ] {
+            assert_eq!(theirs(line), ("a".into(), "plan".into(), true), "{line}");
+        }
+        assert!(matches!(read("program --output plan").action, Action::Manage));
+        assert!(matches!(read("program --all plan").action, Action::Plan(_)));
+        assert!(matches!(read("program explain -n 3").action, Action::OfModule(..)));
+    }
 }

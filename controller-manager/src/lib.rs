@@ -16,6 +16,7 @@ mod logging;
 mod manager;
 mod module;
 mod output;
+mod plan;
 mod requirements;
 mod selection;
 mod supervisor;
@@ -47,7 +48,7 @@ pub fn run(modules: &[Module]) -> ExitCode {
     let modules = &Vec::from_iter(kept.into_iter().chain(&placeholders));
     let outcome = module::check_names(modules).and_then(|()| {
         let CommandLine { action, mut flags, matches } = command_line::parse(modules);
-        flags.logging.install()?;
+        flags.logging.install(matches!(action, Action::Plan(_) | Action::Explain(_)))?;
         ccm_flags::apply(&mut flags, &matches)?;
         // A hosted controller's crates may bring a second provider, and rustls would not choose.
         #[allow(
@@ -81,6 +82,10 @@ fn execute(
             print(&services.block_on(requirements::describe(flags, selected()?))?)?
         }
         Action::Manage => manager::run(flags, selected()?, threads)?,
+        Action::Plan(options) => {
+            let (report, code) = plan::run(&options, flags, modules, selected()?, threads)?;
+            return print(&report).map(|()| code);
+        }
         Action::Explain(options) => {
             print(&services.block_on(explain::run(&options, flags, modules, matches))?)?
         }

@@ -49,12 +49,16 @@ enum Format {
 }
 
 impl Flags {
-    pub(crate) fn install(&self) -> Result<()> {
+    /// A command that `has_report` says what went wrong there, and logs only if it is asked to.
+    pub(crate) fn install(&self, has_report: bool) -> Result<()> {
         // A program that hosts its own controllers may export their spans.
         if tracing::dispatcher::has_been_set() {
             return Ok(());
         }
-        let directives = env::var("RUST_LOG").unwrap_or_default();
+        let mut directives = env::var("RUST_LOG").unwrap_or_default();
+        if has_report && directives.is_empty() && self.verbosity == 0 {
+            directives = "error".into();
+        }
         self.subscriber(&directives, std::io::stderr)?.try_init()?;
         std::panic::set_hook(Box::new(|panic| {
             error!(

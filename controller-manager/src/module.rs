@@ -8,7 +8,7 @@ use controllers_framework::{Built, Controller, Explanation, Question, Writer};
 use futures::{FutureExt, future::LocalBoxFuture};
 use shared_informers::Api;
 
-use crate::cleanup;
+use crate::{cleanup, plan::Incumbent};
 
 /// Connects to the cluster that the command line names. A subcommand that needs no cluster does
 /// not call it.
@@ -39,6 +39,8 @@ pub struct Module {
     pub(crate) is_never_built: bool,
     /// Other defaults for flags, by their long names.
     pub(crate) defaults: Vec<(&'static str, &'static str)>,
+    /// The program that it takes the place of.
+    pub(crate) incumbent: Option<Incumbent>,
     pub(crate) subcommands: Vec<Subcommand>,
     pub(crate) cleanups: Vec<Cleanup>,
     /// Each with the name of the controller that it speaks for.
@@ -93,6 +95,7 @@ impl Module {
             is_opt_in: false,
             is_never_built: false,
             defaults: Vec::new(),
+            incumbent: None,
             subcommands: Vec::new(),
             cleanups: Vec::new(),
             explainers: Vec::new(),

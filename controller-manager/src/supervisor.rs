@@ -28,7 +28,7 @@ const STUCK: &str = "its previous run still blocks a thread";
 pub(crate) struct Flags {
     /// A reconcile that takes longer is cancelled and retried
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = positive_duration)]
-    reconcile_timeout: Duration,
+    pub(crate) reconcile_timeout: Duration,
 
     /// After SIGTERM, how long reconciles under way may go on before the Leases are released
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = positive_duration)]

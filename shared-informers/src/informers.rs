@@ -80,6 +80,11 @@ impl Informers {
         }
     }
 
+    /// The type of each store.
+    pub fn resources(&self) -> impl Iterator<Item = &'static Resource> {
+        self.stores.iter().map(|store| store.resource)
+    }
+
     /// The resource version of an object in each store whose scope covers it. `None` is "absent".
     pub fn versions_of(&self, resource: &Resource, key: &ObjectKey) -> Vec<Option<Text>> {
         let stores = self.of_type(resource).filter(|store| store.scope.covers(key));

@@ -2,7 +2,10 @@
 
 mod manifests;
 
-use std::collections::{BTreeSet, HashSet};
+use std::{
+    collections::{BTreeSet, HashSet},
+    sync::Arc,
+};
 
 use anyhow::Result;
 use clap::{
@@ -14,7 +17,7 @@ use prometheus::Registry;
 use serde_json::json;
 use shared_informers::{Scope, records::LEASES};
 
-use crate::{cluster, flags::Flags, manager};
+use crate::{cluster, flags::Flags, manager, supervisor::Supervised};
 
 /// What `--print-requirements` asks for.
 #[derive(Clone, Copy, PartialEq)]
@@ -57,6 +60,27 @@ pub(crate) async fn describe(
     }
 }
 
+/// What the role of a manager with these flags must allow.
+pub(crate) fn permissions(
+    flags: &Flags,
+    namespace: &str,
+    controllers: &[Arc<Supervised>],
+) -> BTreeSet<Permission> {
+    let mut permissions = BTreeSet::from_iter(flags.webhooks.permissions(namespace));
+    for supervised in controllers {
+        permissions.extend(supervised.needs.permissions.clone());
+        if flags.elects() {
+            let lease = flags.election.lease_of(supervised.controller.name(), namespace);
+            let beside_it = Scope::Namespace(lease.namespace.clone());
+            permissions.extend(Permission::each(LEASES.resource, &beside_it, &["create"]));
+            let itself = Scope::Object(lease);
+            permissions.extend(Permission::each(LEASES.resource, &itself, &["get", "update"]));
+        }
+    }
+    permissions.retain(|it| !flags.dry_run || matches!(it.verb, "get" | "list" | "watch"));
+    permissions
+}
+
 impl Requirements {
     async fn collect(
         flags: &Flags,
@@ -69,22 +93,9 @@ impl Requirements {
         let controllers = manager::initialize(&mut initializer, controllers)?;
         manager::check_inputs(&controllers).await?;
 
-        let mut permissions = BTreeSet::from_iter(flags.webhooks.permissions(namespace));
-        let mut webhooks = Vec::new();
-        for supervised in controllers {
-            permissions.extend(supervised.needs.permissions.clone());
-            webhooks.extend(supervised.needs.webhooks.clone());
-            if flags.elects() {
-                let lease = flags.election.lease_of(supervised.controller.name(), namespace);
-                let beside_it = Scope::Namespace(lease.namespace.clone());
-                permissions.extend(Permission::each(LEASES.resource, &beside_it, &["create"]));
-                let itself = Scope::Object(lease);
-                permissions.extend(Permission::each(LEASES.resource, &itself, &["get", "update"]));
-            }
-        }
-        permissions.retain(|permission| {
-            !flags.dry_run || matches!(permission.verb, "get" | "list" | "watch")
-        });
+        let permissions = permissions(flags, namespace, &controllers);
+        let mut webhooks =
+            Vec::from_iter(controllers.iter().flat_map(|it| it.needs.webhooks.clone()));
         webhooks.retain(|_| flags.webhooks.webhook_address.is_some());
         Ok(Self { permissions, webhooks })
     }

@@ -9,7 +9,7 @@ use tokio::task::JoinSet;
 use tokio_util::task::TaskTracker;
 
 use crate::{
-    LeaseGuard, Queue, Writer,
+    LeaseGuard, Pass, Queue, Writer,
     events::Recorder,
     metrics::{Metrics, QueueMetrics},
     writer::Shared,
@@ -25,12 +25,14 @@ pub struct Context {
     queue_metrics: QueueMetrics,
     in_flight: TaskTracker,
     reconcile_timeout: Duration,
+    pass: Option<Pass>,
 }
 
 impl Context {
     /// An empty work queue that reports under the controller's name.
     pub fn queue<K: Clone + Eq + Hash>(&self) -> Queue<K> {
-        Queue::new(self.queue_metrics.clone(), self.in_flight.clone(), self.reconcile_timeout)
+        let (metrics, in_flight) = (self.queue_metrics.clone(), self.in_flight.clone());
+        Queue::new(metrics, in_flight, self.reconcile_timeout, self.pass.as_ref())
     }
 
     /// The same context, whose queues cancel and retry a reconcile that takes longer than this.
@@ -71,7 +73,7 @@ impl Runtime {
 
     /// The context for a controller that may write while `guard` lasts.
     pub fn context(&self, controller: &'static str, guard: LeaseGuard) -> Context {
-        self.context_on(self.0.api.clone(), controller, guard)
+        self.context_on(self.0.api.clone(), controller, guard, None)
     }
 
     /// The same with a connection pool of its own, for a controller on the current Tokio runtime.
@@ -81,15 +83,27 @@ impl Runtime {
         controller: &'static str,
         guard: LeaseGuard,
     ) -> Context {
-        self.context_on(self.0.api.with_own_connections(), controller, guard)
+        self.context_on(self.0.api.with_own_connections(), controller, guard, None)
     }
 
-    fn context_on(&self, api: Api, controller: &'static str, guard: LeaseGuard) -> Context {
+    pub(crate) fn context_for_pass(&self, controller: &'static str, pass: Pass) -> Context {
+        let api = self.0.api.with_own_connections();
+        self.context_on(api, controller, LeaseGuard::unlimited(), Some(pass))
+    }
+
+    fn context_on(
+        &self,
+        api: Api,
+        controller: &'static str,
+        guard: LeaseGuard,
+        pass: Option<Pass>,
+    ) -> Context {
         Context {
             queue_metrics: self.0.metrics.of_queue(controller),
             in_flight: TaskTracker::new(),
             reconcile_timeout: DEFAULT_RECONCILE_TIMEOUT,
-            writer: Writer::new(self.0.clone(), api, controller, guard),
+            writer: Writer::new(self.0.clone(), api, controller, guard, pass.clone()),
+            pass,
         }
     }
 }

@@ -12,6 +12,7 @@ mod lease_guard;
 mod metrics;
 mod outcome;
 mod plan;
+mod preview;
 mod queue;
 mod setup;
 pub mod taints;
@@ -25,6 +26,7 @@ pub use kube::api::PropagationPolicy;
 pub use lease_guard::LeaseGuard;
 pub use outcome::{CheckFailed, Outcome, Retry};
 pub use plan::{Change, InvalidObject, Operation, Plan, Warning};
+pub use preview::{FieldChange, ObjectName, Pass, PassReport, PlannedChange, Remark};
 pub use queue::Queue;
 pub use setup::{
     FailurePolicy, Initializer, InputState, MatchCondition, Needs, Permission, Setup, Webhook,

@@ -119,22 +119,43 @@ fn a_wrong_flag_or_file_gives_one_clear_message() -> Result<()> {
     Ok(())
 }
 
+fn flags_in(text: &str, pattern: &str) -> Result<BTreeSet<String>> {
+    Ok(regex::Regex::new(pattern)?.captures_iter(text).map(|found| found[1].to_owned()).collect())
+}
+
+fn flags_in_help(command: &str) -> Result<BTreeSet<String>> {
+    let help = output(manager_command()?.args(command.split_whitespace()).arg("--help"))?;
+    flags_in(&help, r"(?m)^ {2}(?:-\w,| {3}) (--[\w-]+)")
+}
+
 #[test]
 fn the_manual_has_exactly_the_flags_of_help() -> Result<()> {
-    let flags_in = |text: &str, pattern: &str| -> Result<BTreeSet<String>> {
-        Ok(regex::Regex::new(pattern)?
-            .captures_iter(text)
-            .map(|found| found[1].to_owned())
-            .collect())
-    };
-    let help = output(manager_command()?.arg("--help"))?
-        + &output(manager_command()?.args(["topology", "--help"]))?;
+    let mut flags = BTreeSet::new();
+    for command in ["", "plan", "explain", "topology", "cleanup"] {
+        flags.extend(flags_in_help(command)?);
+    }
     let manual = fs::read_to_string(repository().join("docs/flags.md"))?;
-    assert_eq!(
-        flags_in(&help, r"(?m)^ {2}(?:-\w,| {3}) (--[\w-]+)")?,
-        flags_in(&manual, r"(?m)^\| `(--[\w-]+)")?
-    );
-    assert!(help.contains("nodepool-label]") && !help.contains("logtostderr"));
+    assert_eq!(flags, flags_in(&manual, r"(?m)^\| `(--[\w-]+)")?);
+    assert!(output(manager_command()?.arg("--help"))?.contains("nodepool-label]"));
+    Ok(())
+}
+
+#[test]
+fn each_command_lists_only_the_managers_flags_that_it_uses() -> Result<()> {
+    let of_manager = flags_in_help("")?;
+    for (command, expected) in [
+        ("plan", "--context --controllers --help --kubeconfig --master"),
+        ("explain", "--context --help --kubeconfig --master --namespace"),
+        ("topology", "--context --help --kubeconfig --master"),
+        (
+            "cleanup",
+            "--context --dry-run --help --kubeconfig --leader-elect-resource-name \
+             --leader-elect-resource-namespace --master --namespace",
+        ),
+    ] {
+        let listed = Vec::from_iter(&flags_in_help(command)? & &of_manager);
+        assert_eq!(listed.join(" "), expected, "{command}");
+    }
     Ok(())
 }
 

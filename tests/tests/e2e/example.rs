@@ -2,7 +2,7 @@
 
 use tests::build_beside_tests;
 
-use crate::support::*;
+use crate::support::{plan::plan, *};
 
 #[test]
 fn the_example_gets_flags_a_lease_events_and_dry_runs_from_the_framework() -> Result<()> {
@@ -16,6 +16,10 @@ fn the_example_gets_flags_a_lease_events_and_dry_runs_from_the_framework() -> Re
     };
     kube.create(node("a", labelled(json!({"team": "gpu"}))))?;
     start(true)?.wait_for_log("would patch")?;
+    let mut command = Manager::command_for(&program, &cluster, User::Manager)?;
+    let field = r#"metadata.labels["node-role.kubernetes.io/gpu"]: (none) -> """#;
+    plan(&mut command, &["--controllers=node-role", "--role-from-label=team"])?
+        .expect(2, &["~ patch Node a", field])?;
     kube.check("Node", "a", ROLE, Value::Null)?;
 
     let _manager = start(false)?;

@@ -10,7 +10,7 @@ use kube::{
 };
 use tests::{build_beside_tests, output};
 
-use crate::support::*;
+use crate::support::{plan::plan, *};
 
 fn member(name: &str, roster: &str) -> Value {
     pod(name, labelled(json!({"example.com/roster": roster})))
@@ -81,6 +81,16 @@ fn a_kube_runtime_controller_shares_watches_fails_over_and_writes_nothing_in_a_d
     assert_eq!(first.changes(&[])?, 4.0);
     assert_eq!(first.metric("controller_runtime_reconcile_errors_total", &[])?, 0.0);
     assert!(cluster.requests()?.iter().all(|request| !request.is_write()));
+    let mut command = Manager::command_for(&program, &cluster, User::Manager)?;
+    plan(&mut command, &["--controllers=roster"])?.expect(
+        2,
+        &[
+            "roster: 4 changes\n  ~ patch ConfigMap default/blue, of Roster blue\n",
+            "data.c: (none) -> \"\"\n",
+            "status.pods: 1 -> 2\n",
+            r#"metadata.finalizers: ["example.com/announce-the-end"] -> []"#,
+        ],
+    )?;
 
     let _leader = start(User::Manager, &["--controllers=roster"])?;
     kube.wait_to_go("Roster", "red")?;

@@ -26,6 +26,7 @@ mod manager;
 mod monitoring;
 mod nodepool_label;
 mod old_crds;
+mod plan_command;
 mod plans;
 mod podgroup;
 mod podgroup_deletion;

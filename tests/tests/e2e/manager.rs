@@ -92,6 +92,7 @@ fn a_dry_run_writes_nothing_and_lists_each_change_once() -> Result<()> {
     for line in [
         r#""would delete","controller":"cloud-node-lifecycle","object":"Node scrapped""#,
         r#""object":"Pod default/gang-1""#,
+        r#"needs a group of 2","workload":"ReplicaSet default/gang","fields":"spec.minMember: (none) -> 2; "#,
         "would deny",
         "would mutate",
     ] {

@@ -4,7 +4,7 @@ use std::fs;
 
 use controllers_framework::input::parse_yaml;
 
-use crate::support::{tree::*, *};
+use crate::support::{plan::plan, tree::*, *};
 
 const NOT_KEPT: &str = "does not keep what is written to";
 
@@ -35,6 +35,9 @@ fn a_field_that_is_pruned_or_defaulted_is_not_written_again() -> Result<()> {
     manager.wait_for_log(&format!("{NOT_KEPT} spec.tierName of a HyperNode"))?;
     manager.wait_for_log(&format!("{NOT_KEPT} spec.networkTopology.highestTierAllowed"))?;
     manager.settle()?;
+    // A plan learns the same from the CRDs' schemas.
+    let mut command = Manager::command(&cluster, User::Rival)?;
+    plan(&mut command, &["--controllers=hypernode,podgroup"])?.expect(0, &["Plan: no changes."])?;
 
     // Each round has both controllers decide again. Five writes would pass for a rival's doing.
     cluster.forget_requests()?;

@@ -7,16 +7,16 @@ use kube::client::Body;
 use serde_json::{Value, json};
 use shared_informers::{Api, MERGE_PATCH};
 
-use super::write::Write;
-use crate::writer::APPLY_PATCH;
+use super::{effect::Effect, write::Write};
+use crate::{preview::effect, writer::APPLY_PATCH};
 
 const JSON_PATCH: &str = "application/json-patch+json";
 const PLACEHOLDER_UID: &str = "00000000-0000-0000-0000-000000000000";
 const KEPT_BY_THE_SERVER: [&str; 5] =
     ["uid", "resourceVersion", "generation", "creationTimestamp", "managedFields"];
 
-/// The answer, and the write if it would change something.
-type Answer = (Response<Body>, Option<Write>);
+/// The answer, and the effect if the write would have one.
+type Answer = (Response<Body>, Option<Effect>);
 
 pub(super) async fn answer(
     write: Write,
@@ -29,7 +29,7 @@ pub(super) async fn answer(
     let (head, body) = request.into_parts();
     let body = body.collect_bytes().await?;
     if write.verb == "delete" && write.name.is_empty() {
-        return Ok((success(), Some(write)));
+        return Ok((success(), Some(Effect { write, before: Value::Null, after: Value::Null })));
     }
     let gives_status =
         write.verb == "delete" || matches!(&*write.subresource, "eviction" | "binding");
@@ -63,14 +63,20 @@ pub(super) async fn answer(
         let message = format!("{write} has another {field}");
         return Ok((failure(StatusCode::CONFLICT, "Conflict", &message), None));
     } else if gives_status {
-        return Ok((success(), Some(write)));
+        let mut after = current.clone();
+        if write.subresource == "binding" {
+            json_patch::merge(&mut after, &json!({"spec": {"nodeName": given["target"]["name"]}}));
+        }
+        return Ok((success(), Some(Effect { write, before: current, after })));
     }
     let after = match write.verb {
         "update" => Ok(replaced(&current, &write.subresource, &given)),
-        _ => patched(&current, content_type, given),
+        _ => patched(&write, &current, content_type, given),
     };
     Ok(match after {
-        Ok(after) => (respond(StatusCode::OK, &after), (after != current).then_some(write)),
+        Ok(after) => {
+            (respond(StatusCode::OK, &after), Some(Effect { write, before: current, after }))
+        }
         Err(error) => (failure(StatusCode::UNPROCESSABLE_ENTITY, "Invalid", &error), None),
     })
 }
@@ -100,7 +106,10 @@ fn created(write: Write, mut object: Value) -> Answer {
         metadata["namespace"] = write.namespace.as_str().into();
     }
     json_patch::merge(&mut object, &json!({"metadata": metadata}));
-    (respond(StatusCode::CREATED, &object), Some(write))
+    (
+        respond(StatusCode::CREATED, &object),
+        Some(Effect { write, before: Value::Null, after: object }),
+    )
 }
 
 /// The field of the object's metadata that is not as the request demands.
@@ -126,7 +135,12 @@ fn replaced(current: &Value, subresource: &str, given: &Value) -> Value {
     after
 }
 
-fn patched(current: &Value, content_type: &str, patch: Value) -> Result<Value, String> {
+fn patched(
+    write: &Write,
+    current: &Value,
+    content_type: &str,
+    patch: Value,
+) -> Result<Value, String> {
     let mut after = current.clone();
     if content_type == JSON_PATCH {
         let Patch(operations) = serde_json::from_value(patch).map_err(|error| error.to_string())?;
@@ -138,25 +152,14 @@ fn patched(current: &Value, content_type: &str, patch: Value) -> Result<Value, S
                 json_patch::patch(&mut after, &[operation]).map_err(|error| error.to_string())?;
             }
         }
-    // An apply or a strategic merge leaves the defaults and other writers' entries in a list.
-    } else if content_type == MERGE_PATCH || !contains(current, &patch) {
+    } else if content_type == MERGE_PATCH {
         json_patch::merge(&mut after, &patch);
+    } else if content_type == APPLY_PATCH {
+        effect::apply(&mut after, &patch, &write.field_manager, &write.subresource);
+    } else {
+        effect::merge_by_key(&mut after, &patch);
     }
     Ok(after)
-}
-
-/// Whether `whole` already has all that `part` says.
-fn contains(whole: &Value, part: &Value) -> bool {
-    match (whole, part) {
-        (Value::Object(_) | Value::Null, Value::Object(fields)) => {
-            fields.iter().all(|(name, value)| contains(&whole[name], value))
-        }
-        (Value::Array(present), Value::Array(items)) => {
-            items.iter().all(|item| present.iter().any(|known| contains(known, item)))
-        }
-        (Value::Null, Value::Array(items)) => items.is_empty(),
-        _ => whole == part,
-    }
 }
 
 fn respond(code: StatusCode, body: &Value) -> Response<Body> {

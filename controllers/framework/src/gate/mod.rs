@@ -1,6 +1,7 @@
 //! Makes a controller's own requests obey its Lease and `--dry-run`, as its plans do.
 
 mod dry_run;
+mod effect;
 mod write;
 
 use futures::future::BoxFuture;
@@ -9,7 +10,7 @@ use kube::client::Body;
 use shared_informers::{Api, Interceptor};
 
 use self::write::Write;
-use crate::{LeaseGuard, WriteError, writer::ChangeLog};
+use crate::{LeaseGuard, Pass, WriteError, writer::ChangeLog};
 
 pub(crate) struct Gate {
     pub(crate) guard: LeaseGuard,
@@ -27,30 +28,23 @@ impl Interceptor for Gate {
             if !self.guard.is_valid() {
                 return Err(kube::Error::Service(WriteError::NotLeading.into()));
             }
-            if self.log.is_dry_run() {
-                let (response, change) = dry_run::answer(write, request, &next).await?;
-                change.inspect(|change| self.record(change));
+            if let Some(shared) = &self.log.dry_run {
+                let _ticket = self.log.pass.as_ref().map(Pass::ticket);
+                let (response, effect) = dry_run::answer(write, request, &next).await?;
+                if let Some(effect) = effect.filter(|effect| effect.write.is_logged()) {
+                    let Write { verb, plural, subresource, .. } = effect.write.clone();
+                    let (object, id) = (effect.write.to_string(), (subresource, effect.shape()));
+                    let preview = shared.previewer.of_transition(&next, effect.into());
+                    self.log.planned(id, (verb, &plural, &object), preview).await;
+                }
                 return Ok(response);
             }
             let response = next.execute(request).await?;
-            if response.status().is_success() {
-                self.record(&write);
+            if response.status().is_success() && write.is_logged() {
+                self.log.made(write.verb, &write.plural, &write.to_string(), &write.reason());
             }
             Ok(response)
         })
-    }
-}
-
-impl Gate {
-    fn record(&self, write: &Write) {
-        // The Events of plans are not counted either.
-        if write.plural != "events" && !write.is_server_dry_run {
-            let reason = match write.subresource.as_str() {
-                "" => "the controller's own request".into(),
-                subresource => format!("the controller's own request for {subresource}"),
-            };
-            self.log.record(write.verb, &write.plural, &write.to_string(), None, &reason);
-        }
     }
 }
 

@@ -11,16 +11,18 @@ use serde::Deserialize;
 const GROUPS_THAT_ONLY_ANSWER: [&str; 2] = ["authentication.k8s.io", "authorization.k8s.io"];
 
 /// A request that may change something. What its path does not say is empty.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Write {
     /// `create`, `update`, `patch`, `delete`, or `connect` for an exec, attach or port-forward.
     pub(super) verb: &'static str,
     /// Such as `/api/v1/namespaces/default/pods`.
     pub(super) collection_path: String,
+    pub(super) api_version: String,
     pub(super) namespace: String,
     pub(super) plural: String,
     pub(super) name: String,
     pub(super) subresource: String,
+    pub(super) field_manager: String,
     pub(super) is_server_dry_run: bool,
 }
 
@@ -49,12 +51,13 @@ impl Write {
             _ => "connect",
         };
         let segments: Vec<_> = request.uri().path().split('/').skip(1).collect();
-        let in_group = match &segments[..] {
+        let (api_version, in_group) = match &segments[..] {
             ["apis", group, ..] if verb == "create" && GROUPS_THAT_ONLY_ANSWER.contains(group) => {
                 return None;
             }
-            ["api", _, rest @ ..] | ["apis", _, _, rest @ ..] => rest,
-            _ => &[],
+            ["api", version, rest @ ..] => (version.to_string(), rest),
+            ["apis", group, version, rest @ ..] => (format!("{group}/{version}"), rest),
+            _ => Default::default(),
         };
         let (namespace, resource) = match in_group {
             ["namespaces", _] | ["namespaces", _, "status" | "finalize"] => ("", in_group),
@@ -63,20 +66,35 @@ impl Write {
         };
         let part = |position: usize| resource.get(position).copied().unwrap_or_default().to_owned();
         let collection = &segments[..segments.len() - resource.len().saturating_sub(1)];
-        let mut query = request.uri().query().unwrap_or_default().split('&');
+        let query = form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
+        let parameter = |wanted| query.into_iter().find(|(name, _)| name == wanted).map(|it| it.1);
         let mut write = Self {
             verb,
             collection_path: format!("/{}", collection.join("/")),
+            api_version,
             namespace: namespace.into(),
             plural: part(0),
             name: part(1),
             subresource: part(2),
-            is_server_dry_run: query.any(|pair| pair.starts_with("dryRun=")),
+            field_manager: parameter("fieldManager").unwrap_or_default().into(),
+            is_server_dry_run: parameter("dryRun").is_some(),
         };
         if verb == "create" && write.name.is_empty() {
             write.name = name_in(request.body()).unwrap_or_default();
         }
         Some(write)
+    }
+
+    /// The Events of plans are not counted either.
+    pub(super) fn is_logged(&self) -> bool {
+        self.plural != "events" && !self.is_server_dry_run
+    }
+
+    pub(super) fn reason(&self) -> String {
+        match self.subresource.as_str() {
+            "" => "the controller's own request".into(),
+            subresource => format!("the controller's own request for {subresource}"),
+        }
     }
 
     pub(super) fn object_path(&self) -> String {

@@ -3,11 +3,14 @@
 mod follow;
 mod keys;
 mod lane;
+mod once;
 mod schedule;
 #[cfg(test)]
 mod tests;
 
-use std::{fmt::Display, hash::Hash, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{
+    fmt::Display, future::pending, hash::Hash, panic::AssertUnwindSafe, sync::Arc, time::Duration,
+};
 
 use anyhow::anyhow;
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
@@ -23,7 +26,7 @@ use self::{
     keys::{Keys, Priority},
     schedule::{Schedule, Timer},
 };
-use crate::{Outcome, metrics::QueueMetrics};
+use crate::{Outcome, Pass, metrics::QueueMetrics, preview::Ticket};
 
 const PAUSE_PER_OBJECT: Duration = Duration::from_micros(20);
 const FEWEST_OBJECTS_TO_PAUSE: usize = 100;
@@ -41,6 +44,9 @@ struct Shared<K> {
     metrics: QueueMetrics,
     in_flight: TaskTracker,
     timeout: Duration,
+    /// In the `plan` command, this keeps the pass going until the queue has run.
+    ticket: Mutex<Option<Ticket>>,
+    is_for_pass: bool,
 }
 
 impl<K> Clone for Queue<K> {
@@ -57,9 +63,15 @@ impl<K> Drop for Shared<K> {
 }
 
 impl<K: Clone + Eq + Hash> Queue<K> {
-    pub(crate) fn new(metrics: QueueMetrics, in_flight: TaskTracker, timeout: Duration) -> Self {
-        let keys = Mutex::new(Keys::new(metrics.clone()));
-        Self(Arc::new(Shared { keys, added: Notify::new(), metrics, in_flight, timeout }))
+    pub(crate) fn new(
+        metrics: QueueMetrics,
+        in_flight: TaskTracker,
+        timeout: Duration,
+        pass: Option<&Pass>,
+    ) -> Self {
+        let (keys, added) = (Mutex::new(Keys::new(metrics.clone())), Notify::new());
+        let (ticket, is_for_pass) = (Mutex::new(pass.map(Pass::ticket_for_queue)), pass.is_some());
+        Self(Arc::new(Shared { keys, added, metrics, in_flight, timeout, ticket, is_for_pass }))
     }
 
     /// Asks for a reconcile of a key, unless one is due already.
@@ -71,7 +83,9 @@ impl<K: Clone + Eq + Hash> Queue<K> {
     /// Adds a key now, and again at most `period` after each of its reconciles, however that ends.
     pub fn add_periodic(&self, key: K, period: Duration) {
         self.0.keys.lock().periods.insert(key.clone(), period);
-        self.add(key);
+        if !self.0.is_for_pass {
+            self.add(key);
+        }
     }
 
     /// Called from a reconcile that goes through `objects` objects, this delays the key's next one
@@ -90,7 +104,12 @@ impl<K: Clone + Eq + Hash> Queue<K> {
         K: Display,
         F: Future<Output = Outcome>,
     {
-        let Shared { keys, added, metrics, in_flight, .. } = &*self.0;
+        let Shared { keys, added, metrics, in_flight, ticket, is_for_pass, .. } = &*self.0;
+        if *is_for_pass {
+            let failures = Box::pin(self.run_once(workers, &reconcile)).await;
+            ticket.lock().take().into_iter().for_each(|ticket| ticket.finish(&failures));
+            return pending().await;
+        }
         let (mut schedule, mut active) = (Schedule::new(metrics), FuturesUnordered::new());
         let reconcile = &reconcile;
         loop {

@@ -11,7 +11,7 @@ const TIMEOUT: Duration = Duration::from_secs(600);
 
 fn queue<K: Clone + Eq + Hash>() -> Queue<K> {
     let metrics = Metrics::register(&Registry::new()).unwrap().of_queue("test");
-    Queue::new(metrics, TaskTracker::new(), TIMEOUT)
+    Queue::new(metrics, TaskTracker::new(), TIMEOUT, None)
 }
 
 /// Runs a queue on paused time, and returns when each key was started.

@@ -81,6 +81,22 @@ impl Needs {
         states.chain(inputs).max_by_key(distance).unwrap_or(StoreState::Current)
     }
 
+    /// What keeps its stores and other inputs from being usable, and will not pass by waiting.
+    pub fn obstacles(&self) -> BTreeSet<String> {
+        let stores = self.stores.iter().filter_map(|store| match store.status.state() {
+            StoreState::Blocked(reason) | StoreState::Failed(reason) => Some(reason),
+            StoreState::Syncing(Some(error)) if store.remote => {
+                Some(format!("the other cluster is away: {error}"))
+            }
+            _ => None,
+        });
+        let inputs = self.inputs.iter().filter_map(|input| match &*input.borrow() {
+            InputState::Broken(reason) => Some(reason.clone()),
+            _ => None,
+        });
+        stores.chain(inputs).collect()
+    }
+
     /// Waits until one of the stores or other inputs changes state.
     pub async fn stores_changed(&mut self) {
         let stores = self.stores.iter_mut().map(|store| store.status.changed().boxed());

@@ -1,22 +1,43 @@
 //! Logs and counts changes: those that were made, or those that a dry run would make.
 
-use std::{collections::HashSet, hash::BuildHasher, sync::Arc};
+use std::{
+    collections::HashSet,
+    hash::{BuildHasher, Hash},
+    sync::Arc,
+};
 
 use parking_lot::Mutex;
 use prometheus::IntCounterVec;
+use serde_json::Value;
+use shared_informers::Informers;
 use tracing::info;
 
-const MOST_REMEMBERED_IN_DRY_RUN: usize = 500_000;
+use crate::preview::{Pass, PlannedChange, Previewer};
 
-/// Hashes of the changes that a dry run has logged. The cluster never gets them, so they recur.
-pub(super) type AlreadyLogged = Arc<Mutex<HashSet<u64>>>;
+const MOST_REMEMBERED_IN_DRY_RUN: usize = 500_000;
+const MOST_FIELDS_IN_A_LINE: usize = 30;
+
+/// What the controllers of a dry run share.
+pub(crate) struct DryRun {
+    pub(crate) previewer: Previewer,
+    /// Hashes of the changes that were seen to. The cluster never gets them, so they recur.
+    seen: Mutex<HashSet<u64>>,
+}
 
 /// One controller's log of changes.
 #[derive(Clone)]
 pub(crate) struct ChangeLog {
     pub(super) controller: &'static str,
     pub(super) changes: IntCounterVec,
-    pub(super) dry_run: Option<AlreadyLogged>,
+    pub(crate) dry_run: Option<Arc<DryRun>>,
+    /// In the `plan` command, this gets the changes in place of the log.
+    pub(crate) pass: Option<Pass>,
+}
+
+impl DryRun {
+    pub(super) fn new(informers: &Informers) -> Arc<Self> {
+        Arc::new(Self { previewer: Previewer::new(informers.clone()), seen: Mutex::default() })
+    }
 }
 
 impl ChangeLog {
@@ -24,29 +45,53 @@ impl ChangeLog {
         self.dry_run.is_some()
     }
 
-    /// Notes a change to an `object` such as `Pod default/web`. A dry run notes each only once, and
-    /// the `uid`, where it is known, tells an object from an earlier one of the same name.
-    pub(crate) fn record(
-        &self,
-        verb: &str,
-        plural: &str,
-        object: &str,
-        uid: Option<&str>,
-        reason: &str,
-    ) {
+    /// Notes a change that was made to an `object` such as `Pod default/web`.
+    pub(crate) fn made(&self, verb: &str, plural: &str, object: &str, reason: &str) {
         let controller = self.controller;
-        if let Some(logged) = &self.dry_run {
-            let mut logged = logged.lock();
-            if logged.len() >= MOST_REMEMBERED_IN_DRY_RUN {
-                logged.clear();
-            }
-            let id = logged.hasher().hash_one((controller, object, uid, verb, reason));
-            if !logged.insert(id) {
-                return;
-            }
-        }
-        let (dry_run, would) = if self.is_dry_run() { ("true", "would ") } else { ("false", "") };
-        self.changes.with_label_values(&[controller, verb, plural, dry_run]).inc();
-        info!(controller, object, reason, "{would}{verb}");
+        self.changes.with_label_values(&[controller, verb, plural, "false"]).inc();
+        info!(controller, object, reason, "{verb}");
     }
+
+    /// Notes a change that a dry run would make, unless one with the same `id` came before. Only
+    /// then is `preview` awaited, which reads the object.
+    pub(crate) async fn planned(
+        &self,
+        id: impl Hash,
+        (verb, plural, object): (&str, &str, &str),
+        preview: impl Future<Output = Option<PlannedChange>>,
+    ) {
+        let (Some(dry_run), controller) = (&self.dry_run, self.controller) else { return };
+        let id = dry_run.seen.lock().hasher().hash_one((controller, verb, object, id));
+        if dry_run.seen.lock().contains(&id) {
+            return;
+        }
+        let change = preview.await;
+        let mut seen = dry_run.seen.lock();
+        if seen.len() >= MOST_REMEMBERED_IN_DRY_RUN {
+            seen.clear();
+        }
+        let is_first = seen.insert(id);
+        drop(seen);
+        let Some(change) = change.filter(|_| is_first) else { return };
+        if let Some(pass) = &self.pass {
+            return pass.add_change(change);
+        }
+        self.changes.with_label_values(&[controller, verb, plural, "true"]).inc();
+        let PlannedChange { reason, workload, fields, error, .. } = change;
+        let mut lines =
+            Vec::from_iter(fields.iter().take(MOST_FIELDS_IN_A_LINE).map(|it| it.to_string()));
+        if fields.len() > lines.len() {
+            lines.push(format!("and {} more", fields.len() - lines.len()));
+        }
+        lines.extend(error.map(|error| format!("not known: {error}")));
+        let fields = (!lines.is_empty()).then(|| lines.join("; "));
+        let workload = workload.map(|workload| workload.to_string());
+        info!(controller, object, reason, workload, fields, "would {verb}");
+    }
+}
+
+/// The paths in a body without their values, which may hold the time and so differ at each look.
+pub(crate) fn shape(body: &Value) -> String {
+    let fields = body.as_object().into_iter().flatten();
+    fields.map(|(name, value)| format!("{name}({})", shape(value))).collect()
 }

@@ -3,6 +3,7 @@
 mod change_log;
 mod conflicts;
 mod creations;
+mod dry_run;
 mod ignored;
 mod overload;
 mod receipt;
@@ -20,21 +21,21 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use anyhow::anyhow;
 use futures::future::join_all;
 use parking_lot::Mutex;
-use shared_informers::{Api, Informers, ObjectKey};
+use shared_informers::{Api, Informers};
 use tracing::warn;
 
 pub use self::receipt::{ChangeResult, ChangeStatus, Receipt, WriteError};
 use self::{
-    change_log::AlreadyLogged, conflicts::Conflicts, creations::Creations, ignored::IgnoredWrites,
+    change_log::DryRun, conflicts::Conflicts, creations::Creations, ignored::IgnoredWrites,
     overload::Overload, slots::Slots, stages::Execution, versions::Stores,
 };
-pub(crate) use self::{change_log::ChangeLog, request::APPLY_PATCH};
+pub(crate) use self::{
+    change_log::{ChangeLog, shape},
+    request::{APPLY_PATCH, field_manager, path_of_list_of_one},
+};
 use crate::{
-    Change, LeaseGuard, Outcome, Plan, Retry,
-    events::Recorder,
-    gate::Gate,
-    metrics::Metrics,
-    plan::{Event, Target},
+    Change, LeaseGuard, Outcome, Plan, Retry, events::Recorder, gate::Gate, metrics::Metrics,
+    plan::Event, preview::Pass,
 };
 
 /// The name under which the API server records our fields in `managedFields`.
@@ -47,7 +48,7 @@ pub(crate) struct Shared {
     informers: Informers,
     recorder: Recorder,
     pub(crate) metrics: Metrics,
-    dry_run: Option<AlreadyLogged>,
+    dry_run: Option<Arc<DryRun>>,
     /// By controller. They outlast a term, since a store may still lag in the next.
     creations: Mutex<HashMap<&'static str, Arc<Creations>>>,
 }
@@ -60,7 +61,7 @@ impl Shared {
         metrics: Metrics,
         dry_run: bool,
     ) -> Self {
-        let dry_run = dry_run.then(AlreadyLogged::default);
+        let dry_run = dry_run.then(|| DryRun::new(&informers));
         Self { api, informers, recorder, metrics, dry_run, creations: Mutex::default() }
     }
 }
@@ -88,9 +89,13 @@ impl Writer {
         api: Api,
         controller: &'static str,
         guard: LeaseGuard,
+        pass: Option<Pass>,
     ) -> Self {
-        let (changes, dry_run) = (shared.metrics.changes.clone(), shared.dry_run.clone());
-        let log = ChangeLog { controller, changes, dry_run };
+        // A pass writes nothing, whichever runtime it is given.
+        let own = || pass.as_ref().map(|_| DryRun::new(&shared.informers));
+        let (changes, dry_run) =
+            (shared.metrics.changes.clone(), shared.dry_run.clone().or_else(own));
+        let log = ChangeLog { controller, changes, dry_run, pass };
         let gated = api.with_interceptor(Gate { guard: guard.clone(), log: log.clone() });
         let creations = shared.creations.lock().entry(controller).or_default().clone();
         Self {
@@ -128,7 +133,7 @@ impl Writer {
     /// Whether this is the `plan` command: a dry run that ends once each key has been looked at.
     /// A controller that waits before it acts should then skip the wait, or its change is missed.
     pub fn is_planning(&self) -> bool {
-        false
+        self.log.pass.is_some()
     }
 
     /// Records the plan's Warnings and makes its changes, stopping after a stage that fails.
@@ -146,10 +151,14 @@ impl Writer {
         if !plan.warnings.is_empty() {
             plan.recheck_in(REPEAT_WARNINGS_AFTER);
         }
+        let _ticket = self.log.pass.as_ref().map(Pass::ticket);
+        if let Some(pass) = &self.log.pass {
+            Box::pin(self.hand_remarks_to(pass, &mut plan)).await;
+        }
         plan.warnings.drain(..).for_each(|warning| self.record(warning));
         self.creations.sweep(&*self.stores);
         let results = if self.is_dry_run() {
-            self.log_only(&plan)
+            Box::pin(self.log_only(&plan)).await
         } else if plan.stages.is_empty() {
             Vec::new()
         } else {
@@ -194,27 +203,6 @@ impl Writer {
             probes.push(execution.probe(change));
         }
         receipt.add(join_all(probes).await, Retry::Never).map_or(Ok(()), |(error, _)| Err(error))
-    }
-
-    fn log_only(&self, plan: &Plan) -> Vec<ChangeResult> {
-        let mut nameless = 0;
-        let log = |change: &Change| {
-            // Objects with a `generateName` differ only in their place in the plan.
-            let is_nameless = change.key().name.is_empty();
-            nameless += usize::from(is_nameless);
-            let id = is_nameless.then(|| format!("{nameless} {:?}", change.subject().uid));
-            self.log(change, id.as_deref());
-            ChangeResult::new(change, ChangeStatus::DryRun)
-        };
-        plan.changes().map(log).collect()
-    }
-
-    /// In a dry run, `id` tells apart objects that have no UID.
-    fn log(&self, change: &Change, id: Option<&str>) {
-        let key = ObjectKey::new(change.key().namespace.clone(), change.name_or_prefix());
-        let object = Target { key, ..change.target.clone() }.to_string();
-        let plural = change.resource().plural;
-        self.log.record(change.verb(), plural, &object, change.uid().or(id), &change.reason);
     }
 
     fn record(&self, event: Event) {

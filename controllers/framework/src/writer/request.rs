@@ -3,7 +3,9 @@
 use http::Method;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
-use shared_informers::{Api, ApiError, MERGE_PATCH, STRATEGIC_MERGE_PATCH, Text};
+use shared_informers::{
+    Api, ApiError, MERGE_PATCH, ObjectKey, Resource, STRATEGIC_MERGE_PATCH, Text,
+};
 
 use super::FIELD_MANAGER;
 use crate::{Change, Operation, plan::Target};
@@ -38,17 +40,29 @@ impl Answer {
     }
 }
 
+/// The path of a list that has one object at most.
+pub(crate) fn path_of_list_of_one(resource: &Resource, key: &ObjectKey) -> String {
+    let name = key.name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
+    let name: String = form_urlencoded::byte_serialize(name.as_bytes()).collect();
+    format!("{}?fieldSelector=metadata.name%3D{name}", resource.collection_path(&key.namespace))
+}
+
+pub(crate) fn field_manager(change: &Change, controller: &str) -> String {
+    match (change.field_manager, change.operation) {
+        (Some(name), _) => name.into(),
+        // Under one name, controllers would remove each other's fields.
+        (None, Operation::Apply | Operation::ApplyStatus) => {
+            format!("{FIELD_MANAGER}/{controller}")
+        }
+        (None, _) => FIELD_MANAGER.into(),
+    }
+}
+
 impl Request {
     /// With `by_list`, the read needs the verb `list` and not `get`. It costs the server the same.
     pub(super) fn read(Target { resource, key, .. }: &Target, by_list: bool) -> Self {
-        let path = if by_list {
-            let name = key.name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
-            let name: String = form_urlencoded::byte_serialize(name.as_bytes()).collect();
-            let collection = resource.collection_path(&key.namespace);
-            format!("{collection}?fieldSelector=metadata.name%3D{name}")
-        } else {
-            resource.object_path(key)
-        };
+        let path =
+            if by_list { path_of_list_of_one(resource, key) } else { resource.object_path(key) };
         Self { method: Method::GET, path, content_type: JSON, body: Vec::new() }
     }
 
@@ -102,14 +116,8 @@ impl Request {
             body["metadata"]["resourceVersion"] = json!(version);
         }
         let is_apply = content_type == APPLY_PATCH;
-        let manager = match change.field_manager {
-            Some(name) => name.into(),
-            // Under one name, controllers would remove each other's fields.
-            None if is_apply => format!("{FIELD_MANAGER}/{controller}"),
-            None => FIELD_MANAGER.into(),
-        };
         path += "?fieldManager=";
-        path.extend(form_urlencoded::byte_serialize(manager.as_bytes()));
+        path.extend(form_urlencoded::byte_serialize(field_manager(change, controller).as_bytes()));
         path += if is_apply { "&force=true" } else { "" };
         path += if dry_run { "&dryRun=All" } else { "" };
         Ok(Self { method, path, content_type, body: body.to_string().into() })

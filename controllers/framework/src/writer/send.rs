@@ -137,7 +137,7 @@ impl Execution<'_> {
         before: Option<Vec<Option<Text>>>,
     ) -> ChangeStatus {
         let Change { target, operation, reason, .. } = change;
-        self.writer.log(change, None);
+        self.writer.log.made(change.verb(), target.resource.plural, &target.to_string(), reason);
         if let Some(announcement) = change.announcement {
             let about = Target { uid: target.uid.clone().or(answer.uid.clone()), ..target.clone() };
             let message = reason.clone();

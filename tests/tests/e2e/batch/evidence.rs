@@ -116,8 +116,9 @@ fn a_dry_run_lists_the_pods_that_a_take_over_would_delete_and_then_it_does() -> 
         let log = dry_run.process.log();
         let lines = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
         let lines = lines.filter(|line| line["message"] == "would delete");
-        let lines =
+        let mut lines =
             Vec::from_iter(lines.map(|line| format!("{} {}", line["object"], line["reason"])));
+        lines.sort();
         ensure!(lines.len() >= 2, "{lines:?}");
         Ok(lines)
     })?;

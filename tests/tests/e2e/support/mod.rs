@@ -1,3 +1,4 @@
+pub mod plan;
 pub mod proxy;
 pub mod relay;
 pub mod sample;

@@ -13,7 +13,7 @@ use http::{Request, Response};
 use kube::client::Body;
 use prometheus::Registry;
 use serde_json::{Value, json};
-use shared_informers::{InformerFactory, Meta, Resource, Text, records::PODS};
+use shared_informers::{InformerFactory, Meta, ObjectKey, Resource, Text, records::PODS};
 use tokio::{
     sync::watch,
     task::JoinSet,
@@ -280,15 +280,19 @@ async fn nothing_is_sent_once_the_lease_has_run_out() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_dry_run_sends_nothing_and_counts_each_change_once() {
+async fn a_dry_run_only_reads_and_counts_each_change_once() {
     let fixture = Fixture::start(true, |_| Reply::Version("2"));
     for _ in 0..3 {
         let finalizer = Change::add_finalizer(&meta("b"), "example.com/f", "");
-        let changes = [patch("a"), finalizer, creations::generated(), creations::generated()];
+        let resize = Change::patch(&meta("a"), json!({"spec": {"size": 2}}), "a test");
+        let changes = [resize, finalizer, creations::generated(), creations::generated()];
         let (outcome, receipt) = fixture.apply(changes).await;
         assert_eq!((outcome.unwrap(), statuses(&receipt)), (None, vec!["DryRun".into(); 4]));
     }
     let changes = &fixture.writer.shared.metrics.changes;
     let count = |verb| changes.with_label_values(&["test", verb, "pods", "true"]).get();
-    assert_eq!((count("patch"), count("create"), fixture.sent.lock().len()), (2, 2, 0));
+    assert_eq!((count("patch"), count("create")), (2, 2));
+    let sent =
+        Vec::from_iter(fixture.sent.lock().iter().map(|it| format!("{} {}", it.method, it.name)));
+    assert_eq!(sent, ["GET a", "GET b"]);
 }

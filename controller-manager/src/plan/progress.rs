@@ -1,0 +1,60 @@
+//! Tells a person who waits what takes the time.
+
+use std::{
+    io::{IsTerminal, Write, stderr},
+    pin::pin,
+    sync::Arc,
+    time::Duration,
+};
+
+use controllers_framework::Pass;
+use prometheus::Registry;
+use tokio::time::{Instant, timeout};
+
+use super::report::series;
+use crate::supervisor::Supervised;
+
+/// A small cluster is done before the first line.
+const PERIOD: Duration = Duration::from_secs(2);
+/// Returns to the start of the line and clears it. The second part keeps a long one from wrapping.
+const REWRITE_LINE: &str = "\r\x1b[K\x1b[?7l";
+const WRAP_LINES: &str = "\x1b[?7h";
+
+/// Writes to standard error until `work` is done. A terminal has one line that is rewritten.
+pub(super) async fn show<T>(
+    passes: &[(Arc<Supervised>, Pass)],
+    registry: &Registry,
+    work: impl Future<Output = T>,
+) -> T {
+    let (started, mut work, is_terminal) = (Instant::now(), pin!(work), stderr().is_terminal());
+    let (start, end) = if is_terminal { (REWRITE_LINE, WRAP_LINES) } else { ("", "\n") };
+    loop {
+        if let Ok(result) = timeout(PERIOD, &mut work).await {
+            if is_terminal {
+                write!(stderr(), "{start}{end}").ok();
+            }
+            return result;
+        }
+        let objects: u64 =
+            series(registry, "controller_manager_informer_objects").iter().map(|it| it.1).sum();
+        let mut line =
+            format!("{} s: {objects} objects in the stores", started.elapsed().as_secs());
+        for (states, label) in
+            [(&["syncing", "waiting"][..], "syncing"), (&["running"], "deciding")]
+        {
+            let those = passes.iter().filter(|(supervised, _)| {
+                states.contains(&supervised.state().0) && supervised.needs.obstacles().is_empty()
+            });
+            let names = Vec::from_iter(those.map(|(supervised, pass)| {
+                match (supervised.controller.name(), pass.count_changes()) {
+                    (name, 0) => name.into(),
+                    (name, changes) => format!("{name} ({changes} so far)"),
+                }
+            }));
+            if !names.is_empty() {
+                line += &format!("; {label}: {}", names.join(", "));
+            }
+        }
+        write!(stderr(), "{start}{line}{end}").ok();
+    }
+}

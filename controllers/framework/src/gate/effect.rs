@@ -1,0 +1,47 @@
+//! What a controller's own request would have changed.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use super::write::Write;
+use crate::preview::{self, ObjectName, Transition};
+
+/// `Null` stands for no object.
+pub(super) struct Effect {
+    pub(super) write: Write,
+    pub(super) before: Value,
+    pub(super) after: Value,
+}
+
+impl Effect {
+    /// The fields that differ, which tell two writes to one object apart.
+    pub(super) fn shape(&self) -> BTreeSet<String> {
+        preview::between(&self.before, &self.after, false).into_iter().map(|it| it.path).collect()
+    }
+}
+
+impl From<Effect> for Transition {
+    fn from(Effect { write, before, after }: Effect) -> Self {
+        let known = if before.is_null() { &after } else { &before };
+        let kind = match (write.api_version.as_str(), write.plural.as_str()) {
+            // Its values are hidden by its kind, which a request need not state.
+            ("v1", "secrets") => "Secret",
+            (_, plural) if write.subresource == "scale" => plural,
+            (_, plural) => known["kind"].as_str().unwrap_or(plural),
+        };
+        let name = known["metadata"]["name"].as_str().unwrap_or(&write.name);
+        let object = ObjectName {
+            api_version: write.api_version.as_str().into(),
+            kind: kind.into(),
+            namespace: write.namespace.as_str().into(),
+            name: if name == write.name && !name.is_empty() {
+                name.into()
+            } else {
+                format!("{}*", write.name).into()
+            },
+        };
+        let verb = if write.subresource == "eviction" { "delete" } else { write.verb };
+        Self { verb, object, reason: write.reason(), before, after }
+    }
+}

@@ -1,0 +1,53 @@
+//! What a dry run does with a plan in place of applying it.
+
+use futures::{StreamExt, stream};
+use shared_informers::ObjectKey;
+
+use super::{ChangeResult, ChangeStatus, Writer, shape, slots::SLOTS_PER_PLAN};
+use crate::{
+    Change, Plan,
+    plan::{Event, Target},
+    preview::Pass,
+};
+
+impl Writer {
+    pub(super) async fn log_only(&self, plan: &Plan) -> Vec<ChangeResult> {
+        let (mut nameless, mut logs) = (0, Vec::new());
+        for change in plan.changes() {
+            // Objects with a `generateName` differ only in their place in the plan.
+            let is_nameless = change.key().name.is_empty();
+            nameless += usize::from(is_nameless);
+            logs.push(self.log_one(change, is_nameless.then_some(nameless)));
+        }
+        stream::iter(logs).buffered(SLOTS_PER_PLAN).collect().await
+    }
+
+    async fn log_one(&self, change: &Change, place: Option<usize>) -> ChangeResult {
+        let key = ObjectKey::new(change.key().namespace.clone(), change.name_or_prefix());
+        let object = Target { key, ..change.target.clone() }.to_string();
+        let place = place.map(|place| (place, &change.subject().uid));
+        let id = (change.uid(), place, change.operation, &change.reason, shape(&change.body()));
+        let preview = Box::pin(async {
+            let _slot = self.slots.acquire(&change.key().namespace).await;
+            let previewer = &self.log.dry_run.as_ref()?.previewer;
+            previewer.of_change(&self.sender, change, self.controller).await
+        });
+        self.log.planned(id, (change.verb(), change.resource().plural, &object), preview).await;
+        ChangeResult::new(change, ChangeStatus::DryRun)
+    }
+
+    /// Moves a plan's Warnings and forecasts to the report of the `plan` command.
+    pub(super) async fn hand_remarks_to(&self, pass: &Pass, plan: &mut Plan) {
+        let Some(dry_run) = &self.log.dry_run else { return };
+        // A problem that only an edit can mend has been judged, and its Warning says so.
+        plan.failure = None;
+        let (reader, mut remarks) = ((&dry_run.previewer, &self.sender), Vec::new());
+        for Event { about, reason, message, .. } in plan.warnings.drain(..) {
+            remarks.push(pass.add_remark(reader, about, Some(reason), message));
+        }
+        for (about, message) in plan.forecasts.drain(..) {
+            remarks.push(pass.add_remark(reader, about, None, message));
+        }
+        stream::iter(remarks).buffer_unordered(SLOTS_PER_PLAN).collect().await
+    }
+}
