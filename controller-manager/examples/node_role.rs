@@ -6,7 +6,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 use controller_manager::Module;
 use controllers_framework::{
-    Built, Change, Context, Plan, Runnable, controller, input::names::is_label_key,
+    Built, Change, Context, Explanation, Plan, Question, Runnable, controller,
+    input::names::is_label_key,
 };
 use serde_json::json;
 use shared_informers::{
@@ -64,8 +65,15 @@ fn decide(node: &Node, label: &str) -> Plan {
     plan
 }
 
+async fn explain(flags: Flags, question: &Question, answer: &mut Explanation) -> Result<()> {
+    if let Some(node) = question.about(NODES)? {
+        answer.warnings_of(&decide(&node, &flags.role_from_label));
+    }
+    Ok(())
+}
+
 fn main() -> ExitCode {
     let mut modules = controller_manager::built_in();
-    modules.push(Module::new(&[&["node-role"]], build));
+    modules.push(Module::new(&[&["node-role"]], build).with_explainer("node-role", explain));
     controller_manager::run(&modules)
 }

@@ -1,6 +1,6 @@
 //! The controller that docs/adding-a-controller.md walks through.
 
-use tests::build_beside_tests;
+use tests::{build_beside_tests, output};
 
 use crate::support::{plan::plan, *};
 
@@ -26,5 +26,13 @@ fn the_example_gets_flags_a_lease_events_and_dry_runs_from_the_framework() -> Re
     kube.wait_for("Node", "a", ROLE, "")?;
     kube.get("Lease", "controller-manager-node-role")?;
     kube.create(node("b", labelled(json!({"team": ""}))))?;
-    kube.wait_for_event("b", "Warning InvalidRole").map(drop)
+    kube.wait_for_event("b", "Warning InvalidRole")?;
+    let text = output(Manager::command_for(&program, &cluster, User::Manager)?.args([
+        "explain",
+        "node",
+        "b",
+        "--role-from-label=team",
+    ]))?;
+    assert!(text.contains("! node-role: Node b: team is \"\", which names no role"), "{text}");
+    Ok(())
 }
