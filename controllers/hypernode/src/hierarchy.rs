@@ -1,7 +1,11 @@
 //! Reads a set of HyperNodes as a graph: what lies below each one, and what is wrong with it.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashMap, HashSet},
+    sync::Arc,
+};
 
+use serde::Serialize;
 use shared_informers::records::{HyperNode, MemberKind, Node, Selector};
 
 use super::matching::{Matches, Refusal, SelectorCache};
@@ -10,6 +14,9 @@ use super::matching::{Matches, Refusal, SelectorCache};
 const MOST_PROBLEMS: usize = 5;
 /// The reason for a HyperNode that is wrong in itself.
 pub(super) const INVALID_SELECTOR: &str = "InvalidSelector";
+const TOO_COSTLY: &str = "SelectorsTooCostly";
+const CYCLE: &str = "Cycle";
+const MULTIPLE_PARENTS: &str = "MultipleParents";
 
 /// Sorted by name. Entries refer to each other, and to the Nodes given, by position.
 pub(super) struct Hierarchy(pub(super) Vec<Entry>);
@@ -25,14 +32,27 @@ pub(super) struct Entry {
     pub(super) problems: Vec<Problem>,
 }
 
+#[derive(Serialize)]
 pub(super) struct Problem {
     pub(super) reason: &'static str,
     pub(super) message: String,
 }
 
+impl Problem {
+    /// Whether Volcano's scheduler fails to build its tree. It puts up with all else.
+    pub(super) fn breaks_the_tree(&self) -> bool {
+        matches!(self.reason, CYCLE | MULTIPLE_PARENTS)
+    }
+}
+
 impl Entry {
     pub(super) fn name(&self) -> &str {
         self.record.meta.name()
+    }
+
+    /// Whether some of its patterns or label selectors were refused, and so select nothing here.
+    pub(super) fn has_unused_selectors(&self) -> bool {
+        self.problems.iter().any(|problem| matches!(problem.reason, INVALID_SELECTOR | TOO_COSTLY))
     }
 
     fn report(&mut self, reason: &'static str, message: String) {
@@ -78,6 +98,24 @@ impl Hierarchy {
         self.0.binary_search_by(|entry| entry.name().cmp(name)).ok()
     }
 
+    /// The distinct Nodes anywhere below a HyperNode.
+    pub(super) fn nodes_below(&self, top: usize) -> Vec<usize> {
+        let (mut nodes, mut seen, mut pending) = (Vec::new(), HashSet::from([top]), vec![top]);
+        while let Some(at) = pending.pop() {
+            nodes.extend(&self.0[at].nodes);
+            pending.extend(self.0[at].children.iter().filter(|child| seen.insert(**child)));
+        }
+        nodes.sort_unstable();
+        nodes.dedup();
+        nodes
+    }
+
+    /// The Nodes that are in no HyperNode.
+    pub(super) fn nodes_outside(&self, node_total: usize) -> Vec<usize> {
+        let placed: BTreeSet<_> = self.0.iter().flat_map(|entry| &entry.nodes).collect();
+        (0..node_total).filter(|node| !placed.contains(node)).collect()
+    }
+
     fn resolve_members(
         &mut self,
         at: usize,
@@ -89,9 +127,7 @@ impl Hierarchy {
         for refusal in matches.refusals {
             match refusal {
                 Refusal::Invalid(message) => self.0[at].report(INVALID_SELECTOR, message),
-                Refusal::TooCostly(message) => {
-                    self.0[at].report("SelectorsTooCostly", message.into())
-                }
+                Refusal::TooCostly(message) => self.0[at].report(TOO_COSTLY, message.into()),
             }
         }
         let record = self.0[at].record.clone();
@@ -160,7 +196,7 @@ impl Hierarchy {
                 // First, because it explains the tier problem that every cycle also has.
                 self.0[top].problems.insert(
                     0,
-                    Problem { reason: "Cycle", message: "it is its own descendant".into() },
+                    Problem { reason: CYCLE, message: "it is its own descendant".into() },
                 );
             }
         }
@@ -172,7 +208,7 @@ impl Hierarchy {
                 let [name, first, second] = [child, first, second].map(|at| self.0[at].name());
                 let message = format!("{name} is a child of both {first} and {second}");
                 for at in self.0[child].parents.clone().into_iter().chain([child]) {
-                    self.0[at].report("MultipleParents", message.clone());
+                    self.0[at].report(MULTIPLE_PARENTS, message.clone());
                 }
             }
         }

@@ -1,11 +1,14 @@
 //! Discovers the network as a tree of Volcano's HyperNodes, and reports on every HyperNode.
 
+mod capacity;
 mod conflicts;
 mod discovery;
+mod explain;
 mod hierarchy;
 mod kinds;
 mod matching;
 mod partial;
+mod projection;
 mod reconciler;
 mod shared_cache;
 mod sources;
@@ -21,6 +24,7 @@ use anyhow::{Result, anyhow};
 use controllers_framework::{Built, controller, input::names};
 use shared_informers::ObjectKey;
 
+pub use self::explain::explain;
 use self::{reconciler::Reconciler, shared_cache::SharedCache, webhook::Validator};
 use crate::kinds::{HYPER_NODES, NODES};
 
@@ -33,6 +37,12 @@ pub struct Flags {
     /// volcano-system>/<HELM_RELEASE_NAME or volcano>-controller-configmap]
     #[arg(long, value_name = "NAMESPACE/NAME", value_parser = config_map_key)]
     hypernode_configmap: Option<ObjectKey>,
+}
+
+impl Flags {
+    fn config_map(self) -> Result<ObjectKey> {
+        self.hypernode_configmap.map_or_else(volcanos_config_map, Ok)
+    }
 }
 
 fn config_map_key(text: &str) -> Result<ObjectKey, &'static str> {
@@ -55,7 +65,7 @@ fn volcanos_config_map() -> Result<ObjectKey> {
 
 /// Makes the `hypernode` controller.
 pub fn build(flags: Flags) -> Result<Built> {
-    let config_map = flags.hypernode_configmap.map_or_else(volcanos_config_map, Ok)?;
+    let config_map = flags.config_map()?;
     Ok(Built::one(controller("hypernode", |setup| {
         setup.permit(HYPER_NODES.resource, &["create", "patch", "delete"]);
         setup.permit_status(HYPER_NODES.resource);
@@ -65,13 +75,4 @@ pub fn build(flags: Flags) -> Result<Built> {
         setup.async_webhook(webhook::declaration(), move |request| validator.admit(request));
         Reconciler::new(setup, config_map, cache)
     })))
-}
-
-/// TO BE WRITTEN.
-pub async fn explain(
-    _: Flags,
-    _: &controllers_framework::Question,
-    _: &mut controllers_framework::Explanation,
-) -> Result<()> {
-    Ok(())
 }

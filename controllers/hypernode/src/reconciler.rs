@@ -15,9 +15,10 @@ use tokio::sync::Mutex;
 use super::{
     conflicts::ConflictBackoff,
     discovery::Discovery,
+    projection::{self, Projection},
     shared_cache::SharedCache,
     sources::{Source, watch_file},
-    status,
+    status::{self, InvalidGauge},
 };
 use crate::kinds::{HYPER_NODES, NODES};
 
@@ -46,6 +47,7 @@ pub(super) struct Reconciler {
     discovery: Discovery,
     cache: SharedCache,
     status_backoff: Mutex<ConflictBackoff>,
+    invalid: InvalidGauge,
 }
 
 impl Reconciler {
@@ -60,6 +62,7 @@ impl Reconciler {
             discovery: Discovery::new(setup, config_map)?,
             cache,
             status_backoff: Mutex::default(),
+            invalid: InvalidGauge::register(setup.registry())?,
         })
     }
 }
@@ -67,24 +70,26 @@ impl Reconciler {
 impl Runnable for Reconciler {
     async fn run(&self, context: Context) -> Result<()> {
         let queue = context.queue();
-        let _term = self.discovery.begin_term();
+        let _term = (self.discovery.begin_term(), self.invalid.begin_term());
+        // `plan` reads the fabrics within the tree's task, so that it judges no half-read state.
+        let fabrics = if context.writer.is_planning() { &[][..] } else { &Source::FABRICS };
         let _subscriptions = [
             queue.follow(&self.nodes, |update| {
                 update.changes(|node| &node.labels).then_some(Task::DiscoveryAndStatus)
             }),
             queue.follow(&self.hypernodes, |_| [Task::DiscoveryAndStatus]),
-            queue.follow(self.discovery.settings.config_maps(), |_| {
-                Source::FABRICS.map(Task::Read).into_iter().chain([Task::DiscoveryAndStatus])
+            queue.follow(self.discovery.settings.config_maps(), move |_| {
+                fabrics.iter().copied().map(Task::Read).chain([Task::DiscoveryAndStatus])
             }),
         ];
         let queue = &queue;
-        let files = Source::FABRICS.map(|source| {
+        let files = fabrics.iter().map(|&source| {
             watch_file(
                 move || self.discovery.settings.file_of(source),
                 move || queue.add(Task::Read(source)),
             )
         });
-        let workers = Source::FABRICS.len() + 1;
+        let workers = fabrics.len() + 1;
         let work = queue.run(workers, |task| self.reconcile(task, queue, &context.writer));
         tokio::try_join!(work, try_join_all(files)).map(drop)
     }
@@ -98,16 +103,26 @@ impl Reconciler {
                 .read(source, || queue.add(Task::DiscoveryAndStatus), writer)
                 .await;
         }
-        tokio::time::sleep(SETTLING_TIME).await;
-        let nodes = self.nodes.all();
+        let read = if writer.is_planning() {
+            self.discovery.read_all(writer).await
+        } else {
+            tokio::time::sleep(SETTLING_TIME).await;
+            Ok(())
+        };
+        let (nodes, mut projection) = (self.nodes.all(), Projection::default());
         // A failure of one must not hold up the other.
-        let discovered = self.discovery.update(&self.hypernodes, &nodes, writer).await;
+        let discovered =
+            self.discovery.update(&self.hypernodes, &nodes, &mut projection, writer).await;
 
-        let hierarchy = self.cache.hierarchy(self.hypernodes.all(), None, nodes).await?;
+        let hypernodes = projection.applied_to(self.hypernodes.all());
+        let hierarchy = self.cache.hierarchy(hypernodes, None, nodes).await?;
+        self.invalid.note(&hierarchy);
         let about = |name: &str| hierarchy.position(name).map(|at| &hierarchy.0[at].record.meta);
-        let plan = status::plan(&hierarchy, Timestamp::now());
+        let mut plan = status::plan(&hierarchy, Timestamp::now());
+        projection::drop_unborn(&mut plan);
         let mut backoff = self.status_backoff.lock().await;
         let (reported, _) = backoff.apply(plan, status::goal(&hierarchy), about, writer).await;
+        read?;
         Ok(discovered?.into_iter().chain(reported?).min())
     }
 }

@@ -1,15 +1,47 @@
-//! `status.nodeCount` and the `Valid` condition.
+//! `status.nodeCount` and the `Valid` condition, with its gauge.
 
 use std::hash::Hash;
 
 use controllers_framework::{Change, Plan};
 use jiff::Timestamp;
+use prometheus::{IntGaugeVec, Registry, register_int_gauge_vec_with_registry as gauge};
 use serde_json::json;
 use shared_informers::records::Condition;
 
 use super::hierarchy::{Entry, Hierarchy};
 
 const VALID: &str = "Valid";
+
+/// It has no labels, and is a vector so that it can be absent.
+pub(super) struct InvalidGauge(IntGaugeVec);
+
+/// A replica that no longer leads must not go on reporting what it once saw.
+struct ClearOnDrop(IntGaugeVec);
+
+impl Drop for ClearOnDrop {
+    fn drop(&mut self) {
+        self.0.reset();
+    }
+}
+
+impl InvalidGauge {
+    pub(super) fn register(registry: &Registry) -> prometheus::Result<Self> {
+        let help = "The HyperNodes whose condition Valid is false.";
+        gauge!("controller_manager_hypernodes_invalid", help, &[], registry).map(Self)
+    }
+
+    /// It starts at 0, since a cluster with no Nodes and no HyperNodes is never looked at.
+    pub(super) fn begin_term(&self) -> impl Send + use<> {
+        self.note(&Hierarchy(Vec::new()));
+        ClearOnDrop(self.0.clone())
+    }
+
+    pub(super) fn note(&self, hierarchy: &Hierarchy) {
+        let is_invalid = |it: &&Entry| !it.problems.is_empty() && !it.record.meta.terminating;
+        let count = hierarchy.0.iter().filter(is_invalid).count();
+        self.0.with_label_values::<&str>(&[]).set(count as i64);
+    }
+}
 
 pub(super) fn plan(hierarchy: &Hierarchy, now: Timestamp) -> Plan {
     let mut plan = Plan::default();

@@ -19,6 +19,7 @@ mod hosted_triggers;
 mod hosting;
 mod hypernode;
 mod hypernode_mistakes;
+mod hypernode_reports;
 mod informers;
 mod large_input;
 mod leadership;

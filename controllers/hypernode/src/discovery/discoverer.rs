@@ -5,8 +5,9 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use controllers_framework::{Outcome, Plan, Setup, Writer};
+use futures::future::try_join_all;
 use shared_informers::{
     ObjectKey, Store,
     records::{HyperNode, Node},
@@ -20,10 +21,14 @@ use super::{
     settings::{Settings, SettingsWatcher},
     sync::{Syncer, TreeState},
 };
-use crate::sources::{Source, name_some};
+use crate::{
+    projection::Projection,
+    sources::{Source, name_some},
+};
 
 pub(crate) struct Discovery {
     pub(crate) settings: SettingsWatcher,
+    config_map: ObjectKey,
     readings: Readings,
     trees: tokio::sync::Mutex<HashMap<Source, TreeState>>,
     metrics: Metrics,
@@ -32,7 +37,8 @@ pub(crate) struct Discovery {
 impl Discovery {
     pub(crate) fn new(setup: &mut Setup<'_>, config_map: ObjectKey) -> Result<Self> {
         Ok(Self {
-            settings: SettingsWatcher::new(setup, config_map),
+            settings: SettingsWatcher::new(setup, config_map.clone()),
+            config_map,
             readings: Readings::default(),
             trees: Default::default(),
             metrics: Metrics::register(setup.registry())?,
@@ -74,19 +80,42 @@ impl Discovery {
                 plan.warn(&settings.config_map, "DiscoveryFailed", message);
             }
         }
-        let recorded = self.readings.record(entry, fabric, graph.ok());
+        let recorded = self.readings.record(entry, fabric, graph);
         if recorded.is_news {
             on_news();
         }
-        plan.recheck_in(recorded.read_again_in);
+        if !writer.is_planning() {
+            plan.recheck_in(recorded.read_again_in);
+        }
         writer.apply(plan).await
     }
 
-    /// Brings every source's HyperNodes in line with its layout and the Nodes.
+    /// For `plan`: reads each fabric once, since a UFM may lock an account that keeps failing to
+    /// log in. A running manager goes on with what it last knew, but here a failure is an error.
+    pub(crate) async fn read_all(&self, writer: &Writer) -> Result<()> {
+        let Some(Settings { last_good, error, .. }) = self.settings.current() else {
+            return Ok(());
+        };
+        if let Some(error) = error {
+            bail!("the configuration in ConfigMap {} cannot be used: {error}", self.config_map);
+        }
+        let unread = last_good.entries.iter().filter(|entry| self.readings.latest(entry).is_none());
+        try_join_all(Vec::from_iter(unread.map(|it| self.read(it.source, || (), writer)))).await?;
+        for Entry { source, .. } in &last_good.entries {
+            if let Some(error) = self.readings.last_error(*source) {
+                bail!("source {source} cannot be read: {error}");
+            }
+        }
+        Ok(())
+    }
+
+    /// Brings every source's HyperNodes in line with its layout and the Nodes. A dry run adds its
+    /// changes to `projection`.
     pub(crate) async fn update(
         &self,
         hypernodes: &Store<HyperNode>,
         nodes: &[Arc<Node>],
+        projection: &mut Projection,
         writer: &Writer,
     ) -> Outcome {
         let settings = self.settings.current();
@@ -99,6 +128,10 @@ impl Discovery {
             settings.as_ref().is_none_or(|settings| settings.error.is_none()),
             is_configured,
         );
+        let is_off = |it: &Settings| it.error.is_none() && it.last_good.entries.is_empty();
+        if writer.is_planning() && settings.as_ref().is_none_or(is_off) {
+            writer.apply(leftovers::forecast(&self.config_map, &hypernodes.all())).await?;
+        }
         let Some(settings @ Settings { config_map, last_good, error, .. }) = &settings else {
             self.metrics.note_unplaced(None);
             return Ok(None);
@@ -123,7 +156,8 @@ impl Discovery {
             }
         }
 
-        let mut syncer = Syncer { settings, hypernodes, nodes, writer, placed: HashSet::new() };
+        let mut syncer =
+            Syncer { settings, hypernodes, nodes, writer, placed: HashSet::new(), projection };
         let (mut outcomes, mut has_heard_all) = (Vec::new(), !last_good.entries.is_empty());
         for entry in &last_good.entries {
             let news = self.readings.latest(entry);

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use shared_informers::records::HyperNode;
+use controllers_framework::Plan;
+use shared_informers::{ObjectKey, records::HyperNode};
 
 use super::config::Config;
 use crate::sources::{SOURCE_LABEL, Source};
@@ -24,6 +25,25 @@ pub(super) fn notices(config: &Config, existing: &[Arc<HyperNode>]) -> Vec<Strin
         })
     };
     Source::ALL.into_iter().filter(is_replaced).filter_map(notice).collect()
+}
+
+/// For `plan`, while no source is enabled: what discovery has made would stop following the Nodes.
+/// The usual cause is that the manager it replaces reads another ConfigMap.
+pub(super) fn forecast(config_map: &ObjectKey, existing: &[Arc<HyperNode>]) -> Plan {
+    let mut plan = Plan::default();
+    for source in Source::ALL {
+        let owned = || existing.iter().filter(|hypernode| source.owns(hypernode));
+        if let Some(first) = owned().min_by_key(|hypernode| hypernode.meta.name()) {
+            let message = format!(
+                "the HyperNodes of source {source}, {} in all, will not follow changes, since no \
+                 source is enabled in ConfigMap {config_map}. If the configuration is elsewhere, \
+                 set --hypernode-configmap",
+                owned().count()
+            );
+            plan.forecast(&first.meta, message);
+        }
+    }
+    plan
 }
 
 #[cfg(test)]
@@ -48,5 +68,9 @@ mod tests {
         assert_eq!(with_slurm(false), [""; 0]);
         let [notice] = with_slurm(true).try_into().unwrap();
         assert!(notice.ends_with("-l volcano.sh/network-topology-source=ufm"), "{notice}");
+
+        let plan = forecast(&ObjectKey::new("home", "config"), &existing);
+        let about = Vec::from_iter(plan.forecasts().map(|(key, _)| key.name.as_str()));
+        assert_eq!(about, ["ufm", "slurm"]);
     }
 }

@@ -15,5 +15,6 @@ mod settings;
 mod sync;
 #[cfg(test)]
 mod tests;
+mod unplaced;
 
-pub(super) use self::discoverer::Discovery;
+pub(super) use self::{discoverer::Discovery, unplaced::explain_unplaced};

@@ -2,6 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use anyhow::Result;
 use parking_lot::Mutex;
 
 use super::config::{Entry, Input};
@@ -19,6 +20,8 @@ struct Reading {
     fabric: Fabric,
     last_good: Option<Arc<Layout>>,
     failures: u32,
+    /// Why the last read failed, if it did.
+    error: Option<String>,
 }
 
 /// What follows from a read.
@@ -37,13 +40,15 @@ impl Readings {
         self.0.lock().remove(&source);
     }
 
-    /// Takes the result of a read. `None` stands for a failure.
-    pub(super) fn record(&self, entry: &Entry, fabric: &Fabric, graph: Option<Graph>) -> Recorded {
+    /// Takes the result of a read.
+    pub(super) fn record(&self, entry: &Entry, fabric: &Fabric, graph: Result<Graph>) -> Recorded {
         let mut readings = self.0.lock();
         readings.retain(|source, reading| *source != entry.source || reading.fabric == *fabric);
-        let unread = || Reading { fabric: fabric.clone(), last_good: None, failures: 0 };
+        let unread =
+            || Reading { fabric: fabric.clone(), last_good: None, failures: 0, error: None };
         let reading = readings.entry(entry.source).or_insert_with(unread);
-        let Some(graph) = graph else {
+        reading.error = graph.as_ref().err().map(|error| format!("{error:#}"));
+        let Ok(graph) = graph else {
             let backoff = FIRST_RETRY.saturating_mul(2u32.saturating_pow(reading.failures));
             reading.failures += 1;
             return Recorded {
@@ -57,6 +62,10 @@ impl Readings {
             (reading.last_good, reading.failures) = (layout, 0);
         }
         Recorded { is_news, read_again_in: entry.interval }
+    }
+
+    pub(super) fn last_error(&self, source: Source) -> Option<String> {
+        self.0.lock().get(&source)?.error.clone()
     }
 
     /// A source's newest layout, and whether its last read failed. `None` before the first read.

@@ -12,6 +12,7 @@ use shared_informers::{
 use super::{
     super::{
         conflicts::ConflictBackoff,
+        projection::Projection,
         sources::{Layout, SOURCE_LABEL, StoredTree},
     },
     config::Entry,
@@ -43,6 +44,7 @@ pub(super) struct Syncer<'a> {
     pub(super) writer: &'a Writer,
     /// The Nodes that the sources so far have a place for.
     pub(super) placed: HashSet<Text>,
+    pub(super) projection: &'a mut Projection,
 }
 
 impl TreeState {
@@ -110,6 +112,9 @@ impl Syncer<'_> {
         let Decision { layout, is_held, tree, plan, .. } = decision;
         inputs.accepted.clone_from(&layout);
         (state.accepted, state.is_held) = (layout, is_held);
+        if self.writer.is_dry_run() {
+            self.projection.add(&plan, &existing)?;
+        }
 
         let mut receipt = Receipt::default();
         let doubtful = rewrite::doubtful_changes(&plan, &state.refused);

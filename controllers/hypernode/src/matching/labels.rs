@@ -6,7 +6,7 @@ use controllers_framework::input::names::{is_label_key, is_label_value};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use shared_informers::Pairs;
 
-pub(super) struct Requirement<'a> {
+pub(crate) struct Requirement<'a> {
     key: &'a str,
     /// Empty for any value.
     values: BTreeSet<&'a str>,
@@ -14,7 +14,7 @@ pub(super) struct Requirement<'a> {
 }
 
 /// An empty selector matches nothing, as in Volcano.
-pub(super) fn matches(requirements: &[Requirement<'_>], labels: &Pairs) -> bool {
+pub(crate) fn matches(requirements: &[Requirement<'_>], labels: &Pairs) -> bool {
     let is_met = |Requirement { key, values, negated }: &Requirement<'_>| {
         let value = labels.get(key);
         value.is_some_and(|value| values.is_empty() || values.contains(value.as_str())) != *negated
@@ -22,7 +22,7 @@ pub(super) fn matches(requirements: &[Requirement<'_>], labels: &Pairs) -> bool 
     !requirements.is_empty() && requirements.iter().all(is_met)
 }
 
-pub(super) fn requirements(selector: &LabelSelector) -> Result<Vec<Requirement<'_>>, String> {
+pub(crate) fn requirements(selector: &LabelSelector) -> Result<Vec<Requirement<'_>>, String> {
     let mut all = Vec::new();
     for (key, value) in selector.match_labels.iter().flatten() {
         all.push(Requirement { key, values: [value.as_str()].into(), negated: false });

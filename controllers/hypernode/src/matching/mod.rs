@@ -3,7 +3,7 @@
 
 mod cache;
 mod go_syntax;
-mod labels;
+pub(super) mod labels;
 mod node_table;
 mod patterns;
 mod selectors;

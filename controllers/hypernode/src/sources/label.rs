@@ -110,6 +110,11 @@ impl LabelTypes {
         self.0.iter().map(LabelType::stem)
     }
 
+    /// The labels of which a Node needs one to be in a leaf.
+    pub(crate) fn leaf_keys(&self) -> BTreeSet<&str> {
+        self.0.iter().map(|kind| kind.keys[0].as_str()).collect()
+    }
+
     /// The configured labels that no Node has.
     pub(crate) fn missing_labels(&self, nodes: &[Arc<Node>]) -> BTreeSet<&str> {
         let keys = self

@@ -1,7 +1,9 @@
 //! The `topology` command: shows a cluster's tree, or previews the one that a file describes.
 
 mod export;
+mod json;
 mod outline;
+mod supply;
 
 use std::{
     collections::BTreeSet,
@@ -10,13 +12,18 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use controllers_framework::input::{names::is_dns_subdomain, read_bytes};
+use controllers_framework::{
+    CheckFailed,
+    input::{names::is_dns_subdomain, read_bytes},
+};
 use shared_informers::{
-    Api, Scope, Text,
+    Api, Text,
     records::{HyperNode, Node},
 };
 
+use self::supply::Supply;
 use super::{
+    capacity::{Capacity, placed_pods},
     discovery::naming,
     hierarchy::Hierarchy,
     matching::Patterns,
@@ -35,8 +42,23 @@ const MOST_PREVIEWED_HYPERNODES: usize = 60_000;
 #[group(id = "topology")]
 pub struct Flags {
     /// How to print the tree
-    #[arg(long, value_enum, default_value = "tree")]
+    #[arg(long, short = 'o', visible_alias = "output", value_enum, default_value = "tree")]
     format: Format,
+
+    /// Show how much of an extended resource each HyperNode has, in total and free [default
+    /// resource: nvidia.com/gpu]
+    #[arg(
+        long,
+        value_name = "RESOURCE",
+        num_args = 0..=1,
+        default_missing_value = "nvidia.com/gpu",
+        value_parser = supply::extended_resource
+    )]
+    capacity: Option<String>,
+
+    /// Exit with 1 after printing, if a HyperNode is invalid
+    #[arg(long)]
+    fail_on_invalid: bool,
 
     /// Leave the tiers below this one out of a tree
     #[arg(long, value_name = "N", default_value = "0")]
@@ -67,40 +89,102 @@ enum Format {
     Dot,
     /// For kubectl apply
     Yaml,
+    /// For scripts
+    Json,
 }
 
 type Objects = (Vec<HyperNode>, Vec<Arc<Node>>);
 
-/// Returns the text to print. `connect` is called only if a cluster is needed.
-pub async fn run(flags: Flags, connect: impl FnOnce() -> Result<Api>) -> Result<String> {
-    let options = slurm::Options { topology: flags.topology_name, block_tiers: flags.block_tiers };
-    let ((hypernodes, nodes), remark) = match &flags.from_file {
-        Some(path) => preview(path, &options, flags.nodes.as_ref(), flags.format)?,
-        None => list(&connect()?).await?,
-    };
-    let hierarchy = Hierarchy::new(hypernodes.into_iter().map(Arc::new).collect(), &nodes);
-    let (text, comment) = match flags.format {
-        Format::Tree => (outline::draw(&hierarchy, &nodes, flags.lowest_tier), ""),
-        Format::Dot => (export::dot(&hierarchy), "// "),
-        Format::Yaml => (export::yaml(&hierarchy)?, "# "),
-    };
-    Ok(text + &remark.map(|remark| format!("{comment}Note: {remark}\n")).unwrap_or_default())
+/// What is printed, in whatever format.
+struct View {
+    hierarchy: Hierarchy,
+    nodes: Vec<Arc<Node>>,
+    supply: Option<Supply>,
+    /// The HyperNodes that could be read only in part.
+    undecodable: Vec<Text>,
 }
 
-/// The cluster's objects, and any remark about them.
-async fn list(api: &Api) -> Result<(Objects, Option<String>)> {
+impl View {
+    fn new((hypernodes, nodes): Objects) -> Self {
+        let hierarchy = Hierarchy::new(hypernodes.into_iter().map(Arc::new).collect(), &nodes);
+        Self { hierarchy, nodes, supply: None, undecodable: Vec::new() }
+    }
+
+    fn invalid(&self) -> impl Iterator<Item = &Text> {
+        let names = self.hierarchy.0.iter().map(|it| (it.record.meta.name(), &it.problems));
+        let invalid =
+            names.filter(|(name, all)| !all.is_empty() || self.undecodable.contains(name));
+        invalid.map(|(name, _)| name)
+    }
+}
+
+/// Returns the text to print. `connect` is called only if a cluster is needed.
+pub async fn run(flags: Flags, connect: impl FnOnce() -> Result<Api>) -> Result<String> {
+    if flags.capacity.is_some() {
+        ensure!(
+            flags.from_file.is_none(),
+            "--capacity needs a cluster's Nodes and pods, so it cannot go with --from-file"
+        );
+        ensure!(
+            matches!(flags.format, Format::Tree | Format::Json),
+            "--capacity is shown only in the formats tree and json"
+        );
+    }
+    let options = slurm::Options { topology: flags.topology_name, block_tiers: flags.block_tiers };
+    let (view, notes) = match &flags.from_file {
+        Some(path) => {
+            let (objects, remark) = preview(path, &options, flags.nodes.as_ref(), flags.format)?;
+            (View::new(objects), Vec::from_iter(remark))
+        }
+        None => list(&connect()?, flags.capacity.as_deref()).await?,
+    };
+    let View { hierarchy, nodes, supply, .. } = &view;
+    let with_notes = |text: String, comment: &str| {
+        notes.iter().fold(text, |text, note| text + &format!("{comment}Note: {note}\n"))
+    };
+    let output = match flags.format {
+        Format::Tree => {
+            with_notes(outline::draw(hierarchy, nodes, supply.as_ref(), flags.lowest_tier), "")
+        }
+        Format::Dot => with_notes(export::dot(hierarchy), "// "),
+        Format::Yaml => with_notes(export::yaml(hierarchy)?, "# "),
+        Format::Json => json::json(&view, &notes)?,
+    };
+    match name_some(view.invalid()).filter(|_| flags.fail_on_invalid) {
+        Some(names) => {
+            Err(CheckFailed { output, message: format!("these HyperNodes are invalid: {names}") }
+                .into())
+        }
+        None => Ok(output),
+    }
+}
+
+/// The cluster's tree with its supply of a resource, if one is given, and any remarks about them.
+async fn list(api: &Api, resource: Option<&str>) -> Result<(View, Vec<String>)> {
     let listed = match partial::list(api).await {
         Err(error) if error.code() == Some(404) => {
             bail!("the HyperNode CRD is not installed in this cluster")
         }
         listed => listed.context("cannot list the HyperNodes")?,
     };
-    let nodes = api.list_live(NODES, &Scope::All, "").await.context("cannot list the Nodes")?;
     let flawed = listed.iter().filter(|read| read.is_partial);
-    let remark = name_some(flawed.map(|read| read.hypernode.meta.name()))
-        .map(|names| format!("these HyperNodes cannot be decoded, and are shown in part: {names}"));
+    let undecodable = Vec::from_iter(flawed.map(|read| read.hypernode.meta.name().clone()));
+    let mut notes = Vec::from_iter(name_some(undecodable.iter()).map(|names| {
+        format!("these HyperNodes cannot be decoded, and are shown in part: {names}")
+    }));
     let hypernodes = listed.into_iter().map(|read| read.hypernode).collect();
-    Ok(((hypernodes, nodes.into_iter().map(Arc::new).collect()), remark))
+    let capacity = Capacity::of_all_nodes(api).await?;
+    let mut view = View { undecodable, ..View::new((hypernodes, capacity.nodes.clone())) };
+    if let Some(resource) = resource {
+        let pods = if capacity.knows(resource) {
+            placed_pods(api).await?
+        } else {
+            notes.push(format!("no Node has {resource}. Choose another with --capacity=RESOURCE"));
+            Vec::new()
+        };
+        view.supply = Some(Supply::new(resource, &view.hierarchy, &capacity, &pods));
+    }
+    Ok((view, notes))
 }
 
 /// The objects that a file would lead to, and any remark about them.

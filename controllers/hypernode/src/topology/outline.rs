@@ -2,13 +2,17 @@
 
 use std::{
     cmp::{Ordering, Reverse},
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
+    fmt::Display,
     sync::Arc,
 };
 
 use shared_informers::records::Node;
 
-use super::super::hierarchy::{Entry, Hierarchy};
+use super::{
+    super::hierarchy::Hierarchy,
+    supply::{Amounts, Supply},
+};
 
 const WIDEST_NODE_LIST: usize = 48;
 
@@ -16,7 +20,12 @@ pub(super) fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-pub(super) fn draw(hierarchy: &Hierarchy, nodes: &[Arc<Node>], lowest_tier: u64) -> String {
+pub(super) fn draw(
+    hierarchy: &Hierarchy,
+    nodes: &[Arc<Node>],
+    supply: Option<&Supply>,
+    lowest_tier: u64,
+) -> String {
     let name_of = |node: &usize| nodes[*node].meta.name().as_str();
     let rows = rows(hierarchy, lowest_tier);
     let width = rows
@@ -25,9 +34,16 @@ pub(super) fn draw(hierarchy: &Hierarchy, nodes: &[Arc<Node>], lowest_tier: u64)
         .max()
         .unwrap_or(0)
         .max("HYPERNODE".len());
-    let mut lines = vec![format!("{:width$}  TIER  NODES", "HYPERNODE")];
+    let digits = supply.map_or(0, |it| it.in_all.total.to_string().len()).max("TOTAL".len());
+    let columns =
+        |total: &dyn Display, free: &dyn Display| format!("  {total:>digits$}  {free:>digits$}");
+    let headings = supply.map(|_| columns(&"TOTAL", &"FREE")).unwrap_or_default();
+    let mut lines = vec![format!("{:width$}  TIER  NODES{headings}", "HYPERNODE")];
     lines.truncate(rows.len());
-    for (branch, entry) in rows {
+    for (branch, at) in rows {
+        let entry = &hierarchy.0[at];
+        let amounts = supply.map(|supply| supply.by_hypernode[at]);
+        let amounts = amounts.map(|it| columns(&it.total, &it.free)).unwrap_or_default();
         let (mark, members) = (
             if entry.problems.is_empty() { ' ' } else { '!' },
             node_list(entry.nodes.iter().map(name_of)),
@@ -35,7 +51,7 @@ pub(super) fn draw(hierarchy: &Hierarchy, nodes: &[Arc<Node>], lowest_tier: u64)
         let padding = " ".repeat(width - branch.chars().count());
         lines.push(
             format!(
-                "{branch}{padding}  {:>4}  {:>5}{mark} {members}",
+                "{branch}{padding}  {:>4}  {:>5}{amounts}{mark} {members}",
                 entry.record.tier, entry.node_count
             )
             .trim_end()
@@ -44,14 +60,15 @@ pub(super) fn draw(hierarchy: &Hierarchy, nodes: &[Arc<Node>], lowest_tier: u64)
     }
     lines.extend((!lines.is_empty()).then(String::new));
 
-    let placed: BTreeSet<_> = hierarchy.0.iter().flat_map(|entry| &entry.nodes).collect();
+    let outside = hierarchy.nodes_outside(nodes.len());
     let (hypernodes, all) =
         (count(hierarchy.0.len() as u64, "HyperNode"), count(nodes.len() as u64, "Node"));
-    lines.push(format!("{hypernodes} over {} of {all}", placed.len()));
-    if placed.len() < nodes.len() {
-        let outside =
-            (0..nodes.len()).filter(|node| !placed.contains(node)).map(|node| name_of(&node));
-        lines.push(format!("In no HyperNode: {}", node_list(outside)));
+    lines.push(format!("{hypernodes} over {} of {all}", nodes.len() - outside.len()));
+    if let Some(Supply { resource, in_all: Amounts { total, free }, .. }) = supply {
+        lines.push(format!("{free} of the cluster's {total} {resource} are free"));
+    }
+    if !outside.is_empty() {
+        lines.push(format!("In no HyperNode: {}", node_list(outside.iter().map(name_of))));
     }
     for entry in &hierarchy.0 {
         lines.extend(
@@ -63,7 +80,7 @@ pub(super) fn draw(hierarchy: &Hierarchy, nodes: &[Arc<Node>], lowest_tier: u64)
 }
 
 /// Depth first from the roots, then from whatever a cycle hides. Each is expanded once.
-fn rows(hierarchy: &Hierarchy, lowest_tier: u64) -> Vec<(String, &Entry)> {
+fn rows(hierarchy: &Hierarchy, lowest_tier: u64) -> Vec<(String, usize)> {
     let is_shown = |at: &usize| hierarchy.0[*at].record.tier >= lowest_tier;
     let in_reading_order = |at: &usize| NaturalOrder(hierarchy.0[*at].name());
     let mut tops: Vec<_> = (0..hierarchy.0.len()).filter(is_shown).collect();
@@ -81,10 +98,10 @@ fn rows(hierarchy: &Hierarchy, lowest_tier: u64) -> Vec<(String, &Entry)> {
         while let Some((at, branch, indent)) = pending.pop() {
             let entry = &hierarchy.0[at];
             if std::mem::replace(&mut expanded[at], true) {
-                rows.push((format!("{branch}{} (again)", entry.name()), entry));
+                rows.push((format!("{branch}{} (again)", entry.name()), at));
                 continue;
             }
-            rows.push((format!("{branch}{}", entry.name()), entry));
+            rows.push((format!("{branch}{}", entry.name()), at));
             let mut children: Vec<_> = entry.children.iter().copied().filter(is_shown).collect();
             children.sort_by_cached_key(in_reading_order);
             for (from_last, child) in children.into_iter().rev().enumerate() {
@@ -192,8 +209,8 @@ In no HyperNode: spare
 ! spine: its child rack-3 does not exist
 ";
         let hierarchy = Hierarchy::new(records(&hypernodes), &nodes);
-        assert_eq!(draw(&hierarchy, &nodes, 0), expected);
-        assert!(!draw(&hierarchy, &nodes, 2).contains("─ rack"));
+        assert_eq!(draw(&hierarchy, &nodes, None, 0), expected);
+        assert!(!draw(&hierarchy, &nodes, None, 2).contains("─ rack"));
     }
 
     #[test]

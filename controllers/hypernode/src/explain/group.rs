@@ -1,0 +1,192 @@
+//! What a PodGroup asks for, as a whole and for each of its subgroups.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result};
+use controllers_framework::{Question, input::names::is_label_key};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use serde::Deserialize;
+use shared_informers::{
+    Api, ObjectKey, Quantity, Resources, Scope, Text,
+    records::{NetworkTopology, POD_GROUPS, Pod, PodGroup},
+};
+
+use crate::{
+    capacity::{amount, is_member, requests},
+    kinds::LABELLED_PODS,
+    matching::labels,
+};
+
+pub(super) struct Group {
+    pub(super) record: PodGroup,
+    pub(super) policies: Vec<Policy>,
+    pub(super) phase: String,
+}
+
+/// An entry of `spec.subGroupPolicy`.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Policy {
+    pub(super) name: String,
+    pub(super) network_topology: Option<NetworkTopology>,
+    sub_group_size: usize,
+    label_selector: LabelSelector,
+    match_label_keys: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Wire {
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    sub_group_policy: Vec<Policy>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    phase: String,
+}
+
+impl Group {
+    pub(super) fn of(question: &Question) -> Result<Option<Self>> {
+        let Some(record) = question.about(POD_GROUPS)? else { return Ok(None) };
+        let Wire { spec, status } =
+            serde_json::from_slice(question.json()).context("cannot read the PodGroup")?;
+        Ok(Some(Self { record, policies: spec.sub_group_policy, phase: status.phase }))
+    }
+
+    pub(super) fn key(&self) -> &ObjectKey {
+        &self.record.meta.key
+    }
+
+    /// In the phase `Unknown` some pods run, and too many others find no Node.
+    pub(super) fn waits(&self) -> bool {
+        !self.record.started || self.phase == "Unknown"
+    }
+
+    /// Where the user sets the mode or the highest tier, which is seldom on the PodGroup itself.
+    pub(super) fn setting(&self, policy: Option<&Policy>, field: &str) -> String {
+        let owner = self.record.owner.as_ref();
+        let is_of_job = owner.is_some_and(|it| it.api_version.starts_with("batch.volcano.sh/"));
+        let is_generated =
+            owner.is_some_and(|it| self.key().name == format!("podgroup-{}", it.uid).as_str());
+        match (policy, field) {
+            (Some(Policy { name, .. }), _) if is_of_job => {
+                format!("partitionPolicy.networkTopology.{field} of the Job's task {name}")
+            }
+            (Some(Policy { name, .. }), _) => {
+                format!("networkTopology.{field} of the subGroupPolicy {name}")
+            }
+            _ if is_of_job => format!("the Job's spec.networkTopology.{field}"),
+            (_, "mode") if is_generated => {
+                "the pods' annotation volcano.sh/network-topology-mode".into()
+            }
+            (_, "highestTierAllowed") if is_generated => {
+                "the pods' annotation volcano.sh/network-topology-highest-tier".into()
+            }
+            _ => format!("the PodGroup's spec.networkTopology.{field}"),
+        }
+    }
+
+    /// The name and the needs of each subgroup of a policy that still waits for Nodes. Only the
+    /// pods tell what a subgroup needs.
+    pub(super) async fn subgroups(&self, at: usize, api: &Api) -> Result<Vec<(String, Resources)>> {
+        let keys = &self.policies[at].match_label_keys;
+        if keys.is_empty() || !keys.iter().all(|key| is_label_key(key)) {
+            return Ok(Vec::new());
+        }
+        Ok(subgroups(&self.policies, at, &self.pods(&keys.join(","), api).await?))
+    }
+
+    /// For a group that has no `minResources`.
+    pub(super) async fn needs_of_pods(&self, api: &Api) -> Result<Resources> {
+        let pods = self.pods("", api).await?;
+        Ok(least_needs(&Vec::from_iter(&pods), self.record.min_member as usize))
+    }
+
+    async fn pods(&self, selector: &str, api: &Api) -> Result<Vec<Pod>> {
+        let scope = Scope::Namespace(self.key().namespace.clone());
+        let is_ours = |pod: &Pod| pod.is_live() && is_member(pod, self.key());
+        let pods = api.list_live_where(LABELLED_PODS, &scope, selector, is_ours).await;
+        pods.context("cannot list the gang's pods")
+    }
+}
+
+impl Policy {
+    /// The label values that name a pod's subgroup, if the policy gives it one.
+    fn subgroup_of<'a>(&self, pod: &'a Pod) -> Option<Vec<&'a str>> {
+        let requirements = labels::requirements(&self.label_selector).ok()?;
+        let is_selected = requirements.is_empty() || labels::matches(&requirements, &pod.labels);
+        let value =
+            |key: &String| pod.labels.get(key).map(Text::as_str).filter(|it| !it.is_empty());
+        let values: Vec<_> = self.match_label_keys.iter().map(value).collect::<Option<_>>()?;
+        (is_selected && !values.is_empty()).then_some(values)
+    }
+}
+
+fn subgroups(policies: &[Policy], at: usize, pods: &[Pod]) -> Vec<(String, Resources)> {
+    let mut members: BTreeMap<_, Vec<&Pod>> = BTreeMap::new();
+    // A pod belongs to the first policy that takes it.
+    for pod in
+        pods.iter().filter(|pod| policies[..at].iter().all(|it| it.subgroup_of(pod).is_none()))
+    {
+        if let Some(values) = policies[at].subgroup_of(pod) {
+            members.entry(values).or_default().push(pod);
+        }
+    }
+    let size = policies[at].sub_group_size.max(1);
+    members.retain(|_, pods| pods.iter().filter(|pod| pod.node_name.is_some()).count() < size);
+    members.into_iter().map(|(values, pods)| (values.join("-"), least_needs(&pods, size))).collect()
+}
+
+/// What any `size` of these pods need at least.
+fn least_needs(pods: &[&Pod], size: usize) -> Resources {
+    let requests = Vec::from_iter(pods.iter().map(|pod| requests(&pod.usage)));
+    let least = |name: &Text| {
+        let mut amounts = Vec::from_iter(requests.iter().map(|of_pod| amount(of_pod, name)));
+        amounts.sort();
+        (name.clone(), amounts.into_iter().take(size).fold(Quantity::default(), Quantity::plus))
+    };
+    let names = BTreeSet::from_iter(requests.iter().flat_map(Resources::keys));
+    names.into_iter().map(least).filter(|(_, sum)| !sum.is_zero()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use controllers_framework::testing::pod;
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_subgroup_needs_its_smallest_pods_and_a_pod_follows_the_first_policy() {
+        let policies: Vec<Policy> = serde_json::from_value(json!([
+            {"matchLabelKeys": ["part"], "labelSelector": {"matchLabels": {"role": "chief"}}},
+            {"matchLabelKeys": ["part"], "subGroupSize": 2},
+        ]))
+        .unwrap();
+        let member = |part, cpu: u8| {
+            let container = json!({"name": "main", "resources": {"requests": {"cpu": cpu}}});
+            pod("p").spec(&json!({"containers": [container]})).label("part", part)
+        };
+        let pods = [
+            member("a", 1).label("role", "chief"),
+            member("a", 8),
+            member("a", 2),
+            member("a", 4),
+            member("placed", 1).running_on("n"),
+            member("placed", 1).running_on("n"),
+            member("", 1),
+        ];
+        let pods = pods.map(|pod| LABELLED_PODS.decode(pod.json().to_string().as_bytes()).unwrap());
+        let needs = |at| json!(subgroups(&policies, at, &pods));
+        assert_eq!(needs(0), json!([["a", {"cpu": "1", "pods": "1"}]]));
+        assert_eq!(needs(1), json!([["a", {"cpu": "6", "pods": "2"}]]));
+    }
+}

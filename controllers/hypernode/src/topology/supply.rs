@@ -1,0 +1,52 @@
+//! How much of one extended resource each HyperNode has.
+
+use controllers_framework::input::names::is_label_key;
+use serde::Serialize;
+use shared_informers::records::{Pod, is_extended_resource};
+
+use crate::{
+    capacity::{Capacity, total, whole},
+    hierarchy::Hierarchy,
+};
+
+pub(super) struct Supply {
+    pub(super) resource: String,
+    /// In the order of the hierarchy.
+    pub(super) by_hypernode: Vec<Amounts>,
+    /// Of all Nodes, in a HyperNode or not.
+    pub(super) in_all: Amounts,
+}
+
+/// Kubernetes allows only whole amounts of an extended resource.
+#[derive(Clone, Copy, Serialize)]
+pub(super) struct Amounts {
+    pub(super) total: u64,
+    pub(super) free: u64,
+}
+
+impl Supply {
+    pub(super) fn new(
+        resource: &str,
+        hierarchy: &Hierarchy,
+        capacity: &Capacity,
+        pods: &[Pod],
+    ) -> Self {
+        let free = capacity.free(pods, None);
+        let amounts = |nodes: Vec<usize>| {
+            let sum = |by_node| whole(total(by_node, &nodes, resource)).unwrap_or(u64::MAX);
+            Amounts { total: sum(&capacity.allocatable), free: sum(&free) }
+        };
+        Self {
+            resource: resource.into(),
+            by_hypernode: (0..hierarchy.0.len())
+                .map(|at| amounts(hierarchy.nodes_below(at)))
+                .collect(),
+            in_all: amounts((0..capacity.nodes.len()).collect()),
+        }
+    }
+}
+
+pub(super) fn extended_resource(name: &str) -> Result<String, &'static str> {
+    let is_valid = is_extended_resource(name) && is_label_key(name);
+    is_valid.then(|| name.into()).ok_or("expected an extended resource, such as amd.com/gpu")
+}
