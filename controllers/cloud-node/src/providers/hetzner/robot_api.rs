@@ -134,7 +134,7 @@ impl RobotApi {
         if route.budget.check().is_err() {
             return Err(NotSent("this hour's requests to Robot are used up".into()).into());
         }
-        let mut pause = PAUSE_AFTER_FAILURE;
+        let (mut pause, mut login_failed) = (PAUSE_AFTER_FAILURE, false);
         let attempt = async {
             let response = get(&self.client, path, &self.authorization).await?;
             match response.status() {
@@ -142,7 +142,9 @@ impl RobotApi {
                     let answer = serde_json::from_slice(response.body());
                     return Ok(Some(answer.context("the answer is not Robot's")?));
                 }
-                StatusCode::UNAUTHORIZED => pause = PAUSE_AFTER_FAILED_LOGIN,
+                StatusCode::UNAUTHORIZED => {
+                    (pause, login_failed) = (PAUSE_AFTER_FAILED_LOGIN, true)
+                }
                 // Robot answers 403 when a limit is reached.
                 StatusCode::FORBIDDEN | StatusCode::TOO_MANY_REQUESTS => {
                     pause = self.rate_limit_wait;
@@ -164,8 +166,9 @@ impl RobotApi {
             Err(error) => {
                 let failure = error.to_string();
                 warn!(error = failure, "a call to Robot failed; pausing for {pause:?}");
-                let paused = [route, &self.lists, &self.power_states];
-                for route in &paused[..if pause == PAUSE_AFTER_FAILED_LOGIN { 3 } else { 1 }] {
+                let paused: &[_] =
+                    if login_failed { &[&self.lists, &self.power_states] } else { &[route] };
+                for route in paused {
                     *route.pause.lock() = Some((Instant::now() + pause, failure.clone()));
                 }
                 Err(anyhow!(failure))
