@@ -39,7 +39,16 @@ impl Collector {
         if let Some(owner) = job.owner_of_type(JOB_FLOWS.resource).filter(|_| is_due) {
             flow = writer.api().read_live(JOB_FLOWS, &owner).await?;
         }
-        writer.apply(plan(&job, flow.as_ref(), now)).await
+        let mut plan = plan(&job, flow.as_ref(), now);
+        if let Some(expiry) = expiry(&job).filter(|_| writer.is_planning() && plan.is_empty()) {
+            let when = if is_due {
+                "once its JobFlow has recorded how it ended".into()
+            } else {
+                format!("at {expiry}, when its time to live is over")
+            };
+            plan.forecast(&job.meta, format!("it is deleted with its pods {when}"));
+        }
+        writer.apply(plan).await
     }
 }
 

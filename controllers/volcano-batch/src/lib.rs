@@ -15,6 +15,8 @@ use std::num::NonZeroUsize;
 use anyhow::Result;
 use controllers_framework::{Built, controller};
 
+pub use self::{job::explain::explain_job, queue::explain::explain_queue};
+
 /// For the controllers that have no flag for it.
 const WORKERS: usize = 16;
 
@@ -69,22 +71,4 @@ pub fn build(flags: Flags) -> Result<Built> {
         Box::new(controller("jobtemplate", |setup| Ok(jobtemplate::new(setup)))),
         Box::new(controller("colocation-config", |setup| Ok(colocation::new(setup)))),
     ]))
-}
-
-/// TO BE WRITTEN.
-pub async fn explain_job(
-    _: Flags,
-    _: &controllers_framework::Question,
-    _: &mut controllers_framework::Explanation,
-) -> Result<()> {
-    Ok(())
-}
-
-/// TO BE WRITTEN.
-pub async fn explain_queue(
-    _: Flags,
-    _: &controllers_framework::Question,
-    _: &mut controllers_framework::Explanation,
-) -> Result<()> {
-    Ok(())
 }

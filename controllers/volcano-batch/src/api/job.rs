@@ -19,6 +19,8 @@ use super::{CREATED_BY_TEMPLATE, FORWARDING, Status, owner_key};
 pub(crate) const JOBS: Kind<Job> =
     Kind::new(&Resource::new("batch.volcano.sh", "v1alpha1", "Job", "jobs"));
 
+const DEFAULT_TASK_RESTARTS: u32 = 3;
+
 #[derive(Debug, PartialEq)]
 pub(crate) struct Job {
     pub(crate) meta: Meta,
@@ -55,7 +57,7 @@ pub(crate) struct Task {
     pub(crate) replicas: u32,
     min_available: Option<u32>,
     /// How many container restarts raise `TaskFailed`. 0 is the default, and -1 is never.
-    pub(crate) max_retry: i32,
+    max_retry: i32,
     pub(crate) policies: Vec<Policy>,
     pub(crate) topology_policy: Text,
     pub(crate) depends_on: DependsOn,
@@ -68,7 +70,7 @@ pub(crate) struct Task {
 pub(crate) struct DependsOn {
     pub(crate) name: Vec<Text>,
     /// `any`, or else all.
-    pub(crate) iteration: Text,
+    iteration: Text,
 }
 
 #[derive(Debug, Default, PartialEq, Eq, Hash, Deserialize)]
@@ -148,7 +150,21 @@ impl Spec {
     }
 }
 
+impl DependsOn {
+    pub(crate) fn needs_only_one(&self) -> bool {
+        self.iteration == "any"
+    }
+}
+
 impl Task {
+    /// How many container restarts raise `TaskFailed`, if any number does.
+    pub(crate) fn restart_limit(&self) -> Option<u32> {
+        match self.max_retry {
+            0 => Some(DEFAULT_TASK_RESTARTS),
+            limit => limit.try_into().ok(),
+        }
+    }
+
     pub(crate) fn minimum(&self) -> u32 {
         let partitions = self.partition_policy.as_ref();
         let of_partitions =

@@ -12,7 +12,7 @@ use anyhow::Result;
 use controllers_framework::{
     ChangeStatus, Context, Operation, Outcome, Receipt, Runnable, Setup, Writer,
 };
-use jiff::Timestamp;
+use jiff::{Timestamp, tz::TimeZone};
 use serde_json::Value;
 use shared_informers::{Index, ObjectKey, Store};
 
@@ -87,6 +87,9 @@ impl CronJobController {
             })
         };
         let draft = decide(&cron_job, &jobs);
+        if writer.is_planning() {
+            writer.apply(draft.forecast(&cron_job, &TimeZone::system(), now)).await?;
+        }
         if draft.due.is_none() && draft.pruned.is_empty() && !draft.misses_job {
             return writer.apply(draft.finish(&cron_job)).await;
         }

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use controllers_framework::{Change, Plan};
-use jiff::Timestamp;
+use jiff::{Timestamp, tz::TimeZone};
 use serde_json::{Value, json};
 use shared_informers::{Meta, ObjectKey};
 
@@ -15,6 +15,8 @@ use crate::api::{JOBS, Job, Phase, controlled_by, merge_patch, time_between};
 
 const SCHEDULED_AT: &str = "volcano.sh/cronjob-scheduled-timestamp";
 const MANY_MISSED: usize = 100;
+const NO_ZONE: &str = "InvalidTimeZone";
+const UNREADABLE: &str = "UnParseableCronJobSchedule";
 
 pub(super) struct Situation {
     pub(super) cron_job: Arc<CronJob>,
@@ -138,14 +140,14 @@ impl Decision {
         let (meta, spec) = (&cron_job.meta, &cron_job.spec);
         let schedule = match time_zone(spec.time_zone.as_deref().unwrap_or("Local")) {
             Ok(zone) => Schedule::parse(&spec.schedule, zone),
-            Err(message) => return self.plan.warn(meta, "InvalidTimeZone", message),
+            Err(message) => return self.plan.warn(meta, NO_ZONE, message),
         };
         let schedule = match schedule {
             Ok(schedule) => schedule,
             Err(error) => {
                 let message =
                     format!("the schedule {:.80?} cannot be read: {error}", spec.schedule);
-                return self.plan.warn(meta, "UnParseableCronJobSchedule", message);
+                return self.plan.warn(meta, UNREADABLE, message);
             }
         };
         if spec.schedule.contains("TZ") {
@@ -208,6 +210,25 @@ impl Decision {
                 self.due = Some(time);
             }
         }
+    }
+
+    /// For the `plan` command, whose own time zone is `local`.
+    pub(super) fn forecast(&self, cron_job: &CronJob, local: &TimeZone, now: Timestamp) -> Plan {
+        let (mut plan, CronJob { meta, spec, .. }) = (Plan::default(), cron_job);
+        let names_no_zone = spec.time_zone.as_deref().is_none_or(|zone| zone == "Local")
+            && !spec.schedule.contains("TZ=")
+            && !spec.schedule.contains("@every");
+        let offset = local.to_offset(now);
+        if let Some(refusal) = self.plan.warning(NO_ZONE).or(self.plan.warning(UNREADABLE)) {
+            plan.forecast(meta, format!("it makes no further Job, since {refusal}"));
+        } else if names_no_zone && !spec.suspend && !offset.is_zero() {
+            let message = format!(
+                "it has no timeZone, so this plan has read its schedule at UTC{offset}, and a \
+                 manager in the image will read it in UTC"
+            );
+            plan.forecast(meta, message);
+        }
+        plan
     }
 
     /// Starts the run that is due. `template` is the CronJob's `jobTemplate`.

@@ -204,3 +204,19 @@ fn a_wrong_schedule_or_zone_gets_a_warning() {
         );
     }
 }
+
+#[test]
+fn a_refused_schedule_and_one_that_depends_on_the_local_zone_are_forecast() {
+    let forecast = |spec: Value, hours| {
+        let cron_job = object(CRON_JOBS, "default/c").spec(&spec).build();
+        let now = Timestamp::default();
+        let decision = decide(&Situation { cron_job: cron_job.clone(), jobs: Vec::new(), now });
+        let plan = decision.forecast(&cron_job, &jiff::tz::offset(hours).to_time_zone(), now);
+        String::from_iter(plan.forecasts().map(|(_, message)| message))
+    };
+    assert!(forecast(json!({"schedule": "61 * * * *"}), 0).contains("no further Job"));
+    assert!(forecast(json!({"schedule": "@daily", "timeZone": "Mars"}), 0).contains("Mars"));
+    assert!(forecast(json!({"schedule": "@daily"}), 2).contains("at UTC+02"));
+    assert_eq!(forecast(json!({"schedule": "@daily"}), 0), "");
+    assert_eq!(forecast(json!({"schedule": "@daily", "timeZone": "UTC"}), 2), "");
+}

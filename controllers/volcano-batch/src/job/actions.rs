@@ -15,7 +15,6 @@ use super::{
 };
 use crate::api::{Command, GroupPhase, GroupSpec, Phase, Status, after, whole_seconds};
 
-const DEFAULT_TASK_RESTARTS: u32 = 3;
 /// In one step, not counting an action on the whole Job.
 const MOST_ANNOUNCEMENTS: usize = 10;
 
@@ -91,21 +90,15 @@ impl<'a> Machine<'a> {
     }
 
     fn live_members(&self, task: usize) -> impl Iterator<Item = (&Slot, &Member)> {
-        self.roster
-            .of_task(task)
-            .filter(|(slot, _)| self.ledger.pods.get(slot) == Some(&PodState::Live))
+        self.roster.live(&self.ledger, task)
     }
 
     fn task_failure(&self, task: usize) -> Option<Raised> {
-        let limit = match self.situation.job.spec.tasks[task].max_retry {
-            0 => DEFAULT_TASK_RESTARTS,
-            limit => limit.try_into().ok()?,
-        };
-        let restarts = self.live_members(task).map(|(_, member)| member.progress.restarts);
+        let limit = self.situation.job.spec.tasks[task].restart_limit()?;
         let (slot, worst) = self.live_members(task).max_by_key(|(_, it)| it.progress.restarts)?;
         let key = |index| (Event::TaskFailed, Some(Slot { task, index }));
         let is_timed = self.ledger.timers.range(key(0)..=key(u32::MAX)).next().is_some();
-        (restarts.fold(0, u32::saturating_add) >= limit && !is_timed)
+        (self.roster.restarts(&self.ledger, task) >= limit && !is_timed)
             .then(|| raise(Event::TaskFailed, *slot, worst))
     }
 

@@ -19,14 +19,13 @@ use crate::api::{GroupSpec, Spec, SubGroup, Task};
 pub(super) fn release(spec: &Spec, roster: &Roster, ledger: &mut Ledger) -> bool {
     let mut ready = spec.positions();
     ready.retain(|_, &mut task| {
-        let running = roster.of_task(task).filter(|(_, member)| member.is_ready());
-        running.count() + ledger.successes(task).count() >= spec.tasks[task].minimum() as usize
+        ready_pods(roster, ledger, task) >= spec.tasks[task].minimum() as usize
     });
     let is_met = |(position, task): &(usize, &Task)| {
         let mut names = task.depends_on.name.iter().map(|name| ready.contains_key(name.as_str()));
         // A task that has pods was released by the manager before this one.
         roster.of_task(*position).any(|(_, member)| !member.is_doomed)
-            || if task.depends_on.iteration == "any" {
+            || if task.depends_on.needs_only_one() {
                 names.any(|is_ready| is_ready)
             } else {
                 names.all(|is_ready| is_ready)
@@ -37,6 +36,12 @@ pub(super) fn release(spec: &Spec, roster: &Roster, ledger: &mut Ledger) -> bool
     let met = Vec::from_iter(waiting.filter(is_met).map(|(position, _)| position));
     ledger.released.extend(&met);
     !met.is_empty()
+}
+
+/// How many pods of a task count for the tasks that depend on it.
+pub(super) fn ready_pods(roster: &Roster, ledger: &Ledger, task: usize) -> usize {
+    let running = roster.of_task(task).filter(|(_, member)| member.is_ready());
+    running.count() + ledger.successes(task).count()
 }
 
 pub(super) fn is_released(spec: &Spec, ledger: &Ledger, task: usize) -> bool {

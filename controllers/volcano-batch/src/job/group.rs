@@ -3,7 +3,7 @@
 use anyhow::Result;
 use controllers_framework::Change;
 use serde_json::{Value, json};
-use shared_informers::ObjectKey;
+use shared_informers::{Api, ApiError, ObjectKey};
 
 use crate::api::{GroupSpec, Job, Live, POD_GROUPS, PodGroup, controlled_by, merge_patch};
 
@@ -18,6 +18,17 @@ pub(super) fn keys(job: &Job) -> [ObjectKey; 2] {
 /// A group that merely has the Job's name is somebody else's.
 pub(super) fn belongs_to(group: &PodGroup, job: &Job) -> bool {
     group.meta.key != job.meta.key || job.controls(group.job.as_deref())
+}
+
+/// The Job's group, from the API server.
+pub(super) async fn read(job: &Job, api: &Api) -> Result<Option<PodGroup>, ApiError> {
+    for key in keys(job) {
+        let group = api.read_live(POD_GROUPS, &key).await?;
+        if let Some(group) = group.filter(|group| belongs_to(group, job)) {
+            return Ok(Some(group));
+        }
+    }
+    Ok(None)
 }
 
 pub(super) fn creation(live: &Live<Job>, wanted: &GroupSpec) -> Result<Change> {

@@ -6,6 +6,7 @@ use shared_informers::records::Pod;
 
 use super::{
     actions::Machine,
+    dependencies,
     draft::Draft,
     gang,
     keys::is_marked,
@@ -17,7 +18,7 @@ use super::{
 use crate::api::{Command, GroupSpec, time_between};
 
 /// So that a failure or a Command need not wait for all pods of a large Job to be created.
-const MOST_CREATIONS_PER_STEP: usize = 500;
+pub(super) const MOST_CREATIONS_PER_STEP: usize = 500;
 
 pub(super) struct Step {
     pub(super) draft: Draft,
@@ -36,6 +37,8 @@ pub(super) struct Step {
     pub(super) is_routine: bool,
     /// Whether a container may be waiting for something that it mounts.
     pub(super) has_unready_pod: bool,
+    /// A task that can never start as things stand, and why.
+    pub(super) dead_end: Option<String>,
     pub(super) recheck: Option<Duration>,
 }
 
@@ -74,12 +77,16 @@ pub(super) fn step(situation: &Situation) -> Step {
     let ends = status.phase().is_final() && status.phase() != job.status.phase();
     // Nothing that is learnt of a frozen Job's pods is stored.
     let is_doubtful = is_doubtful || (roster.is_doubtful && !phases::is_frozen(&job.status));
+    let dead_end = dependencies::waits(spec, &roster, &ledger)
+        .find(|wait| wait.is_hopeless && !phases::is_stopping(&status, spec))
+        .map(|wait| wait.to_string());
     Step {
         is_routine: !(is_doubtful || ends || upkeep == Upkeep::Remove)
             && doomed.is_empty()
             && spent.is_empty(),
         has_unready_pod: (roster.members.values())
             .any(|it| !(it.is_ready() || it.is_leaving() || it.pod.finished)),
+        dead_end,
         recheck: ledger.timers.values().map(|timer| time_between(*now, timer.due)).min(),
         draft: Draft { status, ledger },
         why,

@@ -5,7 +5,9 @@
 
 mod actions;
 mod departures;
+mod dependencies;
 mod draft;
+pub(crate) mod explain;
 mod gang;
 mod group;
 mod keys;
@@ -13,6 +15,7 @@ mod ledger;
 mod machine;
 mod metrics;
 mod obstacle;
+mod outlook;
 mod phases;
 mod plugins;
 mod pod;

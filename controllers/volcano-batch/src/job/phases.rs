@@ -24,7 +24,11 @@ pub(super) fn is_stopping(status: &Status, spec: &Spec) -> bool {
 }
 
 pub(super) fn is_out_of_retries(status: &Status, spec: &Spec) -> bool {
-    status.retry_count >= spec.max_retry.max(1)
+    status.retry_count >= retry_limit(spec)
+}
+
+pub(super) fn retry_limit(spec: &Spec) -> u32 {
+    spec.max_retry.max(1)
 }
 
 /// Whether the status is never written again.

@@ -18,7 +18,7 @@ use super::{
     machine::{self, Step, Upkeep},
     metrics::Metrics,
     obstacle::{self, FAILED_CREATE, INVALID, Obstacle, QUEUE_MISSING},
-    phases,
+    outlook, phases,
     plugins::Plugins,
     pod,
     rivals::{HOLD, Rivals},
@@ -98,7 +98,7 @@ impl Reconciler<'_> {
     }
 
     fn means(&self, job: &Job) -> Result<(Plugins, bool), Obstacle> {
-        let plugins = validation::check(job).and_then(|()| Plugins::of(job));
+        let plugins = validation::plugins_of(job);
         let plugins = plugins.map_err(|message| Obstacle::new(INVALID, message))?;
         let queue = self.stores.queues.get(&ObjectKey::cluster(job.spec.queue.clone()));
         let missing =
@@ -132,13 +132,22 @@ impl Reconciler<'_> {
                 upkeep = Err(error);
             }
         }
-        if let Some(complaint) =
-            situation.group.as_ref().and_then(|it| it.complaint.as_ref()).filter(|_| goes_on)
-        {
-            plan.warn(&job.meta, "PodGroupPending", format!("its PodGroup is {complaint}"));
+        if goes_on {
+            let queue = self.stores.queues.get(&ObjectKey::cluster(job.spec.queue.clone()));
+            outlook::warn_of_waits(situation, step, queue.as_deref(), &mut plan);
         }
         step.recheck.inspect(|delay| plan.recheck_in(*delay));
         let outcome = self.write(decision, plan).await;
+        let Decision { situation, step, .. } = decision;
+        // A running manager does this in the step after an action, which a plan never comes to.
+        let is_torn_down_next = step.upkeep == Upkeep::Nothing && step.draft.ledger.notes.teardown;
+        if self.writer.is_planning()
+            && is_torn_down_next
+            && let Err(Setback::Error(error, _)) =
+                upkeep::remove_all(self.writer, situation, &mut step.draft).await
+        {
+            return Err(error);
+        }
         upkeep.and(outcome)
     }
 
@@ -178,6 +187,9 @@ impl Reconciler<'_> {
             let obstacle = Obstacle::new(FAILED_CREATE, format!("{:.1000}", format!("{error:#}")));
             obstacle.show_in(&mut step.draft.status);
             plan.warn(&job.meta, obstacle.reason, obstacle.message);
+        }
+        if self.writer.is_planning() {
+            outlook::forecast(situation, step, unmade.is_none().then_some(slots.len()), &mut plan);
         }
         let write = step.draft.finish(job, (&job.meta, &job.status), *now, &step.why);
         let announce =

@@ -175,6 +175,21 @@ impl Roster {
     pub(super) fn of_task(&self, task: usize) -> impl Iterator<Item = (&Slot, &Member)> {
         self.members.range(Slot::all_of(task))
     }
+
+    /// A task's pods that have not finished, and are not leaving.
+    pub(super) fn live<'a>(
+        &'a self,
+        ledger: &'a Ledger,
+        task: usize,
+    ) -> impl Iterator<Item = (&'a Slot, &'a Member)> {
+        self.of_task(task).filter(|(slot, _)| ledger.pods.get(slot) == Some(&PodState::Live))
+    }
+
+    /// How often the containers of those pods have restarted.
+    pub(super) fn restarts(&self, ledger: &Ledger, task: usize) -> u32 {
+        let each = self.live(ledger, task).map(|(_, member)| member.progress.restarts);
+        each.fold(0, u32::saturating_add)
+    }
 }
 
 /// The ledger's next entry for a pod that exists. Also dooms one that an action has left behind.

@@ -7,8 +7,8 @@ use controllers_framework::{Queue as WorkQueue, Setup, input::names::is_label_va
 use jiff::Timestamp;
 use serde::Deserialize;
 use shared_informers::{
-    Api, DecodeError, Decoder, Filter, Index, Kind, Meta, Metadata, ObjectKey, Record, Resource,
-    Scope, Store, Subscription, records::Pod,
+    Api, ApiError, DecodeError, Decoder, Filter, Index, Kind, Meta, Metadata, ObjectKey, Record,
+    Resource, Scope, Store, Subscription, records::Pod,
 };
 
 use super::{
@@ -42,8 +42,18 @@ pub(super) struct Stores {
     priority_classes: Store<PriorityClass>,
 }
 
-fn job_of(pod: &Pod) -> Option<ObjectKey> {
+pub(super) fn job_of(pod: &Pod) -> Option<ObjectKey> {
     owner_key(&pod.meta, pod.owner.as_deref(), JOBS.resource)
+}
+
+/// The pods of a Job that still have its label, from the API server.
+pub(super) async fn labelled_pods(job: &ObjectKey, api: &Api) -> Result<Vec<Pod>, ApiError> {
+    if !is_label_value(&job.name) {
+        return Ok(Vec::new());
+    }
+    let (scope, selector) =
+        (Scope::Namespace(job.namespace.clone()), format!("{JOB_NAME}={}", job.name));
+    api.list_live_where(PODS, &scope, &selector, |pod| job_of(pod).as_ref() == Some(job)).await
 }
 
 impl Stores {
@@ -126,12 +136,7 @@ impl Stores {
         api: &Api,
     ) -> Result<Situation> {
         let (key, namespace) = (&job.meta.key, Scope::Namespace(job.meta.key.namespace.clone()));
-        let mut pods = Vec::new();
-        if is_label_value(&key.name) {
-            let selector = format!("{JOB_NAME}={}", key.name);
-            let is_its = |pod: &Pod| job_of(pod).as_ref() == Some(key);
-            pods = api.list_live_where(PODS, &namespace, &selector, is_its).await?;
-        }
+        let mut pods = labelled_pods(key, api).await?;
         // No selector finds a pod whose label was changed.
         for pod in
             self.pods_by_job.get(key).iter().filter(|pod| !pod.labels.has(JOB_NAME, &key.name))

@@ -5,10 +5,16 @@ use controllers_framework::input::{
     names::{is_dns_label, is_label_value},
 };
 
+use super::plugins::Plugins;
 use crate::{api::Job, graph};
 
 /// With more, the ledger might not fit into the Job.
 pub(super) const MOST_PODS: u32 = 100_000;
+
+/// The plugins of a valid Job, or its mistake.
+pub(super) fn plugins_of(job: &Job) -> Result<Plugins, String> {
+    check(job).and_then(|()| Plugins::of(job))
+}
 
 pub(super) fn check(job: &Job) -> Result<(), String> {
     let spec = &job.spec;

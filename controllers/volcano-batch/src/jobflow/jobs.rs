@@ -1,12 +1,16 @@
 //! Makes the Jobs of due steps from their templates and patches, which no store keeps.
 
 use anyhow::Result;
-use controllers_framework::Change;
+use controllers_framework::{Change, Operation, Plan};
 use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
 use shared_informers::{Api, ObjectKey};
 
-use super::{patch::patched, plan::PROBLEM, status::job_name};
+use super::{
+    patch::patched,
+    plan::{Decision, PROBLEM},
+    status::job_name,
+};
 use crate::api::{
     CREATED_BY_TEMPLATE, FlowStep, JOB_TEMPLATES, JOBS, JobFlow, JobTemplate, Live, controlled_by,
 };
@@ -39,6 +43,27 @@ pub(super) async fn creations(
         }
     }
     Ok(creations)
+}
+
+/// Adds what one reconcile does not show, for the `plan` command.
+pub(super) fn forecast(live: &Live<JobFlow>, decision: &Decision, plan: &mut Plan) -> Result<()> {
+    let (flow, Patches { spec }) = (&live.record, live.parse()?);
+    let started = plan.changes().filter(|it| it.operation() == Operation::Create).count();
+    if decision.due.len() > started {
+        let left = decision.due.len() - started;
+        plan.forecast(&flow.meta, format!("{left} more of its steps start right after these"));
+    }
+    for (step, Step { patch }) in flow.steps.iter().zip(spec.flows) {
+        if patch.is_some() && !decision.status.conditions.contains_key(&*job_name(flow, &step.name))
+        {
+            let message = format!(
+                "the Job of its step {} gets that step's patch, which Volcano ignores",
+                step.name
+            );
+            plan.forecast(&flow.meta, message);
+        }
+    }
+    Ok(())
 }
 
 pub(super) fn template_key(flow: &JobFlow, step: &FlowStep) -> ObjectKey {

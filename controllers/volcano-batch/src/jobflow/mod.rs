@@ -16,7 +16,7 @@ use prometheus::{IntCounterVec, register_int_counter_vec_with_registry as counte
 use shared_informers::{Index, ObjectKey, Store, Text};
 
 use self::{
-    jobs::{creations, template_key},
+    jobs::{creations, forecast, template_key},
     plan::decide,
 };
 use crate::{
@@ -103,6 +103,13 @@ impl FlowController {
             decision = decide(&flow);
             plan = decision.plan(&flow, &jobs);
             plan.then(creations(&live, &decision.due, writer.api()).await?);
+        }
+
+        if writer.is_planning()
+            && decision.status.is_under_way()
+            && let Some(live) = Live::<JobFlow>::reread(writer.api(), &flow.meta).await?
+        {
+            forecast(&live, &decision, &mut plan)?;
         }
 
         let mut receipt = Receipt::default();

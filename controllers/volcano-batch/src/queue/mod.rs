@@ -1,7 +1,9 @@
 //! Opens and closes Volcano's queues. Admission takes no Job into one that is not open.
 
+pub(crate) mod explain;
 mod metrics;
 mod plan;
+mod room;
 #[cfg(test)]
 mod tests;
 
@@ -99,6 +101,10 @@ impl QueueController {
             queue,
             commands,
         };
-        writer.apply(plan::plan(&situation)).await
+        let mut plan = plan::plan(&situation);
+        if writer.is_planning() {
+            plan::forecast(&situation, &self.children.get(&key), &mut plan);
+        }
+        writer.apply(plan).await
     }
 }

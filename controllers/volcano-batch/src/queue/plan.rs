@@ -35,7 +35,7 @@ pub(super) fn parent_of(queue: &Queue) -> Option<ObjectKey> {
 pub(super) fn plan(situation: &Situation) -> Plan {
     let Situation { queue, parent, commands, now, .. } = situation;
     let mut plan = Plan::default();
-    let order = commands.iter().rfind(|command| [OPEN, CLOSE].contains(&command.action.as_str()));
+    let order = newest_order(commands);
     let closed_parent = parent.as_ref().filter(|parent| parent.is_closed_or_closing());
     let (state, by_parent, reason) = next_state(situation, order.map(|it| it.action.as_str()));
 
@@ -74,6 +74,23 @@ pub(super) fn plan(situation: &Situation) -> Plan {
         )]);
     }
     plan
+}
+
+/// A running manager goes on to the children once it has opened or closed their parent.
+pub(super) fn forecast(situation: &Situation, children: &[Arc<Queue>], plan: &mut Plan) {
+    let Situation { queue, commands, .. } = situation;
+    let (state, ..) = next_state(situation, newest_order(commands).map(|it| it.action.as_str()));
+    let closes = matches!(state, QueueState::Closing | QueueState::Closed);
+    for child in children.iter().filter(|_| closes != queue.is_closed_or_closing()) {
+        if closes != child.is_closed_or_closing() && (closes || child.is_closed_by_parent) {
+            let (verb, parent) = (if closes { "closes" } else { "opens" }, queue.meta.name());
+            plan.forecast(&child.meta, format!("it {verb} right after its parent {parent}"));
+        }
+    }
+}
+
+fn newest_order(commands: &[Arc<Command>]) -> Option<&Arc<Command>> {
+    commands.iter().rfind(|command| [OPEN, CLOSE].contains(&command.action.as_str()))
 }
 
 /// The state, whether that is for the parent's sake, and why.

@@ -6,7 +6,7 @@ use controllers_framework::{
 };
 use serde_json::json;
 
-use super::plan::{Situation, plan};
+use super::plan::{Situation, forecast, plan};
 use crate::api::{CLOSED_BY_PARENT, COMMANDS, QUEUES, Queue};
 
 /// A state that ends in `*` has the mark of having been closed with the parent.
@@ -95,4 +95,25 @@ fn an_order_to_open_waits_three_minutes_for_the_parent() {
     assert_eq!(waiting.warning("OpenQueue").unwrap(), "it cannot open before its parent up does");
     situation.now += Duration::from_secs(120);
     assert_eq!(plan(&situation).summary(), ["delete CloseQueue", "delete OpenQueue"]);
+}
+
+#[test]
+fn the_children_that_follow_a_parent_are_forecast() {
+    let children = [("open", "Open"), ("with", "Closed*"), ("own", "Closed")];
+    let children = children.map(|(name, state)| queue(name, state).build());
+    let followers = |state, above| {
+        let situation = Situation {
+            queue: queue("team", state).build(),
+            parent: Some(queue("org", above).build()),
+            has_groups: false,
+            commands: Vec::new(),
+            now: Default::default(),
+        };
+        let mut plan = Plan::default();
+        forecast(&situation, &children, &mut plan);
+        Vec::from_iter(plan.forecasts().map(|(key, message)| format!("{key}: {message}")))
+    };
+    assert_eq!(followers("Open", "Closed"), ["open: it closes right after its parent team"]);
+    assert_eq!(followers("Closed*", "Open"), ["with: it opens right after its parent team"]);
+    assert!(followers("Open", "Open").is_empty() && followers("Closed*", "Closed").is_empty());
 }

@@ -108,3 +108,26 @@ fn a_device_class_is_asked_for_only_under_its_name_in_a_quota() {
         json!({"pods": "3", "count/pods": "3", "requests.deviceclass.resource.kubernetes.io/gpu": "6"})
     );
 }
+
+#[test]
+fn a_dependency_is_a_dead_end_only_if_nothing_will_replace_the_pods_that_it_needs() {
+    let dead_end = |iteration: &str, policies: Value| {
+        let needs = json!({"dependsOn": {"name": ["a", "b"], "iteration": iteration}});
+        let tasks = [task("a", 1), task("b", 1), with(task("c", 1), needs)];
+        let mut world = World::new(&tasks, json!({"policies": policies}));
+        world.step();
+        world.group = world.group.take().map(|it| it.status(&json!({"phase": "Inqueue"})));
+        world.step();
+        assert_eq!(world.decide().dead_end, None);
+        world.pods.entry("a-0".into()).and_modify(|pod| *pod = pod.clone().phase("Failed"));
+        world.decide().dead_end
+    };
+    let expected = "task c cannot start, since it waits for a (0 of 1 pods ready or succeeded, \
+                    1 failed) and b (0 of 1 pods ready or succeeded)";
+    assert_eq!(dead_end("all", json!([])).as_deref(), Some(expected));
+    assert_eq!(dead_end("any", json!([])), None);
+    let later = with(on("PodFailed", "RestartPod"), json!({"timeout": "1m"}));
+    for policy in [on("PodFailed", "RestartPod"), on("PodFailed", "AbortJob"), later] {
+        assert_eq!(dead_end("all", json!([policy])), None, "{policy}");
+    }
+}

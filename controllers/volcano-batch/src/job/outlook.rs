@@ -1,0 +1,66 @@
+//! What a step leaves undone: why the Job goes on waiting, and what is to come.
+
+use std::collections::BTreeSet;
+
+use controllers_framework::Plan;
+use jiff::Timestamp;
+
+use super::{
+    ledger::Ledger,
+    machine::{MOST_CREATIONS_PER_STEP, Step},
+    policies::{Action, Raised},
+    situation::Situation,
+};
+use crate::api::{GroupPhase, Job, Queue};
+
+pub(super) const DEAD_END: &str = "DependencyFailed";
+
+/// For a Job that is not stopping. None of this keeps the controller from making anything.
+pub(super) fn warn_of_waits(
+    Situation { job, group, .. }: &Situation,
+    step: &Step,
+    queue: Option<&Queue>,
+    plan: &mut Plan,
+) {
+    if let Some(complaint) = group.as_ref().and_then(|group| group.complaint.as_ref()) {
+        plan.warn(&job.meta, "PodGroupPending", format!("its PodGroup is {complaint}"));
+    }
+    let is_placed = group
+        .as_ref()
+        .is_some_and(|it| matches!(it.phase, GroupPhase::Running | GroupPhase::Completed));
+    if queue.is_some_and(Queue::is_closed_or_closing) && !is_placed {
+        let message = format!("its queue {} is closed, so its pods are not placed", job.spec.queue);
+        plan.warn(&job.meta, "QueueClosed", message);
+    }
+    if let Some(dead_end) = &step.dead_end {
+        plan.warn(&job.meta, DEAD_END, format!("its {dead_end}"));
+    }
+}
+
+/// For the `plan` command. `created` is the number of pods that the step creates, unless some
+/// cannot be made.
+pub(super) fn forecast(
+    Situation { job, .. }: &Situation,
+    step: &Step,
+    created: Option<usize>,
+    plan: &mut Plan,
+) {
+    let is_cut_short = |created| created < step.missing.len() || created == MOST_CREATIONS_PER_STEP;
+    if let Some(created) = created.filter(|created| is_cut_short(*created)) {
+        let message = format!("any pods that it lacks beyond these {created} are created next");
+        plan.forecast(&job.meta, message);
+    }
+    for (due, action, cause) in timeouts(job, &step.draft.ledger) {
+        plan.forecast(&job.meta, format!("{action:?} is due at {due}, since {cause}"));
+    }
+}
+
+/// The first timer for each event and action, soonest first, and its cause.
+pub(super) fn timeouts(job: &Job, ledger: &Ledger) -> Vec<(Timestamp, Action, String)> {
+    let mut timers = Vec::from_iter(ledger.timers.iter().map(|(key, timer)| (*timer, *key)));
+    timers.sort();
+    let mut kinds = BTreeSet::new();
+    timers.retain(|(timer, (event, _))| kinds.insert((*event, timer.action)));
+    let cause = |(event, slot)| Raised { event, slot, progress: None }.describe(job);
+    timers.into_iter().map(|(timer, key)| (timer.due, timer.action, cause(key))).collect()
+}

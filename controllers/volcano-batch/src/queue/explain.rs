@@ -1,0 +1,167 @@
+//! What `explain` says of the queue of a PodGroup, or of a Volcano Job that has none.
+
+use std::{
+    collections::{HashMap, HashSet},
+    iter::successors,
+};
+
+use anyhow::{Context, Result};
+use controllers_framework::{Explanation, Question};
+use shared_informers::{Api, Quantity, Scope, Text};
+
+use super::{
+    plan::parent_of,
+    room::{BUDGETS, Budget, GANGS, Gang, Limit},
+};
+use crate::{
+    Flags,
+    api::{GroupPhase, JOBS, Queue, QueueState},
+    job::explain::lacks_group,
+};
+
+/// The scheduler's configuration is not read, and by default it ignores parents.
+const IF_HIERARCHICAL: &str = "if the scheduler's capacity plugin has enableHierarchy";
+
+/// Says whether a PodGroup's queue is missing, closed or full.
+pub async fn explain_queue(_: Flags, question: &Question, answer: &mut Explanation) -> Result<()> {
+    let (api, gang) = (question.api(), question.about(GANGS)?);
+    let name = match (&gang, question.about(JOBS)?) {
+        (Some(gang), _) if gang.phase != GroupPhase::Completed => gang.queue.clone(),
+        (_, Some(job)) if lacks_group(&job, api).await.context("cannot read its PodGroup")? => {
+            job.spec.queue.clone()
+        }
+        _ => return Ok(()),
+    };
+    // Only a list shows a queue's children, and tells a missing queue from a missing CRD.
+    let queues = match api.list_live(BUDGETS, &Scope::All, "").await {
+        Err(error) if error.code() == Some(404) => return Ok(()),
+        queues => queues.context("cannot list the queues")?,
+    };
+    let tree = Tree(queues.into_iter().map(|it| (it.queue.meta.name().clone(), it)).collect());
+
+    let is_running = gang.as_ref().is_some_and(|gang| gang.phase == GroupPhase::Running);
+    match (tree.obstacle(&name), gang) {
+        (Some((reason, message, _)), _) if is_running => {
+            answer.fact(reason, format!("{message} The pods that run are not affected."));
+        }
+        (Some((reason, message, advice)), _) => answer.problem(reason, message).advise(advice),
+        (None, Some(gang)) if !is_running => tree.room(&gang, api, answer).await?,
+        (None, _) => _ = answer.fact("QueueOpen", format!("Its queue {name} is open.")),
+    }
+    Ok(())
+}
+
+/// All queues, by name.
+struct Tree(HashMap<Text, Budget>);
+
+impl Tree {
+    /// A queue and then its ancestors. Nothing but admission keeps parents from forming a cycle.
+    fn lineage(&self, name: &str) -> Vec<&Budget> {
+        let all = successors(self.0.get(name), |it| self.0.get(&parent_of(&it.queue)?.name));
+        let mut seen = HashSet::new();
+        all.take_while(|it| seen.insert(it.queue.meta.name())).collect()
+    }
+
+    /// Why the queue takes no gang of any size: a reason, a message and advice.
+    fn obstacle(&self, name: &Text) -> Option<(&'static str, String, String)> {
+        let lineage = self.lineage(name);
+        let Some(Budget { queue, .. }) = lineage.first() else {
+            let message = format!("Its queue {name} does not exist.");
+            return Some(("QueueMissing", message, "Create that queue, or name another.".into()));
+        };
+        if let Some(state) = queue.state.filter(|_| queue.is_closed_or_closing()) {
+            let closed = lineage.iter().map(|it| &it.queue);
+            let closed = Vec::from_iter(closed.take_while(|it| it.is_closed_or_closing()));
+            return Some(closure(queue, state, &closed));
+        }
+        if queue.state != Some(QueueState::Open) {
+            let message =
+                format!("Its queue {name} is not Open, as its status has no known state.");
+            let advice = "Check that a queue controller runs. This manager's needs \
+                          --controllers=volcano.";
+            return Some(("QueueNotOpen", message, advice.into()));
+        }
+        let is_child = |it: &&Budget| parent_of(&it.queue).is_some_and(|key| key.name == *name);
+        let child = self.0.values().filter(is_child).map(|it| it.queue.meta.name()).min()?;
+        let message = format!(
+            "Its queue {name} has child queues, such as {child}. Only a leaf queue gets pods \
+             placed, {IF_HIERARCHICAL}."
+        );
+        Some(("QueueNotLeaf", message, "Name a queue that has no children.".into()))
+    }
+
+    /// For a gang that waits in an open queue.
+    async fn room(&self, gang: &Gang, api: &Api, answer: &mut Explanation) -> Result<()> {
+        let lineage = self.lineage(&gang.queue);
+        let limits = lineage.iter().flat_map(|it| it.limits(gang).map(|limit| (&it.queue, limit)));
+        let limits = Vec::from_iter(limits);
+        if let Some((queue, limit)) = limits.iter().find(|(_, limit)| limit.never_fits()) {
+            let (Limit { resource, needed, .. }, name) = (limit, queue.meta.name());
+            let message = shortage(gang, queue, limit, ", so it never fits");
+            answer.problem("QueueTooSmall", message).advise(format!(
+                "Raise {resource} in spec.capability of the queue {name} to at least {needed}, or \
+                 use a smaller gang or another queue."
+            ));
+            return Ok(());
+        }
+
+        let mut admitted = Vec::new();
+        let is_full_anyway = limits.iter().any(|(_, limit)| limit.is_full(Quantity::default()));
+        // Other groups' minimums are set aside only when the scheduler decides on admission.
+        if matches!(gang.phase, GroupPhase::New | GroupPhase::Pending)
+            && !(limits.is_empty() || is_full_anyway || gang.has_started)
+        {
+            let is_admitted = |it: &Gang| it.phase == GroupPhase::Inqueue && !it.has_started;
+            let groups = api.list_live_where(GANGS, &Scope::All, "", is_admitted).await;
+            admitted = groups.context("cannot list the other PodGroups of its open queue")?;
+        }
+        for (queue, limit) in limits.iter().filter(|_| !gang.has_started) {
+            let is_within = |other: &&Gang| {
+                self.lineage(&other.queue).iter().any(|it| it.queue.meta == queue.meta)
+            };
+            let amounts = admitted.iter().filter(is_within).map(|it| it.needs.get(limit.resource));
+            let reserved = amounts.flatten().copied().fold(Quantity::default(), Quantity::plus);
+            if !limit.is_full(reserved) {
+                continue;
+            }
+            let mut usage = format!(" with {} allocated", limit.allocated);
+            if !reserved.is_zero() {
+                usage += &format!(" and {reserved} set aside for admitted groups");
+            }
+            let message = shortage(gang, queue, limit, &format!("{usage}, so it does not fit now"));
+            answer.problem("QueueFull", message).advise(format!(
+                "Wait for other workloads to end, or raise {} in spec.capability of the queue {}.",
+                limit.resource,
+                queue.meta.name()
+            ));
+            return Ok(());
+        }
+        answer.fact("QueueOpen", format!("Its queue {} is open.", gang.queue));
+        Ok(())
+    }
+}
+
+/// `closed` is the queue and those above it that are closed too. They must be opened from the top.
+fn closure(queue: &Queue, state: QueueState, closed: &[&Queue]) -> (&'static str, String, String) {
+    let (name, top) = (queue.meta.name(), closed.last().unwrap_or(&queue).meta.name());
+    let joint = if queue.is_closed_by_parent { "because" } else { "and" };
+    let above = (top != name).then(|| format!(", {joint} {top} above it is closed"));
+    let message = format!("Its queue {name} is {state:?}{}.", above.unwrap_or_default());
+    let by_hand = closed.iter().rev().filter(|it| it.meta.name() == top || !it.is_closed_by_parent);
+    let open =
+        |it: &&Queue| format!("`vcctl queue operate --action open --name {}`", it.meta.name());
+    let commands = Vec::from_iter(by_hand.map(open)).join(" and then ");
+    ("QueueClosed", message, format!("Run {commands}, or name another queue."))
+}
+
+fn shortage(gang: &Gang, queue: &Queue, limit: &Limit<'_>, outcome: &str) -> String {
+    let (Limit { resource, needed, capability, .. }, name) = (limit, queue.meta.name());
+    let figures = format!(
+        "The gang needs {needed} {resource}, and the queue {name} has a capability of \
+         {capability}{outcome}."
+    );
+    if *name == gang.queue {
+        return figures;
+    }
+    format!("{figures} That limits its queue {} too, {IF_HIERARCHICAL}.", gang.queue)
+}
