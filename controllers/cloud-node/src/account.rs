@@ -15,23 +15,51 @@ const MOST_MISSED_PERCENT: usize = 10;
 
 type Answers = HashMap<Query, Lookup>;
 
-/// An error is the reason for doubt. Otherwise the plan warns of the Ready Nodes that are missed.
+/// Why "not found" cannot be believed.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Doubt {
+    pub(super) reason: String,
+    /// Whether a failed call is behind it, so that nothing is known of the account.
+    pub(super) is_failure: bool,
+}
+
+/// What to check when an account is in doubt.
+pub(super) fn advice(account: &str) -> String {
+    match account {
+        "" => "Check the account, project and region".into(),
+        name => format!("Check the {name} account"),
+    }
+}
+
+/// If there is no doubt, the plan warns of the Ready Nodes that are missed.
 pub(super) async fn check(
     provider: &dyn Provider,
     account: &str,
     mut stored: Vec<Arc<Node>>,
     api: &Api,
-) -> Result<Plan, String> {
-    let is_in_account = |node: &Arc<Node>| of(provider, node) == account;
-    stored.retain(is_in_account);
+) -> Result<Plan, Doubt> {
+    stored.retain(|node| of(provider, node) == account);
     let mut answers = Answers::new();
     // Doubt only keeps Nodes, so the store is enough for it. That spares a list each minute.
     look_up(provider, &stored, &mut answers).await;
     judge(&stored, &answers)?;
     // A stale store may lack the very Nodes that show the account to be wrong.
-    let live = api.list_live(NODES, &Scope::All, "").await;
-    let live = live.map_err(|error| format!("the Nodes cannot be listed: {error}"))?;
-    let live: Vec<_> = live.into_iter().map(Arc::new).filter(is_in_account).collect();
+    check_live(provider, account, api, answers).await
+}
+
+/// The check against a live list of the Nodes. `answers` need not be asked for again.
+pub(super) async fn check_live(
+    provider: &dyn Provider,
+    account: &str,
+    api: &Api,
+    mut answers: Answers,
+) -> Result<Plan, Doubt> {
+    let live = api.list_live(NODES, &Scope::All, "").await.map_err(|error| Doubt {
+        reason: format!("the Nodes cannot be listed: {error}"),
+        is_failure: true,
+    })?;
+    let live = live.into_iter().filter(|node| of(provider, node) == account);
+    let live: Vec<_> = live.map(Arc::new).collect();
     look_up(provider, &live, &mut answers).await;
     judge(&live, &answers)
 }
@@ -49,7 +77,7 @@ async fn look_up(provider: &dyn Provider, nodes: &[Arc<Node>], answers: &mut Ans
     answers.extend(queries.into_iter().zip(lookups));
 }
 
-fn judge(nodes: &[Arc<Node>], answers: &Answers) -> Result<Plan, String> {
+fn judge(nodes: &[Arc<Node>], answers: &Answers) -> Result<Plan, Doubt> {
     // Other providers' Nodes do not count, or enough of them would hide a wrong account.
     let judged: Vec<_> = nodes
         .iter()
@@ -60,19 +88,24 @@ fn judge(nodes: &[Arc<Node>], answers: &Answers) -> Result<Plan, String> {
     let ready = judged.iter().filter(|(node, _)| node.readiness == Readiness::Ready);
     let missed: Vec<_> = ready.clone().filter(|(_, lookup)| is_missed(lookup)).collect();
     let (missed_count, ready_count) = (missed.len(), ready.count());
+    let is_failure = judged.iter().any(|(_, lookup)| matches!(lookup, Lookup::Error(_)));
 
     if let Some((node, lookup)) = missed.iter().min_by_key(|(node, _)| node.meta.name())
         && missed_count * 100 > ready_count * MOST_MISSED_PERCENT
     {
         let verb = if **lookup == Lookup::NotFound { "does not find" } else { "cannot look up" };
-        return Err(format!(
+        let reason = format!(
             "the provider {verb} the Ready Node {} either, and misses {missed_count} of \
              {ready_count} Ready Nodes",
             node.meta.name()
-        ));
+        );
+        return Err(Doubt { reason, is_failure });
     }
     if judged.iter().all(|(_, lookup)| is_missed(lookup)) {
-        return Err("the provider finds no Node of this cluster".into());
+        return Err(Doubt {
+            reason: "the provider finds no Node of this cluster".into(),
+            is_failure,
+        });
     }
     let mut plan = Plan::default();
     missed.iter().for_each(|(node, lookup)| warn_if_missed(node, lookup, &mut plan));
@@ -99,7 +132,7 @@ mod tests {
     use super::{super::provider::Instance, *};
 
     /// Takes the number of Nodes with each Ready status and answer. Gives the number of Warnings.
-    fn verdict(groups: &[(usize, &str, &Lookup)]) -> Result<usize, String> {
+    fn verdict(groups: &[(usize, &str, &Lookup)]) -> Result<usize, Doubt> {
         let (mut nodes, mut answers) = (Vec::new(), Answers::new());
         for (count, ready, lookup) in groups {
             for _ in 0..*count {
@@ -128,7 +161,9 @@ mod tests {
         for odd in [missed, failed] {
             let others = [(8, "True", found), (50, "False", found), (50, "True", foreign)];
             let doubt = verdict(&[&[(1, "True", odd)], &others[..]].concat()).unwrap_err();
-            assert!(doubt.ends_with("Node n0 either, and misses 1 of 9 Ready Nodes"), "{doubt}");
+            let reason = doubt.reason;
+            assert!(reason.ends_with("Node n0 either, and misses 1 of 9 Ready Nodes"), "{reason}");
+            assert_eq!(doubt.is_failure, odd == failed);
         }
     }
 

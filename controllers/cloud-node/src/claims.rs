@@ -28,9 +28,10 @@ impl Provider for Unclaimed<'_> {
         match self.api.list_live(NODES, &Scope::All, "").await {
             Ok(nodes) => refuse_claimed(self.provider, &nodes, queries, &mut answers),
             Err(error) => {
-                let problem = format!("the other Nodes cannot be listed: {error}");
+                let problem =
+                    format!("a similar name cannot be checked against the other Nodes: {error}");
                 let unchecked = answers.iter_mut().filter(|answer| similar(answer).is_some());
-                unchecked.for_each(|answer| *answer = Lookup::Unmatched(problem.clone()));
+                unchecked.for_each(|answer| *answer = Lookup::Error(problem.clone()));
             }
         }
         answers

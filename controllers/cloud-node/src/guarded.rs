@@ -5,6 +5,7 @@ use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 use async_trait::async_trait;
 use controllers_framework::Setup;
 use futures::FutureExt;
+use shared_informers::Api;
 use tokio::time::timeout;
 
 use crate::provider::{Lookup, Provider, Purpose, Query};
@@ -15,6 +16,10 @@ pub(super) struct Guarded(pub(super) Arc<dyn Provider>);
 impl Provider for Guarded {
     fn initialize(&self, setup: &mut Setup<'_>) {
         self.0.initialize(setup);
+    }
+
+    async fn initialize_for_explain(&self, api: &Api) -> anyhow::Result<()> {
+        self.0.initialize_for_explain(api).await
     }
 
     async fn look_up(&self, queries: &[Query], purpose: Purpose) -> Vec<Lookup> {

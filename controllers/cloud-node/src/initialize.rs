@@ -173,6 +173,10 @@ impl Term<'_> {
                     );
                     self.check_provider_id(&node, &mut plan);
                     self.writer.apply(plan).await?;
+                    // The error is only there to be retried. For a plan, the Warning is the verdict.
+                    if self.writer.is_planning() {
+                        return lookup.check().map(|()| None);
+                    }
                     return Err(anyhow!(obstacle));
                 }
             };
@@ -213,6 +217,9 @@ impl Term<'_> {
         let is_initialized = |node: &Arc<Node>| !node.has_taint(UNINITIALIZED);
         let Some(node) = self.nodes.get(key).filter(is_initialized) else { return Ok(None) };
         let lookup = self.initialized_nodes.look_up((&*node).into()).await?;
+        if self.writer.is_planning() {
+            lookup.check()?;
+        }
         if let Some(node) = self.same_node(&node).filter(is_initialized) {
             self.writer.apply(self.refresh_plan(&node, &lookup)).await?;
         }
@@ -230,6 +237,8 @@ impl Term<'_> {
         {
             warn!(controller = CloudNode::NAME, error, "cannot refresh all addresses");
         }
+        let verdict =
+            lookups.iter().filter(|_| self.writer.is_planning()).try_for_each(Lookup::check);
 
         let has_work = |(node, lookup): &(Arc<Node>, Lookup)| {
             let plan = self.refresh_plan(node, lookup);
@@ -239,7 +248,7 @@ impl Term<'_> {
             nodes.into_iter().zip(lookups).filter(has_work).unzip();
         self.initialized_nodes.offer(nodes.iter().map(|node| (&**node).into()).zip(lookups));
         nodes.iter().for_each(|node| self.queue.add(Task::Refresh(node.meta.key.clone())));
-        Ok(None)
+        verdict.map(|()| None)
     }
 
     fn check_revision(&self) -> Outcome {

@@ -7,6 +7,7 @@ mod account;
 mod addresses;
 mod batcher;
 mod claims;
+mod explain;
 mod factory;
 mod guarded;
 mod initialize;
@@ -27,6 +28,7 @@ use anyhow::Result;
 use controllers_framework::{Built, controller, input::positive_duration};
 
 pub use self::{
+    explain::{explain, explain_with},
     factory::{BuiltInOnly, ProviderFactory},
     provider::{Instance, Lookup, Provider, Purpose, Query},
 };
@@ -86,37 +88,45 @@ pub fn build(flags: Flags) -> Result<Built> {
 
 /// Makes both controllers, with the providers of `P` among the choices of `--cloud-provider`.
 pub fn build_with<P: ProviderFactory>(flags: FlagsWith<P>) -> Result<Built> {
-    let Some(name) = flags.cloud_provider else { return Ok(Built::Needs("--cloud-provider")) };
-    // Installers pass an empty value for no file.
-    let config = flags.cloud_config.as_deref().filter(|path| !path.is_empty()).map(Path::new);
-    let metrics = Metrics::new()?;
-    let provider = if P::NAMES.contains(&name.as_str()) {
-        flags.factory.build(&name, config)?
-    } else {
-        factory::built_in(&name, config, &metrics)?
+    let (refresh_period, period) = (flags.node_status_update_frequency, flags.node_monitor_period);
+    let Some(Cloud { provider, metrics, rules, grace }) = Cloud::of(flags)? else {
+        return Ok(Built::Needs("--cloud-provider"));
     };
-    let provider = Arc::new(Guarded(provider));
     let cloud_node = controller(CloudNode::NAME, {
         let (provider, metrics) = (provider.clone(), metrics.clone());
-        let rules = Rules {
-            follows_labels: provider.has_editable_labels(),
-            allows_unknown_node_ip: flags.allow_unknown_node_ip,
-        };
-        let refresh_period = flags.node_status_update_frequency;
         move |setup| CloudNode::new(setup, provider, metrics, rules, refresh_period)
     });
     let lifecycle = controller(Lifecycle::NAME, move |setup| {
-        let (period, grace) = (flags.node_monitor_period, flags.node_deletion_grace);
         Lifecycle::new(setup, provider, metrics, period, grace)
     });
     Ok(Built::Controllers(vec![Box::new(cloud_node), Box::new(lifecycle)]))
 }
 
-/// TO BE WRITTEN.
-pub async fn explain(
-    _: Flags,
-    _: &controllers_framework::Question,
-    _: &mut controllers_framework::Explanation,
-) -> Result<()> {
-    Ok(())
+/// The provider, and the flags that decisions go by.
+struct Cloud {
+    provider: Arc<dyn Provider>,
+    metrics: Metrics,
+    rules: Rules,
+    grace: Duration,
+}
+
+impl Cloud {
+    /// `None` without `--cloud-provider`.
+    fn of<P: ProviderFactory>(flags: FlagsWith<P>) -> Result<Option<Self>> {
+        let Some(name) = flags.cloud_provider else { return Ok(None) };
+        // Installers pass an empty value for no file.
+        let config = flags.cloud_config.as_deref().filter(|path| !path.is_empty()).map(Path::new);
+        let metrics = Metrics::new()?;
+        let provider = if P::NAMES.contains(&name.as_str()) {
+            flags.factory.build(&name, config)?
+        } else {
+            factory::built_in(&name, config, &metrics)?
+        };
+        let provider = Arc::new(Guarded(provider));
+        let rules = Rules {
+            follows_labels: provider.has_editable_labels(),
+            allows_unknown_node_ip: flags.allow_unknown_node_ip,
+        };
+        Ok(Some(Self { provider, metrics, rules, grace: flags.node_deletion_grace }))
+    }
 }

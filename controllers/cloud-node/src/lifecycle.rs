@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use controllers_framework::{Context, Outcome, Plan, Queue, Runnable, Setup, Writer};
 use parking_lot::Mutex;
 use shared_informers::{
@@ -18,7 +18,7 @@ use tokio::{sync::Semaphore, time::Instant};
 use tracing::warn;
 
 use super::{
-    account,
+    account::{self, Doubt},
     batcher::Batcher,
     lifecycle_plan::{Action, change, decide, unmark_if_ready},
     metrics::Metrics,
@@ -78,7 +78,7 @@ struct State {
     /// The Nodes with an unfinished task. Adding one again would cut its backoff short.
     retiring: HashSet<ObjectKey>,
     /// When each account was last checked, and the doubt that this found.
-    account_checks: HashMap<&'static str, (Instant, Option<String>)>,
+    account_checks: HashMap<&'static str, (Instant, Option<Doubt>)>,
     pace: Pace,
     last_error: Option<String>,
 }
@@ -155,12 +155,16 @@ impl Term<'_> {
         down.retain(|node| node.readiness != Readiness::Ready);
         let queries: Vec<Query> = down.iter().map(|node| (&**node).into()).collect();
         let Lifecycle { provider, grace, metrics, .. } = self.controller;
-        if !self.state.lock().is_due(&queries, provider.longest_monitor_period(), *grace) {
+        let is_planning = self.writer.is_planning();
+        let is_due = self.state.lock().is_due(&queries, provider.longest_monitor_period(), *grace);
+        // A plan that is retried must not pass for judged because of the pace.
+        if !is_due && !is_planning {
             return Ok(None);
         }
         let started = Instant::now();
         let lookups = provider.look_up(&queries, Purpose::Monitor).await;
         self.state.lock().pace.note(started, queries, &lookups);
+        let mut verdict = lookups.iter().filter(|_| is_planning).try_for_each(Lookup::check);
         let answers: Vec<_> = down.into_iter().zip(lookups).collect();
         self.state.lock().note(&answers);
 
@@ -168,7 +172,7 @@ impl Term<'_> {
         for (node, lookup) in &answers {
             match self.decide(node, lookup) {
                 Action::DeleteIfAccountIsRight => unfound.push(node),
-                action => ended.extend(change(node, &action).map(|_| node)),
+                action => ended.extend(change(node, &action, None).map(|_| node)),
             }
         }
         let is_offered =
@@ -182,20 +186,21 @@ impl Term<'_> {
         unfound.sort_by_key(account_of);
         for nodes in unfound.chunk_by(|one, other| account_of(one) == account_of(other)) {
             let account = account_of(&nodes[0]);
-            let Some(doubt) = self.doubt(account).await? else {
+            let Some(Doubt { reason, is_failure }) = self.doubt(account).await? else {
                 self.start_retiring(nodes);
                 continue;
             };
-            let advice = match account {
-                "" => "account, project and region".into(),
-                name => format!("{name} account"),
-            };
-            let message = format!("its instance is not found, but {doubt}. Check the {advice}");
+            if is_planning && is_failure {
+                verdict = Err(anyhow!("cannot check the account: {reason}"));
+            }
+            let message =
+                format!("its instance is not found, but {reason}. {}", account::advice(account));
             nodes.iter().for_each(|node| plan.warn(&node.meta, "DeletionHeld", &message));
             held += nodes.len();
         }
         metrics.deletions_held.set(held as i64);
-        self.writer.apply(plan).await
+        let outcome = self.writer.apply(plan).await;
+        verdict.and(outcome)
     }
 
     fn start_retiring(&self, nodes: &[&Arc<Node>]) {
@@ -211,11 +216,16 @@ impl Term<'_> {
         let Some(node) = self.nodes.get(key) else { return Ok(()) };
         let query = Query::from(&*node);
         let lookup = self.batcher.look_up(query.clone()).await?;
+        let is_planning = self.writer.is_planning();
+        if is_planning {
+            lookup.check()?;
+        }
         let action = self.decide(&node, &lookup);
         if action == Action::DeleteIfAccountIsRight {
             let provider = &*self.controller.provider;
             let is_gone = self.state.lock().is_gone(&node, account::of(provider, &node));
             if !(is_gone && provider.confirm_not_found(&query).await) {
+                ensure!(!is_planning, "cannot confirm that its instance is gone");
                 return Ok(());
             }
         }
@@ -229,17 +239,19 @@ impl Term<'_> {
                 && self.decide(live, &lookup) == action
         };
         let mut plan = Plan::default();
-        plan.then(live.filter(agrees).and_then(|live| change(&live, &action)));
+        let skipped_grace = is_planning.then_some(self.controller.grace);
+        plan.then(live.filter(agrees).and_then(|live| change(&live, &action, skipped_grace)));
         self.writer.apply(plan).await.map(drop)
     }
 
     fn decide(&self, node: &Node, lookup: &Lookup) -> Action {
         let since = self.state.lock().unfound_since.get(&node.meta.uid).copied();
         let unfound_for = since.map_or(Duration::ZERO, |since| since.elapsed());
-        decide(node, lookup, unfound_for, self.controller.grace)
+        let grace = if self.writer.is_planning() { Duration::ZERO } else { self.controller.grace };
+        decide(node, lookup, unfound_for, grace)
     }
 
-    async fn doubt(&self, account: &'static str) -> Result<Option<String>> {
+    async fn doubt(&self, account: &'static str) -> Result<Option<Doubt>> {
         let Lifecycle { provider, grace, .. } = self.controller;
         // Never longer than the grace, so that it dates from when the instance was already unfound.
         let is_recent = |(at, _): &&(Instant, _)| at.elapsed() < ACCOUNT_CHECK_LASTS.min(*grace);

@@ -7,7 +7,7 @@ use shared_informers::records::{Node, Readiness, Taint};
 
 use super::{UNINITIALIZED, provider::Lookup};
 
-const SHUTDOWN: &str = "node.cloudprovider.kubernetes.io/shutdown";
+pub(super) const SHUTDOWN: &str = "node.cloudprovider.kubernetes.io/shutdown";
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Action {
@@ -37,16 +37,28 @@ pub(super) fn decide(
     }
 }
 
-/// The write that an action takes. `None` if that is done.
-pub(super) fn change(node: &Node, action: &Action) -> Option<Change> {
-    let delete = |reason| Some(Change::delete(&node.meta, reason).announced_as("DeletingNode"));
+/// The write that an action takes. `None` if that is done. `skipped_grace` is for the `plan`
+/// command, which cannot wait.
+pub(super) fn change(
+    node: &Node,
+    action: &Action,
+    skipped_grace: Option<Duration>,
+) -> Option<Change> {
+    let delete =
+        |reason: &str| Some(Change::delete(&node.meta, reason).announced_as("DeletingNode"));
     match action {
         Action::Keep => None,
         Action::MarkShutDown => {
             taints::add(node, &Taint::new(SHUTDOWN, "", "NoSchedule"), "its instance is stopped")
         }
         Action::Delete => delete("its instance is terminated"),
-        Action::DeleteIfAccountIsRight => delete("its instance no longer exists"),
+        Action::DeleteIfAccountIsRight => match skipped_grace {
+            None => delete("its instance no longer exists"),
+            Some(grace) => delete(&format!(
+                "its instance is not found and the account looks right, so it goes if that lasts \
+                 for --node-deletion-grace ({grace:?})"
+            )),
+        },
     }
 }
 

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use async_trait::async_trait;
 use controllers_framework::Setup;
 use shared_informers::{
-    Text,
+    Api, Text,
     records::{Address, Node, Readiness},
 };
 
@@ -22,6 +22,12 @@ pub trait Provider: Send + Sync {
     /// Declares stores, permissions or inputs that the provider needs. It is called once for each
     /// of the two controllers that is selected.
     fn initialize(&self, _setup: &mut Setup<'_>) {}
+
+    /// The `explain` command calls this in place of [`initialize`](Self::initialize), since it has
+    /// no stores and waits for no input. An error says why the provider cannot answer.
+    async fn initialize_for_explain(&self, _api: &Api) -> anyhow::Result<()> {
+        Ok(())
+    }
 
     /// Gives one answer for each query, in the same order, from as few calls as the cloud allows.
     /// The queries may cover every Node of the cluster.
@@ -150,6 +156,14 @@ pub enum Lookup {
 }
 
 impl Lookup {
+    /// An error if the look-up failed.
+    pub(super) fn check(&self) -> anyhow::Result<()> {
+        match self {
+            Self::Error(error) => anyhow::bail!("the provider failed: {error}"),
+            _ => Ok(()),
+        }
+    }
+
     /// The instance, or why there is none to initialise a Node from.
     pub(super) fn instance(&self) -> Result<&Instance, String> {
         match self {

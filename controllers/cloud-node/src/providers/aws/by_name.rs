@@ -3,11 +3,15 @@
 
 use std::{
     collections::{BTreeSet, HashMap},
+    sync::Arc,
     time::Duration,
 };
 
 use anyhow::Result;
-use shared_informers::records::Readiness;
+use shared_informers::{
+    Api, Scope, Store,
+    records::{Node, Readiness},
+};
 use tokio::time::Instant;
 use tracing::warn;
 
@@ -15,9 +19,16 @@ use super::{
     Aws, BY_ID, BY_NAME, MOST_FILTER_VALUES, identify, model::Ec2Instance, session::Session,
 };
 use crate::{
+    kinds::NODES,
     names,
     provider::{Lookup, Purpose, Query},
 };
+
+/// Where the other Nodes are read from.
+pub(super) enum NodeSource {
+    Store(Store<Node>),
+    Live(Api),
+}
 
 const INFERENCE_LASTS: Duration = Duration::from_secs(60);
 
@@ -152,8 +163,13 @@ impl Aws {
         if let Some((_, cluster)) = known.filter(|(at, _)| at.elapsed() < INFERENCE_LASTS) {
             return Ok(cluster);
         }
-        let mut nodes =
-            self.nodes.get().filter(|_| has_tags).map(|it| it.all()).unwrap_or_default();
+        let mut nodes = match self.nodes.get().filter(|_| has_tags) {
+            Some(NodeSource::Store(store)) => store.all(),
+            Some(NodeSource::Live(api)) => {
+                api.list_live(NODES, &Scope::All, "").await?.into_iter().map(Arc::new).collect()
+            }
+            None => Vec::new(),
+        };
         nodes.sort_by_key(|node| node.readiness != Readiness::Ready);
         let queries = Vec::from_iter(nodes.iter().map(|node| Query::from(&**node)));
         let wanted = |filter| {

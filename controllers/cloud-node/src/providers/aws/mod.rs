@@ -22,11 +22,11 @@ use controllers_framework::{Setup, input::read_text};
 use parking_lot::Mutex;
 use regex::Regex;
 use serde::de::DeserializeOwned;
-use shared_informers::{Store, records::Node};
+use shared_informers::Api;
 use tokio::{sync::OnceCell, time::Instant};
 
 use self::{
-    by_name::Cluster,
+    by_name::{Cluster, NodeSource},
     config::{Config, region_of_zone},
     model::{Ec2Instance, Page, Reservation},
     session::Session,
@@ -52,7 +52,7 @@ pub(crate) struct Aws {
     topology_types: Regex,
     topology_refused_at: Mutex<Option<Instant>>,
     /// Without a cluster ID, the other Nodes' instances show which tag is this cluster's.
-    nodes: OnceLock<Store<Node>>,
+    nodes: OnceLock<NodeSource>,
     inferred: Mutex<Option<(Instant, Cluster)>>,
     warning_of_no_cluster_id: Once,
 }
@@ -190,8 +190,13 @@ impl Aws {
 impl Provider for Aws {
     fn initialize(&self, setup: &mut Setup<'_>) {
         if self.config.cluster_id.is_none() {
-            self.nodes.get_or_init(|| setup.store(NODES));
+            self.nodes.get_or_init(|| NodeSource::Store(setup.store(NODES)));
         }
+    }
+
+    async fn initialize_for_explain(&self, api: &Api) -> Result<()> {
+        self.nodes.get_or_init(|| NodeSource::Live(api.clone()));
+        Ok(())
     }
 
     /// An ID may come with or without its zone.

@@ -6,9 +6,10 @@ mod table;
 
 use std::{path::Path, sync::Arc, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use async_trait::async_trait;
 use controllers_framework::Setup;
+use shared_informers::Api;
 use tokio::{task::spawn_blocking, time::sleep};
 
 use self::reloader::{Condition, Reloader, Snapshot};
@@ -31,6 +32,17 @@ impl Static {
         let reloader = self.0.clone();
         spawn_blocking(move || reloader.reload()).await.unwrap_or_default()
     }
+
+    async fn reload_after_edit(&self) -> Snapshot {
+        let mut snapshot = self.reload().await;
+        for pause in PAUSES_FOR_AN_EDIT {
+            if snapshot.condition == Condition::Changing {
+                sleep(pause).await;
+                snapshot = self.reload().await;
+            }
+        }
+        snapshot
+    }
 }
 
 #[async_trait]
@@ -39,15 +51,20 @@ impl Provider for Static {
         setup.input(self.0.first_read());
     }
 
-    async fn look_up(&self, queries: &[Query], purpose: Purpose) -> Vec<Lookup> {
-        let mut snapshot = self.reload().await;
-        // A Node keeps its first zone for good, and the edit under way may be the one that sets it.
-        for pause in PAUSES_FOR_AN_EDIT {
-            if purpose == Purpose::Initialize && snapshot.condition == Condition::Changing {
-                sleep(pause).await;
-                snapshot = self.reload().await;
-            }
+    async fn initialize_for_explain(&self, _: &Api) -> Result<()> {
+        match self.reload_after_edit().await.condition {
+            Condition::Good => Ok(()),
+            Condition::Changing => bail!("the inventory is still changing"),
+            Condition::Broken(error) => bail!(error),
         }
+    }
+
+    async fn look_up(&self, queries: &[Query], purpose: Purpose) -> Vec<Lookup> {
+        // A Node keeps its first zone for good, and the edit under way may be the one that sets it.
+        let snapshot = match purpose {
+            Purpose::Initialize => self.reload_after_edit().await,
+            Purpose::Monitor => self.reload().await,
+        };
         let unknown = |reason| vec![Lookup::Unknown(reason); queries.len()];
         match (&snapshot.condition, purpose) {
             (Condition::Changing, _) => unknown("the inventory is still changing"),
