@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use controllers_framework::input::go_duration;
+use controllers_framework::{Plan, input::go_duration};
 use shared_informers::{
     Text,
     records::{Node, Pod},
@@ -65,4 +65,29 @@ pub(super) fn lacks_a_pool(pod: &Pod, node: &Node) -> bool {
 pub(super) fn is_protected(pod: &Pod, node: Option<&Node>) -> bool {
     pod.annotations.get(keys::POD_AUTONOMY).is_some()
         || node.is_some_and(|node| Autonomy::of_node(node) != Autonomy::Off)
+}
+
+pub(super) fn warn_of_node(node: &Node, plan: &mut Plan) {
+    if Autonomy::of_node(node) == Autonomy::Unreadable {
+        let message = format!(
+            "{} is no duration such as 30m or 24h, so its pods stay as they are",
+            keys::NODE_AUTONOMY_DURATION
+        );
+        plan.warn(&node.meta, "InvalidAutonomy", message);
+    }
+}
+
+pub(super) fn warn_of_pod(pod: &Pod, node: Option<&Node>, plan: &mut Plan) {
+    if pod.annotations.get(keys::POD_AUTONOMY).is_some_and(|it| *it != "node" && *it != "pool") {
+        let message = format!("{} must be node or pool", keys::POD_AUTONOMY);
+        plan.warn(&pod.meta, "InvalidAutonomy", message);
+    }
+    if let Some(node) = node.filter(|node| lacks_a_pool(pod, node)) {
+        let message = format!(
+            "node {} has no label {}, so a lost link counts as its death, and the pod is evicted",
+            node.meta.name(),
+            keys::POOL
+        );
+        plan.warn(&pod.meta, "NodeHasNoPool", message);
+    }
 }

@@ -10,7 +10,7 @@ use shared_informers::records::{Node, Readiness, Taint};
 use super::heartbeats::Heartbeat;
 
 pub(super) const UNSCHEDULABLE: &str = "node.openyurt.io/unschedulable";
-const RENEWALS_BEFORE_TAINT: u32 = 4;
+pub(super) const RENEWALS_BEFORE_TAINT: u32 = 4;
 
 /// `watched` is the time on the heartbeat's own clock.
 pub(super) fn plan(

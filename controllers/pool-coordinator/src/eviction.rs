@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use shared_informers::records::{Node, Pod, Taint, TaintEviction};
+use shared_informers::records::{Node, Pod, Taint, TaintEviction, Toleration};
 
 use super::{
     autonomy::{Autonomy, is_protected, moves_with_its_pool},
@@ -17,7 +17,20 @@ pub(super) struct Liveness {
     pub(super) pool_is_cut_off: bool,
 }
 
-fn is_outage(taint: &Taint) -> bool {
+/// What keeps a pod on a node that is down.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Shield {
+    AutonomousNode,
+    OwnAnnotation,
+    /// The node is autonomous for this long.
+    Duration(Duration),
+    /// It is not known whether the node and its pool are alive.
+    Doubt,
+    NodeAlive,
+    PoolDown,
+}
+
+pub(super) fn is_outage(taint: &Taint) -> bool {
     OUTAGE_TAINTS.iter().any(|(key, _)| taint.key == *key)
 }
 
@@ -46,7 +59,7 @@ pub(super) fn objection(
             node.meta.name()
         ));
     };
-    protection(pod, node, down_since, liveness, now)
+    shield(pod, node, down_since, liveness, now).map(|shield| shield.describe(node))
 }
 
 /// When the first of an outage's taints was added, if there is one.
@@ -55,32 +68,44 @@ pub(super) fn down_since(taints: &[Taint], now: Timestamp) -> Option<Timestamp> 
 }
 
 /// What keeps a pod on a node that is down, if anything does.
-pub(super) fn protection(
+pub(super) fn shield(
     pod: &Pod,
     node: &Node,
     down_since: Timestamp,
     liveness: Option<Liveness>,
     now: Timestamp,
-) -> Option<String> {
-    let name = node.meta.name();
+) -> Option<Shield> {
     let down_for = Duration::try_from(now.duration_since(down_since)).unwrap_or_default();
     match (Autonomy::of_node(node), Autonomy::of_pod(pod, None), liveness) {
-        (Autonomy::Unlimited, ..) => Some(format!("node {name} is autonomous")),
-        (_, Some(Autonomy::Unlimited), _) => {
-            Some(format!("the pod is bound to node {name} by its autonomy annotation"))
-        }
-        (Autonomy::For(duration), ..) if down_for < duration => {
-            Some(format!("node {name} is autonomous for {duration:?}, which have not passed"))
-        }
+        (Autonomy::Unlimited, ..) => Some(Shield::AutonomousNode),
+        (_, Some(Autonomy::Unlimited), _) => Some(Shield::OwnAnnotation),
+        (Autonomy::For(duration), ..) if down_for < duration => Some(Shield::Duration(duration)),
         _ if !moves_with_its_pool(pod) => None,
-        (.., None) => Some(format!("the state of node {name} is in doubt: the stores are stale")),
-        (.., Some(Liveness { node_is_alive: true, .. })) => {
-            Some(format!("node {name} is alive: its Lease is being renewed"))
-        }
-        (.., Some(Liveness { pool_is_cut_off: true, .. })) => Some(format!(
-            "too little of the pool of node {name} is alive, so its link is down or just returning"
-        )),
+        (.., None) => Some(Shield::Doubt),
+        (.., Some(Liveness { node_is_alive: true, .. })) => Some(Shield::NodeAlive),
+        (.., Some(Liveness { pool_is_cut_off: true, .. })) => Some(Shield::PoolDown),
         _ => None,
+    }
+}
+
+impl Shield {
+    fn describe(self, node: &Node) -> String {
+        let name = node.meta.name();
+        match self {
+            Self::AutonomousNode => format!("node {name} is autonomous"),
+            Self::OwnAnnotation => {
+                format!("the pod is bound to node {name} by its autonomy annotation")
+            }
+            Self::Duration(duration) => {
+                format!("node {name} is autonomous for {duration:?}, which have not passed")
+            }
+            Self::Doubt => format!("the state of node {name} is in doubt: the stores are stale"),
+            Self::NodeAlive => format!("node {name} is alive: its Lease is being renewed"),
+            Self::PoolDown => format!(
+                "too little of the pool of node {name} is alive, so its link is down or just \
+                 returning"
+            ),
+        }
     }
 }
 
@@ -92,10 +117,19 @@ pub(super) fn time_until_overdue(
     now: Timestamp,
 ) -> Option<SignedDuration> {
     let was_attempted = pod.is_live() && pod.taint_eviction != TaintEviction::None;
+    time_until_evicted(pod, &pod.tolerations, taints, now).filter(|_| was_attempted)
+}
+
+/// How long Kubernetes leaves a pod on its node if it has these tolerations. `None` is for ever.
+pub(super) fn time_until_evicted(
+    pod: &Pod,
+    tolerations: &[Toleration],
+    taints: &[Taint],
+    now: Timestamp,
+) -> Option<SignedDuration> {
     taints
         .iter()
-        .filter(|_| was_attempted)
-        .filter_map(|taint| time_tolerated(pod, taint, now))
+        .filter_map(|it| time_left(seconds_tolerated(tolerations, it)?, pod, it, now))
         .min()
 }
 
@@ -114,9 +148,13 @@ pub(super) fn is_due_for_outage(pod: &Pod, taints: &[Taint], now: Timestamp) -> 
 
 /// What is left of a toleration. `None` is for ever, which is also the answer when in doubt.
 fn time_tolerated(pod: &Pod, taint: &Taint, now: Timestamp) -> Option<SignedDuration> {
-    let toleration = pod.tolerations.iter().find(|toleration| toleration.matches(taint));
-    let seconds = toleration.map_or(Some(0), |toleration| toleration.toleration_seconds)?;
-    time_left(seconds, pod, taint, now)
+    time_left(seconds_tolerated(&pod.tolerations, taint)?, pod, taint, now)
+}
+
+/// `None` is for ever.
+pub(super) fn seconds_tolerated(tolerations: &[Toleration], taint: &Taint) -> Option<i64> {
+    let toleration = tolerations.iter().find(|toleration| toleration.matches(taint));
+    toleration.map_or(Some(0), |toleration| toleration.toleration_seconds)
 }
 
 fn time_left(seconds: i64, pod: &Pod, taint: &Taint, now: Timestamp) -> Option<SignedDuration> {

@@ -8,15 +8,21 @@ use hashbrown::HashMap;
 use jiff::Timestamp;
 use shared_informers::{Text, records::Lease};
 
-use crate::kinds::keys;
+use crate::{delegation::RENEWALS_BEFORE_TAINT, kinds::keys};
 
 /// Whether a peer renewed it on the node's behalf.
 pub(super) fn is_delegated(lease: &Lease) -> bool {
     lease.annotations.has(keys::DELEGATE_HEARTBEAT, "true")
 }
 
+/// Whether so little of a pool is alive that its link is taken to be down.
+pub(super) fn is_too_few(alive: usize, members: usize, min_alive_ratio: f64) -> bool {
+    members > 0 && (alive as f64 / members as f64) < min_alive_ratio
+}
+
 pub(super) struct Heartbeats {
     timeout: Duration,
+    is_glance: bool,
     nodes: HashMap<Text, Heartbeat>,
 }
 
@@ -40,7 +46,13 @@ impl Heartbeat {
 
 impl Heartbeats {
     pub(super) fn new(timeout: Duration) -> Self {
-        Self { timeout, nodes: HashMap::new() }
+        Self { timeout, is_glance: false, nodes: HashMap::new() }
+    }
+
+    /// For a command that looks once and writes nothing. What a Lease shows now is taken to last for
+    /// as long as the controller would watch it.
+    pub(super) fn judge_at_a_glance(&mut self) {
+        self.is_glance = true;
     }
 
     pub(super) fn observe(&mut self, lease: &Lease, now: Duration, wall_clock: Timestamp) {
@@ -81,15 +93,20 @@ impl Heartbeats {
     }
 
     pub(super) fn get(&self, node: &str) -> Option<Heartbeat> {
-        self.nodes.get(node).copied()
+        let mut beat = *self.nodes.get(node)?;
+        if self.is_glance && beat.delegated_renewals > 0 && !beat.alive_until.is_zero() {
+            beat.delegated_renewals = beat.delegated_renewals.max(RENEWALS_BEFORE_TAINT);
+            beat.seen_changing = beat.seen_changing.or(beat.renew_time);
+        }
+        Some(beat)
     }
 
     /// Whether a node has been alive for the whole last timeout. Counting only these, a pool's
     /// share is never above the lowest that it had in that time.
     pub(super) fn is_steady(&self, node: &str, now: Duration) -> bool {
-        self.nodes
-            .get(node)
-            .is_some_and(|beat| beat.is_alive(now) && beat.alive_since + self.timeout <= now)
+        self.nodes.get(node).is_some_and(|beat| {
+            beat.is_alive(now) && (self.is_glance || beat.alive_since + self.timeout <= now)
+        })
     }
 
     /// Whether a peer went on renewing well after a node stopped. Kubelets renew four times in a
@@ -107,6 +124,27 @@ mod tests {
 
     use super::*;
     use crate::kinds::LEASES;
+
+    #[test]
+    fn at_a_glance_a_fresh_lease_counts_as_watched_and_an_old_one_does_not() {
+        let (mut heartbeats, now) = (Heartbeats::new(Duration::from_secs(40)), Duration::ZERO);
+        for (name, second) in [("fresh", 95), ("old", 50)] {
+            let spec = json!({"renewTime": Timestamp::from_second(second).unwrap()});
+            let lease = object(LEASES, name).annotation(keys::DELEGATE_HEARTBEAT, "true");
+            heartbeats.observe(
+                &lease.spec(&spec).build(),
+                now,
+                Timestamp::from_second(100).unwrap(),
+            );
+        }
+        let seen = |all: &Heartbeats| {
+            ["fresh", "old"]
+                .map(|it| (all.is_steady(it, now), all.get(it).unwrap().delegated_renewals))
+        };
+        assert_eq!(seen(&heartbeats), [(false, 1), (false, 1)]);
+        heartbeats.judge_at_a_glance();
+        assert_eq!(seen(&heartbeats), [(true, RENEWALS_BEFORE_TAINT), (false, 1)]);
+    }
 
     #[test]
     fn a_peer_that_lost_the_same_link_has_not_outlived_a_node() {

@@ -6,6 +6,7 @@ mod cut_off_cache;
 mod delegation;
 mod endpoints;
 mod eviction;
+mod explain;
 mod heartbeats;
 mod kinds;
 mod outages;
@@ -25,7 +26,7 @@ use controllers_framework::{
     Built, Context, Runnable, Setup, controller, input::positive_duration,
 };
 
-pub use self::cleanup::cleanup;
+pub use self::{cleanup::cleanup, explain::explain};
 use self::{endpoints::Endpoints, validator::EvictionValidator, view::View};
 use crate::kinds::{LEASES, NODES, PODS, PODS_WITH_READINESS};
 
@@ -106,18 +107,14 @@ impl PoolCoordinator {
 impl Runnable for PoolCoordinator {
     async fn run(&self, context: Context) -> Result<()> {
         let Self { view, endpoints, metrics } = self;
+        if context.writer.is_planning() {
+            view.judge_at_a_glance();
+            outages::report_once(view, metrics, &context.writer).await?;
+            return reconciler::run(view, endpoints.as_ref(), &context).await;
+        }
         tokio::select! {
             ended = reconciler::run(view, endpoints.as_ref(), &context) => ended,
             ended = outages::report(view, endpoints.as_deref(), metrics, &context.writer) => ended,
         }
     }
-}
-
-/// TO BE WRITTEN.
-pub async fn explain(
-    _: Flags,
-    _: &controllers_framework::Question,
-    _: &mut controllers_framework::Explanation,
-) -> Result<()> {
-    Ok(())
 }

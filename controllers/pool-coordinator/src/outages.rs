@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use controllers_framework::{Plan, Writer};
 use jiff::Timestamp;
 use prometheus::{
@@ -76,17 +76,34 @@ pub(super) async fn report(
     loop {
         // Stale stores say nothing about the edge, so the last findings stand.
         if view.is_current() {
-            let nodes = view.nodes.all();
-            reporter.report_pools(&nodes);
-            reporter.report_evictions(&nodes);
-            writer.apply(reporter.warnings.finish_round()).await?;
+            writer.apply(reporter.round()).await?;
         }
         metrics.endpoints_kept.set(endpoints.map_or(0, Endpoints::count_kept) as i64);
         sleep(view.alive_timeout / 4).await;
     }
 }
 
+/// For the `plan` command, which sends no Event and so needs no portions.
+pub(super) async fn report_once(view: &View, metrics: &Metrics, writer: &Writer) -> Result<()> {
+    ensure!(view.is_current(), "the store of Nodes or Leases is stale");
+    let warnings = Warnings { is_unlimited: true, ..Warnings::default() };
+    let plan = Reporter { view, metrics, pools: BTreeMap::new(), warnings }.round();
+    writer.apply(plan).await.map(drop)
+}
+
+/// Until we have seen a Lease change, a slow clock on the node makes it look old.
+pub(super) fn is_silent(node: &Node, is_alive: bool) -> bool {
+    node.readiness != Readiness::Ready && !is_alive
+}
+
 impl Reporter<'_> {
+    fn round(&mut self) -> Plan {
+        let nodes = self.view.nodes.all();
+        self.report_pools(&nodes);
+        self.report_evictions(&nodes);
+        self.warnings.finish_round()
+    }
+
     fn report_pools(&mut self, nodes: &[Arc<Node>]) {
         let mut members: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for (pool, node) in nodes.iter().filter_map(|node| Some((pool_of(node)?, node))) {
@@ -94,11 +111,8 @@ impl Reporter<'_> {
         }
         let mut before = std::mem::take(&mut self.pools);
         for (pool, members) in members {
-            // Until we have seen a Lease change, a slow clock on the node makes it look old.
-            let is_silent = |node: &&&Arc<Node>| {
-                node.readiness != Readiness::Ready && !self.view.is_alive(node)
-            };
-            let silent: Vec<_> = members.iter().filter(is_silent).collect();
+            let silent = members.iter().filter(|node| is_silent(node, self.view.is_alive(node)));
+            let silent: Vec<_> = silent.collect();
             let (alive, size) = (members.len() - silent.len(), members.len());
             let is_down = self.view.is_too_few(alive, size);
             for node in silent.iter().filter(|_| is_down) {
@@ -153,13 +167,14 @@ struct Warnings {
     present: HashMap<Text, Instant>,
     plan: Plan,
     planned: usize,
+    is_unlimited: bool,
 }
 
 impl Warnings {
     fn add(&mut self, about: &Meta, reason: &'static str, message: impl FnOnce() -> String) {
         let at = match self.earlier.get(&about.uid) {
             Some(at) if at.elapsed() < REPEAT_AFTER => *at,
-            _ if self.planned == MOST_WARNINGS_AT_ONCE => return,
+            _ if self.planned == MOST_WARNINGS_AT_ONCE && !self.is_unlimited => return,
             _ => {
                 self.plan.warn(about, reason, message());
                 self.planned += 1;

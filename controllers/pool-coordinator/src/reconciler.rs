@@ -2,18 +2,18 @@
 
 use std::{collections::HashMap, fmt, num::NonZeroU32, sync::Arc, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use controllers_framework::{Change, Context, Outcome, Plan, Queue, Writer};
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use shared_informers::{
     ObjectKey, Subscription, Text,
-    records::{Node, Pod, TaintEviction},
+    records::{Node, Pod, TaintEviction, Toleration},
 };
 
 use super::{
-    autonomy::{Autonomy, lacks_a_pool, pool_of},
+    autonomy::{Autonomy, moves_with_its_pool, pool_of, warn_of_node, warn_of_pod},
     delegation::{self, UNSCHEDULABLE},
     endpoints::Endpoints,
     eviction,
@@ -157,13 +157,7 @@ impl Term<'_> {
             self.view.leases.time_watched(),
             Timestamp::now(),
         );
-        if Autonomy::of_node(&node) == Autonomy::Unreadable {
-            let message = format!(
-                "{} is no duration such as 30m or 24h, so its pods stay as they are",
-                keys::NODE_AUTONOMY_DURATION
-            );
-            plan.warn(&node.meta, "InvalidAutonomy", message);
-        }
+        warn_of_node(&node, &mut plan);
         self.writer.apply(plan).await
     }
 
@@ -173,25 +167,7 @@ impl Term<'_> {
         let Some(pod) = self.view.pods.get(&key) else { return Ok(None) };
         let node = self.view.node_of(&pod);
         let mut plan = Plan::default();
-        if pod
-            .annotations
-            .get(keys::POD_AUTONOMY)
-            .is_some_and(|value| *value != "node" && *value != "pool")
-        {
-            plan.warn(
-                &pod.meta,
-                "InvalidAutonomy",
-                format!("{} must be node or pool", keys::POD_AUTONOMY),
-            );
-        }
-        if let Some(node) = node.as_deref().filter(|node| lacks_a_pool(&pod, node)) {
-            let message = format!(
-                "node {} has no label {}, so a lost link counts as its death, and the pod is evicted",
-                node.meta.name(),
-                keys::POOL
-            );
-            plan.warn(&pod.meta, "NodeHasNoPool", message);
-        }
+        warn_of_pod(&pod, node.as_deref(), &mut plan);
         if let Some((edit, autonomy)) =
             self.edit_of_tolerations(&pod, node.as_deref(), &mut plan).await?
         {
@@ -200,6 +176,9 @@ impl Term<'_> {
             } else {
                 "it stays on its node through an outage"
             };
+            if let Some(node) = node.filter(|_| self.writer.is_planning() && edit.shortens) {
+                self.forecast_eviction(&pod, &edit.tolerations, &node, &mut plan);
+            }
             plan.then([edit.into_change(&pod, reason)]);
         } else if let Some(node) = node {
             let since =
@@ -245,7 +224,12 @@ impl Term<'_> {
         let Some(left) = self.time_until_overdue(pod, node) else {
             return Ok(());
         };
+        let is_planning = self.writer.is_planning();
+        ensure!(!is_planning || self.view.is_current(), "the store of Nodes or Leases is stale");
         if left.is_positive() {
+            if is_planning {
+                self.forecast_eviction(pod, &pod.tolerations, node, plan);
+            }
             plan.recheck_in(left.unsigned_abs());
             return Ok(());
         }
@@ -257,10 +241,10 @@ impl Term<'_> {
         let now = self.view.leases.time_watched();
         let since = allowed_since.unwrap_or(now);
         self.allowed_since.lock().insert(pod.meta.key.clone(), (pod.meta.uid.clone(), since));
-        if now < since + self.view.alive_timeout {
+        if !is_planning && now < since + self.view.alive_timeout {
             return Ok(());
         }
-        if self.evictions.check().is_err() {
+        if !is_planning && self.evictions.check().is_err() {
             plan.recheck_in(Duration::from_millis(fastrand::u64(200..2000)));
             return Ok(());
         }
@@ -274,14 +258,34 @@ impl Term<'_> {
             && self.view.live_objection(api, &pod, &node).await?.is_none()
         {
             let name = node.meta.name();
-            let reason = if self.is_wanted_off(&pod, &node) {
+            let mut reason = if self.is_wanted_off(&pod, &node) {
                 format!("node {name} has a taint that the pod does not tolerate")
             } else {
                 format!("node {name} is down, and nothing protects the pod any more")
             };
+            if is_planning {
+                reason += &format!(". It goes if that lasts for {:?}", self.view.alive_timeout);
+            }
             plan.then([Change::delete(&pod.meta, reason).announced_as("EvictionFinished")]);
         }
         Ok(())
+    }
+
+    /// Says when these tolerations of a pod on a tainted node run out.
+    fn forecast_eviction(
+        &self,
+        pod: &Pod,
+        tolerations: &[Toleration],
+        node: &Node,
+        plan: &mut Plan,
+    ) {
+        let taints = self.view.evicting_taints(node);
+        let left = eviction::time_until_evicted(pod, tolerations, &taints, Timestamp::now());
+        let Some(left) = left else { return };
+        let when = if left.is_positive() { format!("in {left:#}") } else { "at once".into() };
+        let unless = if moves_with_its_pool(pod) { ", unless its pool is down then" } else { "" };
+        let message = format!("it is evicted from the tainted node {} {when}", node.meta.name());
+        plan.forecast(&pod.meta, message + unless);
     }
 
     fn time_until_overdue(&self, pod: &Pod, node: &Node) -> Option<SignedDuration> {

@@ -14,12 +14,12 @@ use super::{
     autonomy::{moves_with_its_pool, pool_of},
     cut_off_cache::CutOffCache,
     eviction::{self, Liveness},
-    heartbeats::{Heartbeat, Heartbeats},
+    heartbeats::{self, Heartbeat, Heartbeats},
     taint_times::TaintTimes,
 };
 use crate::kinds::{LEASES, NODES};
 
-const NODE_LEASE_NAMESPACE: &str = "kube-node-lease";
+pub(super) const NODE_LEASE_NAMESPACE: &str = "kube-node-lease";
 
 pub(super) fn node_leases() -> Scope {
     Scope::Namespace(NODE_LEASE_NAMESPACE.into())
@@ -79,6 +79,11 @@ impl View {
         }
     }
 
+    /// Only for the `plan` command. See [`Heartbeats::judge_at_a_glance`].
+    pub(super) fn judge_at_a_glance(&self) {
+        self.heartbeats.write().judge_at_a_glance();
+    }
+
     pub(super) fn node_of(&self, pod: &Pod) -> Option<Arc<Node>> {
         self.nodes.get(&ObjectKey::cluster(pod.node_name.clone()?))
     }
@@ -136,7 +141,7 @@ impl View {
     }
 
     pub(super) fn is_too_few(&self, alive: usize, members: usize) -> bool {
-        members > 0 && (alive as f64 / members as f64) < self.min_alive_ratio
+        heartbeats::is_too_few(alive, members, self.min_alive_ratio)
     }
 
     /// Whether the stores can tell a `pool` pod's liveness.

@@ -10,6 +10,8 @@ use webhook_server::{Operation, Request, Verdict};
 use super::{autonomy::Autonomy, tolerations, validator::EvictionValidator};
 use crate::kinds::PODS;
 
+pub(super) const EVICTIONS_PATH: &str = "/pool-coordinator-webhook-validate";
+
 pub(super) fn of_creations() -> Webhook {
     Webhook::mutating("/pool-coordinator-webhook-mutate", PODS.resource, &[Operation::Create])
         .named("tolerations")
@@ -26,8 +28,7 @@ pub(super) fn of_creations() -> Webhook {
 
 /// Two for one path. While the manager is down, only pods that asked for protection keep it.
 pub(super) fn of_evictions(evictors: &[String]) -> [Webhook; 2] {
-    let path = "/pool-coordinator-webhook-validate";
-    let any = Webhook::validating(path, PODS.resource, &[Operation::Delete])
+    let any = Webhook::validating(EVICTIONS_PATH, PODS.resource, &[Operation::Delete])
         .with_match_condition(
             "by-an-evictor",
             format!("request.userInfo.username in {}", json!(evictors)),

@@ -58,7 +58,7 @@ pub(super) fn fate(
         // A node that calls itself not ready has a link.
         _ => return Fate::Drop,
     };
-    let is_protected = eviction::protection(pod, node, silent_since.unwrap_or(now), liveness, now)
+    let is_protected = eviction::shield(pod, node, silent_since.unwrap_or(now), liveness, now)
         .is_some()
         || (was_kept && Autonomy::of_node(node) == Autonomy::Unreadable);
     if is_protected && !eviction::is_wanted_off(pod, taints, now) { Fate::Keep } else { Fate::Drop }

@@ -1,0 +1,154 @@
+//! What `explain` says of a node that is cut off, and of its pods.
+
+mod evidence;
+mod protection;
+
+use anyhow::{Context, Result};
+use controllers_framework::{Explanation, Plan, Question};
+use jiff::{SignedDuration, Timestamp};
+use shared_informers::{
+    ObjectKey,
+    records::{Node, Pod, PodReadiness, Readiness},
+};
+
+use self::{
+    evidence::{Evidence, has_eviction_webhook},
+    protection::Outage,
+};
+use crate::{
+    Flags,
+    autonomy::{Autonomy, pool_of, warn_of_node, warn_of_pod},
+    delegation::UNSCHEDULABLE,
+    eviction::is_outage,
+    kinds::{NODES, PODS_WITH_READINESS},
+};
+
+/// Says whether a pod on a node that is cut off is protected, by what, and until when. For such a
+/// Node, it says whether its pool is down.
+pub async fn explain(flags: Flags, question: &Question, answer: &mut Explanation) -> Result<()> {
+    if let Some(pod) = question.about(PODS_WITH_READINESS)? {
+        of_pod(&pod, &flags, question, answer).await?;
+    }
+    if let Some(node) = question.about(NODES)? {
+        of_node(&node, &flags, question, answer).await?;
+    }
+    Ok(())
+}
+
+async fn of_pod(
+    pod: &Pod,
+    flags: &Flags,
+    question: &Question,
+    answer: &mut Explanation,
+) -> Result<()> {
+    let (api, now) = (question.api(), question.now());
+    let node = match pod.node_name.clone().filter(|_| !pod.finished) {
+        None => None,
+        Some(name) => match api.read_live(NODES, &ObjectKey::cluster(name)).await {
+            // Many users may not read Nodes, and Kubernetes leaves no pod of a silent one Ready.
+            Err(_) if pod.readiness == Some(PodReadiness::Ready) => None,
+            node => node.context("cannot read its Node")?,
+        },
+    };
+    let mut mistakes = Plan::default();
+    warn_of_pod(pod, node.as_ref(), &mut mistakes);
+    node.iter().for_each(|node| warn_of_node(node, &mut mistakes));
+    add_mistakes(&mistakes, answer);
+    let Some(node) = node else { return Ok(()) };
+
+    let name = node.meta.name();
+    if !is_cut_off(&node) {
+        if node.has_taint(UNSCHEDULABLE)
+            && Evidence::of_node(&node, flags, question).await?.is_delegated(name)
+        {
+            let message = format!(
+                "Its node {name} is cut off, but a peer renews its Lease. No pod is evicted for as \
+                 long as that goes on."
+            );
+            answer.fact("HeartbeatDelegated", message);
+        }
+        return Ok(());
+    }
+    let state = if node.readiness == Readiness::Unknown { "unreachable" } else { "not Ready" };
+    let message = match node.readiness_since.filter(|_| node.readiness != Readiness::Ready) {
+        Some(since) => format!("Its node {name} has been {state} for {:#}.", between(since, now)),
+        None => format!("Its node {name} is tainted as down."),
+    };
+    answer.problem("NodeCutOff", message);
+    if pod.meta.terminating {
+        let message = "It is being deleted, and stays until its kubelet confirms that it stopped.";
+        answer.problem("PodTerminating", message).advise(format!(
+            "Only if the machine is really off, run `kubectl taint node {name} \
+             node.kubernetes.io/out-of-service:NoExecute` to let its pods go."
+        ));
+        return Ok(());
+    }
+
+    let mut outage = Outage::new(pod, &node, now);
+    if outage.rests_on_liveness() {
+        outage.evidence = Some(Evidence::of_pool(&node, flags, question).await?);
+    }
+    let has_webhook =
+        if outage.rests_on_the_webhook() { Some(has_eviction_webhook(api).await) } else { None };
+    outage.explain(has_webhook, answer);
+    Ok(())
+}
+
+async fn of_node(
+    node: &Node,
+    flags: &Flags,
+    question: &Question,
+    answer: &mut Explanation,
+) -> Result<()> {
+    let mut mistakes = Plan::default();
+    warn_of_node(node, &mut mistakes);
+    add_mistakes(&mistakes, answer);
+    if !is_cut_off(node) && !node.has_taint(UNSCHEDULABLE) {
+        return Ok(());
+    }
+    match Autonomy::of_node(node) {
+        Autonomy::Unlimited => _ = answer.fact("Autonomous", "It is autonomous without a limit."),
+        Autonomy::For(duration) => {
+            let duration = SignedDuration::try_from(duration).unwrap_or(SignedDuration::MAX);
+            answer.fact("Autonomous", format!("It is autonomous for {duration:#} of an outage."));
+        }
+        Autonomy::Off | Autonomy::Unreadable => {}
+    }
+    if pool_of(node).is_none() && !node.has_taint(UNSCHEDULABLE) {
+        return Ok(());
+    }
+    let evidence = Evidence::of_pool(node, flags, question).await?;
+    if evidence.is_delegated(node.meta.name()) {
+        let message = "It is cut off, and a peer renews its Lease. It keeps its pods for as long \
+                       as that goes on, and is to get no new ones.";
+        answer.problem("HeartbeatDelegated", message).advise("Check its link to the API server.");
+    }
+    let Some(pool) = pool_of(node) else { return Ok(()) };
+    let (alive, size) = (evidence.not_silent(), evidence.size());
+    let figures = format!("{alive} of its {size} nodes are alive");
+    if evidence.is_too_few(alive) {
+        let message = format!("Its pool {pool} is taken to have lost its link: {figures}.");
+        answer.problem("PoolDown", message).advise("Check the link of that site.");
+    } else {
+        answer.fact("PoolUp", format!("Its pool {pool} has a link: {figures}."));
+    }
+    Ok(())
+}
+
+/// Kubernetes adds and removes an outage's taints a while after the node's condition changes.
+fn is_cut_off(node: &Node) -> bool {
+    matches!(node.readiness, Readiness::NotReady | Readiness::Unknown)
+        || node.taints.iter().any(|taint| is_outage(taint) && taint.effect == "NoExecute")
+}
+
+fn add_mistakes(plan: &Plan, answer: &mut Explanation) {
+    for warning in plan.warnings() {
+        let (kind, name) = (warning.resource.kind, &warning.key.name);
+        answer.problem(warning.reason, format!("{kind} {name}: {}.", warning.message));
+    }
+}
+
+/// In whole seconds, and zero if `to` is not later.
+fn between(from: Timestamp, to: Timestamp) -> SignedDuration {
+    SignedDuration::from_secs(to.duration_since(from).as_secs().max(0))
+}
