@@ -15,9 +15,9 @@ use tests::{BATCH_KINDS, batch::*, manager_command, output};
 
 use crate::support::*;
 
-const JOB: &str = "VolcanoJob";
-const PHASE: &str = "/status/state/phase";
-const REASON: &str = "/status/state/reason";
+pub const JOB: &str = "VolcanoJob";
+pub const PHASE: &str = "/status/state/phase";
+pub const REASON: &str = "/status/state/reason";
 const RETRIES: &str = "/status/retryCount";
 const FLAGS: [&str; 3] =
     ["--controllers=volcano,-podgroup,-hypernode", "--leader-elect=false", "--max-requeue-num=1"];
@@ -25,7 +25,7 @@ const FLAGS: [&str; 3] =
 static IDLE: Mutex<Vec<ControlPlane>> = Mutex::new(Vec::new());
 
 /// A control plane with Volcano's CRDs and the queue `default`.
-fn cluster() -> Result<Lent> {
+pub fn cluster() -> Result<Lent> {
     let kinds = [&BATCH_KINDS[..], &["NetworkPolicy", "ResourceQuota"]].concat();
     let cluster = lend(&IDLE, &kinds, |cluster| {
         cluster.install_crds(&BATCH_KINDS)?;
@@ -54,7 +54,7 @@ fn grant(cluster: &ControlPlane, command: &mut Command) -> Result<Vec<Value>> {
     Ok(permissions.clone())
 }
 
-fn start(cluster: &ControlPlane, flags: &[&str]) -> Result<Manager> {
+pub fn start(cluster: &ControlPlane, flags: &[&str]) -> Result<Manager> {
     Manager::spawn(Manager::command(cluster, User::Limited)?.args(FLAGS).args(flags))?.ready()
 }
 
@@ -67,7 +67,7 @@ fn group_name(kube: &Kube, job: &str) -> Result<String> {
 }
 
 /// Sets the phase of a Job's PodGroup, once it has one.
-fn set_group(kube: &Kube, job: &str, phase: &str) -> Result<Value> {
+pub fn set_group(kube: &Kube, job: &str, phase: &str) -> Result<Value> {
     let name = group_name(kube, job)?;
     eventually("the PodGroup", || {
         kube.patch("PodGroup", &name, json!({"status": {"phase": phase}}))
@@ -75,7 +75,7 @@ fn set_group(kube: &Kube, job: &str, phase: &str) -> Result<Value> {
 }
 
 /// Waits for a pending pod of this name, and runs it.
-fn run_pod(kube: &Kube, name: &str) -> Result<Value> {
+pub fn run_pod(kube: &Kube, name: &str) -> Result<Value> {
     let pod = kube.wait_for("Pod", name, "/status/phase", "Pending")?;
     bind(kube, name, "node")?;
     report(kube, &pod, None)
@@ -94,7 +94,7 @@ fn run_job(kube: &Kube, job: &str, pods: &[&str]) -> Result<Vec<Value>> {
 }
 
 /// Creates and runs a Job with two pods of the task `a`.
-fn pair(kube: &Kube, name: &str, spec: Value) -> Result<Vec<Value>> {
+pub fn pair(kube: &Kube, name: &str, spec: Value) -> Result<Vec<Value>> {
     kube.create(job(name, &[task("a", 2, "")], spec))?;
     run_job(kube, name, &["a-0", "a-1"])
 }
@@ -112,6 +112,6 @@ fn check_untouched(kube: &Kube, pods: &[Value]) -> Result<()> {
     })
 }
 
-fn timed(event: &str, action: &str, timeout: &str) -> Value {
+pub fn timed(event: &str, action: &str, timeout: &str) -> Value {
     json!({"policies": [{"event": event, "action": action, "timeout": timeout}]})
 }

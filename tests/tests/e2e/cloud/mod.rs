@@ -5,7 +5,7 @@ mod aws_sites;
 mod cloud_provider_aws;
 mod command_lines;
 mod conformance;
-mod ec2_stand_in;
+pub mod ec2_stand_in;
 mod hetzner;
 mod hetzner_stand_in;
 mod inventory;
@@ -23,7 +23,7 @@ use crate::support::*;
 const SHUTDOWN: &str = "node.cloudprovider.kubernetes.io/shutdown";
 
 /// Both controllers, quicker than by default.
-fn command(cluster: &ControlPlane) -> Result<Command> {
+pub fn command(cluster: &ControlPlane) -> Result<Command> {
     let mut command = Manager::command(cluster, User::Manager)?;
     command.args([
         "--controllers=cloud-node,cloud-node-lifecycle",
@@ -34,7 +34,7 @@ fn command(cluster: &ControlPlane) -> Result<Command> {
 }
 
 /// With dummy keys and a loopback endpoint, so that the SDK's chain goes nowhere else.
-fn use_aws<'a>(command: &'a mut Command, endpoint: &str) -> &'a mut Command {
+pub fn use_aws<'a>(command: &'a mut Command, endpoint: &str) -> &'a mut Command {
     let variables = [
         ("AWS_ACCESS_KEY_ID", "dummy"),
         ("AWS_SECRET_ACCESS_KEY", "dummy"),
@@ -45,11 +45,11 @@ fn use_aws<'a>(command: &'a mut Command, endpoint: &str) -> &'a mut Command {
     command.arg("--cloud-provider=aws").envs(variables)
 }
 
-fn with_id(id: &str) -> Value {
+pub fn with_id(id: &str) -> Value {
     json!({"spec": {"providerID": id}})
 }
 
-fn down(name: &str, id: &str) -> Value {
+pub fn down(name: &str, id: &str) -> Value {
     node(name, merged(with_id(id), json!({"status": readiness("Unknown")})))
 }
 

@@ -3,7 +3,11 @@
 use std::{path::Path, sync::Arc};
 
 use clap::Args;
-use controllers::cloud_node::{FlagsWith, Provider, ProviderFactory};
+use controllers::cloud_node::{
+    FlagsWith, Instance, Lookup, Provider, ProviderFactory, Purpose, Query, explain_with,
+};
+use controllers_framework::{Explanation, Question};
+use shared_informers::{ObjectKey, records::NODES};
 
 use super::*;
 
@@ -73,4 +77,38 @@ fn an_outsiders_providers_go_beside_the_built_in_ones_or_in_their_place() {
     assert_eq!(["acme", "aws"].map(error::<true>), ["our own acme", "our own aws"]);
     assert!(error::<true>("static").contains("needs an inventory"));
     assert!(error::<false>("static").contains("[possible values: acme, aws]"));
+}
+
+#[test]
+fn an_outsiders_provider_is_asked_for_an_explanation() -> Result<()> {
+    #[derive(Args)]
+    struct Asleep {}
+
+    impl ProviderFactory for Asleep {
+        const NAMES: &[&str] = &["asleep"];
+
+        fn build(self, _: &str, _: Option<&Path>) -> Result<Arc<dyn Provider>> {
+            Ok(Arc::new(self))
+        }
+    }
+
+    #[async_trait::async_trait]
+    impl Provider for Asleep {
+        async fn look_up(&self, queries: &[Query], _: Purpose) -> Vec<Lookup> {
+            vec![Lookup::Stopped(Instance::new("asleep://n")); queries.len()]
+        }
+    }
+
+    let (cluster, mut answer) = (empty_cluster()?, Explanation::default());
+    cluster.kube.create(down("n", "asleep://n"))?;
+    let command = FlagsWith::<Asleep>::augment_args(clap::Command::new("test"));
+    let matches = command.try_get_matches_from(["test", "--cloud-provider=asleep"])?;
+    let flags = clap::FromArgMatches::from_arg_matches(&matches)?;
+    tests::runtime().block_on(async {
+        let question = Question::read(cluster.kube.api(), NODES.resource, ObjectKey::cluster("n"));
+        explain_with::<Asleep>(flags, &question.await?.context("no Node")?, &mut answer).await
+    })?;
+    let reasons = Vec::from_iter(answer.findings().iter().map(|finding| &finding.reason));
+    assert_eq!(reasons, ["NodeDown", "InstanceStopped"]);
+    Ok(())
 }
