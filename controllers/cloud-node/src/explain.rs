@@ -3,7 +3,7 @@
 use std::{collections::HashSet, time::Duration};
 
 use anyhow::{Context, Result};
-use controllers_framework::{Explanation, Question};
+use controllers_framework::{Explanation, Plan, Question};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 use shared_informers::{
@@ -129,6 +129,12 @@ impl Inquiry<'_> {
                 };
                 let message = format!("{taint}: {}.", obstacle.trim_end_matches('.'));
                 self.answer.problem("NotInitialized", message).advise(advice);
+                let (mut plan, listed) = (Plan::default(), provider.id_for_name(node.meta.name()));
+                node_plan::check_provider_id(node, listed, &mut plan);
+                for warning in plan.warnings() {
+                    let message = format!("Note that {}.", warning.message);
+                    self.answer.problem(warning.reason, message);
+                }
             }
         }
     }

@@ -64,7 +64,7 @@ pub async fn explain_job(_: Flags, question: &Question, answer: &mut Explanation
     }
     if let Some(group) = &group {
         answer.see_also(POD_GROUPS.resource, group.meta.key.clone());
-        if !group.is_admitted() {
+        if !group.is_admitted() && job.status.counts == Counts::default() {
             let message = "Its pods are created once the scheduler admits its PodGroup.";
             answer.fact("NotAdmitted", message);
         }

@@ -90,7 +90,9 @@ fn an_inventory_that_cannot_be_read_gives_no_verdict() -> Result<()> {
     let findings = ask(broken)?;
     findings.expect("ProviderFailed", &["nmae"])?;
     assert_eq!(problems_of(&findings, CLOUD), ["ProviderFailed", "Uninitialized"]);
-    ask(good)?.expect("Uninitialized", &["finds its instance static://new"])
+    ask(good.clone())?.expect("Uninitialized", &["finds its instance static://new"])?;
+    cluster.kube.patch("Node", "new", with_id("static://old"))?;
+    ask(good)?.expect("ProviderIDMismatch", &["static://old", "static://new"])
 }
 
 #[test]
