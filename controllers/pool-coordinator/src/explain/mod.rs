@@ -21,6 +21,7 @@ use crate::{
     delegation::UNSCHEDULABLE,
     eviction::is_outage,
     kinds::{NODES, PODS_WITH_READINESS},
+    tolerations,
 };
 
 /// Says whether a pod on a node that is cut off is protected, by what, and until when. For such a
@@ -91,6 +92,12 @@ async fn of_pod(
     let has_webhook =
         if outage.rests_on_the_webhook() { Some(has_eviction_webhook(api).await) } else { None };
     outage.explain(has_webhook, answer);
+    let edit = Autonomy::of_pod(pod, Some(&node)).and_then(|it| tolerations::edit(pod, it));
+    if edit.is_some_and(|edit| edit.shortens) {
+        let message = "Its tolerations outlast its autonomy. Once pool-coordinator has shortened \
+                       them, it is evicted sooner.";
+        answer.problem("AutonomyEnded", message);
+    }
     Ok(())
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use tests::batch::*;
 
-use super::{Findings, explain};
+use super::{Findings, explain, nodes::explain_by};
 use crate::{batch::*, support::*};
 
 /// The reasons of these controllers' findings that are not mere facts.
@@ -51,7 +51,8 @@ fn a_job_that_waits_names_the_dependency_or_the_refusal() -> Result<()> {
     let findings = only(&cluster, "chain", &["WaitsForTask"])?;
     findings.expect("WaitsForTask", &["train waits for prepare (0 of 1 pods ready"])?;
     findings.expect("Phase", &["It is Pending", "1 pending, of 2"])?;
-    report(kube, &run_pod(kube, "chain-prepare-0")?, Some(3))?;
+    // It fails before it is ever ready, which would let the other task start.
+    report(kube, &kube.get("Pod", "chain-prepare-0")?, Some(3))?;
     kube.wait_for_event("chain", "Warning DependencyFailed its task train cannot start")?;
     let findings = only(&cluster, "chain", &["PodFailed", "DependencyFailed"])?;
     findings.expect("PodFailed", &["chain-prepare-0 failed with exit code 3", "No policy"])?;
@@ -68,9 +69,13 @@ fn a_job_that_waits_names_the_dependency_or_the_refusal() -> Result<()> {
     kube.wait_for_event("lost", "Warning QueueMissing")?;
     cluster.forget_requests()?;
     only(&cluster, "lost", &["QueueMissing"])?.expect("QueueMissing", &["gone does not exist"])?;
-    let requests = cluster.requests()?.into_iter().filter(|it| it.user == User::Manager.name());
-    let lists = requests.filter(|it| it.verb == "list").map(|it| it.resource);
-    assert_eq!(BTreeSet::from_iter(lists), ["pods", "queues"].map(String::from).into());
+    eventually("the audit log", || {
+        let requests = cluster.requests()?.into_iter().filter(|it| it.user == User::Manager.name());
+        let lists =
+            BTreeSet::from_iter(requests.filter(|it| it.verb == "list").map(|it| it.resource));
+        ensure!(lists.iter().eq(["pods", "queues"]), "it has listed {lists:?}");
+        Ok(())
+    })?;
 
     let _webhook = refuse_creation(&cluster, "scheduling.volcano.sh", "podgroups", "not open")?;
     kube.create(command("CloseQueue", "default"))?;
@@ -103,6 +108,13 @@ fn a_job_that_fails_names_the_pod_the_policy_and_the_retries_left() -> Result<()
     findings.expect("Retries", &["1 of 2", "1 left"])?;
     findings.expect("LastAction", &["RestartPod, since pod job-a-0 failed with exit code 7"])?;
     findings.expect("TaskRetries", &["2 container restarts, with 1 of 3 left"])?;
+
+    // This user may read neither Events nor Nodes.
+    let as_limited = |subject| explain_by(&mut Manager::command(&cluster, User::Limited)?, subject);
+    let findings = as_limited("job job")?;
+    findings.expect("NotChecked", &["Its Events cannot be read"])?;
+    findings.expect("TaskRetries", &[])?;
+    assert_eq!(problems_of(&as_limited("pod job-a-0")?, &["pool-coordinator"]), [""; 0]);
 
     report(kube, &second, Some(9))?;
     kube.wait_for(JOB, "job", PHASE, "Failed")?;

@@ -13,9 +13,10 @@ use crate::{
 
 const CLOUD: &[&str] = &["cloud-node"];
 const POOL: &[&str] = &["pool-coordinator"];
+const ORIGINAL_SECONDS: &str = "apps.openyurt.io/original-unreachable-toleration-duration";
 
-/// For a command that needs variables, or another user.
-fn explain_by(command: &mut Command, arguments: &str) -> Result<Findings> {
+/// For a command that needs variables, or another user. It gives only the first object's findings.
+pub fn explain_by(command: &mut Command, arguments: &str) -> Result<Findings> {
     let text = output(command.args(["explain", "--output=json"]).args(arguments.split(' ')))?;
     let mut answer: Value = serde_json::from_str(&text)?;
     Ok(Findings(serde_json::from_value(answer["objects"][0]["findings"].take())?))
@@ -123,6 +124,7 @@ fn a_pod_on_a_cut_off_node_is_told_what_protects_it_and_until_when() -> Result<(
         edge_pod("guest", "relayed", ""),
         tolerating("plain", "a", Some(7200)),
         tolerating("daemon", "a", None),
+        merged(tolerating("former", "a", None), annotated(json!({ORIGINAL_SECONDS: "300"}))),
         tolerating("early", "untainted", Some(300)),
         tolerating("kept", "forever", None),
         tolerating("timed", "day", Some(86400)),
@@ -144,12 +146,16 @@ fn a_pod_on_a_cut_off_node_is_told_what_protects_it_and_until_when() -> Result<(
         .expect("NotProtected", &["Kubernetes evicts it in", "node.kubernetes.io/unreachable"])?;
     ask("early")?.expect("NotProtected", &["5m after the node gets"])?;
     ask("daemon")?.expect("Tolerated", &[])?;
+    ask("former")?.expect("AutonomyEnded", &["evicted sooner"])?;
     ask("kept")?.expect("Protected", &["node's autonomy, without a time limit", "tolerations"])?;
     ask("timed")?.expect("Protected", &["autonomy of 24h, until 2", "tolerations"])?;
     ask("pinned")?.expect("WebhookMissing", &["autonomy=node"])?;
     assert_eq!(lease_reads()?, [""; 0]);
     assert_eq!(problems_of(&ask("pooled")?, POOL), ["NodeCutOff", "WebhookMissing"]);
-    assert_eq!(lease_reads()?, ["get a", "get b"]);
+    eventually("the audit log", || {
+        let reads = lease_reads()?;
+        (reads == ["get a", "get b"]).then_some(()).with_context(|| format!("it has {reads:?}"))
+    })?;
     Kubelets::renew(kube, "relayed", true)?;
     ask("guest")?.expect("HeartbeatDelegated", &["a peer renews its Lease"])?;
     explain(&cluster, "node a")?.expect("PoolDown", &["site", "0 of its 2 nodes"])?;
