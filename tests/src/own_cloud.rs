@@ -15,7 +15,8 @@ use controllers::cloud_node::{self, Instance, Lookup, Provider, ProviderFactory,
 /// Puts `--cloud-provider=acme` beside the built-in providers.
 pub fn add_own_cloud(modules: &mut Vec<Module>) {
     modules.retain(|module| !module.has_controller("cloud-node"));
-    modules.push(Module::new(cloud_node::NAMES, cloud_node::build_with::<Flags>));
+    let module = Module::new(cloud_node::NAMES, cloud_node::build_with::<Flags>);
+    modules.push(module.with_explainer("cloud-node", cloud_node::explain_with::<Flags>));
 }
 
 #[derive(clap::Args)]

@@ -5,7 +5,7 @@ use clap::Parser;
 use serde_json::{Value, json};
 use tests::{
     BATCH_KINDS, ControlPlane, EVICTION_CONTROLLERS, EVICTION_FLAGS, Kube, Kubelets, Manager,
-    PodRunner, User, batch, eventually, manager_command, objects::*, output,
+    PodRunner, User, batch, eventually, manager_command, objects::*,
 };
 
 const INVENTORY: &str = "\
@@ -30,9 +30,7 @@ struct Flags {
 
 fn main() -> Result<()> {
     let flags = Flags::parse();
-    println!(
-        "Starting etcd, kube-apiserver, kube-controller-manager and controller-manager on loopback"
-    );
+    println!("Starting etcd, kube-apiserver and kube-controller-manager on loopback");
     let cluster = ControlPlane::start()?;
     cluster.install_crds(&BATCH_KINDS)?;
     let _kubernetes = cluster.start_controllers(
@@ -40,6 +38,10 @@ fn main() -> Result<()> {
         EVICTION_FLAGS,
     )?;
     let inventory = cluster.files.write("inventory.yaml", INVENTORY)?;
+    let (kube, kubelets) = (&cluster.kube, Kubelets::new(&cluster.kube));
+    kube.create(batch::object("Queue", "default", json!({})))?;
+    plan(&cluster)?;
+
     let mut command = Manager::command(&cluster, User::Manager)?;
     command.args([
         "--controllers=*,volcano",
@@ -50,9 +52,9 @@ fn main() -> Result<()> {
     ]);
     let mut manager = Manager::start_with_webhooks(&cluster, &mut command)?;
 
-    let (kube, kubelets) = (&cluster.kube, Kubelets::new(&cluster.kube));
-    hypernode(&cluster, &kubelets)?;
     podgroup(kube)?;
+    hypernode(&cluster, &kubelets)?;
+    explain(&cluster)?;
     volcano_job(kube)?;
     cloud_node(kube, &kubelets)?;
     nodepool_label(kube)?;
@@ -78,15 +80,46 @@ fn text(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), Into::into)
 }
 
+/// Runs a command of the binary as a user would, and checks its exit code.
+fn show(cluster: &ControlPlane, arguments: &str, code: i32) -> Result<String> {
+    let mut command = manager_command()?;
+    let ended = command
+        .env("KUBECONFIG", cluster.kubeconfig(User::Admin)?)
+        .args(arguments.split(' '))
+        .output()?;
+    let (text, errors) = (String::from_utf8(ended.stdout)?, String::from_utf8(ended.stderr)?);
+    println!("  $ controller-manager {arguments}");
+    text.lines().for_each(|line| println!("{}", format!("  {line}").trim_end()));
+    ensure!(ended.status.code() == Some(code), "it ended with {}: {errors}", ended.status);
+    Ok(text)
+}
+
+fn plan(cluster: &ControlPlane) -> Result<()> {
+    println!(
+        "\nplan: a Deployment asks for a gang of 4 pods with 8 GPUs each, and no manager runs yet"
+    );
+    let in_one_rack = annotated(json!({
+        "volcano.sh/network-topology-mode": "hard",
+        "volcano.sh/network-topology-highest-tier": "1",
+    }));
+    let template = merged(in_one_rack, json!({"spec": {"containers": containers(8)}}));
+    let spec = json!({"strategy": {"type": "Recreate"}, "template": template});
+    cluster.kube.create(workload("Deployment", "train", 4, json!({"spec": spec})))?;
+    eventually("its pods", || {
+        (cluster.kube.list("Pod")?.len() == 4).then_some(()).context("some are missing")
+    })?;
+    show(cluster, "plan --controllers=podgroup --min-age=0", 2).map(drop)
+}
+
 fn hypernode(cluster: &ControlPlane, kubelets: &Kubelets) -> Result<()> {
     println!("\nhypernode: {GPU_NODES} GPU nodes carry spine and rack labels");
     for number in 0..GPU_NODES {
         let name = format!("gpu-{}", number + 1);
-        cluster.kube.create(racked_node(
-            &name,
-            ["east", "west"][number as usize / 6],
-            &format!("rack-{}", number / 3 + 1),
-        ))?;
+        let (spine, rack) =
+            (["east", "west"][number as usize / 6], format!("rack-{}", number / 3 + 1));
+        let size = json!({"cpu": "64", "pods": "110", "nvidia.com/gpu": "8"});
+        let status = json!({"status": {"capacity": size, "allocatable": size}});
+        cluster.kube.create(merged(racked_node(&name, spine, &rack), status))?;
         kubelets.connect(&name)?;
     }
     cluster.kube.create(label_discovery())?;
@@ -101,23 +134,20 @@ fn hypernode(cluster: &ControlPlane, kubelets: &Kubelets) -> Result<()> {
             .then_some(())
             .context("not every Node is counted at both tiers")
     })?;
-    let tree = output(manager_command()?.args([
-        "topology",
-        "--kubeconfig",
-        &cluster.kubeconfig(User::Admin)?,
-    ]))?;
-    tree.lines().filter(|line| !line.is_empty()).for_each(|line| println!("  {line}"));
+    show(cluster, "topology --capacity", 0).map(drop)
+}
+
+fn explain(cluster: &ControlPlane) -> Result<()> {
+    println!("\nexplain: the gang must stay within one rack, and waits");
+    cluster.kube.wait_for("Queue", "default", "/status/state", "Open")?;
+    let pods = cluster.kube.list("Pod")?;
+    let answer = show(cluster, &format!("explain pod {}", name_of(&pods[0])), 0)?;
+    ensure!(answer.contains("needs 32 nvidia.com/gpu, and the largest tier-1 HyperNode has 24"));
     Ok(())
 }
 
 fn podgroup(kube: &Kube) -> Result<()> {
-    println!("\npodgroup: a Deployment asks for a gang of 4 pods with 8 GPUs each");
-    kube.create(workload(
-        "Deployment",
-        "train",
-        4,
-        json!({"spec": {"template": {"spec": {"containers": containers(8)}}}}),
-    ))?;
+    println!("\npodgroup: the manager starts, and does what the plan said");
     let name = eventually("4 pods in a group", || {
         let groups: Vec<_> = kube
             .list("Pod")?
@@ -143,8 +173,6 @@ fn podgroup(kube: &Kube) -> Result<()> {
 fn volcano_job(kube: &Kube) -> Result<()> {
     println!("\njob: a Volcano Job of a master and 2 workers restarts if a pod fails");
     let (_pods, since) = (PodRunner::start(kube, Some("gpu-1")), kube.version("VolcanoJob")?);
-    kube.create(batch::object("Queue", "default", json!({})))?;
-    kube.wait_for("Queue", "default", "/status/state", "Open")?;
     let tasks = [batch::task("master", 1, "sleep 4"), batch::task("worker", 2, "sleep 4")];
     let plugins = json!({"plugins": {"svc": [], "pytorch": []}});
     let spec = merged(plugins, batch::policies(&[("PodFailed", "RestartJob")]));

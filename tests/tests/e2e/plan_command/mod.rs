@@ -2,6 +2,7 @@
 
 mod effects;
 mod incomplete;
+mod waits;
 
 use std::{collections::BTreeSet, process::Command};
 

@@ -1,0 +1,84 @@
+//! Changes that a running manager makes only after a wait, or in a later step.
+
+use tests::batch::*;
+
+use crate::{
+    batch::{self, JOB, PHASE, pair},
+    cloud::{down, ec2_stand_in::*, use_aws, with_id},
+    support::{plan::plan, *},
+};
+
+#[test]
+fn a_deletion_that_waits_for_evidence_is_listed_and_a_failing_cloud_is_not_judged() -> Result<()> {
+    let (cluster, ec2) = (empty_cluster()?, Ec2::start(0..2)?);
+    let kube = &cluster.kube;
+    let dead = |node| merged(merged(node, unreachable()), json!({"status": readiness("Unknown")}));
+    kube.create_all([
+        node("ready", with_id(&provider_id(0))),
+        down("unfound", &provider_id(9)),
+        uninitialized_node("stranger", json!({})),
+    ])?;
+    let cloud = |endpoint: &str| {
+        let mut command = Manager::command(&cluster, User::Manager)?;
+        plan(use_aws(&mut command, endpoint), &["--controllers=cloud-node,cloud-node-lifecycle"])
+    };
+    let texts = [
+        "- delete Node unfound",
+        "--node-deletion-grace (120s)",
+        "Node stranger (cloud-node: NotInitialized)",
+    ];
+    cloud(&ec2.server.url)?.expect(2, &texts)?;
+    let refusing = server::Server::start(None, |_, _| server::answer(403, "no"))?;
+    cloud(&refusing.url)?.expect(1, &["Not judged: cloud-node, cloud-node-lifecycle."])?;
+
+    kube.create_all([
+        dead(edge_node("alone", "site")),
+        edge_node("peer", "site"),
+        dead(edge_node("cut-off", "island")),
+        edge_pod("leaves", "alone", "pool"),
+        edge_pod("stays", "cut-off", "pool"),
+    ])?;
+    let attempt =
+        json!({"type": "DisruptionTarget", "status": "True", "reason": "DeletionByTaintManager"});
+    for pod in ["leaves", "stays"] {
+        kube.patch_status("Pod", pod, json!({"conditions": [attempt]}))?;
+    }
+    Kubelets::renew(kube, "peer", false)?;
+    let texts = [
+        "pool-coordinator: 1 change\n  - delete Pod default/leaves",
+        "if that lasts for 40s",
+        "PoolDown",
+    ];
+    plan(&mut Manager::command(&cluster, User::Manager)?, &["--controllers=pool-coordinator"])?
+        .expect(2, &texts)
+        .map(drop)
+}
+
+#[test]
+fn a_job_that_would_restart_shows_all_that_goes_and_one_that_expires_shows_when() -> Result<()> {
+    let cluster = batch::cluster()?;
+    let (kube, manager) = (&cluster.kube, batch::start(&cluster, &[])?);
+    let restarts =
+        merged(policies(&[("PodFailed", "RestartJob")]), json!({"plugins": {"ssh": []}}));
+    let pods = pair(kube, "job", restarts)?;
+    for pod in pair(kube, "done", json!({"ttlSecondsAfterFinished": 3600}))? {
+        report(kube, &pod, Some(0))?;
+    }
+    kube.wait_for(JOB, "done", PHASE, "Completed")?;
+    manager.settle()?;
+    drop(manager);
+    let run = || plan(&mut Manager::command(&cluster, User::Manager)?, &["--controllers=job,gc"]);
+    let expiry =
+        "What will differ later\n  ! Job default/done (gc)\n      it is deleted with its pods at ";
+    run()?.expect(0, &[expiry, "Plan: no changes."])?;
+
+    report(kube, &pods[0], Some(7))?;
+    let texts = [
+        "- delete Pod default/job-a-0, of Job job\n      reason: its Job is Restarting: pod job-a-0 failed with exit code 7",
+        "- delete Pod default/job-a-1, of Job job",
+        "- delete PodGroup default/job-",
+        "- delete Secret default/job-ssh, of Job job",
+        r#"status.state.phase: "Running" -> "Restarting""#,
+    ];
+    run()?.expect(2, &texts).map(drop)
+}
