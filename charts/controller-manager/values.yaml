@@ -22,6 +22,9 @@ podgroup:
   enabled: true
   schedulerNames: [volcano]
   inheritOwnerAnnotations: true
+  # Further types of owner that give a group its size, queue and annotations, such as
+  # workflows.argoproj.io. The role may then read them.
+  ownerKinds: []
 
 hypernode:
   enabled: true

@@ -7,6 +7,7 @@
 mod api;
 mod client;
 mod decode;
+mod discovery;
 mod factory;
 mod feed;
 mod fields;
@@ -38,6 +39,7 @@ mod wire;
 pub use api::{Api, ApiError, MERGE_PATCH, STRATEGIC_MERGE_PATCH};
 pub use client::Interceptor;
 pub use decode::{DecodeError, Decoder, Metadata, ProtobufDecoder, Record, SelectableField};
+pub use discovery::ServedType;
 pub use factory::InformerFactory;
 pub use fields::Fields;
 pub use filter::Filter;

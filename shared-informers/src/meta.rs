@@ -98,10 +98,26 @@ impl Owner {
         }
     }
 
+    /// The owner's API group, empty for the core group.
+    pub fn group(&self) -> &str {
+        self.api_version.split_once('/').map_or("", |(group, _)| group)
+    }
+
     /// Whether the owner has this API group and kind, in any version.
     pub fn is(&self, resource: &Resource) -> bool {
-        let group = self.api_version.split_once('/').map_or("", |(group, _)| group);
-        group == resource.group && self.kind == resource.kind
+        self.group() == resource.group && self.kind == resource.kind
+    }
+
+    /// The identity of an owner that was not read, which is enough to address an Event to it. It
+    /// has no resource version, so it is no basis for a write.
+    pub fn identity(&self, resource: &'static Resource, namespace: &Text) -> Meta {
+        Meta {
+            resource,
+            key: ObjectKey::new(namespace.clone(), self.name.clone()),
+            uid: self.uid.clone(),
+            resource_version: Text::default(),
+            terminating: false,
+        }
     }
 }
 

@@ -27,6 +27,9 @@ pub const BATCH_KINDS: [&str; 7] = [
     "ColocationConfiguration",
 ];
 
+/// Owners of pods. Only their metadata is read, so they are always small ones of ours.
+const OWNER_KINDS: [&str; 3] = ["Workflow", "JobSet", "LeaderWorkerSet"];
+
 /// The CRD of one of those kinds.
 pub fn crd(kind: &str) -> Result<Value> {
     let open = |properties: Value| {
@@ -56,10 +59,14 @@ pub fn crd(kind: &str) -> Result<Value> {
         "Command" => ("bus.volcano.sh", "Namespaced", ALPHA, json!({})),
         "JobFlow" | "JobTemplate" => ("flow.volcano.sh", "Namespaced", ALPHA, json!({})),
         "ColocationConfiguration" => ("config.volcano.sh", "Namespaced", ALPHA, json!({})),
+        "Workflow" => ("argoproj.io", "Namespaced", ALPHA, json!({})),
+        "JobSet" => ("jobset.x-k8s.io", "Namespaced", &["v1alpha2"][..], json!({})),
+        "LeaderWorkerSet" => ("leaderworkerset.x-k8s.io", "Namespaced", &["v1"][..], json!({})),
         _ => bail!("there is no CRD for {kind}"),
     };
     let (plural, kind) = (plural(kind), real_kind(kind));
-    if let Some(folder) = env::var_os(CRD_FOLDER_VARIABLE) {
+    if let Some(folder) = env::var_os(CRD_FOLDER_VARIABLE).filter(|_| !OWNER_KINDS.contains(&kind))
+    {
         return parse_yaml(&read_text(
             &Path::new(&folder).join(format!("{group}_{plural}.yaml")),
             1,

@@ -23,6 +23,12 @@
 {{- if $v.podgroup.enabled }}
 --scheduler-name={{ join "," $v.podgroup.schedulerNames }}
 --inherit-owner-annotations={{ $v.podgroup.inheritOwnerAnnotations }}
+{{- with $v.podgroup.ownerKinds }}
+{{- if not $v.podgroup.inheritOwnerAnnotations }}
+{{- fail "podgroup.ownerKinds needs podgroup.inheritOwnerAnnotations" }}
+{{- end }}
+--podgroup-owner-kinds={{ join "," . }}
+{{- end }}
 {{- end }}
 {{- if $v.hypernode.enabled }}
 --hypernode-configmap={{ include "cm.discoveryConfigMap" . }}

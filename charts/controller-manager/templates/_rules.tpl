@@ -14,6 +14,10 @@ rules:
   - {group: batch, resources: [jobs], verbs: [get, list, watch]}
   - {group: scheduling.volcano.sh, resources: [podgroups], verbs: [get, list, watch, create, patch, delete]}
   - {group: scheduling.volcano.sh, resources: [queues], verbs: [list]}
+  {{- range $v.podgroup.ownerKinds }}
+  {{- $name := splitn "." 2 . }}
+  - {group: {{ $name._1 | quote }}, resources: [{{ $name._0 | quote }}], verbs: [get, list, watch]}
+  {{- end }}
 {{- end }}
 {{- if $v.hypernode.enabled }}
   - {group: "", resources: [nodes], verbs: [list, watch]}

@@ -1,4 +1,4 @@
-//! What a group should hold, given one of its pods and its owner.
+//! What a group should hold, given one of its pods and its owners.
 
 use std::collections::BTreeMap;
 
@@ -6,10 +6,10 @@ use controllers_framework::Plan;
 use serde_json::{Value, json};
 use shared_informers::{
     Owner, Pairs, Resources, Text,
-    records::{NetworkTopology, Pod, Workload, is_extended_resource},
+    records::{NetworkTopology, Pod, PodGroup, is_extended_resource},
 };
 
-use super::topology;
+use super::{situation::Situation, topology};
 use crate::kinds::keys;
 
 pub(super) struct Contents {
@@ -23,32 +23,63 @@ pub(super) struct Contents {
     pub(super) labels: BTreeMap<Text, Text>,
 }
 
-impl Contents {
-    /// Bad values become Warnings in `plan`.
-    pub(super) fn new(pod: &Pod, owner: Option<&Workload>, plan: &mut Plan) -> Self {
-        let min_member = owner.map_or(1, |owner| min_member(owner, plan));
-        let inherited = owner.iter().flat_map(|owner| owner.annotations.iter());
-        let inherited = inherited.filter(|(key, _)| key.starts_with(keys::VOLCANO_PREFIX));
-        let mut annotations: BTreeMap<_, _> =
-            inherited.map(|(key, value)| (key.clone(), value.clone())).collect();
-        annotations.extend(pick(
-            &pod.annotations,
-            &[keys::PREEMPTABLE, keys::COOLDOWN_TIME, keys::REVOCABLE_ZONE],
-        ));
-        annotations.extend(
-            pick(&pod.annotations, &[keys::JDB_MIN_AVAILABLE, keys::JDB_MAX_UNAVAILABLE]).next(),
-        );
+/// The annotations that a group takes from a pod.
+const OF_PODS: [&str; 5] = [
+    keys::PREEMPTABLE,
+    keys::COOLDOWN_TIME,
+    keys::REVOCABLE_ZONE,
+    keys::JDB_MIN_AVAILABLE,
+    keys::JDB_MAX_UNAVAILABLE,
+];
 
+impl Contents {
+    /// Bad values of the pod become Warnings in `plan`.
+    pub(super) fn new(pod: &Pod, situation: &Situation, plan: &mut Plan) -> Self {
+        let kept = situation.group.as_ref().filter(|_| situation.keeps_inheritance());
+        let min_member = match kept {
+            Some(group) if situation.size_source().is_none() => group.min_member,
+            _ => situation.size(),
+        };
+        let mut annotations = inherited(situation);
+        for (key, value) in kept.iter().flat_map(|group| group.annotations.iter()) {
+            annotations.entry(key.clone()).or_insert_with(|| value.clone());
+        }
+        // Of the last two, which set a disruption budget, only one counts.
+        let (hints, budgets) = OF_PODS.split_at(3);
+        annotations.extend(pick(&pod.annotations, hints));
+        annotations.extend(pick(&pod.annotations, budgets).next());
+
+        let min_resources = if situation.follows_newest_pod() || situation.size_source().is_none() {
+            total([&*pod.usage], min_member)
+        } else {
+            // By name within a second, since an order that changed would rewrite the group.
+            let mut pods = Vec::from_iter(&situation.members);
+            pods.sort_by_key(|pod| (pod.created, pod.meta.name()));
+            total(pods.iter().take(min_member as usize).map(|pod| &*pod.usage), 1)
+        };
         Self {
             min_member,
-            min_resources: min_resources(&pod.usage, min_member),
+            min_resources,
             pods_queue: queue_in(&pod.annotations).cloned(),
-            owners_queue: owner.and_then(|owner| queue_in(&owner.annotations)).cloned(),
+            owners_queue: situation.sources().find_map(|(_, pairs)| queue_in(pairs)).cloned(),
             priority_class: pod.priority_class.clone(),
             network_topology: topology::of(pod, plan),
             annotations,
             labels: pick(&pod.labels, &[keys::PREEMPTABLE, keys::COOLDOWN_TIME]).collect(),
         }
+    }
+
+    /// Among pods of several roles none speaks for the rest, so what the first one gave stays.
+    pub(super) fn keep_what_pods_gave(&mut self, group: &PodGroup, situation: &Situation) {
+        let is_of_a_pod = |(key, value): &(Text, Text)| {
+            situation.members.iter().any(|pod| pod.annotations.has(key, value))
+        };
+        self.annotations = inherited(situation);
+        self.annotations.extend(pick(&group.annotations, &OF_PODS).filter(is_of_a_pod));
+        self.labels =
+            group.labels.iter().map(|(key, value)| (key.clone(), value.clone())).collect();
+        self.priority_class = group.priority_class.clone();
+        self.pods_queue = None;
     }
 
     /// The queue of a new group.
@@ -92,36 +123,26 @@ pub(super) fn parse_count(text: &str) -> Option<u32> {
     text.parse::<i32>().ok()?.try_into().ok()
 }
 
-fn min_member(owner: &Workload, plan: &mut Plan) -> u32 {
-    let key = keys::GROUP_MIN_MEMBER;
-    let Some(text) = owner.annotations.get(key) else { return 1 };
-    let Some(wanted) = parse_count(text) else {
-        let message =
-            format!("{key} is {text:?}, which is no whole number from 0 to 2147483647; using 1");
-        plan.warn(&owner.meta, "InvalidMinMember", message);
-        return 1;
-    };
-    // An owner at 0 is only starting or stopping.
-    if let Some(pods) = owner.concurrent_pods.filter(|pods| (1..wanted).contains(pods)) {
-        let message = format!(
-            "{key} is {wanted}, but only {pods} pods run at once: the group cannot be scheduled"
-        );
-        plan.warn(&owner.meta, "MinMemberAboveReplicas", message);
-    }
-    wanted
+/// The owners' annotations, with a nearer owner's over a higher one's.
+fn inherited(situation: &Situation) -> BTreeMap<Text, Text> {
+    let all = situation.sources().rev().flat_map(|(_, pairs)| pairs.iter());
+    let volcanos = all.filter(|(key, _)| key.starts_with(keys::VOLCANO_PREFIX));
+    let giver = situation.lineage.highest_giver();
+    let mark = giver.map(|owner| (keys::INHERITED_FROM.into(), owner.reference().into()));
+    volcanos.map(|(key, value)| (key.clone(), value.clone())).chain(mark).collect()
 }
 
-fn min_resources(usage: &Resources, min_member: u32) -> Resources {
+/// What `count` pods of each of these usages need.
+fn total<'a>(usages: impl IntoIterator<Item = &'a Resources>, count: u32) -> Resources {
     let mut total = Resources::new();
-    for (name, amount) in usage.iter().filter(|_| min_member > 0) {
-        let amount = amount.times(min_member);
+    for (name, amount) in usages.into_iter().flatten().filter(|_| count > 0) {
         // The scheduler looks extended resources up by their own names. Volcano does not count a
         // device class among them, since its name is under `kubernetes.io/`.
-        if let Some(extended) = name.strip_prefix("requests.").filter(|it| is_extended_resource(it))
-        {
-            total.insert(extended.into(), amount);
+        let extended = name.strip_prefix("requests.").filter(|it| is_extended_resource(it));
+        for name in extended.map(Text::from).into_iter().chain([name.clone()]) {
+            let sum = total.entry(name).or_default();
+            *sum = sum.plus(amount.times(count));
         }
-        total.insert(name.clone(), amount);
     }
     total
 }

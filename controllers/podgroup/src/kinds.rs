@@ -1,7 +1,7 @@
 //! The types that are read, and what is kept of their objects.
 
 use shared_informers::{
-    Fields, Kind,
+    Fields, Kind, Resource,
     records::{self, Pod, PodGroup, Workload},
 };
 
@@ -31,6 +31,14 @@ pub(crate) mod keys {
     pub(crate) const TOPOLOGY_HIGHEST_TIER: &str = "volcano.sh/network-topology-highest-tier";
     /// A pod's label: its StatefulSet's revision.
     pub(crate) const REVISION_HASH: &str = "controller-revision-hash";
+    /// On a group: `Kind/name` of the highest listed owner whose annotations it has taken.
+    pub(crate) const INHERITED_FROM: &str = "controller-manager.internal/inherited-from";
+    /// On a ReplicaSet: its Deployment's replicas.
+    pub(crate) const DESIRED_REPLICAS: &str = "deployment.kubernetes.io/desired-replicas";
+    /// On a ReplicaSet: its Deployment's replicas plus the surge.
+    pub(crate) const MAX_REPLICAS: &str = "deployment.kubernetes.io/max-replicas";
+    /// On a ReplicaSet: a number that is highest for its Deployment's present template.
+    pub(crate) const REVISION: &str = "deployment.kubernetes.io/revision";
 }
 
 const UNDER_VOLCANO_PREFIX: &str = "volcano.sh/*";
@@ -40,6 +48,7 @@ pub(crate) const PODS: Kind<Pod> = records::PODS.keeping(
         .labels(&[keys::PREEMPTABLE, keys::COOLDOWN_TIME, keys::REVISION_HASH])
         .annotations(&[
             keys::GROUP_NAME,
+            keys::GROUP_MIN_MEMBER,
             keys::QUEUE_NAME,
             keys::PREEMPTABLE,
             keys::COOLDOWN_TIME,
@@ -52,12 +61,28 @@ pub(crate) const PODS: Kind<Pod> = records::PODS.keeping(
         .costly(&[Pod::USAGE]),
 );
 
-pub(crate) const POD_GROUPS: Kind<PodGroup> = records::POD_GROUPS
-    .keeping(Fields::NONE.labels(&[UNDER_VOLCANO_PREFIX]).annotations(&[UNDER_VOLCANO_PREFIX]));
+pub(crate) const POD_GROUPS: Kind<PodGroup> = records::POD_GROUPS.keeping(
+    Fields::NONE
+        .labels(&[UNDER_VOLCANO_PREFIX])
+        .annotations(&[UNDER_VOLCANO_PREFIX, keys::INHERITED_FROM]),
+);
 
-const OF_WORKLOADS: Fields =
-    Fields::NONE.annotations(&[UNDER_VOLCANO_PREFIX, keys::GROUP_MIN_MEMBER, keys::QUEUE_NAME]);
-pub(crate) const REPLICA_SETS: Kind<Workload> = records::REPLICA_SETS.keeping(OF_WORKLOADS);
-pub(crate) const STATEFUL_SETS: Kind<Workload> = records::STATEFUL_SETS.keeping(OF_WORKLOADS);
-pub(crate) const DAEMON_SETS: Kind<Workload> = records::DAEMON_SETS.keeping(OF_WORKLOADS);
-pub(crate) const JOBS: Kind<Workload> = records::JOBS.keeping(OF_WORKLOADS);
+pub(crate) const OF_OWNERS: Fields = Fields::NONE.annotations(&[
+    UNDER_VOLCANO_PREFIX,
+    keys::GROUP_MIN_MEMBER,
+    keys::QUEUE_NAME,
+    keys::GROUP_NAME,
+    keys::DESIRED_REPLICAS,
+    keys::MAX_REPLICAS,
+    keys::REVISION,
+]);
+pub(crate) const REPLICA_SETS: Kind<Workload> = records::REPLICA_SETS.keeping(OF_OWNERS);
+pub(crate) const STATEFUL_SETS: Kind<Workload> = records::STATEFUL_SETS.keeping(OF_OWNERS);
+pub(crate) const DAEMON_SETS: Kind<Workload> = records::DAEMON_SETS.keeping(OF_OWNERS);
+pub(crate) const JOBS: Kind<Workload> = records::JOBS.keeping(OF_OWNERS);
+
+// The manager knows these from owner references, and reads them only if they are listed.
+pub(crate) const DEPLOYMENTS: &Resource = &Resource::new("apps", "v1", "Deployment", "deployments");
+pub(crate) const CRON_JOBS: &Resource = &Resource::new("batch", "v1", "CronJob", "cronjobs");
+pub(crate) const JOB_SETS: &Resource =
+    &Resource::new("jobset.x-k8s.io", "v1alpha2", "JobSet", "jobsets");

@@ -1,12 +1,19 @@
 //! Gives ordinary pods the PodGroup that Volcano's scheduler needs.
 
+mod causes;
 mod contents;
+mod explain;
+mod forecast;
 mod kinds;
+mod lineage;
 mod live;
 mod membership;
+mod owner_kinds;
 mod plan;
 mod queues;
 mod reconciler;
+mod rollout;
+mod situation;
 mod stores;
 mod sweeper;
 #[cfg(test)]
@@ -16,18 +23,21 @@ mod update;
 mod usage;
 mod webhook;
 
-use std::num::NonZeroUsize;
+use std::{num::NonZeroUsize, sync::Arc};
 
 use anyhow::{Result, ensure};
 use controllers_framework::{Built, Context, Runnable, Setup, controller};
+use prometheus::PullingGauge;
 use shared_informers::records::QUEUES;
 
+pub use self::explain::explain;
 use self::{
     membership::{Schedulers, WORKLOADS},
+    owner_kinds::{OwnerKinds, TypeName},
     reconciler::Reconciler,
     stores::Stores,
 };
-use crate::kinds::{POD_GROUPS, PODS};
+use crate::kinds::{JOB_SETS, JOBS, POD_GROUPS, PODS};
 
 /// The flags of `podgroup`.
 #[derive(clap::Args)]
@@ -41,6 +51,11 @@ pub struct Flags {
     /// Take a group's size, queue and annotations from the workload that owns its pods
     #[arg(long, default_value_t = true)]
     inherit_owner_annotations: bool,
+
+    /// Further types of owner that give a group its size, queue and annotations, such as
+    /// workflows.argoproj.io. Repeatable or comma-separated
+    #[arg(long, value_name = "TYPES", value_delimiter = ',')]
+    podgroup_owner_kinds: Vec<String>,
 
     /// The types of workload that are watched. One of another type is read when its pods change
     #[arg(
@@ -62,42 +77,59 @@ pub struct Flags {
 pub fn build(flags: Flags) -> Result<Built> {
     let schedulers = Schedulers::new(&flags.scheduler_name);
     ensure!(!schedulers.is_empty(), "--scheduler-name names no scheduler");
+    let listed = TypeName::parse_all(&flags.podgroup_owner_kinds)?;
+    ensure!(
+        listed.is_empty() || flags.inherit_owner_annotations,
+        "--podgroup-owner-kinds has no effect with --inherit-owner-annotations=false"
+    );
+    ensure!(
+        !listed.iter().any(|name| name.is(JOB_SETS))
+            || flags.watch_workloads.iter().any(|plural| plural == JOBS.resource.plural),
+        "--podgroup-owner-kinds lists JobSets, so --watch-workloads must list jobs"
+    );
     Ok(Built::one(controller("podgroup", |setup| {
-        Ok(PodGroupController::new(setup, schedulers, flags))
+        PodGroupController::new(setup, schedulers, OwnerKinds::new(listed), flags)
     })))
 }
 
 struct PodGroupController {
     flags: Flags,
-    stores: Stores,
+    stores: Arc<Stores>,
+    kinds: OwnerKinds,
 }
 
 impl PodGroupController {
-    fn new(setup: &mut Setup<'_>, schedulers: Schedulers, flags: Flags) -> Self {
+    fn new(
+        setup: &mut Setup<'_>,
+        schedulers: Schedulers,
+        kinds: OwnerKinds,
+        flags: Flags,
+    ) -> Result<Self> {
         setup.permit(POD_GROUPS.resource, &["get", "create", "patch", "delete"]);
         setup.permit(PODS.resource, &["get", "patch"]);
         setup.permit(QUEUES.resource, &["list"]);
-        let (listed, groups) = (schedulers.clone(), setup.store(POD_GROUPS));
+        kinds.permit(setup);
+        let watched = &flags.watch_workloads;
+        let stores = Arc::new(Stores::new(setup, schedulers.clone(), watched, !kinds.is_empty()));
+        let known = stores.clone();
         setup.webhook(webhook::declaration(&schedulers), move |request| {
-            webhook::admit(request, &listed, |key| groups.get(key))
+            webhook::admit(request, &schedulers, |id, owner| known.group_for(id, owner))
         });
-        Self { stores: Stores::new(setup, schedulers, &flags.watch_workloads), flags }
+        // Counted for each scrape, which is far rarer than a change to a pod.
+        let known = stores.clone();
+        setup.registry().register(Box::new(PullingGauge::new(
+            "controller_manager_pods_without_group",
+            "Pods that wait for a node, and name no PodGroup or one that does not exist.",
+            Box::new(move || known.pods_without_group() as f64),
+        )?))?;
+        Ok(Self { stores, kinds, flags })
     }
 }
 
 impl Runnable for PodGroupController {
     async fn run(&self, context: Context) -> Result<()> {
-        let reconciler =
-            Reconciler::new(&self.stores, &context.writer, self.flags.inherit_owner_annotations);
+        let inherit = self.flags.inherit_owner_annotations;
+        let reconciler = Reconciler::new(&self.stores, &self.kinds, &context.writer, inherit);
         reconciler.run(context.queue(), self.flags.worker_threads_for_podgroup.get()).await
     }
-}
-
-/// TO BE WRITTEN.
-pub async fn explain(
-    _: Flags,
-    _: &controllers_framework::Question,
-    _: &mut controllers_framework::Explanation,
-) -> Result<()> {
-    Ok(())
 }

@@ -8,15 +8,17 @@ use std::{
 };
 
 use anyhow::Result;
+use serde_json::Value;
 use shared_informers::{
     Api, Kind, Owner, Record, Scope, Text,
     records::{Pod, Workload},
 };
 
 use super::{
-    membership::{GroupId, workload_kind},
-    plan::Situation,
+    membership::{GroupId, named_group, workload_kind},
+    situation::Situation,
     stores::Stores,
+    update::OUR_MANAGERS,
     usage::{OwnerState, Usage},
 };
 use crate::kinds::{POD_GROUPS, PODS};
@@ -72,6 +74,20 @@ pub(super) async fn before_change_of_waiting_group(
     Ok(())
 }
 
+/// Whether an operator or a user has set the size or resources of the group, or it is gone.
+pub(super) async fn is_sized_by_others(id: &GroupId, api: &Api) -> Result<bool> {
+    let group: Value = match api.get(&POD_GROUPS.resource.object_path(&id.key())).await {
+        Err(error) if error.code() == Some(404) => return Ok(true),
+        json => serde_json::from_slice(&json?)?,
+    };
+    let mut entries = group["metadata"]["managedFields"].as_array().into_iter().flatten();
+    Ok(entries.any(|entry| {
+        let spec = &entry["fieldsV1"]["f:spec"];
+        !OUR_MANAGERS.iter().any(|ours| entry["manager"] == *ours)
+            && (spec.get("f:minMember").is_some() || spec.get("f:minResources").is_some())
+    }))
+}
+
 /// Reads in full whatever a group's contents are copied from or compared with, if it is too large
 /// for its record. If one of those is gone, nothing is planned until the stores say so.
 pub(super) async fn unabridge(situation: &mut Situation, stores: &Stores, api: &Api) -> Result<()> {
@@ -92,11 +108,16 @@ pub(super) async fn unabridge(situation: &mut Situation, stores: &Stores, api: &
     {
         situation.members.clear();
     }
+    let (id, is_shared) = (situation.id.clone(), situation.is_shared());
+    let is_member = |pod: &Pod| match is_shared {
+        true => pod.is_live() && (id.is_named_by(pod) || named_group(pod).is_none()),
+        false => stores.is_member(&id, pod),
+    };
     // A newer version of the model pod may make another one the model.
     while let Some(model) = situation.model_pod().filter(|pod| pod.annotations.is_abridged()) {
         let key = model.meta.key.clone();
         let Some(pod) = situation.members.iter_mut().find(|pod| pod.meta.key == key) else { break };
-        if !read_whole(PODS, pod, api).await? || !stores.is_member(&situation.id, pod) {
+        if !read_whole(PODS, pod, api).await? || !is_member(pod) {
             situation.members.clear();
         }
     }
@@ -112,8 +133,8 @@ async fn read_whole<R: Record>(kind: Kind<R>, record: &mut Arc<R>, api: &Api) ->
 
 /// Before adopted pods leave their former group, which must still have no owner.
 pub(super) async fn before_moves(situation: &mut Situation, api: &Api) -> Result<()> {
-    let formers: HashSet<_> =
-        situation.members.iter().filter_map(|pod| GroupId::visited_by(pod)).collect();
+    let named = situation.members.iter().filter_map(|pod| GroupId::visited_by(pod));
+    let formers: HashSet<_> = named.filter(|named| *named != situation.id).collect();
     for former in formers {
         let live = api.read_live(POD_GROUPS, &former.key()).await?;
         if live.is_none_or(|group| group.owner.is_some()) {

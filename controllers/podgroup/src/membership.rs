@@ -74,6 +74,11 @@ impl GroupId {
         Self { namespace: pod.meta.key.namespace.clone(), uid: uid.clone() }
     }
 
+    /// The group that an object's owner would own.
+    pub(super) fn above(object: &Meta, owner: &Owner) -> Self {
+        Self { namespace: object.key.namespace.clone(), uid: owner.uid.clone() }
+    }
+
     pub(super) fn parse(namespace: &Text, name: &str) -> Option<Self> {
         Some(Self { namespace: namespace.clone(), uid: name.strip_prefix(NAME_PREFIX)?.into() })
     }

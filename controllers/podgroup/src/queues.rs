@@ -1,13 +1,15 @@
 //! Reads Volcano's Queues one at a time, and only when a decision depends on one.
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use anyhow::{Result, bail};
 use parking_lot::Mutex;
 use shared_informers::{Api, ObjectKey, Scope, Text, records::QUEUES};
-use tokio::time::Instant;
+use tokio::{sync::OnceCell, time::Instant};
 use tracing::debug;
 
+/// What Volcano's CRD gives a group that names no queue.
+pub(super) const DEFAULT_QUEUE: &str = "default";
 /// All groups that wait for one queue share a read in this time.
 const REMEMBER_FOR: Duration = Duration::from_secs(4);
 
@@ -25,14 +27,37 @@ impl QueueState {
     pub(super) fn refuses_groups(self) -> bool {
         matches!(self, Self::NotOpen | Self::Missing)
     }
+
+    /// The Warning's reason for such a refusal, and what is wrong with the queue.
+    pub(super) fn refusal(self) -> Option<(&'static str, &'static str)> {
+        match self {
+            Self::Missing => Some(("QueueMissing", "does not exist")),
+            Self::NotOpen => Some(("QueueNotOpen", "is not Open")),
+            Self::Open | Self::Unknown => None,
+        }
+    }
 }
 
 /// Remembers only the answers that hold a write back, so a write never rests on an old one.
 #[derive(Default)]
-pub(super) struct Queues(Mutex<HashMap<Text, (QueueState, Instant)>>);
+pub(super) struct Queues {
+    refusals: Mutex<HashMap<Text, (QueueState, Instant)>>,
+    /// `plan` writes nothing, so it remembers every answer for good.
+    all: Option<Mutex<HashMap<Text, Arc<OnceCell<QueueState>>>>>,
+}
 
 impl Queues {
+    pub(super) fn new(is_planning: bool) -> Self {
+        Self { all: is_planning.then(Mutex::default), ..Self::default() }
+    }
+
     pub(super) async fn read(&self, api: &Api, name: &Text) -> Result<QueueState> {
+        let Some(all) = &self.all else { return self.read_again(api, name).await };
+        let answer = all.lock().entry(name.clone()).or_default().clone();
+        answer.get_or_try_init(|| self.read_again(api, name)).await.copied()
+    }
+
+    async fn read_again(&self, api: &Api, name: &Text) -> Result<QueueState> {
         if let Some(state) = self.remembered(name) {
             return Ok(state);
         }
@@ -49,13 +74,13 @@ impl Queues {
             Err(error) => bail!("cannot read the queue {name:?}: {error}"),
         };
         if state.refuses_groups() {
-            self.0.lock().insert(name.clone(), (state, Instant::now()));
+            self.refusals.lock().insert(name.clone(), (state, Instant::now()));
         }
         Ok(state)
     }
 
     fn remembered(&self, name: &Text) -> Option<QueueState> {
-        let mut answers = self.0.lock();
+        let mut answers = self.refusals.lock();
         answers.retain(|_, (_, read)| read.elapsed() < REMEMBER_FOR);
         answers.get(name).map(|(state, _)| *state)
     }

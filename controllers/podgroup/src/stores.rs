@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use controllers_framework::Setup;
 use shared_informers::{
-    Index, Owner, Resource, Scope, Store, Subscription,
+    Index, ObjectKey, Owner, Resource, Scope, Store, Subscription,
     records::{Pod, PodGroup, Workload},
 };
 use tracing::debug;
@@ -12,9 +12,10 @@ use tracing::debug;
 use super::{
     membership::{GroupId, Schedulers, WORKLOADS, named_group, workload_kind},
     queues::QueueState,
+    situation::JobSet,
     usage::{OwnerState, Usage},
 };
-use crate::kinds::{POD_GROUPS, PODS};
+use crate::kinds::{JOB_SETS, JOBS, POD_GROUPS, PODS};
 
 pub(super) struct Stores {
     schedulers: Schedulers,
@@ -23,11 +24,18 @@ pub(super) struct Stores {
     visitors: Index<Pod, GroupId>,
     groups: Store<PodGroup>,
     workloads: Vec<(&'static Resource, Store<Workload>)>,
+    /// The Jobs of JobSets, or with listed owners, every workload that has an owner.
+    workloads_by_owner: Vec<Index<Workload, GroupId>>,
 }
 
 impl Stores {
     /// `watched` has the plural names of the workloads that get a store.
-    pub(super) fn new(setup: &mut Setup<'_>, schedulers: Schedulers, watched: &[String]) -> Self {
+    pub(super) fn new(
+        setup: &mut Setup<'_>,
+        schedulers: Schedulers,
+        watched: &[String],
+        has_listed_owners: bool,
+    ) -> Self {
         let pods = setup.filtered_store(PODS, Scope::All, schedulers.filter());
         let mut workloads = Vec::new();
         for kind in WORKLOADS {
@@ -36,7 +44,12 @@ impl Stores {
                 workloads.push((kind.resource, setup.store(kind)));
             }
         }
+        let owner_of = move |workload: &Workload| {
+            let owner = workload.owner.as_ref().filter(|it| has_listed_owners || it.is(JOB_SETS));
+            Some(GroupId::above(&workload.meta, owner?))
+        };
         Self {
+            workloads_by_owner: workloads.iter().map(|(_, store)| store.index(owner_of)).collect(),
             schedulers,
             pods_by_home: pods.index(|pod| Some(GroupId::home_of(pod))),
             visitors: pods.index(GroupId::visited_by),
@@ -69,7 +82,10 @@ impl Stores {
         let workloads = self.workloads.iter().map(|(_, store)| {
             let add = look_at.clone();
             store.subscribe(move |update| {
-                update.records().for_each(|workload| add(GroupId::owned_by(&workload.meta)));
+                for workload in update.records() {
+                    add(GroupId::owned_by(&workload.meta));
+                    job_set_of(workload).inspect(|set| add(GroupId::above(&workload.meta, set)));
+                }
             })
         });
         workloads.chain([pods, groups]).collect()
@@ -77,6 +93,86 @@ impl Stores {
 
     pub(super) fn group(&self, id: &GroupId) -> Option<Arc<PodGroup>> {
         self.groups.get(&id.key())
+    }
+
+    /// The group that a workload's new pod joins, if that exists: its own, or else its JobSet's.
+    pub(super) fn group_for(&self, id: &GroupId, owner: &Owner) -> Option<Arc<PodGroup>> {
+        self.group(id).or_else(|| {
+            let job = self.workload(id, owner)?;
+            self.group(&GroupId::above(&job.meta, job_set_of(&job)?))
+        })
+    }
+
+    pub(super) fn pod(&self, key: &ObjectKey) -> Option<Arc<Pod>> {
+        self.pods.get(key)
+    }
+
+    pub(super) fn pods_without_group(&self) -> usize {
+        if !self.groups.status().state().is_synced() {
+            return 0;
+        }
+        let has_group = |pod: &Pod| {
+            let key = |name| ObjectKey { namespace: pod.meta.key.namespace.clone(), name };
+            named_group(pod).is_some_and(|name| self.groups.get(&key(name.clone())).is_some())
+        };
+        let waits = |pod: &Pod| pod.is_live() && pod.node_name.is_none();
+        self.pods.all().iter().filter(|pod| waits(pod) && !has_group(pod)).count()
+    }
+
+    /// The groups that the workloads and pods of this owner would own. A pod counts only if it owns
+    /// something itself.
+    pub(super) fn children(&self, id: &GroupId) -> Vec<GroupId> {
+        let pods = self.pods_by_home.get(id).into_iter().map(|pod| GroupId::owned_by(&pod.meta));
+        let owns = |pod: &GroupId| {
+            pod != id
+                && (self.workloads_of(pod).next().is_some()
+                    || !self.pods_by_home.get(pod).is_empty())
+        };
+        let workloads = self.workloads_of(id).map(|workload| GroupId::owned_by(&workload.meta));
+        workloads.chain(pods.filter(owns)).collect()
+    }
+
+    fn workloads_of(&self, id: &GroupId) -> impl Iterator<Item = Arc<Workload>> {
+        self.workloads_by_owner.iter().flat_map(|index| index.get(id))
+    }
+
+    /// The workloads that have the same type and owner, with this one.
+    pub(super) fn siblings(&self, workload: &Workload) -> Vec<Arc<Workload>> {
+        let stores = self.workloads.iter().filter(|(it, _)| *it == workload.meta.resource);
+        let all = stores.flat_map(|(_, store)| store.all());
+        all.filter(|other| other.owner == workload.owner).collect()
+    }
+
+    /// The JobSet that would own this group.
+    pub(super) fn job_set(&self, id: &GroupId) -> Option<JobSet> {
+        let jobs: Vec<_> = self.jobs_of_set(id).collect();
+        Some(JobSet {
+            owner: jobs.first()?.owner.clone()?,
+            has_group: self.group(id).is_some(),
+            is_split: jobs.iter().any(|job| !job.meta.terminating && self.has_own_group(job)),
+        })
+    }
+
+    fn jobs_of_set(&self, id: &GroupId) -> impl Iterator<Item = Arc<Workload>> {
+        self.workloads_of(id).filter(|workload| job_set_of(workload).is_some())
+    }
+
+    fn has_own_group(&self, job: &Workload) -> bool {
+        self.group(&GroupId::owned_by(&job.meta)).is_some()
+    }
+
+    /// The live pods of a JobSet's Jobs that are in its group, or are free to join it.
+    pub(super) fn members_across_jobs(&self, id: &GroupId) -> Vec<Arc<Pod>> {
+        let mut members = Vec::new();
+        for job in self.jobs_of_set(id) {
+            let home = GroupId::owned_by(&job.meta);
+            let pods = self.pods_by_home.get(&home);
+            let is_free = !self.has_own_group(&job) && !pods.iter().any(|it| home.is_named_by(it));
+            members.extend(pods.into_iter().filter(|pod| {
+                pod.is_live() && (id.is_named_by(pod) || (is_free && named_group(pod).is_none()))
+            }));
+        }
+        members
     }
 
     /// Our schedulers' pods that have the group's owner or name the group, in any phase.
@@ -117,7 +213,9 @@ impl Stores {
     pub(super) fn unused(&self, id: &GroupId) -> Option<Usage> {
         let (group, pods) = (self.group(id)?, self.pods_of(id));
         // A pod that is still to move here would have the group made again at once.
-        if pods.iter().any(|pod| self.is_member(id, pod)) {
+        if pods.iter().any(|pod| self.is_member(id, pod))
+            || !self.members_across_jobs(id).is_empty()
+        {
             return None;
         }
         let owner = group.owner.as_ref()?;
@@ -126,10 +224,20 @@ impl Stores {
             OwnerState::of_workload(self.workload(id, owner).as_deref(), owner)
         } else if owner.is(PODS.resource) {
             OwnerState::of_pod(self.pods.get(&id.key_of(owner)).as_deref(), owner)
+        } else if owner.is(JOB_SETS) {
+            let jobs = self.jobs_of_set(id);
+            let jobs = jobs.filter(|job| !job.meta.terminating && !self.has_own_group(job));
+            OwnerState::MayGoOn {
+                wanted_pods: jobs.map(|job| job.wanted_pods).fold(0, u32::saturating_add),
+            }
         } else {
             OwnerState::UNREAD
         };
         let usage = Usage { id: id.clone(), group, owner, pods, queue: QueueState::Unknown };
         usage.deletion().map(|_| usage)
     }
+}
+
+pub(super) fn job_set_of(workload: &Workload) -> Option<&Arc<Owner>> {
+    workload.owner.as_ref().filter(|it| workload.meta.resource == JOBS.resource && it.is(JOB_SETS))
 }

@@ -65,8 +65,10 @@ impl<'a> Sweeper<'a> {
             self.candidates.lock().remove(id);
             return;
         }
-        let (due, mut candidates) = (Instant::now() + GRACE, self.candidates.lock());
-        let new = Candidate { due, pause_after_failure: GRACE };
+        // `plan` sweeps once, and a retry that found nothing due would hide the failure.
+        let grace = if self.writer.is_planning() { Duration::ZERO } else { GRACE };
+        let (due, mut candidates) = (Instant::now() + grace, self.candidates.lock());
+        let new = Candidate { due, pause_after_failure: grace };
         let candidate = candidates.entry(id.clone()).or_insert(new);
         candidate.due = candidate.due.min(due);
     }
@@ -79,7 +81,11 @@ impl<'a> Sweeper<'a> {
 
     /// Each group has its own backoff, so one that cannot be deleted holds up no other.
     pub(super) async fn sweep(&self, namespace: &Text, queues: &Queues) -> Outcome {
-        let Ok(_turn) = self.turns.try_acquire() else { return Ok(Some(WAIT_FOR_A_TURN)) };
+        let _turn = match self.turns.try_acquire() {
+            Ok(turn) => turn,
+            Err(_) if self.writer.is_planning() => self.turns.acquire().await?,
+            Err(_) => return Ok(Some(WAIT_FOR_A_TURN)),
+        };
         let mut failures = Failures::new();
         let mut unused = self.check_queues(self.take_due(namespace), queues, &mut failures).await;
         while !unused.is_empty() {

@@ -12,7 +12,7 @@ use shared_informers::{Pairs, Quantity, Text, records::PodGroup};
 use super::contents::Contents;
 use crate::kinds::keys;
 
-const OUR_MANAGERS: [&str; 2] = [FIELD_MANAGER, "vc-controller-manager"];
+pub(super) const OUR_MANAGERS: [&str; 2] = [FIELD_MANAGER, "vc-controller-manager"];
 
 type Patch = Map<String, Value>;
 
@@ -75,7 +75,7 @@ fn pairs(group: &PodGroup, parent: &str, present: &Pairs, wanted: &BTreeMap<Text
     // The record also has the keys that other controllers have declared.
     let dropped = present
         .iter()
-        .filter(|(key, _)| key.starts_with(keys::VOLCANO_PREFIX))
+        .filter(|(key, _)| key.starts_with(keys::VOLCANO_PREFIX) || **key == keys::INHERITED_FROM)
         .filter(|(key, _)| !wanted.contains_key(*key) && we_set(group, parent, Some(key)));
     let set = set.map(|(key, value)| (key.to_string(), json!(value)));
     set.chain(dropped.map(|(key, _)| (key.to_string(), Value::Null))).collect()

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use controllers_framework::Webhook;
 use serde_json::json;
-use shared_informers::{ObjectKey, records::PodGroup};
+use shared_informers::{Owner, records::PodGroup};
 use webhook_server::{Operation, Request, Verdict};
 
 use super::membership::{GroupId, Schedulers, named_group, workload_kind};
@@ -32,7 +32,7 @@ pub(super) fn declaration(schedulers: &Schedulers) -> Webhook {
 pub(super) fn admit(
     request: &Request<'_>,
     schedulers: &Schedulers,
-    group_at: impl Fn(&ObjectKey) -> Option<Arc<PodGroup>>,
+    group_for: impl Fn(&GroupId, &Owner) -> Option<Arc<PodGroup>>,
 ) -> Verdict {
     let group = || {
         let pod = PODS.decode(request.subject()).ok()?;
@@ -42,7 +42,7 @@ pub(super) fn admit(
             && named_group(&pod).is_none();
         let id = GroupId { namespace: request.namespace.as_str().into(), uid: owner.uid.clone() };
         // Volcano 1.9 to 1.11 refuses a pod that names a missing group.
-        group_at(&id.key()).filter(|group| is_ours && !group.meta.terminating)
+        group_for(&id, owner).filter(|group| is_ours && !group.meta.terminating)
     };
     match group() {
         Some(group) => {

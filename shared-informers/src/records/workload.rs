@@ -1,12 +1,12 @@
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use prost::Message;
 use serde::Deserialize;
 
 use super::defaults;
 use crate::{
-    DecodeError, Decoder, Fields, Kind, Meta, Metadata, Pairs, ProtobufDecoder, Record, Resource,
-    Text,
+    DecodeError, Decoder, Fields, Kind, Meta, Metadata, Owner, Pairs, ProtobufDecoder, Record,
+    Resource, Text,
     wire::{Format, Nothing, Object},
 };
 
@@ -28,6 +28,8 @@ pub const JOBS: Kind<Workload> = Kind::new(&Resource::new("batch", "v1", "Job", 
 pub struct Workload {
     /// Identity and version.
     pub meta: Meta,
+    /// Its controlling owner, such as a Deployment.
+    pub owner: Option<Arc<Owner>>,
     /// The annotations that were declared.
     pub annotations: Pairs,
     /// `spec.replicas`, which only ReplicaSets and StatefulSets have.
@@ -42,6 +44,8 @@ pub struct Workload {
     pub pod_selector: Text,
     /// A StatefulSet's `status.updateRevision`.
     pub update_revision: Option<Text>,
+    /// Whether it is a StatefulSet that makes each pod only once the one before is ready.
+    pub ordered_ready: bool,
 }
 
 /// Of a ReplicaSet or StatefulSet.
@@ -52,6 +56,9 @@ struct SetSpec {
     replicas: Option<u32>,
     #[prost(message, optional, tag = 2)]
     selector: Option<Selector>,
+    /// A ReplicaSet has no field with this tag.
+    #[prost(string, tag = 6)]
+    pod_management_policy: String,
 }
 
 #[derive(Deserialize, Message)]
@@ -158,6 +165,7 @@ impl Workload {
                 format.parse(object)?;
             Self {
                 update_revision: decoder.optional_text(&status.update_revision),
+                ordered_ready: spec.pod_management_policy == "OrderedReady",
                 ..Self::new(&metadata, spec.selector, spec.replicas, decoder)
             }
         } else {
@@ -176,6 +184,7 @@ impl Workload {
         let terms: Vec<_> = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
         Self {
             meta: decoder.meta(metadata),
+            owner: decoder.controlling_owner(metadata),
             annotations: decoder.annotations::<Self>(metadata),
             replicas,
             concurrent_pods: replicas,
@@ -183,6 +192,7 @@ impl Workload {
             finished: false,
             pod_selector: terms.join(",").into(),
             update_revision: None,
+            ordered_ready: false,
         }
     }
 }

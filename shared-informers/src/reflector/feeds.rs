@@ -146,5 +146,6 @@ impl Feeds {
 impl Drop for Feeds {
     fn drop(&mut self) {
         self.size.sub(self.published_size);
+        self.stale.sub(matches!(self.state, StoreState::Interrupted(_)).into());
     }
 }

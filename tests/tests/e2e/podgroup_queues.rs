@@ -14,7 +14,7 @@ fn cluster_with_queues() -> Result<ControlPlane> {
     Ok(cluster)
 }
 
-fn create_queue(kube: &Kube, name: &str, state: &str) -> Result<()> {
+pub fn create_queue(kube: &Kube, name: &str, state: &str) -> Result<()> {
     kube.create(json!({"kind": "Queue", "metadata": {"name": name}, "spec": {}}))?;
     kube.patch_status("Queue", name, json!({"state": state})).map(drop)
 }

@@ -21,7 +21,7 @@ fn start() -> Result<(ControlPlane, Process, Manager)> {
 }
 
 /// Waits until an app has this many pods, all in one group other than `former`, and returns that.
-fn group_of_app(kube: &Kube, app: &str, pods: usize, former: &str) -> Result<String> {
+pub fn group_of_app(kube: &Kube, app: &str, pods: usize, former: &str) -> Result<String> {
     eventually(&format!("{pods} pods of {app} in one group"), || {
         let all = kube.send(
             http::Method::GET,
@@ -44,7 +44,7 @@ fn group_of_app(kube: &Kube, app: &str, pods: usize, former: &str) -> Result<Str
     })
 }
 
-fn template(patch: Value) -> Value {
+pub fn template(patch: Value) -> Value {
     json!({"spec": {"template": patch}})
 }
 

@@ -1,4 +1,6 @@
+mod causes;
 mod deletion;
+mod listed_owners;
 mod other_owners;
 
 use std::{sync::Arc, time::Duration};
@@ -10,8 +12,9 @@ use webhook_server::Request;
 
 use super::{
     membership::{GroupId, Schedulers},
-    plan::{Situation, plan},
+    plan::plan,
     queues::QueueState,
+    situation::Situation,
     webhook,
 };
 use crate::kinds::{POD_GROUPS, PODS, REPLICA_SETS, STATEFUL_SETS, keys};
@@ -53,14 +56,10 @@ fn member(patch: Value) -> Arc<Pod> {
 fn situation(members: Vec<Arc<Pod>>, owner: Value) -> Situation {
     let workload = json!({"metadata": {"name": "web", "uid": "u1"}, "spec": {"replicas": 4}});
     Situation {
-        id: GroupId { namespace: "ns".into(), uid: "u1".into() },
-        group: None,
-        members,
         has_bound_pod: false,
         workload: Some(record(REPLICA_SETS, &merged(workload, &owner))),
-        inherit: true,
-        waited: Duration::ZERO,
         state_of_new_queue: Some(QueueState::Open),
+        ..Situation::new(GroupId { namespace: "ns".into(), uid: "u1".into() }, None, members)
     }
 }
 
@@ -91,7 +90,7 @@ fn a_queue_name_that_no_object_can_have_is_not_copied_to_a_group() {
     assert_eq!(created(queue(253), json!({})).0["spec"]["queue"], "q".repeat(253));
     for (of_pod, of_owner) in [(queue(254), json!({})), (json!({}), queue(254))] {
         let plan = plan(&situation(vec![pod("p", of_pod)], of_owner));
-        assert_eq!((plan.summary(), plan.warning_reasons()), (vec![], vec!["QueueNameTooLong"]));
+        assert_eq!((plan.summary(), plan.warning_reasons()), (vec![], vec!["QueueNameTooLong"; 2]));
     }
 }
 
@@ -189,8 +188,8 @@ fn network_topology_falls_back_with_warnings() {
         (None, None, Value::Null, 0),
         (Some("SOFT"), None, json!({"mode": "soft"}), 0),
         (None, Some("2"), json!({"mode": "hard", "highestTierAllowed": 2}), 0),
-        (Some("firm"), Some("top"), json!({"mode": "hard"}), 2),
-        (Some("Hard"), Some("-1"), json!({"mode": "hard"}), 1),
+        (Some("firm"), Some("top"), json!({"mode": "hard"}), 4),
+        (Some("Hard"), Some("-1"), json!({"mode": "hard"}), 2),
     ] {
         let (group, reasons) = created(
             annotated(json!({keys::TOPOLOGY_MODE: mode, keys::TOPOLOGY_HIGHEST_TIER: tier})),
@@ -327,7 +326,7 @@ fn a_group_does_not_move_to_a_queue_that_is_missing_or_could_not_be_read() {
     };
     let (stays, moves) =
         (vec!["patch p".into()], vec!["patch podgroup-u1".into(), "patch p".into()]);
-    assert_eq!(moving(Some(QueueState::Missing)), (stays.clone(), vec!["QueueMissing"], true));
+    assert_eq!(moving(Some(QueueState::Missing)), (stays.clone(), vec!["QueueMissing"; 2], true));
     assert_eq!(moving(None), (stays, vec![], true));
     for state in [QueueState::Open, QueueState::NotOpen, QueueState::Unknown] {
         assert_eq!(moving(Some(state)), (moves.clone(), vec![], false));
@@ -365,8 +364,8 @@ fn the_webhook_annotates_only_a_workloads_pod_whose_group_exists() {
         let request = json!({"uid": "1", "operation": "CREATE", "namespace": "ns", "object": pod});
         let review = json!({"apiVersion": "admission.k8s.io/v1", "request": request}).to_string();
         let request = Request::parse(review.as_bytes()).unwrap();
-        let verdict = webhook::admit(&request, &Schedulers::new(&["volcano".into()]), |key| {
-            group_exists.then(|| record(POD_GROUPS, &json!({"metadata": {"name": key.name}})))
+        let verdict = webhook::admit(&request, &Schedulers::new(&["volcano".into()]), |id, _| {
+            group_exists.then(|| record(POD_GROUPS, &json!({"metadata": {"name": id.key().name}})))
         });
         assert_eq!(verdict.denial, None);
         verdict.patch.last().is_some_and(|operation| operation["value"] == "podgroup-u1")

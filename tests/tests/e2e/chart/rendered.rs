@@ -27,6 +27,7 @@ fn roles_and_webhooks_are_exactly_what_the_controllers_declare() -> Result<()> {
         json!({"dryRun": true}),
         json!({"volcano": {"enabled": true}, "dryRun": true}),
         json!({"volcano": null}),
+        json!({"podgroup": {"ownerKinds": ["jobsets.jobset.x-k8s.io", "cronjobs.batch"]}}),
         json!({"poolCoordinator": {"keepEndpointsReady": true}}),
         json!({
             "leaderElection": {"resourceName": "one"},

@@ -46,6 +46,7 @@ fn as_reused_from_the_first_release(mut values: Value) -> Value {
         "terminationGracePeriodSeconds",
         "volcano",
         "image.digest",
+        "podgroup.ownerKinds",
         "cloud.bootstrapTolerations",
         "poolCoordinator.keepEndpointsReady",
     ] {
@@ -177,6 +178,12 @@ fn a_value_that_could_not_work_is_refused_with_its_name() -> Result<()> {
             "annotate it",
         ),
         (json!({"podgroup": {"schedulerNames": ["a\n--dry-run"]}}), "/podgroup/schedulerNames/0"),
+        (json!({"podgroup": {"ownerKinds": ["Workflow"]}}), "/podgroup/ownerKinds/0"),
+        (json!({"podgroup": {"ownerKinds": ["jobs.batch"]}}), "/podgroup/ownerKinds/0"),
+        (
+            json!({"podgroup": {"ownerKinds": ["a.b"], "inheritOwnerAnnotations": false}}),
+            "podgroup.ownerKinds needs",
+        ),
         (json!({"metrics": {"port": 9443}}), "must differ"),
         (
             json!({"poolCoordinator": {"keepEndpointsReady": true}, "webhooks": {"enabled": false}}),

@@ -1,0 +1,133 @@
+//! Settings that keep a gang from starting, or that have no effect where they are.
+
+use shared_informers::{
+    Meta,
+    records::{Pod, Workload},
+};
+
+use super::{
+    contents::parse_count,
+    membership::workload_kind,
+    rollout::{self, Rollout},
+    situation::Situation,
+};
+use crate::kinds::{CRON_JOBS, DEPLOYMENTS, PODS, keys};
+
+const SIZE: &str = keys::GROUP_MIN_MEMBER;
+
+/// Both a Warning and a finding of `explain`.
+pub(super) struct Cause {
+    pub(super) about: Meta,
+    pub(super) reason: &'static str,
+    pub(super) message: String,
+    pub(super) advice: String,
+}
+
+impl Cause {
+    fn new(about: &Meta, reason: &'static str, message: String, advice: impl Into<String>) -> Self {
+        Self { about: about.clone(), reason, message, advice: advice.into() }
+    }
+}
+
+pub(super) fn of(situation: &Situation) -> Vec<Cause> {
+    let lacks_workload =
+        situation.workload.is_none() && situation.owner().and_then(workload_kind).is_some();
+    let is_moot = lacks_workload
+        || !situation.inherit
+        || situation.is_going()
+        || situation.is_for_another_group()
+        || situation.rollout == Rollout::Superseded;
+    let Some(pod) = situation.model_pod().filter(|_| !is_moot) else { return Vec::new() };
+    let mut causes = Vec::from_iter(invalid_size(situation));
+    causes.extend(situation.workload.as_deref().and_then(|it| incomplete_gang(situation, it)));
+    causes.extend(size_on_pod(situation, pod));
+    causes.extend(misplaced_on_owners(situation));
+    causes
+}
+
+fn invalid_size(situation: &Situation) -> Option<Cause> {
+    let (owner, text) = situation.size_source().filter(|(_, text)| parse_count(text).is_none())?;
+    let message = format!("{SIZE} is {text:?}, which is no whole number from 0 to 2147483647");
+    Some(Cause::new(owner, "InvalidMinMember", message, "correct it, since 1 is used meanwhile"))
+}
+
+fn incomplete_gang(situation: &Situation, workload: &Workload) -> Option<Cause> {
+    let (size, about) = (situation.size(), &workload.meta);
+    // An owner at 0 is only starting or stopping.
+    if let Some(pods) = rollout::full_size(workload).filter(|pods| (1..size).contains(pods)) {
+        let message = format!(
+            "{SIZE} is {size}, but only {pods} pods run at once: the group cannot be scheduled"
+        );
+        let advice = format!("lower it to {pods}, or run {size} pods");
+        return Some(Cause::new(about, "MinMemberAboveReplicas", message, advice));
+    }
+    if workload.ordered_ready && size > 1 {
+        let message = format!(
+            "a gang of {size} can never start, since OrderedReady makes the second pod only once \
+             the first is ready"
+        );
+        let advice = "create the StatefulSet again with spec.podManagementPolicy: Parallel";
+        return Some(Cause::new(about, "OrderedReadyGang", message, advice));
+    }
+    let pods = workload.replicas.filter(|_| situation.rollout == Rollout::Stalled)?;
+    let message = format!(
+        "the rollout has stopped at {pods} new pods until one is ready, but none starts before \
+         its gang has {size}"
+    );
+    Some(Cause::new(about, "RolloutStalled", message, rollout::advice(size)))
+}
+
+/// The same size in both places is harmless, and some operators copy annotations to their pods.
+fn size_on_pod(situation: &Situation, pod: &Pod) -> Option<Cause> {
+    let text = pod.annotations.get(SIZE)?;
+    let present = situation.group.as_ref().map(|group| group.min_member);
+    if parse_count(text).is_some_and(|size| size == situation.size() || Some(size) == present) {
+        return None;
+    }
+    // An owner that was not read may have it too. Those of a group that runs are not.
+    if situation.lineage.gap.is_some() || (situation.runs() && situation.workload.is_none()) {
+        return None;
+    }
+    let message = format!("{SIZE} has no effect on a pod or its template");
+    let owner = situation.owner().filter(|owner| !owner.is(PODS.resource));
+    let advice = match (situation.author(), owner) {
+        (_, Some(owner)) if situation.sources().next().is_none() => {
+            let (kind, name) = (&owner.kind, &owner.name);
+            let advice =
+                format!("set it on {kind} {name}, and add that type to --podgroup-owner-kinds");
+            return Some(Cause::new(&pod.meta, "OwnerKindNotListed", message, advice));
+        }
+        (Some(author), _) => {
+            let (kind, name) = (author.resource.kind, author.name());
+            let is_read = author.resource == DEPLOYMENTS
+                || situation.sources().any(|(source, _)| source.uid == author.uid);
+            if is_read {
+                format!("move it to metadata.annotations of {kind} {name}")
+            } else if author.resource == CRON_JOBS {
+                format!("move it to spec.jobTemplate.metadata.annotations of {kind} {name}")
+            } else {
+                let listed = author.resource.qualified_name();
+                format!("set it on {kind} {name}, with {listed} in --podgroup-owner-kinds")
+            }
+        }
+        (None, _) => format!("set it on a workload, or name a PodGroup in {}", keys::GROUP_NAME),
+    };
+    Some(Cause::new(&pod.meta, "AnnotationMisplaced", message, advice))
+}
+
+fn misplaced_on_owners(situation: &Situation) -> impl Iterator<Item = Cause> {
+    // Among pods of several roles, one that has gone may have brought the limit.
+    let has_limit = !situation.follows_newest_pod()
+        && situation.group.as_ref().is_some_and(|group| group.network_topology.is_some());
+    let keys = [keys::TOPOLOGY_MODE, keys::TOPOLOGY_HIGHEST_TIER, keys::GROUP_NAME];
+    keys.into_iter().filter(move |key| !has_limit || *key == keys::GROUP_NAME).filter_map(|key| {
+        let (owner, value) =
+            situation.sources().find_map(|(meta, pairs)| Some((meta, pairs.get(key)?)))?;
+        if value.is_empty() || situation.members.iter().any(|pod| pod.annotations.has(key, value)) {
+            return None;
+        }
+        let message = format!("{key} has no effect on the owner of pods");
+        let advice = "move it to metadata.annotations of the pod template";
+        Some(Cause::new(owner, "AnnotationMisplaced", message, advice))
+    })
+}

@@ -1,0 +1,76 @@
+//! How far a PodGroup has come.
+
+use anyhow::{Context, Result};
+use controllers_framework::{Explanation, Question, input::names};
+use serde_json::Value;
+use shared_informers::{
+    Scope,
+    records::{Pod, PodGroup},
+};
+
+use crate::{
+    kinds::{JOB_SETS, PODS},
+    live,
+    membership::{GroupId, VOLCANO_JOBS, named_group},
+};
+
+pub(super) async fn explain(
+    group: &PodGroup,
+    question: &Question,
+    out: &mut Explanation,
+) -> Result<()> {
+    let object: Value = serde_json::from_slice(question.json())?;
+    let phase = object["status"]["phase"].as_str().filter(|it| !it.is_empty()).unwrap_or("Pending");
+    let size = group.min_member;
+    out.fact("GroupPhase", format!("Its phase is {phase}, and its minMember is {size}."));
+    // The scheduler leaves the condition in place once the group runs.
+    if matches!(phase, "Running" | "Completed") {
+        return Ok(());
+    }
+    let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
+    if let Some(it) = conditions.find(|it| it["type"] == "Unschedulable" && it["status"] == "True")
+    {
+        let words = it["message"].as_str().or(it["reason"].as_str()).unwrap_or("no reason given");
+        let words = words.trim().trim_end_matches('.');
+        out.problem(
+            "Unschedulable",
+            format!("The scheduler reports it as unschedulable: {words}."),
+        );
+    }
+    // A Volcano Job makes its pods only once its group is in the queue.
+    if group.pending && group.owner.as_ref().is_some_and(|owner| owner.is(&VOLCANO_JOBS)) {
+        return Ok(());
+    }
+    let Some(selector) = selector(group, question).await? else { return Ok(()) };
+    let namespace = Scope::Namespace(group.meta.key.namespace.clone());
+    let is_member = |pod: &Pod| {
+        named_group(pod).is_none_or(|name| name == group.meta.name()) && !pod.meta.terminating
+    };
+    let pods = question.api().list_live_where(PODS, &namespace, &selector, is_member).await;
+    let pods = pods.context("cannot list its pods")?.len();
+    if pods < size as usize {
+        let message =
+            format!("Its owner has only {pods} of the {size} pods that it needs to start.");
+        out.problem("GangIncomplete", message);
+    } else {
+        out.fact("GangComplete", format!("It has {pods} pods, and needs {size} to start."));
+    }
+    Ok(())
+}
+
+/// A label selector for the owner's pods. Without one, counting them would take a whole namespace.
+async fn selector(group: &PodGroup, question: &Question) -> Result<Option<String>> {
+    let Some(owner) = group.owner.as_ref().filter(|_| group.min_member > 1) else {
+        return Ok(None);
+    };
+    let labels =
+        [(JOB_SETS, "jobset.sigs.k8s.io/jobset-name"), (&VOLCANO_JOBS, "volcano.sh/job-name")];
+    if let Some((_, label)) = labels.iter().find(|(resource, _)| owner.is(resource)) {
+        let is_value = names::is_label_value(&owner.name);
+        return Ok(is_value.then(|| format!("{label}={}", owner.name)));
+    }
+    let workload = live::workload(&GroupId::above(&group.meta, owner), owner, question.api()).await;
+    let workload =
+        workload.with_context(|| format!("cannot read {} {}", owner.kind, owner.name))?;
+    Ok(workload.map(|it| it.pod_selector.to_string()).filter(|selector| !selector.is_empty()))
+}

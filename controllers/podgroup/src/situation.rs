@@ -1,0 +1,213 @@
+//! All that the decision for one group rests on.
+
+use std::{sync::Arc, time::Duration};
+
+use shared_informers::{
+    Meta, Owner, Pairs, Text,
+    records::{Pod, PodGroup, Workload},
+};
+
+use super::{
+    contents::{parse_count, queue_in},
+    lineage::Lineage,
+    membership::{GroupId, workload_kind},
+    queues::QueueState,
+    rollout::Rollout,
+    stores::job_set_of,
+};
+use crate::kinds::{CRON_JOBS, DEPLOYMENTS, JOB_SETS, keys};
+
+pub(super) struct Situation {
+    pub(super) id: GroupId,
+    pub(super) group: Option<Arc<PodGroup>>,
+    /// The live pods that belong in the group.
+    pub(super) members: Vec<Arc<Pod>>,
+    /// Whether a pod that names the group has a node. The group's phase lags behind that.
+    pub(super) has_bound_pod: bool,
+    /// The owner, if it is a workload and exists.
+    pub(super) workload: Option<Arc<Workload>>,
+    /// The listed owners above the pods. They are not read for a group that runs.
+    pub(super) lineage: Lineage,
+    /// The JobSet that owns the group, or whose Job has no group yet.
+    pub(super) job_set: Option<JobSet>,
+    pub(super) rollout: Rollout,
+    /// Whether someone else has set the size of a listed owner's group.
+    pub(super) is_sized_by_others: bool,
+    pub(super) inherit: bool,
+    /// For how long the group has been kept waiting.
+    pub(super) waited: Duration,
+    /// The state of [`Self::new_queue`], unless reading it failed.
+    pub(super) state_of_new_queue: Option<QueueState>,
+}
+
+pub(super) struct JobSet {
+    pub(super) owner: Arc<Owner>,
+    pub(super) has_group: bool,
+    /// Whether one of its Jobs has a group of its own. The others could not fill the gang.
+    pub(super) is_split: bool,
+}
+
+impl Situation {
+    /// A situation in which no owner has been read yet.
+    pub(super) fn new(id: GroupId, group: Option<Arc<PodGroup>>, members: Vec<Arc<Pod>>) -> Self {
+        Self {
+            has_bound_pod: members.iter().any(|pod| id.is_started_by(pod)),
+            id,
+            group,
+            members,
+            workload: None,
+            lineage: Lineage::default(),
+            job_set: None,
+            rollout: Rollout::Unremarkable,
+            is_sized_by_others: false,
+            inherit: true,
+            waited: Duration::ZERO,
+            state_of_new_queue: None,
+        }
+    }
+
+    /// Whether the group is missing though pods name it, which happens when their owner goes.
+    pub(super) fn group_vanished(&self) -> bool {
+        self.group.is_none() && self.members.iter().any(|pod| self.id.is_named_by(pod))
+    }
+
+    /// Whether the group or its owner is being deleted.
+    pub(super) fn is_going(&self) -> bool {
+        let listed = self.lineage.owners.first().map(|owner| &owner.meta);
+        let listed = listed.filter(|owner| owner.uid == self.id.uid && self.group.is_none());
+        let group = self.group.as_ref().map(|group| &group.meta);
+        let workload = self.workload.as_ref().map(|workload| &workload.meta);
+        [group, workload, listed].into_iter().flatten().any(|meta| meta.terminating)
+    }
+
+    /// Whether the group exists, and each member names it and has a node.
+    pub(super) fn is_placed(&self) -> bool {
+        let is_placed = |pod: &Arc<Pod>| self.id.is_named_by(pod) && pod.node_name.is_some();
+        self.group.is_some() && self.members.iter().all(is_placed)
+    }
+
+    pub(super) fn owner(&self) -> Option<&Owner> {
+        self.sharing_owner().or_else(|| self.members.iter().find_map(|pod| pod.owner.as_deref()))
+    }
+
+    /// The JobSet, if this is the group across its Jobs.
+    pub(super) fn sharing_owner(&self) -> Option<&Owner> {
+        self.job_set.as_ref().map(|set| &*set.owner).filter(|owner| owner.uid == self.id.uid)
+    }
+
+    pub(super) fn is_shared(&self) -> bool {
+        self.sharing_owner().is_some()
+    }
+
+    /// Whether the pods go to the other of the two groups that a pod of a JobSet can have. A pod
+    /// never moves between them.
+    pub(super) fn is_for_another_group(&self) -> bool {
+        let Some(set) = &self.job_set else { return false };
+        let shares =
+            set.has_group || (!set.is_split && self.lineage.find(keys::GROUP_MIN_MEMBER).is_some());
+        self.group.is_none() && !self.group_vanished() && shares != self.is_shared()
+    }
+
+    /// The owner at which the search for listed owners starts.
+    pub(super) fn first_ancestor(&self) -> Option<Owner> {
+        match &self.workload {
+            Some(workload) => workload.owner.as_deref().cloned(),
+            None => self.owner().filter(|owner| workload_kind(owner).is_none()).cloned(),
+        }
+    }
+
+    /// The owners that the group inherits from, nearest first, with their annotations.
+    pub(super) fn sources(&self) -> impl DoubleEndedIterator<Item = (&Meta, &Pairs)> {
+        let workload = self.workload.iter().map(|it| (&it.meta, &it.annotations));
+        let above = self.lineage.owners.iter().map(|it| (&it.meta, &it.annotations));
+        workload.chain(above).filter(|_| self.inherit)
+    }
+
+    /// The owner that gives the group its size, and what it says.
+    pub(super) fn size_source(&self) -> Option<(&Meta, &Text)> {
+        // A JobSet's size is for all of its Jobs together.
+        let is_one_job = self.workload.as_deref().and_then(job_set_of).is_some();
+        let mut sources = self.sources().take(if is_one_job { 1 } else { usize::MAX });
+        sources.find_map(|(meta, pairs)| Some((meta, pairs.get(keys::GROUP_MIN_MEMBER)?)))
+    }
+
+    /// The size that the owners ask for.
+    pub(super) fn size(&self) -> u32 {
+        self.size_source().and_then(|(_, text)| parse_count(text)).unwrap_or(1)
+    }
+
+    /// The highest owner that is known, which is the object that the user wrote.
+    pub(super) fn author(&self) -> Option<Meta> {
+        let above = self.lineage.owners.last().map(|owner| owner.meta.clone());
+        let named = || {
+            let owner = self.first_ancestor()?;
+            let resource =
+                [DEPLOYMENTS, CRON_JOBS, JOB_SETS].into_iter().find(|it| owner.is(it))?;
+            Some(owner.identity(resource, &self.id.namespace))
+        };
+        above.or_else(named).or_else(|| Some(self.workload.as_ref()?.meta.clone()))
+    }
+
+    /// Whether the group has taken something from a listed owner.
+    pub(super) fn has_inherited(&self) -> bool {
+        self.group.as_ref().is_some_and(|it| it.annotations.get(keys::INHERITED_FROM).is_some())
+    }
+
+    /// Whether the group is to keep that, whatever its listed owners say now.
+    pub(super) fn keeps_inheritance(&self) -> bool {
+        self.has_inherited() && (self.runs() || self.lineage.gap.is_some())
+    }
+
+    /// Whether this is the waiting group of pods with several roles, and a listed owner sizes it.
+    pub(super) fn follows_listed_owner(&self) -> bool {
+        let is_read = self.lineage.gap.is_none() && !self.lineage.owners.is_empty();
+        let has_a_say = self.has_inherited() || self.lineage.highest_giver().is_some();
+        is_read
+            && has_a_say
+            && !self.runs()
+            && !self.follows_newest_pod()
+            && !self.is_sized_by_others
+    }
+
+    /// Whether what is planned would be otherwise if one more pod turned out to have a node.
+    pub(super) fn rests_on_waiting(&self) -> bool {
+        let inherits = self.has_inherited() || self.lineage.highest_giver().is_some();
+        !self.runs() && (inherits || self.owner().and_then(workload_kind).is_none())
+    }
+
+    pub(super) fn runs(&self) -> bool {
+        self.has_bound_pod || self.group.as_ref().is_some_and(|group| group.started)
+    }
+
+    /// Whether the pods have one template, or there is only a bare pod that waits. Other owners have
+    /// pods of several roles, and none of those speaks for the rest. Once a pod runs, it may be one.
+    pub(super) fn follows_newest_pod(&self) -> bool {
+        self.owner().map_or(!self.runs(), |owner| workload_kind(owner).is_some())
+    }
+
+    /// The pod that the group's contents come from.
+    pub(super) fn model_pod(&self) -> Option<&Pod> {
+        let pods = self.members.iter().map(|pod| &**pod);
+        if !self.follows_newest_pod() {
+            return pods.min_by_key(|pod| seniority(pod));
+        }
+        let revision =
+            self.workload.as_ref().and_then(|workload| workload.update_revision.as_ref());
+        let is_updated = |pod: &Pod| {
+            revision.is_some_and(|revision| pod.labels.has(keys::REVISION_HASH, revision))
+        };
+        pods.max_by_key(|pod| (is_updated(pod), pod.created, pod.meta.name()))
+    }
+
+    /// The queue that a pending group is asked to move to.
+    pub(super) fn new_queue(&self) -> Option<&Text> {
+        let group =
+            self.group.as_ref().filter(|group| group.pending && self.follows_newest_pod())?;
+        queue_in(&self.model_pod()?.annotations).filter(|name| group.queue.as_ref() != Some(name))
+    }
+}
+
+/// Creation times are whole seconds. Within one, the pod that was written first counts as older.
+pub(super) fn seniority(pod: &Pod) -> (u32, Option<u64>, &Text) {
+    (pod.created, pod.meta.resource_version.parse().ok(), pod.meta.name())
+}

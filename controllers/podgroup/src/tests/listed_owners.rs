@@ -1,0 +1,94 @@
+//! Owners of `--podgroup-owner-kinds`, and what `plan` says of an owner's next group.
+
+use controllers_framework::Plan;
+use shared_informers::{Kind, Resource};
+
+use super::*;
+use crate::{
+    forecast::{forecast, next_queue},
+    kinds::OF_OWNERS,
+    lineage::{Gap, Lineage},
+    owner_kinds::TypeName,
+};
+
+const FLOWS: &Resource = &Resource::new("argoproj.io", "v1alpha1", "Workflow", "workflows");
+
+fn under(annotations: Value, situation: Situation) -> Situation {
+    let flow = json!({"metadata": {"name": "flow", "uid": "f", "annotations": annotations}});
+    let owners = vec![record(Kind::new(FLOWS).keeping(OF_OWNERS), &flow)];
+    Situation { lineage: Lineage { owners, gap: None }, ..situation }
+}
+
+#[test]
+fn a_type_is_a_plural_name_and_an_api_group() {
+    let parse = |texts: &[&str]| {
+        let all = TypeName::parse_all(&Vec::from_iter(texts.iter().map(|text| text.to_string())));
+        all.map(|all| Vec::from_iter(all.iter().map(ToString::to_string)))
+            .map_err(|it| format!("{it:#}"))
+    };
+    assert_eq!(parse(&[" a.example.com", "", "a.example.com"]).unwrap(), ["a.example.com"]);
+    for (text, cause) in [
+        ("workflows", "such as workflows.argoproj.io"),
+        ("Workflow.argoproj.io", "a plural name"),
+        ("argoproj.io/workflows", "a plural name"),
+        ("jobs.batch", "always read"),
+        ("jobs.batch.volcano.sh", "its own PodGroup"),
+    ] {
+        let error = parse(&[text]).unwrap_err();
+        assert!(error.contains(text) && error.contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn the_nearest_owner_wins_for_each_annotation() {
+    let own = annotated(json!({keys::GROUP_MIN_MEMBER: "2", "volcano.sh/a": "own"}));
+    let above = json!({
+        keys::GROUP_MIN_MEMBER: "3", keys::QUEUE_NAME: "q", "volcano.sh/a": "1", "volcano.sh/b": "1",
+    });
+    let group = plan(&under(above, situation(vec![pod("p", json!({}))], own))).bodies().remove(0);
+    assert_eq!([&group["spec"]["minMember"], &group["spec"]["queue"]], [&json!(2), &json!("q")]);
+    assert_eq!(
+        group["metadata"]["annotations"],
+        json!({"volcano.sh/a": "own", "volcano.sh/b": "1", keys::INHERITED_FROM: "Workflow/flow"})
+    );
+}
+
+#[test]
+fn a_missing_listed_owner_makes_no_group_and_shrinks_none() {
+    let lacking = |situation: Situation| {
+        let gap = situation.owner().cloned().map(Gap::Missing);
+        plan(&Situation { lineage: Lineage { owners: Vec::new(), gap }, ..situation }).summary()
+    };
+    let gang = || situation(vec![pod("p", json!({}))], json!({}));
+    let group = plan(&under(json!({keys::GROUP_MIN_MEMBER: "3"}), gang())).bodies().remove(0);
+    assert_eq!(lacking(gang()), [""; 0]);
+    assert_eq!(lacking(with_group(gang(), group)), ["patch p"]);
+}
+
+#[test]
+fn a_forecast_says_what_only_the_next_group_would_have() {
+    let said = |situation: Situation, state| {
+        let mut plan: Plan = plan(&situation);
+        let situation = under(json!({keys::GROUP_MIN_MEMBER: "3"}), situation);
+        forecast(&situation, &next_queue(&situation).unwrap(), state, &mut plan);
+        Vec::from_iter(
+            plan.forecasts().map(|(_, message)| message.replace("its next PodGroup would ", "")),
+        )
+    };
+    let running = |owner| {
+        with_group(
+            situation(vec![member(json!({}))], owner),
+            json!({"status": {"phase": "Running"}}),
+        )
+    };
+    let asking = || running(annotated(json!({keys::GROUP_MIN_MEMBER: "1", keys::QUEUE_NAME: "q"})));
+    let (open, elsewhere) = (Some(QueueState::Open), r#"be in the queue "q", not "default""#);
+    assert_eq!(said(asking(), open), [elsewhere]);
+    assert_eq!(
+        said(asking(), Some(QueueState::NotOpen)),
+        [r#"be refused, since the queue "q" is not Open"#, elsewhere]
+    );
+    assert_eq!(said(asking(), None), ["not be made, since no queue can have so long a name"]);
+    assert_eq!(said(running(json!({})), open), ["have a minMember of 3, not 1"]);
+    assert_eq!(said(running(min_member("2")), open), [""; 0], "it is resized now");
+}
