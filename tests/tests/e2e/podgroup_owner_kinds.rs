@@ -104,8 +104,15 @@ fn listed_owners_shape_their_groups_until_those_run() -> Result<()> {
 
     manager.settle()?;
     assert!(!kube.exists("PodGroup", &group_of(&apart))?);
-    let running = [unlisted, run(kube, &flow)?, run(kube, &job)?];
-    for (kind, name) in [("Workflow", "flow"), ("CronJob", "cron")] {
+    // A pod with a node starts its group, though the phase lags behind.
+    kube.create(pod(
+        "bound",
+        merged(owned_by(&workers), json!({"spec": {"nodeName": "n", "containers": containers(4)}})),
+    ))?;
+    kube.wait_for("Pod", "bound", GROUP_OF_POD, group_of(&workers))?;
+    let bound = kube.get("PodGroup", &group_of(&workers))?;
+    let running = [unlisted, bound, run(kube, &flow)?, run(kube, &job)?];
+    for (kind, name) in [("Workflow", "flow"), ("CronJob", "cron"), ("LeaderWorkerSet", "serve")] {
         kube.patch(
             kind,
             name,

@@ -1,10 +1,11 @@
 //! Owners of `--podgroup-owner-kinds`, and what `plan` says of an owner's next group.
 
-use controllers_framework::Plan;
+use clap::{Args, Command, FromArgMatches};
 use shared_informers::{Kind, Resource};
 
 use super::*;
 use crate::{
+    Flags, build,
     forecast::{forecast, next_queue},
     kinds::OF_OWNERS,
     lineage::{Gap, Lineage},
@@ -40,6 +41,22 @@ fn a_type_is_a_plural_name_and_an_api_group() {
 }
 
 #[test]
+fn job_sets_are_refused_unless_jobs_are_watched() {
+    let error = |watched: &str| {
+        let line = [
+            "test",
+            "--podgroup-owner-kinds=jobsets.jobset.x-k8s.io",
+            "--watch-workloads",
+            watched,
+        ];
+        let matches = Flags::augment_args(Command::new("test")).get_matches_from(line);
+        build(Flags::from_arg_matches(&matches).unwrap()).err().map(|error| error.to_string())
+    };
+    assert_eq!(error("jobs"), None);
+    assert!(error("replicasets").unwrap().contains("--watch-workloads must list jobs"));
+}
+
+#[test]
 fn the_nearest_owner_wins_for_each_annotation() {
     let own = annotated(json!({keys::GROUP_MIN_MEMBER: "2", "volcano.sh/a": "own"}));
     let above = json!({
@@ -68,7 +85,7 @@ fn a_missing_listed_owner_makes_no_group_and_shrinks_none() {
 #[test]
 fn a_forecast_says_what_only_the_next_group_would_have() {
     let said = |situation: Situation, state| {
-        let mut plan: Plan = plan(&situation);
+        let mut plan = plan(&situation);
         let situation = under(json!({keys::GROUP_MIN_MEMBER: "3"}), situation);
         forecast(&situation, &next_queue(&situation).unwrap(), state, &mut plan);
         Vec::from_iter(
