@@ -102,12 +102,15 @@ fn origins(situation: &Situation, group: &PodGroup, out: &mut Explanation) {
     let message = match sources.find_map(|(meta, pairs)| Some((meta, queue_in(pairs)?))) {
         Some((source, asked)) if *asked == queue => {
             let (key, source) = (keys::QUEUE_NAME, written(situation, source));
-            format!("Its queue, {queue}, comes from {key} on {source}.")
+            format!("The group's queue, {queue}, comes from {key} on {source}.")
         }
         Some((source, asked)) => {
-            format!("Its queue is {queue}, though {} asks for {asked}.", written(situation, source))
+            format!(
+                "The group's queue is {queue}, though {} asks for {asked}.",
+                written(situation, source)
+            )
         }
-        None => format!("Its queue is {queue}."),
+        None => format!("The group's queue is {queue}."),
     };
     out.fact("GroupQueue", message);
 }
@@ -134,8 +137,8 @@ fn unlisted_source(situation: &Situation, unlisted: &Lineage, out: &mut Explanat
     let (owner, types) = (named(owner), types.join(","));
     let message = format!("{owner} asks for {wish}, which counts only if its type is listed.");
     let advice = format!(
-        "Add {types} to the manager's --podgroup-owner-kinds. A group keeps its queue, and once it \
-         runs, its size."
+        "Add {types} to the manager's --podgroup-owner-kinds, unless it is there. A group keeps its \
+         queue, and once it runs, its size."
     );
     out.problem("OwnerKindNotListed", message).advise(advice);
     true
