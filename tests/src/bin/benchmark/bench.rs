@@ -23,7 +23,7 @@ const PATIENCE: Duration = Duration::from_secs(20 * 60);
 
 pub struct Bench<'a> {
     pub flags: &'a Flags,
-    report: &'a Report,
+    pub report: &'a Report,
     /// The pods and groups of the arena. Looking at a store costs the API server nothing.
     pub pods: Store<Pod>,
     pub groups: Store<PodGroup>,

@@ -3,6 +3,7 @@
 mod bench;
 mod bursts;
 mod churn;
+mod commands;
 mod contender;
 mod fill;
 mod full_size;
@@ -74,6 +75,8 @@ enum Part {
     Start,
     /// The same on a cluster where nothing changes, which costs more on an old etcd
     IdleStart,
+    /// The time that plan and explain take
+    Commands,
     /// CPU under Lease renewals and pod updates
     Steady,
     /// Bare pods, a large Deployment, and a Node that moves
@@ -133,7 +136,10 @@ fn main() -> Result<()> {
 
 fn compare(bench: &mut Bench<'_>, contenders: &[Contender]) -> Result<()> {
     let flags = bench.flags;
+    let command_runs = || (0..flags.runs).filter(|_| flags.has(Part::Commands));
+    command_runs().try_for_each(|_| commands::measure_first_plan(bench, &contenders[0]))?;
     start::measure_first(bench, &contenders[0])?;
+    command_runs().try_for_each(|_| commands::measure(bench, &contenders[0]))?;
     // Taking turns, so that a drift in the machine's speed favours nobody.
     for _ in (0..flags.runs).filter(|_| flags.has(Part::Start)) {
         contenders.iter().try_for_each(|contender| start::measure(bench, contender))?;
