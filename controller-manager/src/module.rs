@@ -17,7 +17,7 @@ pub type Connect = Box<dyn FnOnce() -> Result<Api>>;
 type Build = Box<dyn Fn(&ArgMatches) -> Result<Built>>;
 type Run = Box<dyn Fn(&ArgMatches, Connect) -> Result<LocalBoxFuture<'static, Result<String>>>>;
 type Cleanup = Box<dyn Fn(&Writer) -> LocalBoxFuture<'_, Result<()>>>;
-type Explain = Box<
+pub(crate) type Explain = Box<
     dyn for<'a> Fn(
         &'a ArgMatches,
         &'a Question,

@@ -52,6 +52,17 @@ impl Quantity {
         }
     }
 
+    /// The difference, which may be negative.
+    pub fn minus(self, other: Self) -> Self {
+        self.plus(Self { nanos: other.nanos.saturating_neg(), ..other })
+    }
+
+    /// The amount as a plain number, where its text might be `4k`. `None` if it is a fraction or
+    /// out of range.
+    pub fn to_u64(self) -> Option<u64> {
+        u64::try_from(self.nanos / NANOS).ok().filter(|_| self.nanos % NANOS == 0)
+    }
+
     /// The amount `count` times over.
     pub fn times(self, count: u32) -> Self {
         Self { nanos: self.nanos.saturating_mul(count.into()), ..self }
@@ -208,6 +219,13 @@ mod tests {
 
     fn quantity(text: &str) -> Quantity {
         text.parse().unwrap()
+    }
+
+    #[test]
+    fn only_a_whole_amount_is_a_number() {
+        let less_one = |text: &str| text.parse::<Quantity>().unwrap().minus(Quantity::ONE).to_u64();
+        assert_eq!(["1", "40k", "3Ki"].map(less_one), [0, 39_999, 3071].map(Some));
+        assert_eq!(["1500m", "0", "99E"].map(less_one), [None; 3]);
     }
 
     #[test]

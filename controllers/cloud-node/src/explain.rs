@@ -147,7 +147,9 @@ impl Inquiry<'_> {
             None => format!("It is {state}."),
         };
         self.answer.problem("NodeDown", message);
-        let by_hand = format!("If its machine is gone for good, run `kubectl delete node {name}`.");
+        let by_hand = format!(
+            "Only if its machine is gone for good, run `kubectl delete node {name}`. That deletes its pods too, protected or not."
+        );
         let lookup = match cloud {
             Some(cloud) => self.look_up(&*cloud.provider, Purpose::Monitor).await,
             None => None,

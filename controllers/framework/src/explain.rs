@@ -22,6 +22,7 @@ pub struct Question {
     key: ObjectKey,
     json: Arc<[u8]>,
     now: Timestamp,
+    is_thorough: bool,
 }
 
 impl Question {
@@ -36,7 +37,7 @@ impl Question {
             json => json?[..].into(),
         };
         let api = api.with_interceptor(ReadOnly);
-        Ok(Some(Self { api, resource, key, json, now: Timestamp::now() }))
+        Ok(Some(Self { api, resource, key, json, now: Timestamp::now(), is_thorough: false }))
     }
 
     /// The object's record, or `None` if the question is about another type.
@@ -49,6 +50,21 @@ impl Question {
     /// Whether the object has this type, in any version.
     pub fn is_about(&self, resource: &Resource) -> bool {
         (resource.group, resource.plural) == (self.resource.group, self.resource.plural)
+    }
+
+    /// The same question, for which no read is too costly. See [`Explanation::put_off`].
+    pub fn thorough(self) -> Self {
+        Self { is_thorough: true, ..self }
+    }
+
+    /// Whether the answer may take reads of the whole cluster.
+    pub fn is_thorough(&self) -> bool {
+        self.is_thorough
+    }
+
+    /// The object's type.
+    pub fn resource(&self) -> &'static Resource {
+        self.resource
     }
 
     /// The object's namespace and name.
@@ -73,30 +89,38 @@ impl Question {
 
     /// The Warning Events that a running controller has recorded on the object, newest first. They
     /// tell what only that controller can know, but an Event outlasts its cause by up to an hour.
-    pub async fn reported_by(&self, controller: &str) -> Result<Vec<ReportedWarning>> {
+    pub async fn reported_by(&self, controller: &str) -> Result<Vec<StoredEvent>> {
+        self.events_where(&format!("type=Warning,source=controller-manager/{controller}")).await
+    }
+
+    /// The object's Events with this reason, from any program and of either type, newest first.
+    pub async fn events(&self, reason: &'static str) -> Result<Vec<StoredEvent>> {
+        self.events_where(&format!("reason={reason}")).await
+    }
+
+    async fn events_where(&self, terms: &str) -> Result<Vec<StoredEvent>> {
         let object: Value = serde_json::from_slice(&self.json)?;
         let uid = object["metadata"]["uid"].as_str().unwrap_or_default();
-        let selector =
-            format!("involvedObject.uid={uid},type=Warning,source=controller-manager/{controller}");
+        let selector = format!("involvedObject.uid={uid},{terms}");
         let selector: String = form_urlencoded::byte_serialize(selector.as_bytes()).collect();
         let collection = EVENTS.collection_path(events::namespace_for(&self.key));
         let json = self.api.get(&format!("{collection}?fieldSelector={selector}")).await;
         let mut list: Value = serde_json::from_slice(&json.context("cannot list its Events")?)?;
-        let events = list["items"].as_array_mut().into_iter().flatten();
-        let mut warnings: Vec<ReportedWarning> =
-            events.filter_map(|event| serde_json::from_value(event.take()).ok()).collect();
-        warnings.sort_by_key(|warning| Reverse(warning.at));
-        Ok(warnings)
+        let items = list["items"].as_array_mut().into_iter().flatten();
+        let mut events: Vec<StoredEvent> =
+            items.filter_map(|event| serde_json::from_value(event.take()).ok()).collect();
+        events.sort_by_key(|event| Reverse(event.at));
+        Ok(events)
     }
 }
 
-/// A Warning Event that is stored in the cluster.
+/// An Event that is stored in the cluster.
 #[derive(Clone, Debug, Deserialize)]
 #[non_exhaustive]
-pub struct ReportedWarning {
+pub struct StoredEvent {
     /// One word for machines, such as `NotInitialized`.
     pub reason: String,
-    /// What was wrong, for people.
+    /// What happened, for people.
     pub message: String,
     /// When it was last recorded.
     #[serde(rename = "lastTimestamp")]
@@ -108,6 +132,7 @@ pub struct ReportedWarning {
 pub struct Explanation {
     findings: Vec<Finding>,
     related: Vec<(&'static Resource, ObjectKey)>,
+    put_off: Option<&'static str>,
 }
 
 /// One statement about an object.
@@ -133,6 +158,8 @@ pub enum Level {
     Fact,
     /// Something holds the object up, or does not do what its author meant.
     Problem,
+    /// The object waits or has failed, for a cause that may be found elsewhere.
+    Symptom,
     /// Something could not be checked, for example for lack of a permission.
     Unknown,
 }
@@ -153,6 +180,23 @@ impl Explanation {
     /// Adds something that holds the object up, or that does not do what its author meant.
     pub fn problem(&mut self, reason: &str, message: impl Into<String>) -> &mut Finding {
         self.add(Level::Problem, reason, message.into())
+    }
+
+    /// Adds a sign of trouble that is not its cause, such as a pod that has no node. It stands out
+    /// only if no module finds a problem.
+    pub fn symptom(&mut self, reason: &str, message: impl Into<String>) -> &mut Finding {
+        self.add(Level::Symptom, reason, message.into())
+    }
+
+    /// Says that a costly check, such as `Capacity`, was left out. If no module finds a problem,
+    /// this one is asked again with a [thorough](Question::is_thorough) question.
+    pub fn put_off(&mut self, check: &'static str) {
+        self.put_off = Some(check);
+    }
+
+    /// What [`Self::put_off`] was given.
+    pub fn check_put_off(&self) -> Option<&'static str> {
+        self.put_off
     }
 
     /// Adds something that could not be checked.

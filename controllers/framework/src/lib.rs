@@ -21,7 +21,7 @@ mod writer;
 
 pub use context::{Context, Runtime};
 pub use controller::{Built, Controller, Runnable, controller};
-pub use explain::{Explanation, Finding, Level, Question, ReportedWarning};
+pub use explain::{Explanation, Finding, Level, Question, StoredEvent};
 pub use kube::api::PropagationPolicy;
 pub use lease_guard::LeaseGuard;
 pub use outcome::{CheckFailed, Outcome, Retry};

@@ -4,16 +4,14 @@ use std::{collections::HashMap, sync::Arc};
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
-use serde_json::Value;
 use shared_informers::{
     Api, DecodeError, Decoder, Kind, Meta, ObjectKey, Quantity, Record, Resources, Scope, Text,
-    records::{Node, Pod, Readiness},
+    records::{Node, Pod, Readiness, requests},
 };
 
 use crate::kinds::{NODE_FIELDS, NODES, PODS, keys};
 
 pub(crate) const SIZED_NODES: Kind<SizedNode> = Kind::new(NODES.resource).keeping(NODE_FIELDS);
-const SAMPLE_SIZE: usize = 100;
 
 #[derive(Debug, PartialEq)]
 pub(crate) struct SizedNode {
@@ -83,15 +81,6 @@ impl Capacity {
         Ok(nodes.context("cannot list the Nodes")?.into_iter().collect())
     }
 
-    /// Enough to show that the cluster is not too small for most gangs, at the cost of one request.
-    pub(crate) async fn of_some_nodes(api: &Api) -> Result<Self> {
-        let path = format!("{}?limit={SAMPLE_SIZE}", NODES.resource.collection_path(""));
-        let page = api.get(&path).await.context("cannot list the Nodes")?;
-        let page: Value = serde_json::from_slice(&page)?;
-        let items = page["items"].as_array().into_iter().flatten();
-        items.map(|node| Ok(SIZED_NODES.decode(node.to_string().as_bytes())?)).collect()
-    }
-
     /// Whether any Node names a resource, even with an amount of 0.
     pub(crate) fn knows(&self, resource: &str) -> bool {
         self.allocatable.iter().any(|amounts| amounts.contains_key(resource))
@@ -112,7 +101,7 @@ impl Capacity {
                     let held = held.get(&(node.meta.name(), is_own));
                     held.map(|held| amount(held, name)).unwrap_or_default()
                 });
-                let unused = self.takes_pods[at].then(|| minus(*all, theirs));
+                let unused = self.takes_pods[at].then(|| all.minus(theirs));
                 (name.clone(), unused.unwrap_or_default().max(ours))
             };
             Arc::new(self.allocatable[at].iter().map(left).collect())
@@ -131,22 +120,6 @@ pub(crate) fn is_member(pod: &Pod, group: &ObjectKey) -> bool {
     pod.meta.key.namespace == group.namespace && pod.annotations.has(keys::GROUP_NAME, &group.name)
 }
 
-/// Amounts in a quota's terms, under the names that Nodes have for them. A quota may spell one
-/// request in two ways, and its limits and counts of other objects take no room on a Node.
-pub(crate) fn requests(quota: &Resources) -> Resources {
-    let mut requests = Resources::new();
-    for (key, amount) in quota.iter().filter(|(_, amount)| **amount > Quantity::default()) {
-        let name = match key.as_str() {
-            "count/pods" => "pods",
-            key if key.starts_with("limits.") || key.starts_with("count/") => continue,
-            key => key.strip_prefix("requests.").unwrap_or(key),
-        };
-        let known = requests.entry(name.into()).or_default();
-        *known = (*known).max(*amount);
-    }
-    requests
-}
-
 /// The sum over some Nodes, which are given by position.
 pub(crate) fn total(by_node: &[Arc<Resources>], nodes: &[usize], resource: &str) -> Quantity {
     let amounts = nodes.iter().map(|node| amount(&by_node[*node], resource));
@@ -162,23 +135,6 @@ fn add(sum: &mut Resources, more: &Resources) {
         let known = sum.entry(name.clone()).or_default();
         *known = known.plus(*amount);
     }
-}
-
-fn minus(all: Quantity, part: Quantity) -> Quantity {
-    all.plus(format!("-{part}").parse().unwrap_or_default())
-}
-
-/// An amount as a plain number, since 4,000 GPUs would be spelled `4k`. `None` for a fraction.
-pub(crate) fn whole(amount: Quantity) -> Option<u64> {
-    let text = amount.to_string();
-    let (text, base) = text.strip_suffix('i').map_or((&*text, 1000u64), |text| (text, 1024));
-    let digits = text.trim_end_matches(char::is_alphabetic);
-    let power = match &text[digits.len()..] {
-        "" => 0,
-        "k" | "K" => 1,
-        suffix => "MGTPE".find(suffix)? as u32 + 2,
-    };
-    digits.parse::<u64>().ok()?.checked_mul(base.pow(power))
 }
 
 #[cfg(test)]
@@ -234,13 +190,5 @@ mod tests {
         };
         assert_eq!(free(Some(&ObjectKey::new("default", "gang"))), ["5", "0", "3", "0"]);
         assert_eq!(free(None), ["3", "0", "0", "0"]);
-    }
-
-    #[test]
-    fn whole_amounts_lose_their_suffix() {
-        let numbers = ["0", "40", "40000", "2M", "3Ki", "1Gi", "500m", "-1", "99E"]
-            .map(|text| whole(text.parse().unwrap()));
-        assert_eq!(numbers[..6], [0, 40, 40_000, 2_000_000, 3072, 1 << 30].map(Some));
-        assert_eq!(numbers[6..], [None; 3]);
     }
 }

@@ -21,11 +21,13 @@ pub(super) struct Cause {
     pub(super) reason: &'static str,
     pub(super) message: String,
     pub(super) advice: String,
+    /// The annotation of `about` that has no effect there.
+    pub(super) misplaced: Option<&'static str>,
 }
 
 impl Cause {
     fn new(about: &Meta, reason: &'static str, message: String, advice: impl Into<String>) -> Self {
-        Self { about: about.clone(), reason, message, advice: advice.into() }
+        Self { about: about.clone(), reason, message, advice: advice.into(), misplaced: None }
     }
 }
 
@@ -101,7 +103,14 @@ fn size_on_pod(situation: &Situation, pod: &Pod) -> Option<Cause> {
             let (kind, name) = (author.resource.kind, author.name());
             let is_read = author.resource == DEPLOYMENTS
                 || situation.sources().any(|(source, _)| source.uid == author.uid);
-            if is_read {
+            let size = parse_count(text).filter(|size| *size > 1 && author.resource == DEPLOYMENTS);
+            if let Some(size) = size {
+                // The edit starts a rollout, which the default strategy would never finish.
+                let strategy = rollout::advice(size);
+                format!(
+                    "move it to metadata.annotations of {kind} {name}, and in the same edit {strategy}"
+                )
+            } else if is_read {
                 format!("move it to metadata.annotations of {kind} {name}")
             } else if author.resource == CRON_JOBS {
                 format!("move it to spec.jobTemplate.metadata.annotations of {kind} {name}")
@@ -128,6 +137,9 @@ fn misplaced_on_owners(situation: &Situation) -> impl Iterator<Item = Cause> {
         }
         let message = format!("{key} has no effect on the owner of pods");
         let advice = "move it to metadata.annotations of the pod template";
-        Some(Cause::new(owner, "AnnotationMisplaced", message, advice))
+        Some(Cause {
+            misplaced: Some(key),
+            ..Cause::new(owner, "AnnotationMisplaced", message, advice)
+        })
     })
 }

@@ -77,6 +77,7 @@ pub(super) fn limits(deployment: &Value) -> Option<(u64, u64)> {
 
 pub(super) fn advice(size: u32) -> String {
     format!(
-        "set spec.strategy.type to Recreate, or raise maxSurge and maxUnavailable to {size} together"
+        "raise maxSurge and maxUnavailable so that they add up to {size}, or replace spec.strategy \
+         by {{type: Recreate}}, which stops all old pods first"
     )
 }

@@ -16,6 +16,7 @@ mod pod;
 mod pod_group;
 mod progress;
 mod queue;
+mod requests;
 mod usage;
 mod workload;
 
@@ -28,5 +29,6 @@ pub use pod::{PODS, Pod, PodReadiness, TaintEviction, Toleration};
 pub use pod_group::{FieldOwner, NetworkTopology, POD_GROUPS, PodGroup};
 pub use progress::{Deletion, Exit, PodPhase, Progress};
 pub use queue::{QUEUES, Queue};
+pub use requests::{least_requests, requests};
 pub use usage::is_extended_resource;
 pub use workload::{DAEMON_SETS, JOBS, REPLICA_SETS, STATEFUL_SETS, Workload};

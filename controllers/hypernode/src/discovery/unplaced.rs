@@ -40,7 +40,7 @@ pub(crate) async fn explain_unplaced(
         }
         Err(error) => {
             if !hypernodes.is_empty() {
-                explanation.problem("NotSelected", format!("{OUTSIDE}."));
+                explanation.symptom("NotSelected", format!("{OUTSIDE}."));
             }
             let message = format!(
                 "Discovery was not checked, since ConfigMap {key} cannot be read: {error}."
@@ -96,7 +96,7 @@ fn without_discovery(hypernodes: &[Arc<HyperNode>], cause: &str, explanation: &m
     } else if !hypernodes.is_empty() {
         let message = format!("{OUTSIDE}: no member of one selects it, and {cause}.");
         let advice = "Add it to spec.members of a leaf, or give it the labels that a leaf selects.";
-        explanation.problem("NotSelected", message).advise(advice);
+        explanation.symptom("NotSelected", message).advise(advice);
     }
 }
 
@@ -123,7 +123,7 @@ fn by_labels(layout: &Layout, node: &Arc<Node>, explanation: &mut Explanation) {
     let message = format!("{OUTSIDE}, since it lacks the label {any}, which discovery needs.");
     let command = format!("kubectl label node {} {first}=VALUE", node.meta.name());
     let advice = format!("If it belongs in the tree, run: {command}");
-    explanation.problem("LabelMissing", message).advise(advice);
+    explanation.symptom("LabelMissing", message).advise(advice);
 }
 
 fn by_fabric(source: Source, fabric: &Fabric, name: &str, explanation: &mut Explanation) {
@@ -142,5 +142,5 @@ fn by_fabric(source: Source, fabric: &Fabric, name: &str, explanation: &mut Expl
     };
     let message =
         format!("{OUTSIDE}. Source {source} places only {hosts}, and it may not be among them.");
-    explanation.problem("NotInFabric", message).advise(advice);
+    explanation.symptom("NotInFabric", message).advise(advice);
 }

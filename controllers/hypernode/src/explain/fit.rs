@@ -7,7 +7,7 @@ use shared_informers::{Quantity, Resources, Text, records::is_extended_resource}
 
 use super::{limit::Reach, listing};
 use crate::{
-    capacity::{amount, total, whole},
+    capacity::{amount, total},
     hierarchy::Hierarchy,
 };
 
@@ -124,9 +124,9 @@ impl Shortage<'_> {
 }
 
 /// Things that are counted get a plain number, and bytes keep their suffix.
-fn figure(resource: &str, amount: Quantity) -> String {
+pub(super) fn figure(resource: &str, amount: Quantity) -> String {
     let is_counted = matches!(resource, "cpu" | "pods") || is_extended_resource(resource);
-    whole(amount).filter(|_| is_counted).map_or(amount.to_string(), |number| number.to_string())
+    amount.to_u64().filter(|_| is_counted).map_or(amount.to_string(), |number| number.to_string())
 }
 
 #[cfg(test)]

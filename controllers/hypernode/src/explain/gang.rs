@@ -1,20 +1,24 @@
 //! Whether the tree, and the Nodes in it, leave room for a gang.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use anyhow::Result;
-use controllers_framework::Explanation;
-use shared_informers::{Api, Resources, records::is_extended_resource};
+use controllers_framework::{Explanation, Question};
+use shared_informers::{
+    Api, Resources,
+    records::{Pod, is_extended_resource, least_requests, requests},
+};
 
 use super::{
     Tree,
-    fit::{Place, Places},
+    fit::{Place, Places, figure},
     group::Group,
     limit::{Limit, Reach, Tiers},
 };
 use crate::{
-    capacity::{Capacity, placed_pods, requests},
+    capacity::{Capacity, amount, placed_pods},
     hierarchy::{Entry, Hierarchy, Problem},
+    sources::name_some,
 };
 
 /// A gang or a subgroup, which must find all that it needs in one place.
@@ -25,7 +29,12 @@ struct Demand<'a> {
     limit: Option<Limit<'a>>,
 }
 
-pub(super) async fn explain(group: &Group, api: &Api, explanation: &mut Explanation) -> Result<()> {
+pub(super) async fn explain(
+    group: &Group,
+    question: &Question,
+    explanation: &mut Explanation,
+) -> Result<()> {
+    let api = question.api();
     if group.phase == "Completed" {
         return Ok(());
     }
@@ -49,7 +58,7 @@ pub(super) async fn explain(group: &Group, api: &Api, explanation: &mut Explanat
     if let Some(tree) = &tree {
         let hierarchy = tree.over(&[]);
         let tiers = Tiers::of(&hierarchy);
-        if report_broken_tree(&hierarchy, &tiers, explanation) {
+        if group.waits() && report_broken_tree(&hierarchy, &tiers, explanation) {
             return Ok(());
         }
         demands[0].reach = own.map_or(Reach::Cluster, |own| own.explain(&tiers, explanation));
@@ -57,7 +66,7 @@ pub(super) async fn explain(group: &Group, api: &Api, explanation: &mut Explanat
         for (at, limit) in of_policies {
             let reach = limit.explain(&tiers, explanation);
             is_hopeless |= reach == Reach::Nowhere;
-            if !matches!(reach, Reach::Tier(_)) || !group.waits() {
+            if !matches!(reach, Reach::Tier(_)) || !group.waits() || !question.is_thorough() {
                 continue;
             }
             let subgroups = group.subgroups(at, api).await.unwrap_or_else(|error| {
@@ -74,17 +83,25 @@ pub(super) async fn explain(group: &Group, api: &Api, explanation: &mut Explanat
             return Ok(());
         }
     }
-    if let Demand { needs, reach: Reach::Tier(_), .. } = &mut demands[0]
-        && needs.is_empty()
-        && group.waits()
-    {
-        *needs = group.needs_of_pods(api).await?;
+    if !group.waits() {
+        return Ok(());
+    } else if !question.is_thorough() {
+        explanation.put_off("Capacity");
+        return Ok(());
     }
+    // A Volcano Job's `minResources` lacks what its pods give only as limits, as is usual for GPUs.
+    let pods = group.pods("", api).await.unwrap_or_else(|error| {
+        explanation
+            .unknown("NotChecked", format!("Only its minResources were counted: {error:#}."));
+        Vec::new()
+    });
+    let (size, floor) = (group.record.min_member as usize, std::mem::take(&mut demands[0].needs));
+    demands[0].needs = least_requests(&pods, size, floor);
     demands.retain(|demand| !demand.needs.is_empty());
-    if group.waits() && !demands.is_empty() {
-        compare(group, demands, &tree.unwrap_or_default(), api, explanation).await?;
+    if demands.is_empty() {
+        return Ok(());
     }
-    Ok(())
+    compare(group, &pods, demands, &tree.unwrap_or_default(), api, explanation).await
 }
 
 /// Returns whether the tree has a fault that makes the scheduler give up on it.
@@ -111,21 +128,13 @@ fn problems(hierarchy: &Hierarchy) -> impl Iterator<Item = (&Entry, &Problem)> {
 
 async fn compare(
     group: &Group,
+    pods: &[Pod],
     mut demands: Vec<Demand<'_>>,
     tree: &Tree,
     api: &Api,
     explanation: &mut Explanation,
 ) -> Result<()> {
-    // Until its queue admits it, a gang with no limit does not wait for free Nodes.
     let has_limit = demands.iter().any(|demand| demand.reach != Reach::Cluster);
-    let waits_for_nodes = has_limit || !group.record.pending;
-    if !waits_for_nodes {
-        let (some, needs) = (Capacity::of_some_nodes(api).await?, &demands[0].needs);
-        let places = Places::new(&Hierarchy(Vec::new()), &some.allocatable, needs.keys());
-        if some.nodes.is_empty() || places.lowest_for(needs).is_some() {
-            return Ok(());
-        }
-    }
     let capacity = Capacity::of_all_nodes(api).await?;
     let hierarchy = tree.over(&capacity.nodes);
     if has_limit && !check_members(tree, &hierarchy, explanation) {
@@ -147,13 +156,19 @@ async fn compare(
 
     let in_all = Places::new(&hierarchy, &capacity.allocatable, resources.iter());
     let never_fits = demands.iter().any(|demand| demand.report_size(&in_all, explanation));
-    if never_fits || !waits_for_nodes || demands.is_empty() {
+    if never_fits || demands.is_empty() || report_large_pod(group, pods, &capacity, explanation) {
         return Ok(());
     }
     let free = capacity.free(&placed_pods(api).await?, Some(group.key()));
     let free = Places::new(&hierarchy, &free, resources.iter());
-    let idle = capacity.takes_pods.iter().filter(|takes_pods| !**takes_pods).count();
-    if !demands.iter().any(|demand| demand.report_free(&free, idle, explanation))
+    let could_help = |at: &usize| {
+        !capacity.takes_pods[*at]
+            && resources.iter().all(|it| !amount(&capacity.allocatable[*at], it).is_zero())
+    };
+    let idle = name_some(
+        (0..capacity.nodes.len()).filter(could_help).map(|at| capacity.nodes[at].meta.name()),
+    );
+    if !demands.iter().any(|demand| demand.report_free(&free, idle.as_deref(), explanation))
         && let Ok(place) = free.find(&demands[0].needs, demands[0].reach)
     {
         let message = format!(
@@ -166,6 +181,38 @@ async fn compare(
     Ok(())
 }
 
+/// Returns whether the gang needs a pod that is larger than every Node.
+fn report_large_pod(
+    group: &Group,
+    pods: &[Pod],
+    capacity: &Capacity,
+    explanation: &mut Explanation,
+) -> bool {
+    let largest = |name: &str| capacity.allocatable.iter().map(|it| amount(it, name)).max();
+    let mut known = HashMap::new();
+    let too_large = Vec::from_iter(pods.iter().filter_map(|pod| {
+        requests(&pod.usage).into_iter().find_map(|(name, need)| {
+            let most = *known
+                .entry(name.clone())
+                .or_insert_with(|| largest(&name).filter(|_| capacity.knows(&name)));
+            most.filter(|most| *most < need)
+                .map(|most| (pod, figure(&name, need), figure(&name, most), name))
+        })
+    }));
+    let is_needed = pods.len() - too_large.len() < group.record.min_member as usize;
+    let Some((pod, need, most, name)) = too_large.first().filter(|_| is_needed) else {
+        return false;
+    };
+    let message = format!(
+        "Its pod {} needs {need} {name}, and the largest Node has {most}. It never fits.",
+        pod.meta.name()
+    );
+    explanation
+        .problem("NeverFits", message)
+        .advise("Ask for less in each pod, or add larger Nodes.");
+    true
+}
+
 /// Reports faults that the scheduler puts up with. Returns whether the sums can be trusted.
 fn check_members(tree: &Tree, hierarchy: &Hierarchy, explanation: &mut Explanation) -> bool {
     if let Some((entry, Problem { message, .. })) = problems(hierarchy).next() {
@@ -174,7 +221,7 @@ fn check_members(tree: &Tree, hierarchy: &Hierarchy, explanation: &mut Explanati
              be the one that was meant.",
             entry.name()
         );
-        let advice = "Correct its spec. The topology command shows every fault.";
+        let advice = "Correct the HyperNodes named. The topology command shows every fault.";
         explanation.problem("InvalidHyperNode", message).advise(advice);
     }
     let doubtful = hierarchy.0.iter().find(|entry| tree.may_miss_nodes_of(entry));
@@ -196,12 +243,14 @@ impl Demand<'_> {
         let advice = match (places.lowest_for(&self.needs), self.limit) {
             (Some(Place { hypernode: Some((name, tier)), .. }), Some(limit)) => format!(
                 "{}, the lowest tier with a HyperNode that is large enough ({name}), or ask for \
-                 less.",
-                limit.how_to_set(*tier)
+                 less.{}",
+                limit.how_to_set(*tier),
+                limit.group.caveat()
             ),
             (Some(_), Some(limit)) => format!(
-                "No HyperNode of any tier is large enough. Set {} to soft, or ask for less.",
-                limit.setting("mode")
+                "No HyperNode of any tier is large enough. Set {} to soft, or ask for less.{}",
+                limit.setting("mode"),
+                limit.group.caveat()
             ),
             _ if self.reach == Reach::Cluster => "Add Nodes, or ask for less.".into(),
             _ => "Even the whole cluster is too small. Add Nodes, or ask for less.".into(),
@@ -211,21 +260,26 @@ impl Demand<'_> {
         true
     }
 
-    /// Returns whether no allowed place has enough free. `idle` Nodes take no pods.
-    fn report_free(&self, free: &Places, idle: usize, explanation: &mut Explanation) -> bool {
+    /// Returns whether no allowed place has enough free. `idle` names Nodes that take no pods.
+    fn report_free(
+        &self,
+        free: &Places,
+        idle: Option<&str>,
+        explanation: &mut Explanation,
+    ) -> bool {
         let Err(shortage) = free.find(&self.needs, self.reach) else { return false };
         let (subject, lack) = (&self.subject, shortage.describe(self.reach, true));
-        let mut advice = "Wait for other pods to end".to_owned();
-        match idle {
-            0 => advice += ".",
-            1 => advice += ", or see to the Node that is cordoned or not Ready.",
-            _ => advice += &format!(", or see to the {idle} Nodes that are cordoned or not Ready."),
-        }
+        let idle = idle
+            .map(|names| format!(", or see to the Nodes that are cordoned or not Ready: {names}"));
+        let mut advice = format!("Wait for other pods to end{}.", idle.unwrap_or_default());
         if let (Some(Place { hypernode: Some((name, tier)), .. }), Some(limit)) =
             (free.lowest_for(&self.needs), self.limit)
         {
-            advice +=
-                &format!(" {} to allow {name}, which has enough free.", limit.how_to_set(*tier));
+            advice += &format!(
+                " {} to allow {name}, which has enough free.{}",
+                limit.how_to_set(*tier),
+                limit.group.caveat()
+            );
         }
         let message = format!("{subject} needs {lack}. The capacity exists, but is not free now.");
         explanation.problem("NotFreeNow", message).advise(advice);

@@ -1,21 +1,17 @@
 //! What a PodGroup asks for, as a whole and for each of its subgroups.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use controllers_framework::{Question, input::names::is_label_key};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::Deserialize;
 use shared_informers::{
-    Api, ObjectKey, Quantity, Resources, Scope, Text,
-    records::{NetworkTopology, POD_GROUPS, Pod, PodGroup},
+    Api, ObjectKey, Resources, Scope, Text,
+    records::{NetworkTopology, POD_GROUPS, Pod, PodGroup, least_requests},
 };
 
-use crate::{
-    capacity::{amount, is_member, requests},
-    kinds::LABELLED_PODS,
-    matching::labels,
-};
+use crate::{capacity::is_member, kinds::LABELLED_PODS, matching::labels};
 
 pub(super) struct Group {
     pub(super) record: PodGroup,
@@ -70,10 +66,23 @@ impl Group {
         !self.record.started || self.phase == "Unknown"
     }
 
+    fn is_of_job(&self) -> bool {
+        self.record.owner.as_ref().is_some_and(|it| it.group() == "batch.volcano.sh")
+    }
+
+    /// What must follow advice to change a setting.
+    pub(super) fn caveat(&self) -> &'static str {
+        if self.is_of_job() {
+            " Volcano refuses that edit to a Job, so create the Job again."
+        } else {
+            ""
+        }
+    }
+
     /// Where the user sets the mode or the highest tier, which is seldom on the PodGroup itself.
     pub(super) fn setting(&self, policy: Option<&Policy>, field: &str) -> String {
         let owner = self.record.owner.as_ref();
-        let is_of_job = owner.is_some_and(|it| it.api_version.starts_with("batch.volcano.sh/"));
+        let is_of_job = self.is_of_job();
         let is_generated =
             owner.is_some_and(|it| self.key().name == format!("podgroup-{}", it.uid).as_str());
         match (policy, field) {
@@ -104,13 +113,7 @@ impl Group {
         Ok(subgroups(&self.policies, at, &self.pods(&keys.join(","), api).await?))
     }
 
-    /// For a group that has no `minResources`.
-    pub(super) async fn needs_of_pods(&self, api: &Api) -> Result<Resources> {
-        let pods = self.pods("", api).await?;
-        Ok(least_needs(&Vec::from_iter(&pods), self.record.min_member as usize))
-    }
-
-    async fn pods(&self, selector: &str, api: &Api) -> Result<Vec<Pod>> {
+    pub(super) async fn pods(&self, selector: &str, api: &Api) -> Result<Vec<Pod>> {
         let scope = Scope::Namespace(self.key().namespace.clone());
         let is_ours = |pod: &Pod| pod.is_live() && is_member(pod, self.key());
         let pods = api.list_live_where(LABELLED_PODS, &scope, selector, is_ours).await;
@@ -142,19 +145,10 @@ fn subgroups(policies: &[Policy], at: usize, pods: &[Pod]) -> Vec<(String, Resou
     }
     let size = policies[at].sub_group_size.max(1);
     members.retain(|_, pods| pods.iter().filter(|pod| pod.node_name.is_some()).count() < size);
-    members.into_iter().map(|(values, pods)| (values.join("-"), least_needs(&pods, size))).collect()
-}
-
-/// What any `size` of these pods need at least.
-fn least_needs(pods: &[&Pod], size: usize) -> Resources {
-    let requests = Vec::from_iter(pods.iter().map(|pod| requests(&pod.usage)));
-    let least = |name: &Text| {
-        let mut amounts = Vec::from_iter(requests.iter().map(|of_pod| amount(of_pod, name)));
-        amounts.sort();
-        (name.clone(), amounts.into_iter().take(size).fold(Quantity::default(), Quantity::plus))
-    };
-    let names = BTreeSet::from_iter(requests.iter().flat_map(Resources::keys));
-    names.into_iter().map(least).filter(|(_, sum)| !sum.is_zero()).collect()
+    members
+        .into_iter()
+        .map(|(values, pods)| (values.join("-"), least_requests(pods, size, Resources::new())))
+        .collect()
 }
 
 #[cfg(test)]

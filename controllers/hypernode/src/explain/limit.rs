@@ -64,7 +64,7 @@ pub(super) struct Limit<'a> {
 
 impl Limit<'_> {
     pub(super) fn explain(&self, tiers: &Tiers<'_>, explanation: &mut Explanation) -> Reach {
-        let (whose, existing) = (self.whose(), tiers.sentence());
+        let (whose, existing, caveat) = (self.whose(), tiers.sentence(), self.group.caveat());
         if self.topology.mode == "soft" {
             let message = format!("The topology mode of {whose} is soft, so no tier is a limit.");
             explanation.fact("SoftLimit", message);
@@ -80,7 +80,7 @@ impl Limit<'_> {
                     );
                     let setting = self.setting("highestTierName");
                     explanation.problem("UnknownTierName", message).advise(format!(
-                        "Set {setting} to a name that exists, or use highestTierAllowed instead."
+                        "Set {setting} to a name that exists, or use highestTierAllowed instead.{caveat}"
                     ));
                     return Reach::Cluster;
                 };
@@ -91,7 +91,7 @@ impl Limit<'_> {
                     "The topology mode of {whose} is hard, but with no highest tier it limits \
                      nothing. {existing}"
                 );
-                let advice = format!("Set {}.", self.setting("highestTierAllowed"));
+                let advice = format!("Set {}.{caveat}", self.setting("highestTierAllowed"));
                 explanation.problem("NoHighestTier", message).advise(advice);
                 return Reach::Cluster;
             }
@@ -104,7 +104,7 @@ impl Limit<'_> {
                     "{limit}, which is below every HyperNode, so its pods cannot be placed. \
                      {existing}"
                 );
-                let advice = format!("{} or higher.", self.how_to_set(lowest));
+                let advice = format!("{} or higher.{caveat}", self.how_to_set(lowest));
                 explanation.problem("TierTooLow", message).advise(advice);
                 Reach::Nowhere
             }

@@ -37,7 +37,7 @@ pub async fn explain(
         explanation.see_also(POD_GROUPS.resource, key);
     }
     if let Some(group) = Group::of(question)? {
-        gang::explain(&group, question.api(), explanation).await?;
+        gang::explain(&group, question, explanation).await?;
     }
     if let Some(node) = question.about(NODES)? {
         node::explain(Arc::new(node), flags, question.api(), explanation).await?;

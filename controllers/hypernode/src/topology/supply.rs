@@ -5,7 +5,7 @@ use serde::Serialize;
 use shared_informers::records::{Pod, is_extended_resource};
 
 use crate::{
-    capacity::{Capacity, total, whole},
+    capacity::{Capacity, total},
     hierarchy::Hierarchy,
 };
 
@@ -33,7 +33,7 @@ impl Supply {
     ) -> Self {
         let free = capacity.free(pods, None);
         let amounts = |nodes: Vec<usize>| {
-            let sum = |by_node| whole(total(by_node, &nodes, resource)).unwrap_or(u64::MAX);
+            let sum = |by_node| total(by_node, &nodes, resource).to_u64().unwrap_or(u64::MAX);
             Amounts { total: sum(&capacity.allocatable), free: sum(&free) }
         };
         Self {

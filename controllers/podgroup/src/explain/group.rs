@@ -28,15 +28,9 @@ pub(super) async fn explain(
         return Ok(());
     }
     let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
-    if let Some(it) = conditions.find(|it| it["type"] == "Unschedulable" && it["status"] == "True")
-    {
-        let words = it["message"].as_str().or(it["reason"].as_str()).unwrap_or("no reason given");
-        let words = words.trim().trim_end_matches('.');
-        out.problem(
-            "Unschedulable",
-            format!("The scheduler reports it as unschedulable: {words}."),
-        );
-    }
+    let condition = conditions.find(|it| it["type"] == "Unschedulable" && it["status"] == "True");
+    let words = condition.and_then(|it| it["message"].as_str().or(it["reason"].as_str()));
+    schedulers_report(group, words, question, out).await;
     // A Volcano Job makes its pods only once its group is in the queue.
     if group.pending && group.owner.as_ref().is_some_and(|owner| owner.is(&VOLCANO_JOBS)) {
         return Ok(());
@@ -51,11 +45,46 @@ pub(super) async fn explain(
     if pods < size as usize {
         let message =
             format!("Its owner has only {pods} of the {size} pods that it needs to start.");
-        out.problem("GangIncomplete", message);
+        out.symptom("GangIncomplete", message);
     } else {
         out.fact("GangComplete", format!("It has {pods} pods, and needs {size} to start."));
     }
     Ok(())
+}
+
+/// Why it is not admitted, the scheduler says only in an Event.
+async fn schedulers_report(
+    group: &PodGroup,
+    condition: Option<&str>,
+    question: &Question,
+    out: &mut Explanation,
+) {
+    let mut reports = Vec::from_iter(condition.map(str::to_owned));
+    if group.pending {
+        match question.events("Unschedulable").await {
+            // It records the condition as an Event too, in turns with the cause.
+            Ok(events) => reports.extend(
+                events
+                    .into_iter()
+                    .map(|it| it.message)
+                    .find(|it| !it.contains("tasks in gang unschedulable")),
+            ),
+            Err(error) => {
+                _ = out.unknown("NotChecked", format!("Its Events cannot be read: {error:#}."))
+            }
+        }
+    }
+    for words in &reports {
+        out.symptom(
+            "Unschedulable",
+            format!("The scheduler reports: {}.", words.trim().trim_end_matches('.')),
+        );
+    }
+    if reports.is_empty() && group.pending {
+        let finding =
+            out.symptom("NotAdmitted", "The scheduler has not admitted it, and has not said why.");
+        finding.advise("If this lasts, check that Volcano's scheduler runs.");
+    }
 }
 
 /// A label selector for the owner's pods. Without one, counting them would take a whole namespace.

@@ -91,7 +91,15 @@ async fn of_pod(
     let key = ObjectKey::new(home.namespace.clone(), name.clone());
     // A GET would answer 404 both for a missing group and for a missing CRD.
     let group = match api.list_live(POD_GROUPS, &Scope::Object(key.clone()), "").await {
-        Err(error) if error.code() == Some(404) => return Ok(()),
+        Err(error) if error.code() == Some(404) => {
+            if is_listed && pod.is_live() && pod.node_name.is_none() {
+                let message =
+                    format!("{subject} is for Volcano, but the PodGroup CRD is not installed.");
+                out.problem("CrdMissing", message)
+                    .advise("Install Volcano, or name another scheduler.");
+            }
+            return Ok(());
+        }
         found => found.with_context(|| format!("cannot read PodGroup {name}"))?.pop().map(Arc::new),
     };
     out.see_also(POD_GROUPS.resource, key);
@@ -124,7 +132,7 @@ async fn of_pod(
         (situation.id, situation.workload) = (visited, None);
     }
     let unlisted = read_owners(flags, &mut situation, question, out).await?;
-    settings::explain(situation, &unlisted, subject, question, out).await
+    settings::explain(situation, unlisted, subject, question, out).await
 }
 
 fn membership(pod: &Pod, subject: &str, group: Option<&PodGroup>, out: &mut Explanation) {
@@ -165,7 +173,7 @@ async fn read_owners(
     let mark = situation.group.as_ref().and_then(|it| it.annotations.get(keys::INHERITED_FROM));
     let marked = owners.iter().position(|it| mark.is_some_and(|mark| **mark == it.reference()));
     let named = owners.iter().take_while(|it| listed.iter().any(|name| name.is(it.meta.resource)));
-    let mut above = owners.split_off(named.count().max(marked.map_or(0, |place| place + 1)));
+    let above = owners.split_off(named.count().max(marked.map_or(0, |place| place + 1)));
     let gap = match gap {
         Some(Gap::Unreadable(owner, error)) => {
             let message = format!("Cannot read its owner, {} {}: {error}.", owner.kind, owner.name);
@@ -181,7 +189,6 @@ async fn read_owners(
         }
         _ => None,
     };
-    above.retain(|owner| owner.meta.resource != DEPLOYMENTS);
     situation.lineage = Lineage { owners, gap };
     Ok(Lineage { owners: above, gap: None })
 }

@@ -37,7 +37,7 @@ pub(super) const GANG_KEYS: [&str; 5] = [
 /// `unlisted` are the owners above those that the manager reads.
 pub(super) async fn explain(
     mut situation: Situation,
-    unlisted: &Lineage,
+    mut unlisted: Lineage,
     subject: &str,
     question: &Question,
     out: &mut Explanation,
@@ -45,12 +45,19 @@ pub(super) async fn explain(
     if let Some(group) = &situation.group {
         origins(&situation, group, out);
     }
-    let has_unlisted_source = unlisted_source(&situation, unlisted, out);
+    let deployment = unlisted.owners.extract_if(.., |it| it.meta.resource == DEPLOYMENTS).last();
+    let (deployment, has_unlisted_source) =
+        (deployment.as_deref(), unlisted_source(&situation, &unlisted, out));
     if let Err(error) = judge_rollout(&mut situation, question, out).await {
         out.unknown("NotChecked", format!("Its Deployment's rollout was not checked: {error:#}."));
     }
     for cause in causes::of(&situation) {
-        if cause.reason == "OwnerKindNotListed" && has_unlisted_source {
+        // A ReplicaSet keeps its copy of an annotation that the Deployment has lost.
+        let is_gone = cause
+            .misplaced
+            .zip(deployment)
+            .is_some_and(|(key, it)| it.annotations.get(key).is_none());
+        if is_gone || (cause.reason == "OwnerKindNotListed" && has_unlisted_source) {
             continue;
         }
         // The user wrote the Deployment, and its ReplicaSet has only a copy of its settings.
@@ -99,7 +106,8 @@ fn origins(situation: &Situation, group: &PodGroup, out: &mut Explanation) {
     let queue = group.queue.as_deref().unwrap_or(DEFAULT_QUEUE);
     let pods = situation.members.iter().map(|pod| (&pod.meta, &pod.annotations));
     let mut sources = pods.chain(situation.sources());
-    let message = match sources.find_map(|(meta, pairs)| Some((meta, queue_in(pairs)?))) {
+    let asked = sources.find_map(|(meta, pairs)| Some((meta, queue_in(pairs)?)));
+    let message = match asked {
         Some((source, asked)) if *asked == queue => {
             let (key, source) = (keys::QUEUE_NAME, written(situation, source));
             format!("The group's queue, {queue}, comes from {key} on {source}.")
@@ -112,7 +120,13 @@ fn origins(situation: &Situation, group: &PodGroup, out: &mut Explanation) {
         }
         None => format!("The group's queue is {queue}."),
     };
-    out.fact("GroupQueue", message);
+    let finding = out.fact("GroupQueue", message);
+    if group.pending && asked.is_some_and(|(_, asked)| *asked != queue) {
+        let key = keys::QUEUE_NAME;
+        finding.advise(format!(
+            "A group keeps its queue. To move this one, set {key} in the pod template."
+        ));
+    }
 }
 
 /// Reports an owner that asks for what the group lacks, and returns whether there is one.

@@ -5,8 +5,7 @@ use std::{sync::Arc, time::Duration};
 use anyhow::{Context, Result};
 use controllers_framework::{Explanation, Question};
 use jiff::Timestamp;
-use serde::Deserialize;
-use shared_informers::{Api, ApiError, Kind, ObjectKey, Resource, records::PodPhase};
+use shared_informers::{Api, ApiError, Kind, ObjectKey, records::PodPhase};
 
 use super::{
     dependencies, gang, group,
@@ -25,7 +24,6 @@ use crate::{
     api::{Counts, JOBS, Job, Live, POD_GROUPS, Phase, go_text, time_between},
 };
 
-const EVENTS: Resource = Resource::new("", "v1", "Event", "events");
 /// Of each kind of finding, since a Job may have thousands of pods and tasks.
 const MOST_ALIKE: usize = 3;
 /// A running controller has long written a status by then.
@@ -66,11 +64,11 @@ pub async fn explain_job(_: Flags, question: &Question, answer: &mut Explanation
         answer.see_also(POD_GROUPS.resource, group.meta.key.clone());
         if !group.is_admitted() && job.status.counts == Counts::default() {
             let message = "Its pods are created once the scheduler admits its PodGroup.";
-            answer.fact("NotAdmitted", message);
+            answer.symptom("NotAdmitted", message);
         }
     }
     if job.status.retry_count > 0 || job.status.version > 0 {
-        let action = last_action(&job, api, now, answer).await;
+        let action = last_action(question, answer).await;
         action.unwrap_or_else(|error| unread("Events", error, answer));
     }
 
@@ -125,6 +123,10 @@ fn phase(job: &Job, now: Timestamp, answer: &mut Explanation) {
         Phase::Aborting | Phase::Aborted => answer.problem("JobAborted", message).advise(format!(
             "Resume it with `vcctl job resume --namespace {namespace} --name {name}`."
         )),
+        _ if job.status.counts.pending > 0 => {
+            let finding = answer.symptom("Phase", format!("{message} {}", counts(job)));
+            finding.advise("Ask about one of its pending pods.");
+        }
         _ => _ = answer.fact("Phase", format!("{message} {}", counts(job))),
     }
 }
@@ -190,24 +192,10 @@ async fn refusal(live: &Live<Job>, api: &Api, answer: &mut Explanation) -> Resul
 }
 
 /// A restart deletes the pod that caused it, and the status forgets that once the Job runs again.
-async fn last_action(job: &Job, api: &Api, now: Timestamp, answer: &mut Explanation) -> Result<()> {
-    #[derive(Deserialize)]
-    struct List {
-        items: Vec<Item>,
-    }
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Item {
-        #[serde(default)]
-        message: String,
-        last_timestamp: Option<Timestamp>,
-    }
-    let (events, uid) = (EVENTS.collection_path(&job.meta.key.namespace), &job.meta.uid);
-    let path = format!("{events}?fieldSelector=involvedObject.uid%3D{uid},reason%3DExecuteAction");
-    let List { items } = serde_json::from_slice(&api.get(&path).await?)?;
-    let dated = items.into_iter().filter_map(|it| Some((it.last_timestamp?, it.message)));
-    if let Some((at, action)) = dated.max_by_key(|(at, _)| *at) {
-        let (age, action) = (go_text(time_between(at, now)), action.trim_end_matches(['.', ' ']));
+async fn last_action(question: &Question, answer: &mut Explanation) -> Result<()> {
+    if let Some(event) = question.events("ExecuteAction").await?.first() {
+        let age = go_text(time_between(event.at, question.now()));
+        let action = event.message.trim_end_matches(['.', ' ']);
         answer.fact("LastAction", format!("Its last action, {age} ago: {action}."));
     }
     Ok(())
@@ -256,13 +244,13 @@ pub(super) fn pods_and_tasks(situation: &Situation, answer: &mut Explanation) {
                  minAvailable.",
             );
         } else {
-            answer.problem("WaitsForTask", format!("The {wait}."));
+            answer.symptom("WaitsForTask", format!("The {wait}."));
         }
     }
     for (due, action, cause) in outlook::timeouts(job, &ledger) {
         let left = go_text(time_between(*now, due));
         let message = format!("{action:?} is due in {left}, at {due}, since {cause}.");
-        answer.problem("TimeoutRunning", message);
+        answer.symptom("TimeoutRunning", message);
     }
 }
 
@@ -274,7 +262,10 @@ fn failed_pods(job: &Job, roster: &Roster, answer: &mut Explanation) {
     for (slot, member) in failed.into_iter().take(MOST_ALIKE) {
         let (slot, progress) = (Some(*slot), Some(member.progress.clone()));
         let failure = Raised { event: Event::PodFailed, slot, progress };
-        let message = format!("Its {}. {}", failure.describe(job), policy(job, &failure));
+        let mut message = format!("Its {}.", failure.describe(job));
+        if !job.status.phase().is_final() {
+            message += &format!(" {}", policy(job, &failure));
+        }
         let ObjectKey { namespace, name } = &member.pod.meta.key;
         let advice =
             format!("Read `kubectl logs --namespace {namespace} {name} --all-containers`.");

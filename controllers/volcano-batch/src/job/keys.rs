@@ -5,8 +5,8 @@ use shared_informers::{
     records::{self, Pod},
 };
 
-pub(super) const JOB_NAME: &str = "volcano.sh/job-name";
-pub(super) const JOB_NAMESPACE: &str = "volcano.sh/job-namespace";
+pub(crate) const JOB_NAME: &str = "volcano.sh/job-name";
+pub(crate) const JOB_NAMESPACE: &str = "volcano.sh/job-namespace";
 pub(super) const TASK_NAME: &str = "volcano.sh/task-spec";
 pub(super) const PARTITION: &str = "volcano.sh/partition-id";
 /// The Job's `status.version` when the pod was made.

@@ -6,8 +6,14 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use controllers_framework::{Explanation, Question};
-use shared_informers::{Api, Quantity, Scope, Text};
+use controllers_framework::{
+    Explanation, Question,
+    input::names::{is_dns_subdomain, is_label_value},
+};
+use shared_informers::{
+    Api, Fields, Kind, ObjectKey, Quantity, Scope, Text,
+    records::{self, Pod, least_requests, requests},
+};
 
 use super::{
     plan::parent_of,
@@ -16,39 +22,100 @@ use super::{
 use crate::{
     Flags,
     api::{GroupPhase, JOBS, Queue, QueueState},
-    job::explain::lacks_group,
+    job::{JOB_NAME, explain::lacks_group},
 };
 
 /// The scheduler's configuration is not read, and by default it ignores parents.
 const IF_HIERARCHICAL: &str = "if the scheduler's capacity plugin has enableHierarchy";
 
-/// Says whether a PodGroup's queue is missing, closed or full.
+const GROUP_NAME: &str = "scheduling.k8s.io/group-name";
+const PODS: Kind<Pod> =
+    records::PODS.keeping(Fields::NONE.annotations(&[GROUP_NAME]).costly(&[Pod::USAGE]));
+
+/// Says whether the queue of a PodGroup, or of a pod that waits, is missing, closed or full.
 pub async fn explain_queue(_: Flags, question: &Question, answer: &mut Explanation) -> Result<()> {
-    let (api, gang) = (question.api(), question.about(GANGS)?);
-    let name = match (&gang, question.about(JOBS)?) {
-        (Some(gang), _) if gang.phase != GroupPhase::Completed => gang.queue.clone(),
+    let api = question.api();
+    let gang = match question.about(PODS)? {
+        Some(pod) => latecomer(&pod, api).await,
+        None => question.about(GANGS)?.filter(|gang| gang.phase != GroupPhase::Completed),
+    };
+    let (name, other_queue) = match (&gang, question.about(JOBS)?) {
+        (Some(gang), _) => (gang.queue.clone(), how_to_move(gang)),
         (_, Some(job)) if lacks_group(&job, api).await.context("cannot read its PodGroup")? => {
-            job.spec.queue.clone()
+            (job.spec.queue.clone(), ANOTHER_FOR_A_JOB)
         }
         _ => return Ok(()),
     };
+    let is_running = gang.as_ref().is_some_and(|gang| gang.phase == GroupPhase::Running);
     // Only a list shows a queue's children, and tells a missing queue from a missing CRD.
     let queues = match api.list_live(BUDGETS, &Scope::All, "").await {
         Err(error) if error.code() == Some(404) => return Ok(()),
+        // Many users may not list queues, and what runs does not depend on one.
+        Err(_) if is_running => return Ok(()),
         queues => queues.context("cannot list the queues")?,
     };
     let tree = Tree(queues.into_iter().map(|it| (it.queue.meta.name().clone(), it)).collect());
 
-    let is_running = gang.as_ref().is_some_and(|gang| gang.phase == GroupPhase::Running);
-    match (tree.obstacle(&name), gang) {
+    match (tree.obstacle(&name, other_queue), gang) {
         (Some((reason, message, _)), _) if is_running => {
             answer.fact(reason, format!("{message} The pods that run are not affected."));
         }
         (Some((reason, message, advice)), _) => answer.problem(reason, message).advise(advice),
-        (None, Some(gang)) if !is_running => tree.room(&gang, api, answer).await?,
+        (None, Some(mut gang)) if !is_running => {
+            count_pods_of_job(&mut gang, api).await?;
+            if tree.has_room(&gang, api, answer).await? && !gang.is_one_pod {
+                answer.fact("QueueOpen", format!("Its queue {name} is open."));
+            }
+        }
         (None, _) => _ = answer.fact("QueueOpen", format!("Its queue {name} is open.")),
     }
     Ok(())
+}
+
+/// A pod that waits in a group that runs must find room in the queue by itself.
+async fn latecomer(pod: &Pod, api: &Api) -> Option<Gang> {
+    let name = pod.annotations.get(GROUP_NAME).filter(|name| is_dns_subdomain(name))?;
+    if !pod.is_live() || pod.node_name.is_some() {
+        return None;
+    }
+    // A failure is reported with the group itself.
+    let group = api
+        .read_live(GANGS, &ObjectKey::new(pod.meta.key.namespace.clone(), name.clone()))
+        .await
+        .ok()??;
+    (group.phase == GroupPhase::Running).then(|| Gang {
+        phase: GroupPhase::Inqueue,
+        needs: requests(&pod.usage),
+        has_started: false,
+        is_one_pod: true,
+        ..group
+    })
+}
+
+/// A Job's `minResources` lacks what its pods give only as limits, as is usual for GPUs.
+async fn count_pods_of_job(gang: &mut Gang, api: &Api) -> Result<()> {
+    let is_admitted = gang.phase == GroupPhase::Inqueue && !gang.is_one_pod;
+    let job = gang.owner.as_ref().filter(|it| it.is(JOBS.resource) && is_label_value(&it.name));
+    let Some(job) = job.filter(|_| is_admitted) else { return Ok(()) };
+    let (namespace, selector) =
+        (Scope::Namespace(gang.meta.key.namespace.clone()), format!("{JOB_NAME}={}", job.name));
+    let pods = api.list_live_where(PODS, &namespace, &selector, Pod::is_live).await;
+    let pods = pods.context("cannot list its Job's pods")?;
+    gang.needs = least_requests(&pods, gang.size, std::mem::take(&mut gang.needs));
+    Ok(())
+}
+
+/// Volcano refuses an edit to a Job's queue.
+const ANOTHER_FOR_A_JOB: &str = "create the Job again with another spec.queue";
+
+fn how_to_move(gang: &Gang) -> &'static str {
+    match &gang.owner {
+        Some(owner) if owner.is(JOBS.resource) => ANOTHER_FOR_A_JOB,
+        Some(owner) if gang.meta.name().strip_prefix("podgroup-") == Some(&owner.uid) => {
+            "name another in the pod template's annotation scheduling.volcano.sh/queue-name"
+        }
+        _ => "name another in the PodGroup's spec.queue",
+    }
 }
 
 /// All queues, by name.
@@ -63,16 +130,20 @@ impl Tree {
     }
 
     /// Why the queue takes no gang of any size: a reason, a message and advice.
-    fn obstacle(&self, name: &Text) -> Option<(&'static str, String, String)> {
+    fn obstacle(&self, name: &Text, other_queue: &str) -> Option<(&'static str, String, String)> {
         let lineage = self.lineage(name);
         let Some(Budget { queue, .. }) = lineage.first() else {
             let message = format!("Its queue {name} does not exist.");
-            return Some(("QueueMissing", message, "Create that queue, or name another.".into()));
+            return Some((
+                "QueueMissing",
+                message,
+                format!("Create that queue, or {other_queue}."),
+            ));
         };
         if let Some(state) = queue.state.filter(|_| queue.is_closed_or_closing()) {
             let closed = lineage.iter().map(|it| &it.queue);
             let closed = Vec::from_iter(closed.take_while(|it| it.is_closed_or_closing()));
-            return Some(closure(queue, state, &closed));
+            return Some(closure(queue, state, &closed, other_queue));
         }
         if queue.state != Some(QueueState::Open) {
             let message =
@@ -87,11 +158,15 @@ impl Tree {
             "Its queue {name} has child queues, such as {child}. Only a leaf queue gets pods \
              placed, {IF_HIERARCHICAL}."
         );
-        Some(("QueueNotLeaf", message, "Name a queue that has no children.".into()))
+        Some((
+            "QueueNotLeaf",
+            message,
+            format!("Choose a queue that has no children: {other_queue}."),
+        ))
     }
 
-    /// For a gang that waits in an open queue.
-    async fn room(&self, gang: &Gang, api: &Api, answer: &mut Explanation) -> Result<()> {
+    /// For a gang that waits in an open queue. It reports a lack of room.
+    async fn has_room(&self, gang: &Gang, api: &Api, answer: &mut Explanation) -> Result<bool> {
         let lineage = self.lineage(&gang.queue);
         let limits = lineage.iter().flat_map(|it| it.limits(gang).map(|limit| (&it.queue, limit)));
         let limits = Vec::from_iter(limits);
@@ -102,7 +177,7 @@ impl Tree {
                 "Raise {resource} in spec.capability of the queue {name} to at least {needed}, or \
                  use a smaller gang or another queue."
             ));
-            return Ok(());
+            return Ok(false);
         }
 
         let mut admitted = Vec::new();
@@ -134,15 +209,19 @@ impl Tree {
                 limit.resource,
                 queue.meta.name()
             ));
-            return Ok(());
+            return Ok(false);
         }
-        answer.fact("QueueOpen", format!("Its queue {} is open.", gang.queue));
-        Ok(())
+        Ok(true)
     }
 }
 
 /// `closed` is the queue and those above it that are closed too. They must be opened from the top.
-fn closure(queue: &Queue, state: QueueState, closed: &[&Queue]) -> (&'static str, String, String) {
+fn closure(
+    queue: &Queue,
+    state: QueueState,
+    closed: &[&Queue],
+    other_queue: &str,
+) -> (&'static str, String, String) {
     let (name, top) = (queue.meta.name(), closed.last().unwrap_or(&queue).meta.name());
     let joint = if queue.is_closed_by_parent { "because" } else { "and" };
     let above = (top != name).then(|| format!(", {joint} {top} above it is closed"));
@@ -151,13 +230,14 @@ fn closure(queue: &Queue, state: QueueState, closed: &[&Queue]) -> (&'static str
     let open =
         |it: &&Queue| format!("`vcctl queue operate --action open --name {}`", it.meta.name());
     let commands = Vec::from_iter(by_hand.map(open)).join(" and then ");
-    ("QueueClosed", message, format!("Run {commands}, or name another queue."))
+    ("QueueClosed", message, format!("Run {commands}, or {other_queue}."))
 }
 
 fn shortage(gang: &Gang, queue: &Queue, limit: &Limit<'_>, outcome: &str) -> String {
     let (Limit { resource, needed, capability, .. }, name) = (limit, queue.meta.name());
+    let subject = if gang.is_one_pod { "This pod" } else { "The gang" };
     let figures = format!(
-        "The gang needs {needed} {resource}, and the queue {name} has a capability of \
+        "{subject} needs {needed} {resource}, and the queue {name} has a capability of \
          {capability}{outcome}."
     );
     if *name == gang.queue {

@@ -2,9 +2,11 @@
 //!
 //! Only `explain` reads these records, so a running manager keeps no amounts.
 
+use std::sync::Arc;
+
 use serde::Deserialize;
 use shared_informers::{
-    DecodeError, Decoder, Kind, Meta, Metadata, Quantity, Record, Resources, Text,
+    DecodeError, Decoder, Kind, Meta, Metadata, Owner, Quantity, Record, Resources, Text,
 };
 
 use crate::api::{GroupPhase, POD_GROUPS, QUEUES, Queue};
@@ -28,8 +30,12 @@ pub(super) struct Gang {
     pub(super) queue: Text,
     pub(super) phase: GroupPhase,
     pub(super) needs: Resources,
+    pub(super) size: usize,
+    pub(super) owner: Option<Arc<Owner>>,
     /// Whether any of its pods has started. What they take is then part of what is allocated.
     pub(super) has_started: bool,
+    /// Whether `needs` are those of one more pod for a group that runs.
+    pub(super) is_one_pod: bool,
 }
 
 /// A resource that a gang needs and a queue limits.
@@ -89,6 +95,7 @@ struct Wire {
 struct Spec {
     capability: Resources,
     queue: Text,
+    min_member: u32,
     min_resources: Resources,
 }
 
@@ -121,7 +128,10 @@ impl Record for Gang {
             queue: if spec.queue.is_empty() { "default".into() } else { spec.queue },
             phase: status.phase,
             needs: spec.min_resources,
+            size: spec.min_member as usize,
+            owner: decoder.controlling_owner(&metadata),
             has_started: status.running > 0 || status.succeeded > 0,
+            is_one_pod: false,
         })
     }
 

@@ -1,0 +1,42 @@
+//! What pods need of Nodes and queues, which is less than what a quota counts for them.
+
+use std::collections::BTreeSet;
+
+use super::Pod;
+use crate::{Quantity, Resources, Text};
+
+/// Amounts in a quota's terms, under the names that Nodes have for them. A quota may spell one
+/// request in two ways, and its limits and counts of other objects take no room on a Node.
+pub fn requests(quota: &Resources) -> Resources {
+    let mut requests = Resources::new();
+    for (key, amount) in quota.iter().filter(|(_, amount)| **amount > Quantity::default()) {
+        let name = match key.as_str() {
+            "count/pods" => "pods",
+            key if key.starts_with("limits.") || key.starts_with("count/") => continue,
+            key => key.strip_prefix("requests.").unwrap_or(key),
+        };
+        let known = requests.entry(name.into()).or_default();
+        *known = (*known).max(*amount);
+    }
+    requests
+}
+
+/// What any `size` of these pods request at least, or `floor` where that is more. The pods must have
+/// been read with [`Pod::USAGE`].
+pub fn least_requests<'a>(
+    pods: impl IntoIterator<Item = &'a Pod>,
+    size: usize,
+    mut floor: Resources,
+) -> Resources {
+    let of_pods = Vec::from_iter(pods.into_iter().map(|pod| requests(&pod.usage)));
+    for name in BTreeSet::<&Text>::from_iter(of_pods.iter().flat_map(Resources::keys)) {
+        let mut amounts =
+            Vec::from_iter(of_pods.iter().map(|it| it.get(name).copied().unwrap_or_default()));
+        amounts.sort();
+        let sum = amounts.into_iter().take(size).fold(Quantity::default(), Quantity::plus);
+        if sum > floor.get(name).copied().unwrap_or_default() {
+            floor.insert(name.clone(), sum);
+        }
+    }
+    floor
+}
