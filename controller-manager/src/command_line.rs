@@ -62,10 +62,13 @@ fn read<'a>(
     let names = Vec::from_iter(with_all_flags.iter().map(|it| it.get_name().to_owned()));
     let cleanup = Command::new(cleanup::NAME).about(cleanup::ABOUT);
     let others = of_modules.iter().map(|it| with_globals(it.definition.clone(), &manager, &[]));
-    let others = Vec::from_iter(others.chain([with_globals(cleanup, &manager, &OF_CLEANUP)]));
+    let plugin_name = arguments.first().and_then(plugin_name);
+    // It changes the whole cluster, where a user of kubectl would take -n for a limit.
+    let cleanup = plugin_name.is_none().then(|| with_globals(cleanup, &manager, &OF_CLEANUP));
+    let others = Vec::from_iter(others.chain(cleanup));
     let mut command =
         manager.subcommands(with_all_flags).subcommands(others).subcommand_negates_reqs(true);
-    if let Some(name) = arguments.first().and_then(plugin_name) {
+    if let Some(name) = plugin_name {
         command = as_plugin(command, name);
     }
 
@@ -151,8 +154,9 @@ fn list_only(flag: Arg, listed: &[&str]) -> Arg {
     }
 }
 
+/// With those of its subcommands, which a global flag reaches too.
 fn flags_of(command: &Command) -> Vec<Arg> {
-    command.get_arguments().cloned().collect()
+    command.get_arguments().cloned().chain(command.get_subcommands().flat_map(flags_of)).collect()
 }
 
 /// A program may have had a flag of this name before we did. Then ours gets a prefix, and gives up
@@ -195,6 +199,7 @@ fn plugin_name(program: &OsString) -> Option<String> {
 fn as_plugin(command: Command, name: String) -> Command {
     (command.mut_args(|flag| list_only(flag, &[])))
         .about("Shows what controller-manager would change, and why an object waits")
+        .override_usage(format!("{name} <COMMAND> [OPTIONS]"))
         .bin_name(name)
         .subcommand_required(true)
         .arg_required_else_help(true)

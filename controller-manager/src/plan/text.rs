@@ -1,6 +1,9 @@
 //! The report, for people.
 
-use std::{collections::HashMap, hash::Hash};
+use std::{
+    collections::{BTreeSet, HashMap},
+    hash::Hash,
+};
 
 use controllers_framework::{ObjectName, PlannedChange, Remark};
 
@@ -14,6 +17,7 @@ use crate::output::{Page, Style};
 /// Of more than this many entries that are alike, only the first few are shown.
 const MOST_ALIKE: usize = 5;
 const EXAMPLES: usize = 3;
+const MOST_WORKLOADS: usize = 20;
 
 pub(super) fn write(report: &Report, options: &Options, page: Page) -> String {
     let mut text = Text { page, lists_all: options.lists_all };
@@ -28,7 +32,7 @@ pub(super) fn write(report: &Report, options: &Options, page: Page) -> String {
         0 if not_judged == 0 => "Plan: no changes.".into(),
         _ => format!("Plan: {delete} to delete, {create} to create, {change} to change."),
     });
-    let too_new_label = format!("Left out for being younger than {:?}", options.min_age);
+    let too_new_label = format!("Left out for being younger than --min-age={:?}", options.min_age);
     for (label, count) in
         [("Later differences", later), ("Warnings", warnings), (&too_new_label, too_new)]
     {
@@ -40,6 +44,7 @@ pub(super) fn write(report: &Report, options: &Options, page: Page) -> String {
         let names = report.controllers.iter().filter(|it| !it.judged).map(|it| it.name);
         let names = Vec::from_iter(names).join(", ");
         page.line(Style::Red, format!("The plan is incomplete. Not judged: {names}."));
+        page.line(Style::Plain, "Leave a controller that you do not need out of --controllers.");
     }
     text.page.into_text()
 }
@@ -63,7 +68,7 @@ impl Text {
         self.list(
             errors,
             |error| gist(error),
-            "errors",
+            |_| "errors like these".into(),
             |page, error| {
                 let label = if changes.is_empty() { "" } else { "not judged in full: " };
                 page.line(Style::Red, format!("  ? {label}{error}"))
@@ -74,7 +79,7 @@ impl Text {
             paths.dedup();
             (change.verb, change.object.kind.clone(), gist(&change.reason), paths)
         };
-        self.list(changes, likeness, "changes", write_change);
+        self.list(changes, likeness, other_changes, write_change);
     }
 
     fn remarks(&mut self, title: &str, report: &Report, of: fn(&ControllerReport) -> Vec<&Remark>) {
@@ -85,18 +90,26 @@ impl Text {
             self.page.heading(title);
         }
         let likeness = |(name, it): &(&'static str, &Remark)| (*name, it.reason, gist(&it.message));
-        self.list(&remarks, likeness, "lines", |page, (controller, remark)| {
-            let about = with_workload(&remark.object, &remark.workload);
-            let reason = remark.reason.map(|reason| format!(": {reason}")).unwrap_or_default();
-            page.line(Style::Yellow, format!("  ! {about} ({controller}{reason})"));
-            page.line(Style::Plain, format!("      {}", remark.message));
-        });
+        self.list(
+            &remarks,
+            likeness,
+            |_| "like these".into(),
+            |page, (controller, remark)| {
+                let about = with_workload(&remark.object, &remark.workload);
+                let reason = remark.reason.map(|reason| format!(": {reason}")).unwrap_or_default();
+                page.line(Style::Yellow, format!("  ! {about} ({controller}{reason})"));
+                page.line(Style::Plain, format!("      {}", remark.message));
+            },
+        );
     }
 
     fn cluster(&mut self, report: &Report) {
         let incumbents = report.incumbents.iter().map(ToString::to_string);
         let permissions = report.missing_permissions.iter().map(MissingPermission::to_string);
+        let too_new =
+            report.controllers.iter().flat_map(|it| &it.too_new).filter(|_| self.lists_all);
         for (title, lines) in [
+            ("Left out as too new", too_new.map(ToString::to_string).collect()),
             ("Programs that do the same work", Vec::from_iter(incumbents)),
             ("Missing CRDs", report.missing_crds.clone()),
             (
@@ -117,7 +130,7 @@ impl Text {
         &mut self,
         entries: &[T],
         likeness: impl Fn(&T) -> L,
-        plural: &str,
+        describe: impl Fn(&[&T]) -> String,
         write: impl Fn(&mut Page, &T),
     ) {
         let (mut groups, mut positions) = (Vec::<Vec<&T>>::new(), HashMap::new());
@@ -131,12 +144,24 @@ impl Text {
             let (shown, rest) = group.split_at(if is_whole { group.len() } else { EXAMPLES });
             shown.iter().for_each(|entry| write(&mut self.page, entry));
             if !rest.is_empty() {
-                let count = rest.len();
-                let line = format!("  ... and {count} more {plural} like these, which --all lists");
+                let line =
+                    format!("  ... and {} more {}, which --all lists", rest.len(), describe(rest));
                 self.page.line(Style::Bold, line);
             }
         }
     }
+}
+
+/// Whose objects are deleted must not be hidden.
+fn other_changes(changes: &[&PlannedChange]) -> String {
+    let deletions = changes.iter().filter(|change| change.verb == "delete");
+    let workloads = BTreeSet::from_iter(deletions.filter_map(|change| change.workload.as_ref()));
+    let mut names = Vec::from_iter(workloads.iter().take(MOST_WORKLOADS).map(|it| it.to_string()));
+    if workloads.len() > names.len() {
+        names.push(format!("and {} others", workloads.len() - names.len()));
+    }
+    let of = if names.is_empty() { "" } else { ", of " };
+    format!("changes like these{of}{}", names.join(", "))
 }
 
 fn write_change(page: &mut Page, change: &PlannedChange) {

@@ -127,6 +127,7 @@ fn a_dry_run_answers_each_kind_of_write_as_the_api_server_would() -> Result<()> 
         (unnamed.metadata.name, unnamed.metadata.generate_name) = (None, Some("web-".into()));
         let created = pods.create(&post, &unnamed).await?.metadata;
         assert_eq!((created.name.as_deref(), created.uid.is_some()), (Some("web-xxxxx"), true));
+        pods.create(&post, &unnamed).await?;
         pods.patch("b", &apply, &Patch::Apply(typed("b")?)).await?;
         pods.evict("a", &EvictParams::default()).await?;
         let patched = pods.patch("a", &plain, &Patch::Merge(&to_blue)).await?;
@@ -137,7 +138,7 @@ fn a_dry_run_answers_each_kind_of_write_as_the_api_server_would() -> Result<()> 
         term.delete_by_path("a").await
     })?;
     let counts = ["create", "patch", "delete"].map(|verb| term.changes(verb).unwrap());
-    assert_eq!(counts, [3.0, 2.0, 2.0]);
+    assert_eq!(counts, [4.0, 2.0, 2.0]);
     assert!(cluster.requests()?.iter().all(|request| !request.is_write()));
     assert_eq!(
         cluster.kube.list("Pod")?,

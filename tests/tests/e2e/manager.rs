@@ -85,6 +85,13 @@ fn a_dry_run_writes_nothing_and_lists_each_change_once() -> Result<()> {
     let admitted = cluster.kube.create_with(edge_pod("new", "edge", "node"), "?dryRun=All")?;
     assert_eq!(admitted["spec"]["tolerations"], outage_tolerations(Some(1)));
     cluster.kube.create_with(hypernode("loop", 2, &["loop"]), "?dryRun=All")?;
+    // The same change with another value is another change.
+    cluster.kube.patch(
+        "Pod",
+        "at-the-edge",
+        json!({"spec": {"tolerations": outage_tolerations(Some(7))}}),
+    )?;
+    manager.wait_for_log("tolerationSeconds: 7 -> (none)")?;
     manager.stop("TERM")?;
 
     assert_eq!(cluster.requests()?.iter().filter(|request| request.is_write()).count(), 0);

@@ -4,17 +4,46 @@ mod dry_run;
 mod effect;
 mod write;
 
+use std::collections::HashMap;
+
 use futures::future::BoxFuture;
 use http::{Request, Response};
 use kube::client::Body;
+use parking_lot::Mutex;
 use shared_informers::{Api, Interceptor};
+use tokio::task;
 
-use self::write::Write;
+use self::{effect::Effect, write::Write};
 use crate::{LeaseGuard, Pass, WriteError, writer::ChangeLog};
 
+const MOST_COUNTS: usize = 10_000;
+
 pub(crate) struct Gate {
-    pub(crate) guard: LeaseGuard,
-    pub(crate) log: ChangeLog,
+    guard: LeaseGuard,
+    log: ChangeLog,
+    /// How many objects each task of a dry run has created from each `generateName`.
+    generated: Mutex<HashMap<(Option<task::Id>, String), usize>>,
+}
+
+impl Gate {
+    pub(crate) fn new(guard: LeaseGuard, log: ChangeLog) -> Self {
+        Self { guard, log, generated: Mutex::default() }
+    }
+
+    /// Objects with a `generateName` differ only in their owner, and in their place within one
+    /// reconcile. A hosted reconcile has a task of its own.
+    fn place_of(&self, effect: &Effect) -> Option<(String, usize)> {
+        let metadata = &effect.after["metadata"];
+        (effect.before.is_null() && metadata["generateName"] == *effect.write.name).then(|| {
+            let mut generated = self.generated.lock();
+            if generated.len() >= MOST_COUNTS {
+                generated.clear();
+            }
+            let count = generated.entry((task::try_id(), effect.write.to_string())).or_default();
+            *count += 1;
+            (metadata["ownerReferences"].to_string(), *count)
+        })
+    }
 }
 
 impl Interceptor for Gate {
@@ -33,9 +62,10 @@ impl Interceptor for Gate {
                 let (response, effect) = dry_run::answer(write, request, &next).await?;
                 if let Some(effect) = effect.filter(|effect| effect.write.is_logged()) {
                     let Write { verb, plural, subresource, .. } = effect.write.clone();
-                    let (object, id) = (effect.write.to_string(), (subresource, effect.shape()));
+                    let object = effect.write.to_string();
+                    let id = (subresource, effect.shape(), self.place_of(&effect));
                     let preview = shared.previewer.of_transition(&next, effect.into());
-                    self.log.planned(id, (verb, &plural, &object), preview).await;
+                    self.log.planned((id, None), (verb, &plural, &object), preview).await;
                 }
                 return Ok(response);
             }

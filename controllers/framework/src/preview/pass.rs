@@ -152,8 +152,8 @@ impl Pass {
 
 impl Ticket {
     /// Ends a queue's part in the pass.
-    pub(crate) fn finish(self, failures: &[String]) {
-        self.0.0.report.lock().failures.extend_from_slice(failures);
+    pub(crate) fn finish(self, failures: impl Iterator<Item = String>) {
+        self.0.0.report.lock().failures.extend(failures);
     }
 }
 

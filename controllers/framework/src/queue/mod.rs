@@ -24,9 +24,10 @@ use tracing::{Instrument, info_span};
 
 use self::{
     keys::{Keys, Priority},
+    once::Once,
     schedule::{Schedule, Timer},
 };
-use crate::{Outcome, Pass, metrics::QueueMetrics, preview::Ticket};
+use crate::{Outcome, Pass, metrics::QueueMetrics};
 
 const PAUSE_PER_OBJECT: Duration = Duration::from_micros(20);
 const FEWEST_OBJECTS_TO_PAUSE: usize = 100;
@@ -44,9 +45,8 @@ struct Shared<K> {
     metrics: QueueMetrics,
     in_flight: TaskTracker,
     timeout: Duration,
-    /// In the `plan` command, this keeps the pass going until the queue has run.
-    ticket: Mutex<Option<Ticket>>,
-    is_for_pass: bool,
+    /// Only in the `plan` command.
+    once: Option<Once>,
 }
 
 impl<K> Clone for Queue<K> {
@@ -70,20 +70,22 @@ impl<K: Clone + Eq + Hash> Queue<K> {
         pass: Option<&Pass>,
     ) -> Self {
         let (keys, added) = (Mutex::new(Keys::new(metrics.clone())), Notify::new());
-        let (ticket, is_for_pass) = (Mutex::new(pass.map(Pass::ticket_for_queue)), pass.is_some());
-        Self(Arc::new(Shared { keys, added, metrics, in_flight, timeout, ticket, is_for_pass }))
+        let once = pass.map(Once::new);
+        Self(Arc::new(Shared { keys, added, metrics, in_flight, timeout, once }))
     }
 
     /// Asks for a reconcile of a key, unless one is due already.
     pub fn add(&self, key: K) {
-        self.0.keys.lock().add(key, Priority::New);
-        self.0.added.notify_one();
+        if self.0.once.as_ref().is_none_or(Once::takes_keys) {
+            self.0.keys.lock().add(key, Priority::New);
+            self.0.added.notify_one();
+        }
     }
 
     /// Adds a key now, and again at most `period` after each of its reconciles, however that ends.
     pub fn add_periodic(&self, key: K, period: Duration) {
         self.0.keys.lock().periods.insert(key.clone(), period);
-        if !self.0.is_for_pass {
+        if self.0.once.is_none() {
             self.add(key);
         }
     }
@@ -104,10 +106,9 @@ impl<K: Clone + Eq + Hash> Queue<K> {
         K: Display,
         F: Future<Output = Outcome>,
     {
-        let Shared { keys, added, metrics, in_flight, ticket, is_for_pass, .. } = &*self.0;
-        if *is_for_pass {
-            let failures = Box::pin(self.run_once(workers, &reconcile)).await;
-            ticket.lock().take().into_iter().for_each(|ticket| ticket.finish(&failures));
+        let Shared { keys, added, metrics, in_flight, once, .. } = &*self.0;
+        if let Some(once) = once {
+            Box::pin(self.run_once(once, workers, &reconcile)).await;
             return pending().await;
         }
         let (mut schedule, mut active) = (Schedule::new(metrics), FuturesUnordered::new());

@@ -1,49 +1,91 @@
 //! Runs a queue for the `plan` command, until each key has had its turn.
 
-use std::{collections::HashMap, fmt::Display, hash::Hash, time::Duration};
+use std::{
+    collections::HashMap,
+    fmt::Display,
+    hash::Hash,
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
+};
 
 use futures::{StreamExt, stream::FuturesUnordered};
-use tokio::time::{Instant, sleep, sleep_until};
+use parking_lot::Mutex;
+use tokio::{
+    task_local,
+    time::{Instant, sleep, sleep_until},
+};
 
-use super::{Queue, Shared};
-use crate::{Outcome, Retry};
+use super::{Queue, Shared, keys::Priority};
+use crate::{Outcome, Pass, Retry, preview::Ticket};
 
 /// A recheck or retry that is due within this time is waited for, this many times.
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
 const MOST_FURTHER_LOOKS: usize = 2;
+/// Reconciles may add each other's keys without end.
+const MOST_TURNS: u8 = 5;
 /// For a retry, and for keys that a task beside the queue is about to add.
 const MOMENT: Duration = Duration::from_millis(250);
 
-/// How each key's latest turn ended.
+task_local! {
+    static IN_RECONCILE: ();
+}
+
+/// A queue's part in a [`Pass`].
+pub(super) struct Once {
+    /// Keeps the pass going until the queue has run.
+    ticket: Mutex<Option<Ticket>>,
+    has_begun: AtomicBool,
+}
+
+/// How often each key was looked at, and how its latest turn ended.
 struct Leftovers<K> {
+    turns: HashMap<K, u8>,
     due: HashMap<K, Instant>,
     errors: HashMap<K, String>,
 }
 
+impl Once {
+    pub(super) fn new(pass: &Pass) -> Self {
+        Self { ticket: Mutex::new(Some(pass.ticket_for_queue())), has_begun: false.into() }
+    }
+
+    /// Once the work has begun, only a reconcile may add a key. On a busy cluster, the keys of
+    /// watch events would never let the pass end.
+    pub(super) fn takes_keys(&self) -> bool {
+        !self.has_begun.load(Ordering::Relaxed) || IN_RECONCILE.try_with(|()| ()).is_ok()
+    }
+}
+
 impl<K: Clone + Eq + Hash + Display> Queue<K> {
-    /// Returns each key whose last reconcile failed, with the error.
+    /// Reports each key whose last reconcile failed to the pass.
     pub(super) async fn run_once<F: Future<Output = Outcome>>(
         &self,
+        once: &Once,
         workers: usize,
         reconcile: &impl Fn(K) -> F,
-    ) -> Vec<String> {
-        let mut left = Leftovers { due: HashMap::new(), errors: HashMap::new() };
-        self.drain(workers, reconcile, &mut left).await;
+    ) {
+        let (turns, due, errors) = Default::default();
+        let mut left = Leftovers { turns, due, errors };
+        let add = |key| self.0.keys.lock().add(key, Priority::New);
         sleep(MOMENT).await;
+        once.has_begun.store(true, Ordering::Relaxed);
         self.drain(workers, reconcile, &mut left).await;
 
         // These come last, since they often act on what the other keys have noted.
         let periodic = std::mem::take(&mut self.0.keys.lock().periods);
-        periodic.into_keys().for_each(|key| self.add(key));
+        periodic.into_keys().for_each(add);
         self.drain(workers, reconcile, &mut left).await;
 
         for _ in 0..MOST_FURTHER_LOOKS {
             let Some(latest) = left.due.values().max() else { break };
             sleep_until(*latest).await;
-            left.due.drain().for_each(|(key, _)| self.add(key));
+            left.due.drain().for_each(|(key, _)| add(key));
             self.drain(workers, reconcile, &mut left).await;
         }
-        left.errors.iter().map(|(key, error)| format!("{key}: {error}")).collect()
+        let failures = left.errors.iter().map(|(key, error)| format!("{key}: {error}"));
+        if let Some(ticket) = once.ticket.lock().take() {
+            ticket.finish(failures);
+        }
     }
 
     /// Works until no key waits and none is being worked on.
@@ -57,7 +99,15 @@ impl<K: Clone + Eq + Hash + Display> Queue<K> {
         let take = |busy| keys.lock().take(busy, workers);
         loop {
             while let Some(turn) = take(active.len()) {
-                active.push(async move { (self.reconcile(&turn.key, reconcile).await, turn) });
+                let turns = left.turns.entry(turn.key.clone()).or_default();
+                *turns += 1;
+                if *turns > MOST_TURNS {
+                    *turns = MOST_TURNS;
+                    keys.lock().finish(turn, Duration::ZERO);
+                    continue;
+                }
+                let work = async move { (self.reconcile(&turn.key, reconcile).await, turn) };
+                active.push(IN_RECONCILE.scope((), work));
             }
             let (outcome, turn) = tokio::select! {
                 biased;
@@ -97,25 +147,29 @@ impl<K: Clone + Eq + Hash> Leftovers<K> {
 #[cfg(test)]
 mod tests {
     use anyhow::anyhow;
-    use parking_lot::Mutex;
     use prometheus::Registry;
     use tokio_util::task::TaskTracker;
 
     use super::*;
-    use crate::{Pass, metrics::Metrics};
+    use crate::metrics::Metrics;
 
     #[tokio::test(start_paused = true)]
-    async fn periodic_keys_come_last_and_only_near_rechecks_are_followed() {
-        let metrics = Metrics::register(&Registry::new()).unwrap().of_queue("test");
-        let queue = Queue::new(metrics, TaskTracker::new(), LONGEST_WAIT, Some(&Pass::new(None)));
+    async fn a_pass_ends_whatever_goes_on_and_periodic_keys_come_last() {
+        let (metrics, pass) = (Metrics::register(&Registry::new()).unwrap(), Pass::new(None));
+        let queue =
+            Queue::new(metrics.of_queue("test"), TaskTracker::new(), LONGEST_WAIT, Some(&pass));
         queue.add_periodic("periodic", MOMENT);
-        ["soon", "late", "flaky", "broken"].into_iter().for_each(|key| queue.add(key));
+        ["soon", "late", "flaky", "broken", "endless", "busy"]
+            .into_iter()
+            .for_each(|key| queue.add(key));
         let turns = Mutex::new(Vec::new());
         let reconcile = async |key| {
             let is_first = !turns.lock().contains(&key);
             turns.lock().push(key);
+            sleep(MOMENT).await;
             match key {
                 "periodic" => queue.add("added"),
+                "endless" => queue.add(key),
                 "soon" => return Ok(Some(LONGEST_WAIT)),
                 "late" => return Ok(Some(LONGEST_WAIT * 2)),
                 "flaky" if is_first => return Err(anyhow!("bad luck")),
@@ -124,10 +178,21 @@ mod tests {
             }
             Ok(None)
         };
-        assert_eq!(queue.run_once(1, &reconcile).await, ["broken: a bug"]);
+        let events = async {
+            loop {
+                sleep(MOMENT / 7).await;
+                queue.add("busy");
+            }
+        };
+        tokio::select! {
+            () = queue.run_once(queue.0.once.as_ref().unwrap(), 1, &reconcile) => {}
+            () = events => {}
+        }
+        assert_eq!(pass.take_report().failures, ["broken: a bug"]);
         let mut turns = turns.lock();
-        turns[6..].sort();
-        let first = ["soon", "late", "flaky", "broken", "periodic", "added"];
-        assert_eq!(*turns, [&first[..], &["broken", "broken", "flaky", "soon", "soon"]].concat());
+        turns[12..].sort();
+        let expected = "soon late flaky broken endless busy endless endless endless endless \
+                        periodic added broken broken flaky soon soon";
+        assert_eq!(turns.join(" "), expected);
     }
 }

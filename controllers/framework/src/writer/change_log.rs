@@ -8,7 +8,6 @@ use std::{
 
 use parking_lot::Mutex;
 use prometheus::IntCounterVec;
-use serde_json::Value;
 use shared_informers::Informers;
 use tracing::info;
 
@@ -53,16 +52,18 @@ impl ChangeLog {
     }
 
     /// Notes a change that a dry run would make, unless one with the same `id` came before. Only
-    /// then is `preview` awaited, which reads the object.
+    /// then is `preview` awaited, which reads the object. One that turns out to have no effect is
+    /// passed over for as long as the object has that `version`.
     pub(crate) async fn planned(
         &self,
-        id: impl Hash,
+        (id, version): (impl Hash, Option<&str>),
         (verb, plural, object): (&str, &str, &str),
         preview: impl Future<Output = Option<PlannedChange>>,
     ) {
         let (Some(dry_run), controller) = (&self.dry_run, self.controller) else { return };
         let id = dry_run.seen.lock().hasher().hash_one((controller, verb, object, id));
-        if dry_run.seen.lock().contains(&id) {
+        let as_of_now = dry_run.seen.lock().hasher().hash_one((id, version));
+        if [id, as_of_now].iter().any(|id| dry_run.seen.lock().contains(id)) {
             return;
         }
         let change = preview.await;
@@ -70,7 +71,7 @@ impl ChangeLog {
         if seen.len() >= MOST_REMEMBERED_IN_DRY_RUN {
             seen.clear();
         }
-        let is_first = seen.insert(id);
+        let is_first = seen.insert(if change.is_some() { id } else { as_of_now });
         drop(seen);
         let Some(change) = change.filter(|_| is_first) else { return };
         if let Some(pass) = &self.pass {
@@ -88,10 +89,4 @@ impl ChangeLog {
         let workload = workload.map(|workload| workload.to_string());
         info!(controller, object, reason, workload, fields, "would {verb}");
     }
-}
-
-/// The paths in a body without their values, which may hold the time and so differ at each look.
-pub(crate) fn shape(body: &Value) -> String {
-    let fields = body.as_object().into_iter().flatten();
-    fields.map(|(name, value)| format!("{name}({})", shape(value))).collect()
 }

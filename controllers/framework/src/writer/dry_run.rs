@@ -1,11 +1,12 @@
 //! What a dry run does with a plan in place of applying it.
 
 use futures::{StreamExt, stream};
+use serde_json::Value;
 use shared_informers::ObjectKey;
 
-use super::{ChangeResult, ChangeStatus, Writer, shape, slots::SLOTS_PER_PLAN};
+use super::{ChangeResult, ChangeStatus, Writer, slots::SLOTS_PER_PLAN};
 use crate::{
-    Change, Plan,
+    Change, Operation, Plan,
     plan::{Event, Target},
     preview::Pass,
 };
@@ -26,7 +27,14 @@ impl Writer {
         let key = ObjectKey::new(change.key().namespace.clone(), change.name_or_prefix());
         let object = Target { key, ..change.target.clone() }.to_string();
         let place = place.map(|place| (place, &change.subject().uid));
-        let id = (change.uid(), place, change.operation, &change.reason, shape(&change.body()));
+        // A new object may have a new key each time, and a status follows every pod.
+        let is_setting =
+            matches!(change.operation, Operation::Patch | Operation::Update | Operation::Apply);
+        let outline = outline(&change.body(), is_setting && !self.is_planning());
+        let id = (
+            (change.uid(), place, change.operation, &change.reason, outline),
+            change.resource_version(),
+        );
         let preview = Box::pin(async {
             let _slot = self.slots.acquire(&change.key().namespace).await;
             let previewer = &self.log.dry_run.as_ref()?.previewer;
@@ -49,5 +57,22 @@ impl Writer {
             remarks.push(pass.add_remark(reader, about, None, message));
         }
         stream::iter(remarks).buffer_unordered(SLOTS_PER_PLAN).collect().await
+    }
+}
+
+/// What tells a body from another. Times and versions are left out, since they differ at each look.
+fn outline(body: &Value, has_values: bool) -> String {
+    let is_time = |text: &[u8]| matches!(text, [b'T', _, _, b':', _, _, b':']);
+    match body {
+        Value::Object(fields) => {
+            let fields = fields.iter().filter(|(name, _)| *name != "resourceVersion");
+            fields.map(|(name, value)| format!("{name}({})", outline(value, has_values))).collect()
+        }
+        Value::Array(items) if has_values => {
+            items.iter().map(|it| outline(it, true) + ",").collect()
+        }
+        Value::String(text) if text.as_bytes().windows(7).any(is_time) => String::new(),
+        value if has_values => value.to_string(),
+        _ => String::new(),
     }
 }

@@ -25,13 +25,13 @@ use shared_informers::{Api, Informers};
 use tracing::warn;
 
 pub use self::receipt::{ChangeResult, ChangeStatus, Receipt, WriteError};
+pub(crate) use self::{
+    change_log::ChangeLog,
+    request::{APPLY_PATCH, field_manager, path_of_list_of_one},
+};
 use self::{
     change_log::DryRun, conflicts::Conflicts, creations::Creations, ignored::IgnoredWrites,
     overload::Overload, slots::Slots, stages::Execution, versions::Stores,
-};
-pub(crate) use self::{
-    change_log::{ChangeLog, shape},
-    request::{APPLY_PATCH, field_manager, path_of_list_of_one},
 };
 use crate::{
     Change, LeaseGuard, Outcome, Plan, Retry, events::Recorder, gate::Gate, metrics::Metrics,
@@ -96,7 +96,7 @@ impl Writer {
         let (changes, dry_run) =
             (shared.metrics.changes.clone(), shared.dry_run.clone().or_else(own));
         let log = ChangeLog { controller, changes, dry_run, pass };
-        let gated = api.with_interceptor(Gate { guard: guard.clone(), log: log.clone() });
+        let gated = api.with_interceptor(Gate::new(guard.clone(), log.clone()));
         let creations = shared.creations.lock().entry(controller).or_default().clone();
         Self {
             stores: Arc::new(shared.informers.read_by(controller)),

@@ -84,6 +84,8 @@ impl CronJobController {
                 cron_job: cron_job.clone(),
                 jobs: jobs.values().cloned().collect(),
                 now,
+                // A plan is made on someone's laptop, for a manager whose image is in UTC.
+                local_zone: if writer.is_planning() { "UTC" } else { "Local" },
             })
         };
         let draft = decide(&cron_job, &jobs);

@@ -23,6 +23,8 @@ pub(super) struct Situation {
     /// Those that it controls or lists as active, and any that has the name of the run that is due.
     pub(super) jobs: Vec<Arc<Job>>,
     pub(super) now: Timestamp,
+    /// What stands for the process's own time zone.
+    pub(super) local_zone: &'static str,
 }
 
 #[derive(Default)]
@@ -136,9 +138,10 @@ impl Decision {
     }
 
     fn schedule(&mut self, situation: &Situation) {
-        let Situation { cron_job, jobs, now } = situation;
+        let Situation { cron_job, jobs, now, local_zone } = situation;
         let (meta, spec) = (&cron_job.meta, &cron_job.spec);
-        let schedule = match time_zone(spec.time_zone.as_deref().unwrap_or("Local")) {
+        let zone = spec.time_zone.as_deref().filter(|zone| *zone != "Local");
+        let schedule = match time_zone(zone.unwrap_or(local_zone)) {
             Ok(zone) => Schedule::parse(&spec.schedule, zone),
             Err(message) => return self.plan.warn(meta, NO_ZONE, message),
         };
@@ -223,8 +226,8 @@ impl Decision {
             plan.forecast(meta, format!("it makes no further Job, since {refusal}"));
         } else if names_no_zone && !spec.suspend && !offset.is_zero() {
             let message = format!(
-                "it has no timeZone, so this plan has read its schedule at UTC{offset}, and a \
-                 manager in the image will read it in UTC"
+                "it has no timeZone, so this plan has read its schedule in UTC, as the image does. \
+                 A manager on this machine would read it at UTC{offset}"
             );
             plan.forecast(meta, message);
         }

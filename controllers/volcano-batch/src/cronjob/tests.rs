@@ -39,6 +39,7 @@ fn busy(spec: Value) -> Builder<CronJob> {
 
 fn decided(cron_job: &Builder<CronJob>, jobs: &[Builder<Job>], now: &str) -> Decision {
     decide(&Situation {
+        local_zone: "UTC",
         cron_job: cron_job.build(),
         jobs: jobs.iter().map(Builder::build).collect(),
         now: at(now),
@@ -210,7 +211,12 @@ fn a_refused_schedule_and_one_that_depends_on_the_local_zone_are_forecast() {
     let forecast = |spec: Value, hours| {
         let cron_job = object(CRON_JOBS, "default/c").spec(&spec).build();
         let now = Timestamp::default();
-        let decision = decide(&Situation { cron_job: cron_job.clone(), jobs: Vec::new(), now });
+        let decision = decide(&Situation {
+            cron_job: cron_job.clone(),
+            jobs: Vec::new(),
+            now,
+            local_zone: "UTC",
+        });
         let plan = decision.forecast(&cron_job, &jiff::tz::offset(hours).to_time_zone(), now);
         String::from_iter(plan.forecasts().map(|(_, message)| message))
     };

@@ -50,6 +50,12 @@ pub(super) fn forecast(
         let message = format!("any pods that it lacks beyond these {created} are created next");
         plan.forecast(&job.meta, message);
     }
+    let ends = step.draft.status.phase().is_final() && !job.status.phase().is_final();
+    if let Some(seconds) = job.spec.ttl_seconds_after_finished.filter(|_| ends) {
+        let message =
+            format!("gc deletes it with its pods {seconds} s after this, for its time to live");
+        plan.forecast(&job.meta, message);
+    }
     for (due, action, cause) in timeouts(job, &step.draft.ledger) {
         plan.forecast(&job.meta, format!("{action:?} is due at {due}, since {cause}"));
     }

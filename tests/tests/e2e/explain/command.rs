@@ -10,6 +10,7 @@ use crate::support::*;
 fn as_a_kubectl_plugin_it_takes_the_namespace_and_context_as_kubectl_does() -> Result<()> {
     let cluster = empty_cluster()?;
     cluster.kube.create(pod("plain", json!({"spec": {"schedulerName": null}})))?;
+    cluster.kube.patch_status("Pod", "plain", json!({"phase": "Succeeded"}))?;
     let lost = annotated(json!({"scheduling.k8s.io/group-name": "absent\u{1b}[2J"}));
     cluster.kube.create(pod("lost", lost))?;
 
@@ -34,11 +35,13 @@ fn as_a_kubectl_plugin_it_takes_the_namespace_and_context_as_kubectl_does() -> R
         "--context here explain po plain",
         "--scheduler-name explain explain Pod/plain --context=here",
     ] {
-        let nothing = "Pod default/plain\n\nThese controllers know of nothing that holds it up.\n";
+        let nothing = "Pod default/plain\n  kubernetes: It has succeeded.\n\n\
+            These controllers know of nothing that holds it up.\n";
         assert_eq!(run(arguments).as_deref(), Ok(nothing), "{arguments}");
     }
     let text = run("explain pod default/lost").unwrap();
     assert!(text.starts_with("Pod default/lost\n! podgroup: "), "{text}");
+    assert!(text.contains("\n  kubernetes: It has no node."), "a symptom has no mark: {text}");
     assert!(text.contains("\n    To do: ") && !text.contains('\x1b'), "{text}");
 
     for (arguments, expected) in [
@@ -49,6 +52,7 @@ fn as_a_kubectl_plugin_it_takes_the_namespace_and_context_as_kubectl_does() -> R
         ("explain node default/a", "a Node has no namespace"),
         ("explain queue a", "expected pod, job or node"),
         ("explain pod", "expected a kind and a name"),
+        ("cleanup", "unrecognized subcommand"),
         // Neither may start a manager.
         ("", "Usage: kubectl cm"),
         ("--controllers=podgroup", "requires a subcommand"),

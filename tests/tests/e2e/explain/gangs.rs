@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use super::explain;
+use super::{explain, status::event};
 use crate::{
     podgroup::{naming, start},
     podgroup_owner_kinds::{QUEUE, SIZE, cluster_with_owners, owner},
@@ -85,6 +85,10 @@ fn the_manuals_example_survives_a_rollout_and_gangs_that_cannot_start_say_why() 
         let event = kube.wait_for_event(app, &format!("Warning {reason}"))?;
         assert!(texts.iter().all(|text| event.contains(text)), "{event}");
     }
+    about(&wait_for_pods(kube, "inside", 1, "")?)?
+        .expect("AnnotationMisplaced", &["add up to 4"])?;
+    kube.patch("Deployment", "outside", annotated(json!({TIER: null})))?;
+    assert_eq!(about(&wait_for_pods(kube, "outside", 1, "")?)?.problems(), [""; 0]);
     about("ordered-0")?.expect("GangIncomplete", &["only 1 of the 4 pods"])?;
 
     // No new pod ever gets ready here.
@@ -179,7 +183,7 @@ fn an_owner_that_is_not_listed_and_a_group_of_someone_elses_are_explained() -> R
     kube.wait_for("Pod", "worker", GROUP_OF_POD, group_of(&set))?;
     let listed = about("worker")?;
     listed.expect("GroupSize", &["2", "JobSet train"])?;
-    assert_eq!(listed.problems(), ["GangIncomplete"]);
+    listed.expect("GangIncomplete", &["only 1 of the 2"])?;
 
     let condition = json!({"type": "Unschedulable", "status": "True", "message": "1/1 tasks in gang unschedulable"});
     let status = json!({"phase": "Inqueue", "conditions": [condition]});
@@ -192,6 +196,11 @@ fn an_owner_that_is_not_listed_and_a_group_of_someone_elses_are_explained() -> R
     waiting.expect("InGroup", &["theirs"])?;
     waiting.expect("GroupPhase", &["Inqueue"])?;
     waiting.expect("Unschedulable", &["1/1 tasks"])?;
+    kube.patch("PodGroup", "theirs", json!({"status": {"phase": "Pending", "conditions": null}}))?;
+    about("guest")?.expect("NotAdmitted", &["check that Volcano's scheduler runs"])?;
+    let uid = &kube.get("PodGroup", "theirs")?["metadata"]["uid"];
+    kube.create(event("PodGroup", uid, "Unschedulable", "resource in cluster is overused"))?;
+    about("guest")?.expect("Unschedulable", &["overused"])?;
     kube.patch("PodGroup", "theirs", json!({"status": {"phase": "Running"}}))?;
     assert_eq!(about("guest")?.problems(), [""; 0]);
     Ok(())

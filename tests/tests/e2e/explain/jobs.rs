@@ -7,20 +7,10 @@ use tests::batch::*;
 use super::{Findings, explain, nodes::explain_by};
 use crate::{batch::*, support::*};
 
-/// The reasons of these controllers' findings that are not mere facts.
-pub fn problems_of<'a>(Findings(all): &'a Findings, controllers: &[&str]) -> Vec<&'a str> {
-    let theirs = all.iter().filter(|it| controllers.iter().any(|name| it["controller"] == *name));
-    theirs.filter(|it| it["level"] != "fact").filter_map(|it| it["reason"].as_str()).collect()
-}
-
 /// Explains a Job, and checks that these are all its problems.
 fn only(cluster: &ControlPlane, job: &str, problems: &[&str]) -> Result<Findings> {
     let findings = explain(cluster, &format!("job {job}"))?;
-    ensure!(
-        problems_of(&findings, &["job", "queue"]) == problems,
-        "{job}: {:#}",
-        json!(findings.0)
-    );
+    ensure!(findings.problems_of(&["job", "queue"]) == problems, "{job}: {:#}", json!(findings.0));
     Ok(findings)
 }
 
@@ -48,7 +38,7 @@ fn a_job_that_waits_names_the_dependency_or_the_refusal() -> Result<()> {
     }
 
     kube.wait_for(JOB, "chain", "/status/pending", 1)?;
-    let findings = only(&cluster, "chain", &["WaitsForTask"])?;
+    let findings = only(&cluster, "chain", &[])?;
     findings.expect("WaitsForTask", &["train waits for prepare (0 of 1 pods ready"])?;
     findings.expect("Phase", &["It is Pending", "1 pending, of 2"])?;
     // It fails before it is ever ready, which would let the other task start.
@@ -63,7 +53,7 @@ fn a_job_that_waits_names_the_dependency_or_the_refusal() -> Result<()> {
     only(&cluster, "refused", &["FailedCreate"])?.expect("FailedCreate", &["image: Required"])?;
     explain(&cluster, "job taken")?.expect("NameTaken", &["taken-a-0"])?;
     kube.wait_for_event("timed", "AbortJob in")?;
-    let findings = only(&cluster, "timed", &["TimeoutRunning"])?;
+    let findings = only(&cluster, "timed", &[])?;
     findings.expect("TimeoutRunning", &["AbortJob is due in", "timed-a-0 is pending"])?;
 
     kube.wait_for_event("lost", "Warning QueueMissing")?;
@@ -114,12 +104,12 @@ fn a_job_that_fails_names_the_pod_the_policy_and_the_retries_left() -> Result<()
     let findings = as_limited("job job")?;
     findings.expect("NotChecked", &["Its Events cannot be read"])?;
     findings.expect("TaskRetries", &[])?;
-    assert_eq!(problems_of(&as_limited("pod job-a-0")?, &["pool-coordinator"]), [""; 0]);
+    assert_eq!(as_limited("pod job-a-0")?.problems_of(&["pool-coordinator"]), [""; 0]);
 
     report(kube, &second, Some(9))?;
     kube.wait_for(JOB, "job", PHASE, "Failed")?;
     let findings = only(&cluster, "job", &["JobFailed", "PodFailed"])?;
-    findings.expect("PodFailed", &["job-a-0 failed with exit code 9", "is RestartPod"])?;
+    findings.expect("PodFailed", &["job-a-0 failed with exit code 9"])?;
     findings.expect("Retries", &["2 of 2", "0 left"])?;
 
     kube.create(job("paused", &[task("a", 1, "")], json!({})))?;
@@ -168,7 +158,7 @@ fn a_queue_is_missing_closed_too_small_or_full() -> Result<()> {
     };
 
     ask("team", 16, "Pending", &[])?.expect("QueueOpen", &["team is open"])?;
-    waits("gone", 1, "QueueMissing", &["gone"])?;
+    waits("gone", 1, "QueueMissing", &["gone", "create the Job again"])?;
     waits("default", 1, "QueueNotOpen", &["queue controller"])?;
     waits("org", 1, "QueueNotLeaf", &["such as team", "enableHierarchy"])?;
     let never = "needs 17 nvidia.com/gpu, and the queue team has a capability of 16, so it never";
@@ -187,6 +177,16 @@ fn a_queue_is_missing_closed_too_small_or_full() -> Result<()> {
     waits("team", 8, "QueueFull", &["4 allocated and 8 set aside"])?;
     ask("team", 8, "Inqueue", &[])?;
     ask("team", 17, "Running", &[])?;
+
+    // Its `minResources` has nothing of what its pods give only as limits.
+    let labels = labelled(json!({"volcano.sh/job-name": "job"}));
+    let member = merged(annotated(json!({"scheduling.k8s.io/group-name": name})), labels);
+    kube.create(pod("large", merged(member, json!({"spec": {"containers": containers(13)}}))))?;
+    kube.patch("PodGroup", &name, json!({"spec": {"minMember": 1}}))?;
+    ask("team", 0, "Inqueue", &["QueueFull"])?.expect("QueueFull", &["The gang needs 13"])?;
+    ask("team", 0, "Running", &[])?;
+    explain(&cluster, "pod large")?.expect("QueueFull", &["This pod needs 13", "4 allocated"])?;
+    kube.delete("Pod", "large")?;
 
     kube.patch("Queue", "team", annotated(json!({"volcano.sh/closed-by-parent": "true"})))?;
     kube.patch_status("Queue", "team", json!({"state": "Closing"}))?;

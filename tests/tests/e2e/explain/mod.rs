@@ -4,6 +4,7 @@ mod command;
 mod gangs;
 mod jobs;
 mod nodes;
+mod status;
 mod topology;
 
 use tests::output;
@@ -25,10 +26,20 @@ pub fn explain(cluster: &ControlPlane, arguments: &str) -> Result<Findings> {
 }
 
 impl Findings {
-    /// The reason of each finding that is not a mere fact.
+    /// The reason of each problem, and of each thing that could not be checked.
     pub fn problems(&self) -> Vec<&str> {
-        let problems = self.0.iter().filter(|finding| finding["level"] != "fact");
-        problems.filter_map(|finding| finding["reason"].as_str()).collect()
+        self.reasons(|_| true)
+    }
+
+    /// The same from only some controllers.
+    pub fn problems_of(&self, controllers: &[&str]) -> Vec<&str> {
+        self.reasons(|finding| controllers.iter().any(|name| finding["controller"] == *name))
+    }
+
+    fn reasons(&self, is_wanted: impl Fn(&Value) -> bool) -> Vec<&str> {
+        let problems =
+            self.0.iter().filter(|it| it["level"] == "problem" || it["level"] == "unknown");
+        problems.filter(|it| is_wanted(it)).filter_map(|it| it["reason"].as_str()).collect()
     }
 
     /// Checks that a finding has this reason, and each of `texts` in its message or its advice.

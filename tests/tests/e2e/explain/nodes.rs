@@ -4,7 +4,7 @@ use std::process::Command;
 
 use tests::output;
 
-use super::{Findings, explain, jobs::problems_of};
+use super::{Findings, explain};
 use crate::{
     cloud::{self, down, ec2_stand_in::*, use_aws, with_id},
     pool_coordinator::{wait_for_answer, with_webhooks},
@@ -46,7 +46,7 @@ fn a_node_that_is_uninitialized_or_dead_gets_the_reason() -> Result<()> {
         let mut command = Manager::command(&cluster, User::Manager)?;
         explain_by(use_aws(&mut command, &ec2.server.url), &format!("node {node}"))
     };
-    assert_eq!(problems_of(&ask("ready")?, CLOUD), [""; 0]);
+    assert_eq!(ask("ready")?.problems_of(CLOUD), [""; 0]);
     assert_eq!(ec2.calls("DescribeInstances"), 0);
     for (node, reason, text) in [
         ("running", "InstanceRunning", "kubelet"),
@@ -90,7 +90,7 @@ fn an_inventory_that_cannot_be_read_gives_no_verdict() -> Result<()> {
     };
     let findings = ask(broken)?;
     findings.expect("ProviderFailed", &["nmae"])?;
-    assert_eq!(problems_of(&findings, CLOUD), ["ProviderFailed", "Uninitialized"]);
+    assert_eq!(findings.problems_of(CLOUD), ["ProviderFailed", "Uninitialized"]);
     ask(good.clone())?.expect("Uninitialized", &["finds its instance static://new"])?;
     cluster.kube.patch("Node", "new", with_id("static://old"))?;
     ask(good)?.expect("ProviderIDMismatch", &["static://old", "static://new"])
@@ -139,7 +139,7 @@ fn a_pod_on_a_cut_off_node_is_told_what_protects_it_and_until_when() -> Result<(
     };
 
     assert_eq!(ask("fine")?.problems(), [""; 0]);
-    assert_eq!(problems_of(&ask("alone")?, POOL), ["NodeHasNoPool"]);
+    assert_eq!(ask("alone")?.problems_of(POOL), ["NodeHasNoPool"]);
     let findings = ask("plain")?;
     findings.expect("NodeCutOff", &["a has been unreachable"])?;
     findings
@@ -151,7 +151,7 @@ fn a_pod_on_a_cut_off_node_is_told_what_protects_it_and_until_when() -> Result<(
     ask("timed")?.expect("Protected", &["autonomy of 24h, until 2", "tolerations"])?;
     ask("pinned")?.expect("WebhookMissing", &["autonomy=node"])?;
     assert_eq!(lease_reads()?, [""; 0]);
-    assert_eq!(problems_of(&ask("pooled")?, POOL), ["NodeCutOff", "WebhookMissing"]);
+    assert_eq!(ask("pooled")?.problems_of(POOL), ["NodeCutOff", "WebhookMissing"]);
     eventually("the audit log", || {
         let reads = lease_reads()?;
         (reads == ["get a", "get b"]).then_some(()).with_context(|| format!("it has {reads:?}"))

@@ -55,10 +55,9 @@ fn with_lists(cluster: &ControlPlane, object: &str) -> Result<(Findings, [usize;
     Ok((findings, ["nodes", "pods"].map(lists)))
 }
 
-/// The reasons of this module's findings that are not mere facts. Other modules answer too.
+/// Other modules answer too.
 fn problems(findings: &Findings) -> Vec<&str> {
-    let ours = findings.0.iter().filter(|it| it["controller"] == "hypernode");
-    ours.filter(|it| it["level"] != "fact").filter_map(|it| it["reason"].as_str()).collect()
+    findings.problems_of(&["hypernode"])
 }
 
 fn is_silent(findings: &Findings) -> bool {
@@ -95,7 +94,8 @@ fn a_gang_that_never_fits_is_told_from_one_that_finds_nothing_free() -> Result<(
 
     kube.patch("Node", "a3", json!({"spec": {"unschedulable": true}}))?;
     let findings = explain(&cluster, "pod four")?;
-    let texts = ["needs 32 nvidia.com/gpu", "free is 30 (rack-b)", "cordoned", "to 2 to allow top"];
+    let texts =
+        ["needs 32 nvidia.com/gpu", "free is 30 (rack-b)", "not Ready: a3.", "to 2 to allow top"];
     findings.expect("NotFreeNow", &texts)?;
     assert_eq!(problems(&findings), ["NotFreeNow"]);
 
@@ -120,9 +120,21 @@ fn a_gang_with_no_hard_limit_is_compared_with_the_whole_cluster() -> Result<()> 
     kube.patch_status("Node", "a1", readiness("Unknown"))?;
     let (findings, lists) = with_lists(&cluster, "pod eight")?;
     findings.expect("SoftLimit", &[])?;
-    assert_eq!((problems(&findings), lists), (vec![], [1, 0]), "its queue has not admitted it");
-    kube.patch("PodGroup", "eight", json!({"status": {"phase": "Inqueue"}}))?;
-    explain(&cluster, "pod eight")?.expect("NotFreeNow", &["the whole cluster has 56 free"])?;
+    findings.expect("NotFreeNow", &["the whole cluster has 56 free"])?;
+    assert_eq!(lists, [1, 1]);
+
+    // With a cause at hand, nothing is added up unless that is asked for.
+    let gated = json!({"spec": {"schedulingGates": [{"name": "example.com/quota"}]}});
+    kube.create(merged(member("gated", "eight", 8), gated))?;
+    let (findings, lists) = with_lists(&cluster, "pod gated")?;
+    findings.expect("PutOff", &["Capacity was not checked", "--thorough"])?;
+    assert_eq!(lists, [0, 0]);
+    assert_eq!(problems(&explain(&cluster, "pod gated --thorough")?), ["NotFreeNow"]);
+
+    gang(kube, "wide", 2, json!({}))?;
+    kube.create(member("wide-1", "wide", 16))?;
+    let texts = ["Its pod wide-1 needs 16 nvidia.com/gpu, and the largest Node has 8"];
+    explain(&cluster, "pod wide")?.expect("NeverFits", &texts)?;
 
     gang(kube, "odd", 1, json!({"minResources": {"example.com/tpu": 1}}))?;
     let findings = explain(&cluster, "pod odd")?;
@@ -132,12 +144,14 @@ fn a_gang_with_no_hard_limit_is_compared_with_the_whole_cluster() -> Result<()> 
 }
 
 #[test]
-fn without_min_resources_the_pods_are_added_up_and_the_advice_fits_the_owner() -> Result<()> {
+fn what_min_resources_lacks_is_taken_from_the_pods_and_the_advice_fits_the_owner() -> Result<()> {
     let cluster = empty_cluster()?;
     let kube = &cluster.kube;
     racks(kube)?;
-    let (flow, spec) =
-        (workflow("flow"), json!({"spec": merged(hard(1), json!({"minMember": 5}))}));
+    let (flow, spec) = (
+        workflow("flow"),
+        json!({"spec": merged(hard(1), json!({"minMember": 5, "minResources": {"pods": 5}}))}),
+    );
     let group = group_of(&flow);
     kube.create(pod_group(&flow, spec))?;
     kube.create_all((0..6).map(|n| member(&format!("p{n}"), &group, 8)))?;
@@ -147,7 +161,7 @@ fn without_min_resources_the_pods_are_added_up_and_the_advice_fits_the_owner() -
     let job = merged(flow, json!({"apiVersion": "batch.volcano.sh/v1alpha1", "kind": "Job"}));
     kube.patch("PodGroup", &group, owned_by(&job))?;
     let advice = "the Job's spec.networkTopology.highestTierAllowed to 2";
-    explain(&cluster, "pod p0")?.expect("NeverFits", &[advice])
+    explain(&cluster, "pod p0")?.expect("NeverFits", &[advice, "create the Job again"])
 }
 
 #[test]
@@ -208,7 +222,7 @@ fn a_node_gets_its_chain_or_the_reason_why_it_has_none() -> Result<()> {
     kube.create(label_discovery())?;
     let (findings, lists) = with_lists(&cluster, "node bare")?;
     findings.expect("LabelMissing", &["kubectl label node bare example.com/rack=VALUE"])?;
-    assert_eq!((problems(&findings), lists[0]), (vec!["LabelMissing"], 0));
+    assert_eq!((problems(&findings), lists[0]), (vec![], 0));
     explain(&cluster, "node a")?.expect("NotPlacedYet", &["example.com/rack=r"])?;
 
     let _manager = Manager::start(&cluster, &["--controllers=hypernode"])?;
@@ -240,7 +254,7 @@ fn no_fabric_is_read_for_a_node() -> Result<()> {
     kube.create_all([node("n", json!({})), discovery(slurm)])?;
     let findings = explain(&cluster, "node n")?;
     findings.expect("NotInFabric", &["slurm", &path])?;
-    assert_eq!(findings.problems(), ["NotInFabric"]);
+    assert_eq!(findings.problems(), [""; 0], "a Node need not be in the tree");
 
     let server = Server::start(Some(&cluster.certificate), |_, _| None)?;
     let ufm = json!({
@@ -300,6 +314,6 @@ fn what_may_not_be_read_is_unknown_and_the_rest_is_said() -> Result<()> {
     kube.delete("CustomResourceDefinition", "hypernodes.topology.volcano.sh")?;
     kube.wait_to_go("CustomResourceDefinition", "hypernodes.topology.volcano.sh")?;
     assert!(is_silent(&explain(&cluster, "node bare")?));
-    assert!(is_silent(&explain(&cluster, "pod four")?));
+    assert_eq!(problems(&explain(&cluster, "pod four")?), [""; 0]);
     Ok(())
 }

@@ -98,6 +98,15 @@ fn like_changes_are_summed_up_and_new_objects_left_to_an_incumbent_that_runs() -
     };
     let run = |flags: &[&str]| plan(&mut command()?, flags);
 
+    let idle = (0..6)
+        .map(|number| kube.create(workload("ReplicaSet", &format!("idle-{number}"), 0, json!({}))));
+    let idle = idle.collect::<Result<Vec<_>>>()?;
+    kube.create_all(idle.iter().map(|owner| pod_group(owner, json!({}))))?;
+    let deletions = run(&[])?;
+    deletions.expect(2, &["  ... and 3 more changes like these, of ReplicaSet default/idle-"])?;
+    assert!(idle.iter().all(|owner| deletions.stdout.contains(name_of(owner))));
+    kube.delete("PodGroup", "")?;
+
     let rest = "  ... and 5 more changes like these, which --all lists\n";
     let short = run(&[])?;
     short.expect(2, &["gang-2", rest, "Plan: 0 to delete, 1 to create, 8 to change."])?;
@@ -112,7 +121,10 @@ fn like_changes_are_summed_up_and_new_objects_left_to_an_incumbent_that_runs() -
     kube.patch_status("Pod", "volcano", json!({"phase": "Running"}))?;
     let running =
         "Volcano's controller manager still seems to run: the pod default/volcano is running";
-    run(&["--min-age=1h"])?.expect(0, &[running, "Left out for being younger than 3600s: 9."])?;
+    run(&["--min-age=1h", "--all"])?.expect(
+        0,
+        &["too new", "Pod default/gang-7", running, "younger than --min-age=3600s: 9."],
+    )?;
 
     let now = format!("{:.6}", jiff::Timestamp::now());
     let spec = json!({"holderIdentity": "vc-0", "renewTime": now, "leaseDurationSeconds": 600});

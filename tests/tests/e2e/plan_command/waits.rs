@@ -65,6 +65,7 @@ fn a_job_that_would_restart_shows_all_that_goes_and_one_that_expires_shows_when(
         report(kube, &pod, Some(0))?;
     }
     kube.wait_for(JOB, "done", PHASE, "Completed")?;
+    let ending = pair(kube, "ending", json!({"ttlSecondsAfterFinished": 0}))?;
     manager.settle()?;
     drop(manager);
     let run = || plan(&mut Manager::command(&cluster, User::Manager)?, &["--controllers=job,gc"]);
@@ -73,12 +74,30 @@ fn a_job_that_would_restart_shows_all_that_goes_and_one_that_expires_shows_when(
     run()?.expect(0, &[expiry, "Plan: no changes."])?;
 
     report(kube, &pods[0], Some(7))?;
+    ending.iter().try_for_each(|pod| report(kube, pod, Some(0)).map(drop))?;
     let texts = [
         "- delete Pod default/job-a-0, of Job job\n      reason: its Job is Restarting: pod job-a-0 failed with exit code 7",
         "- delete Pod default/job-a-1, of Job job",
         "- delete PodGroup default/job-",
         "- delete Secret default/job-ssh, of Job job",
         r#"status.state.phase: "Running" -> "Restarting""#,
+        "Job default/ending (job)\n      gc deletes it with its pods 0 s after this",
     ];
-    run()?.expect(2, &texts).map(drop)
+    run()?.expect(2, &texts)?;
+
+    // A run is due in UTC, and not five hours west of it.
+    let hour_ago = jiff::Timestamp::now() - jiff::SignedDuration::from_hours(1);
+    let (schedule, template) =
+        (hour_ago.strftime("%M %H * * *").to_string(), job_spec(&[task("a", 1, "")], json!({})));
+    kube.create(object(
+        "VolcanoCronJob",
+        "daily",
+        json!({"schedule": schedule, "jobTemplate": {"spec": template}}),
+    ))?;
+    let last = format!("{:.0}", hour_ago - jiff::SignedDuration::from_hours(2));
+    kube.patch_status("VolcanoCronJob", "daily", json!({"lastScheduleTime": last}))?;
+    let mut command = Manager::command(&cluster, User::Manager)?;
+    plan(command.env("TZ", "EST5"), &["--controllers=cronjob"])?
+        .expect(2, &["+ create Job default/daily-", "at UTC-05"])
+        .map(drop)
 }
