@@ -201,12 +201,19 @@ impl Api {
         content_type: &str,
         body: Vec<u8>,
     ) -> Result<Bytes, ApiError> {
+        let request =
+            Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, content_type);
+        self.exchange(request, Encoding::Json, body).await
+    }
+
+    async fn exchange(
+        &self,
+        request: Builder,
+        answer: Encoding,
+        body: Vec<u8>,
+    ) -> Result<Bytes, ApiError> {
         self.take_turn().await;
-        let request = Request::builder()
-            .method(method)
-            .uri(path)
-            .header(header::CONTENT_TYPE, content_type)
-            .header(header::ACCEPT, Encoding::Json.accept_for_object());
+        let request = request.header(header::ACCEPT, answer.accept_for_object());
         let exchange = async { read_body(self.open(request, body).await?).await };
         tokio::time::timeout(REQUEST_TIMEOUT, exchange).await.unwrap_or(Err(ApiError::Timeout))
     }
@@ -217,7 +224,9 @@ impl Api {
         kind: Kind<R>,
         key: &ObjectKey,
     ) -> Result<Option<R>, ApiError> {
-        match self.get(&kind.resource.object_path(key)).await {
+        let answer = if R::reads_only_metadata() { Encoding::Metadata } else { Encoding::Json };
+        match self.exchange(Request::get(kind.resource.object_path(key)), answer, Vec::new()).await
+        {
             Ok(json) => Ok(Some(kind.decode(&json)?)),
             Err(error) if error.code() == Some(404) => Ok(None),
             Err(error) => Err(error),
