@@ -6,12 +6,14 @@ use shared_informers::{
 };
 
 use super::{
-    contents::parse_count,
-    membership::workload_kind,
+    contents::{parse_count, queue_in},
+    forecast::next_queue,
+    membership::{GroupId, workload_kind},
+    queues::DEFAULT_QUEUE,
     rollout::{self, Rollout},
     situation::Situation,
 };
-use crate::kinds::{CRON_JOBS, DEPLOYMENTS, PODS, keys};
+use crate::kinds::{CRON_JOBS, DEPLOYMENTS, JOBS, PODS, keys};
 
 const SIZE: &str = keys::GROUP_MIN_MEMBER;
 
@@ -32,6 +34,9 @@ impl Cause {
 }
 
 pub(super) fn of(situation: &Situation) -> Vec<Cause> {
+    if situation.is_held_back_by_split() {
+        return Vec::from_iter(deferred_size(situation));
+    }
     let lacks_workload =
         situation.workload.is_none() && situation.owner().and_then(workload_kind).is_some();
     let is_moot = lacks_workload
@@ -42,6 +47,8 @@ pub(super) fn of(situation: &Situation) -> Vec<Cause> {
     let Some(pod) = situation.model_pod().filter(|_| !is_moot) else { return Vec::new() };
     let mut causes = Vec::from_iter(invalid_size(situation));
     causes.extend(situation.workload.as_deref().and_then(|it| incomplete_gang(situation, it)));
+    causes.extend(incomplete_job_set(situation));
+    causes.extend(other_queue_of_a_job(situation));
     causes.extend(size_on_pod(situation, pod));
     causes.extend(misplaced_on_owners(situation));
     causes
@@ -53,19 +60,66 @@ fn invalid_size(situation: &Situation) -> Option<Cause> {
     Some(Cause::new(owner, "InvalidMinMember", message, "correct it, since 1 is used meanwhile"))
 }
 
+fn deferred_size(situation: &Situation) -> Option<Cause> {
+    let (owner, _) = situation.size_source().filter(|_| !situation.is_going())?;
+    let message = format!(
+        "{SIZE} takes effect when the JobSet next starts, since its Jobs have PodGroups of their own"
+    );
+    let advice = "to apply it now, create the JobSet again";
+    Some(Cause::new(owner, "MinMemberDeferred", message, advice))
+}
+
+fn incomplete_job_set(situation: &Situation) -> Option<Cause> {
+    let pods = situation.shortfall().filter(|_| situation.has_lasting_shortfall)?;
+    Some(too_few_pods(situation.size_source()?.0, situation.size(), pods))
+}
+
+fn too_few_pods(about: &Meta, size: u32, pods: u32) -> Cause {
+    let message = format!(
+        "{SIZE} is {size}, but only {pods} pods run at once: the group cannot be scheduled"
+    );
+    let advice = format!("lower it to {pods}, or run {size} pods");
+    Cause::new(about, "MinMemberAboveReplicas", message, advice)
+}
+
+fn other_queue_of_a_job(situation: &Situation) -> Option<Cause> {
+    let mut asking = situation
+        .jobs()
+        .iter()
+        .filter_map(|job| Some((job, queue_in(&job.annotations)?)))
+        .peekable();
+    asking.peek()?;
+    let queue = match &situation.group {
+        Some(group) => group.queue.clone().unwrap_or_else(|| DEFAULT_QUEUE.into()),
+        None => next_queue(situation)?,
+    };
+    let (job, asked) = asking.find(|(_, asked)| **asked != queue)?;
+    let message = format!(
+        "Job {} asks for the queue {asked:?}, but the PodGroup that the Jobs share is in {queue:?}",
+        job.meta.name()
+    );
+    let advice = format!("set {} on the JobSet alone", keys::QUEUE_NAME);
+    Some(Cause::new(&job.meta, "QueueConflict", message, advice))
+}
+
 fn incomplete_gang(situation: &Situation, workload: &Workload) -> Option<Cause> {
     let (size, about) = (situation.size(), &workload.meta);
     // An owner at 0 is only starting or stopping.
     if let Some(pods) = rollout::full_size(workload).filter(|pods| (1..size).contains(pods)) {
-        let message = format!(
-            "{SIZE} is {size}, but only {pods} pods run at once: the group cannot be scheduled"
-        );
-        let advice = format!("lower it to {pods}, or run {size} pods");
+        return Some(too_few_pods(about, size, pods));
+    }
+    // The size of any other owner may count pods beside this workload's.
+    let asked = situation.asked_size();
+    if asked > size && situation.size_source().is_some_and(|(it, _)| it.resource == CRON_JOBS) {
+        let message =
+            format!("{SIZE} is {asked}, but only {size} pods run at once, so {size} is used");
+        let advice = format!("lower it to {size}, or run {asked} pods");
         return Some(Cause::new(about, "MinMemberAboveReplicas", message, advice));
     }
     if workload.ordered_ready && size > 1 {
+        let fate = if situation.runs() { "could not start again" } else { "can never start" };
         let message = format!(
-            "a gang of {size} can never start, since OrderedReady makes the second pod only once \
+            "a gang of {size} {fate}, since OrderedReady makes the second pod only once \
              the first is ready"
         );
         let advice = "create the StatefulSet again with spec.podManagementPolicy: Parallel";
@@ -83,7 +137,8 @@ fn incomplete_gang(situation: &Situation, workload: &Workload) -> Option<Cause> 
 fn size_on_pod(situation: &Situation, pod: &Pod) -> Option<Cause> {
     let text = pod.annotations.get(SIZE)?;
     let present = situation.group.as_ref().map(|group| group.min_member);
-    if parse_count(text).is_some_and(|size| size == situation.size() || Some(size) == present) {
+    if parse_count(text).is_some_and(|size| size == situation.asked_size() || Some(size) == present)
+    {
         return None;
     }
     // An owner that was not read may have it too. Those of a group that runs are not.
@@ -130,8 +185,15 @@ fn misplaced_on_owners(situation: &Situation) -> impl Iterator<Item = Cause> {
         && situation.group.as_ref().is_some_and(|group| group.network_topology.is_some());
     let keys = [keys::TOPOLOGY_MODE, keys::TOPOLOGY_HIGHEST_TIER, keys::GROUP_NAME];
     keys.into_iter().filter(move |key| !has_limit || *key == keys::GROUP_NAME).filter_map(|key| {
-        let (owner, value) =
-            situation.sources().find_map(|(meta, pairs)| Some((meta, pairs.get(key)?)))?;
+        // Until one of a JobSet's Jobs has a pod, nothing shows what its template has.
+        let is_judged = |owner: &Meta| {
+            let home = GroupId::owned_by(owner);
+            owner.resource != JOBS.resource
+                || !situation.is_shared()
+                || situation.members.iter().any(|pod| home.is_home_of(pod))
+        };
+        let mut sources = situation.sources().filter(|(meta, _)| is_judged(meta));
+        let (owner, value) = sources.find_map(|(meta, pairs)| Some((meta, pairs.get(key)?)))?;
         if value.is_empty() || situation.members.iter().any(|pod| pod.annotations.has(key, value)) {
             return None;
         }

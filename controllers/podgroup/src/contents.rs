@@ -49,6 +49,10 @@ impl Contents {
         annotations.extend(pick(&pod.annotations, hints));
         annotations.extend(pick(&pod.annotations, budgets).next());
 
+        if let Some(set) = situation.sharing_owner() {
+            annotations.insert(keys::SHARED_BY.into(), format!("{}/{}", set.kind, set.name).into());
+        }
+
         let min_resources = if situation.follows_newest_pod() || situation.size_source().is_none() {
             total([&*pod.usage], min_member)
         } else {
@@ -80,6 +84,13 @@ impl Contents {
             group.labels.iter().map(|(key, value)| (key.clone(), value.clone())).collect();
         self.priority_class = group.priority_class.clone();
         self.pods_queue = None;
+    }
+
+    /// No pod starts before the gang is whole, so the sum need not be written for each that appears.
+    pub(super) fn keep_sum_of_incomplete_gang(&mut self, group: &PodGroup, pods: usize) {
+        if group.min_member == self.min_member && pods < self.min_member as usize {
+            self.min_resources = Resources::clone(&group.min_resources);
+        }
     }
 
     /// The queue of a new group.

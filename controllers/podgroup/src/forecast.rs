@@ -21,6 +21,7 @@ pub(super) fn next_queue(situation: &Situation) -> Option<Text> {
     };
     let is_moot = situation.is_going()
         || situation.is_for_another_group()
+        || situation.group_of_former_job_set.is_some()
         || situation.lineage.gap.is_some()
         || situation.rollout == Rollout::Superseded;
     let pod = situation.model_pod().filter(|_| has_next && !is_moot)?;

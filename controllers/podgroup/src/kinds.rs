@@ -33,6 +33,8 @@ pub(crate) mod keys {
     pub(crate) const REVISION_HASH: &str = "controller-revision-hash";
     /// On a group: `Kind/name` of the highest listed owner whose annotations it has taken.
     pub(crate) const INHERITED_FROM: &str = "controller-manager.internal/inherited-from";
+    /// On a group across Jobs: `JobSet/name`. It stays when the owner reference is removed.
+    pub(crate) const SHARED_BY: &str = "controller-manager.internal/shared-by";
     /// On a ReplicaSet: its Deployment's replicas.
     pub(crate) const DESIRED_REPLICAS: &str = "deployment.kubernetes.io/desired-replicas";
     /// On a ReplicaSet: its Deployment's replicas plus the surge.
@@ -61,11 +63,12 @@ pub(crate) const PODS: Kind<Pod> = records::PODS.keeping(
         .costly(&[Pod::USAGE]),
 );
 
-pub(crate) const POD_GROUPS: Kind<PodGroup> = records::POD_GROUPS.keeping(
-    Fields::NONE
-        .labels(&[UNDER_VOLCANO_PREFIX])
-        .annotations(&[UNDER_VOLCANO_PREFIX, keys::INHERITED_FROM]),
-);
+pub(crate) const POD_GROUPS: Kind<PodGroup> =
+    records::POD_GROUPS.keeping(Fields::NONE.labels(&[UNDER_VOLCANO_PREFIX]).annotations(&[
+        UNDER_VOLCANO_PREFIX,
+        keys::INHERITED_FROM,
+        keys::SHARED_BY,
+    ]));
 
 pub(crate) const OF_OWNERS: Fields = Fields::NONE.annotations(&[
     UNDER_VOLCANO_PREFIX,

@@ -8,6 +8,7 @@ mod kinds;
 mod lineage;
 mod live;
 mod membership;
+mod missing_groups;
 mod owner_kinds;
 mod plan;
 mod queues;

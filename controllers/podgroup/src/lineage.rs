@@ -83,8 +83,8 @@ impl Lineage {
         for _ in 0..LONGEST_CHAIN {
             let Some(owner) = next else { break };
             let id = GroupId { namespace: situation.id.namespace.clone(), uid: owner.uid.clone() };
-            let above = if owner.is(PODS.resource) || workload_kind(&owner).is_some() {
-                pass_through(&id, &owner, stores, api).await
+            let above = if is_passed_through(&owner) {
+                lineage.pass_through(&id, &owner, stores, api).await
             } else {
                 lineage.add(&id, &owner, kinds, stores.is_none(), api).await
             };
@@ -120,6 +120,35 @@ impl Lineage {
         Ok(self.owners.push_mut(found).owner.clone())
     }
 
+    /// Returns the owner of a pod or workload.
+    async fn pass_through(
+        &mut self,
+        id: &GroupId,
+        owner: &Owner,
+        stores: Option<&Stores>,
+        api: &Api,
+    ) -> Result<Option<Arc<Owner>>, ApiError> {
+        let key = id.key_of(owner);
+        let found = if let Some(kind) = workload_kind(owner) {
+            let workload = match stores.and_then(|stores| stores.workload(id, owner)) {
+                None => api.read_live(kind, &key).await?.map(Arc::new),
+                stored => stored,
+            };
+            workload.map(|it| (it.meta.uid.clone(), it.owner.clone()))
+        } else {
+            let pod = match stores.and_then(|stores| stores.pod(&key)) {
+                Some(pod) if pod.meta.uid == id.uid => Some(pod),
+                _ => api.read_live(PODS, &key).await?.map(Arc::new),
+            };
+            pod.map(|it| (it.meta.uid.clone(), it.owner.clone()))
+        };
+        let Some((_, above)) = found.filter(|(uid, _)| *uid == id.uid) else {
+            self.gap = Some(Gap::Missing(owner.clone()));
+            return Ok(None);
+        };
+        Ok(above)
+    }
+
     /// The nearest owner that has an annotation, and its value.
     pub(super) fn find(&self, key: &str) -> Option<(&Meta, &Text)> {
         self.owners.iter().find_map(|owner| Some((&owner.meta, owner.annotations.get(key)?)))
@@ -135,26 +164,7 @@ impl Lineage {
     }
 }
 
-/// The owner of a pod or workload.
-async fn pass_through(
-    id: &GroupId,
-    owner: &Owner,
-    stores: Option<&Stores>,
-    api: &Api,
-) -> Result<Option<Arc<Owner>>, ApiError> {
-    let key = id.key_of(owner);
-    let found = if let Some(kind) = workload_kind(owner) {
-        let workload = match stores.and_then(|stores| stores.workload(id, owner)) {
-            None => api.read_live(kind, &key).await?.map(Arc::new),
-            stored => stored,
-        };
-        workload.map(|it| (it.meta.uid.clone(), it.owner.clone()))
-    } else {
-        let pod = match stores.and_then(|stores| stores.pod(&key)) {
-            Some(pod) if pod.meta.uid == id.uid => Some(pod),
-            _ => api.read_live(PODS, &key).await?.map(Arc::new),
-        };
-        pod.map(|it| (it.meta.uid.clone(), it.owner.clone()))
-    };
-    Ok(found.filter(|(uid, _)| *uid == id.uid).and_then(|(_, above)| above))
+/// Whether this is a pod or a workload, whose type need not be listed.
+pub(super) fn is_passed_through(owner: &Owner) -> bool {
+    owner.is(PODS.resource) || workload_kind(owner).is_some()
 }

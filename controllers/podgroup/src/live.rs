@@ -15,13 +15,13 @@ use shared_informers::{
 };
 
 use super::{
-    membership::{GroupId, named_group, workload_kind},
+    membership::{GroupId, is_left_behind, named_group, workload_kind},
     situation::Situation,
     stores::Stores,
     update::OUR_MANAGERS,
     usage::{OwnerState, Usage},
 };
-use crate::kinds::{POD_GROUPS, PODS};
+use crate::kinds::{JOBS, POD_GROUPS, PODS};
 
 /// Before a group is made: an old size could let part of a gang start, and a group that went with
 /// its owner must stay away.
@@ -109,6 +109,11 @@ pub(super) async fn unabridge(situation: &mut Situation, stores: &Stores, api: &
         situation.members.clear();
     }
     let (id, is_shared) = (situation.id.clone(), situation.is_shared());
+    for job in situation.job_set.iter_mut().filter(|_| is_shared).flat_map(|set| &mut set.jobs) {
+        if job.annotations.is_abridged() && !read_whole(JOBS, job, api).await? {
+            situation.members.clear();
+        }
+    }
     let is_member = |pod: &Pod| match is_shared {
         true => pod.is_live() && (id.is_named_by(pod) || named_group(pod).is_none()),
         false => stores.is_member(&id, pod),
@@ -136,8 +141,8 @@ pub(super) async fn before_moves(situation: &mut Situation, api: &Api) -> Result
     let named = situation.members.iter().filter_map(|pod| GroupId::visited_by(pod));
     let formers: HashSet<_> = named.filter(|named| *named != situation.id).collect();
     for former in formers {
-        let live = api.read_live(POD_GROUPS, &former.key()).await?;
-        if live.is_none_or(|group| group.owner.is_some()) {
+        let live = api.read_live(POD_GROUPS.without_limits(), &former.key()).await?;
+        if live.is_none_or(|group| !is_left_behind(&group)) {
             situation.members.retain(|pod| !former.is_named_by(pod));
         }
     }

@@ -125,10 +125,10 @@ impl GroupId {
         let was_adopted = || {
             let former = Self::visited_by(pod).filter(|former| looks_like_uid(&former.uid));
             let former = former.and_then(|former| group_at(&former.key()));
-            pod.owner.is_some() && former.is_some_and(|group| group.owner.is_none())
+            pod.owner.is_some() && former.is_some_and(|group| is_left_behind(&group))
         };
-        let is_volcanos = pod.owner.as_ref().is_some_and(|owner| owner.is(&VOLCANO_JOBS));
-        named_group(pod).is_none() || (!is_volcanos && (self.is_named_by(pod) || was_adopted()))
+        named_group(pod).is_none()
+            || (!is_volcanos(pod) && (self.is_named_by(pod) || was_adopted()))
     }
 }
 
@@ -140,6 +140,21 @@ impl fmt::Display for GroupId {
 
 pub(super) fn named_group(pod: &Pod) -> Option<&Text> {
     pod.annotations.get(keys::GROUP_NAME).filter(|name| !name.is_empty())
+}
+
+pub(super) fn is_volcanos(pod: &Pod) -> bool {
+    pod.owner.as_ref().is_some_and(|owner| owner.is(&VOLCANO_JOBS))
+}
+
+/// Whether the group was made for all Jobs of a JobSet, which may have gone since.
+pub(super) fn is_across_jobs(group: &PodGroup) -> bool {
+    group.annotations.get(keys::SHARED_BY).is_some()
+}
+
+/// Whether a pod that names the group and has another owner was adopted. A JobSet's pods have had
+/// other owners all along.
+pub(super) fn is_left_behind(group: &PodGroup) -> bool {
+    group.owner.is_none() && !is_across_jobs(group)
 }
 
 /// A hand-written `podgroup-training` has no owner either, and its pods must stay in it.

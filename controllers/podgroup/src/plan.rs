@@ -47,6 +47,16 @@ pub(super) fn refusal(situation: &Situation, queue: &str, state: QueueState) -> 
     plan
 }
 
+/// The same for a group that was made all the same, since no webhook checks its queue.
+pub(super) fn unusable_queue(situation: &Situation, queue: &str, state: QueueState) -> Plan {
+    let mut plan = Plan::default();
+    if let Some((pod, (reason, fault))) = situation.model_pod().zip(state.refusal()) {
+        let message = format!("the queue {queue:?} {fault}, so its PodGroup is not scheduled");
+        plan.warn(&pod.meta, reason, message);
+    }
+    plan
+}
+
 /// Users look at the object that they wrote, and a pod's Events go out of sight with the pod.
 pub(super) fn repeat_for_author(situation: &Situation, plan: &mut Plan) {
     if plan.warnings().next().is_none() {
@@ -67,11 +77,14 @@ pub(super) fn changes(situation: &Situation) -> Plan {
     let mut plan = Plan::default();
     let Some(pod) = situation.model_pod().filter(|_| !situation.is_going()) else { return plan };
 
-    let name = id.key().name;
+    let name = situation.group_of_former_job_set.as_ref().unwrap_or(id).key().name;
     let annotations = members.iter().filter(|pod| !id.is_named_by(pod)).map(|pod| {
         let patch = json!({"metadata": {"annotations": {keys::GROUP_NAME: name}}});
         Change::patch(&pod.meta, patch, format!("it belongs to {name}"))
     });
+    if situation.group_of_former_job_set.is_some() {
+        return Plan::of(annotations);
+    }
     let owner = situation.sharing_owner().or(pod.owner.as_deref());
     if let Some(owner) = owner.filter(|owner| workload.is_none() && workload_kind(owner).is_some())
     {
@@ -126,6 +139,7 @@ pub(super) fn changes(situation: &Situation) -> Plan {
             let tighter = tighter_limit(situation, group.network_topology.as_ref(), &mut plan);
             if situation.follows_listed_owner() {
                 contents.keep_what_pods_gave(group, situation);
+                contents.keep_sum_of_incomplete_gang(group, members.len());
                 contents.network_topology =
                     tighter.map(|(limit, _)| limit).or(group.network_topology.clone());
                 plan.then(update(group, &contents));

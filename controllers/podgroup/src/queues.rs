@@ -67,6 +67,10 @@ impl Queues {
             Ok([]) => QueueState::Missing,
             Ok([queue, ..]) if queue.open => QueueState::Open,
             Ok(_) => QueueState::NotOpen,
+            // The reader of a plan may lack what the manager has, and would be shown other decisions.
+            Err(error) if error.code() == Some(403) && self.all.is_some() => bail!(
+                "cannot read the queue {name:?}, so grant list on queues.scheduling.volcano.sh: {error}"
+            ),
             Err(error) if matches!(error.code(), Some(403 | 404)) => {
                 debug!(%error, "going on without Queues");
                 QueueState::Unknown

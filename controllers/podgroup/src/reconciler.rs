@@ -5,7 +5,7 @@ use std::{collections::HashMap, fmt, time::Duration};
 use anyhow::{Result, bail};
 use controllers_framework::{Outcome, Plan, Queue, Writer};
 use parking_lot::Mutex;
-use shared_informers::Text;
+use shared_informers::{ObjectKey, Text};
 use tokio::time::Instant;
 use tracing::warn;
 
@@ -14,9 +14,10 @@ use super::{
     lineage::{Gap, Lineage},
     live,
     membership::GroupId,
+    missing_groups::MissingGroups,
     owner_kinds::OwnerKinds,
-    plan::{LONGEST_NAME, plan, refusal, repeat_for_author},
-    queues::Queues,
+    plan::{LONGEST_NAME, plan, refusal, repeat_for_author, unusable_queue},
+    queues::{DEFAULT_QUEUE, Queues},
     rollout::Rollout,
     situation::Situation,
     stores::{Stores, job_set_of},
@@ -24,7 +25,7 @@ use super::{
 };
 use crate::kinds::POD_GROUPS;
 
-/// A rollout that is under way looks stalled between two steps of the Deployment controller.
+/// A rollout looks stalled between two steps of its controller, and so does a JobSet between two Jobs.
 const STALLED_AFTER: Duration = Duration::from_secs(10);
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -32,6 +33,8 @@ pub(super) enum Key {
     Group(GroupId),
     /// The groups under a listed owner that has changed.
     GroupsUnder(GroupId),
+    /// A group of any name that pods wait for.
+    AwaitedGroup(ObjectKey),
     UnusedGroupsIn(Text),
     DueSweeps,
 }
@@ -41,6 +44,7 @@ impl fmt::Display for Key {
         match self {
             Self::Group(id) => id.fmt(f),
             Self::GroupsUnder(id) => write!(f, "{id} and the groups under its owner"),
+            Self::AwaitedGroup(key) => write!(f, "{key}, which pods name"),
             Self::UnusedGroupsIn(namespace) => write!(f, "the unused groups in {namespace}"),
             Self::DueSweeps => f.write_str("(unused groups)"),
         }
@@ -55,9 +59,10 @@ pub(super) struct Reconciler<'a> {
     inherit: bool,
     queues: Queues,
     sweeper: Sweeper<'a>,
+    missing_groups: MissingGroups,
     /// For the groups that are not made yet.
     waiting_since: Mutex<HashMap<GroupId, Instant>>,
-    /// For the rollouts that look stalled, with their replicas at that time.
+    /// For the rollouts and JobSets that look stalled, with their number of pods at that time.
     stalled_since: Mutex<HashMap<GroupId, (Option<u32>, Instant)>>,
 }
 
@@ -75,6 +80,7 @@ impl<'a> Reconciler<'a> {
             inherit,
             queues: Queues::new(writer.is_planning()),
             sweeper: Sweeper::new(stores, writer),
+            missing_groups: MissingGroups::default(),
             waiting_since: Mutex::default(),
             stalled_since: Mutex::default(),
         }
@@ -83,6 +89,9 @@ impl<'a> Reconciler<'a> {
     pub(super) async fn run(&self, queue: Queue<Key>, workers: usize) -> Result<()> {
         let keys = queue.clone();
         let _subscriptions = self.stores.subscribe(move |id| keys.add(Key::Group(id)));
+        let keys = queue.clone();
+        let _awaited =
+            self.stores.subscribe_to_awaited(move |key| keys.add(Key::AwaitedGroup(key)));
         queue.add_periodic(Key::DueSweeps, SWEEP_EVERY);
         let queue = &queue;
         let reconcile = |key| async move {
@@ -92,6 +101,9 @@ impl<'a> Reconciler<'a> {
                     let groups = self.kinds.groups_under(id, self.stores);
                     groups.into_iter().for_each(|id| queue.add(Key::Group(id)));
                     Ok(None)
+                }
+                Key::AwaitedGroup(key) => {
+                    self.missing_groups.check(key, self.stores, self.kinds, self.writer).await
                 }
                 Key::UnusedGroupsIn(namespace) => {
                     self.sweeper.sweep(&namespace, &self.queues).await
@@ -121,7 +133,8 @@ impl<'a> Reconciler<'a> {
         if plan.recheck().is_some() && situation.group.is_none() {
             self.waiting_since.lock().insert(situation.id.clone(), since);
         }
-        if situation.rollout == Rollout::Short {
+        let may_get_jobs = situation.shortfall().is_some() && !situation.has_lasting_shortfall;
+        if situation.rollout == Rollout::Short || may_get_jobs {
             plan.recheck_in(STALLED_AFTER);
         }
         if !situation.members.is_empty() {
@@ -133,10 +146,11 @@ impl<'a> Reconciler<'a> {
         if self.writer.is_planning() {
             self.look_ahead(&mut situation, &mut plan).await?;
         }
-        let creates = situation.group.is_none() && plan.changes().next().is_some();
+        let creates = situation.group.is_none() && writes_group(&plan);
         let outcome = self.writer.apply(plan).await;
-        if outcome.is_err() && creates && self.stores.group(&situation.id).is_none() {
-            self.warn_of_queue(&situation).await;
+        if creates {
+            let is_refused = outcome.is_err() && self.stores.group(&situation.id).is_none();
+            self.warn_of_queue(&situation, is_refused).await;
         }
         outcome
     }
@@ -153,7 +167,7 @@ impl<'a> Reconciler<'a> {
         situation.workload = match situation.owner() {
             Some(owner) if self.stores.watches(owner) => self.stores.workload(&id, owner),
             // Or a start would read each one, while new gangs wait.
-            Some(_) if situation.is_placed() && !self.writer.is_planning() => None,
+            Some(_) if situation.is_placed() => None,
             Some(owner) => live::workload(&id, owner, self.writer.api()).await?,
             None => None,
         };
@@ -161,6 +175,11 @@ impl<'a> Reconciler<'a> {
             && let Some(set) = job_set_of(job)
         {
             situation.job_set = self.stores.job_set(&GroupId::above(&job.meta, set));
+        }
+        if situation.group.is_none() && !situation.group_vanished() {
+            let job = situation.workload.as_deref();
+            situation.group_of_former_job_set =
+                job.and_then(|job| self.stores.group_of_former_job_set(job));
         }
         let size = size.max(situation.members.len());
         Ok((situation, size))
@@ -173,7 +192,8 @@ impl<'a> Reconciler<'a> {
             live::before_moves(situation, api).await?;
         }
         let has_shared_group = situation.job_set.as_ref().is_some_and(|set| set.has_group);
-        let may_create = situation.group.is_none() && !has_shared_group;
+        let may_create =
+            situation.group.is_none() && !has_shared_group && !situation.members.is_empty();
         let is_live = (is_at_stake && may_create) || situation.group_vanished();
         if is_live {
             live::before_creation(situation, api).await?;
@@ -181,20 +201,18 @@ impl<'a> Reconciler<'a> {
         live::unabridge(situation, self.stores, api).await?;
         self.read_lineage(situation, is_live).await?;
         self.read_new_queue(situation).await?;
-        self.judge_rollout(situation);
+        self.judge_progress(situation);
         let mut draft = plan(situation);
         // Before Volcano 1.14 the CRD puts `highestTierAllowed: 1` back whenever it is removed.
         self.writer.remove_ignored(&mut draft);
-        let updates_group =
-            |plan: &Plan| plan.changes().any(|it| it.resource() == POD_GROUPS.resource);
-        if situation.group.is_none() || !updates_group(&draft) {
+        if situation.group.is_none() || !writes_group(&draft) {
             return Ok(draft);
         }
         if situation.follows_listed_owner() && live::is_sized_by_others(&situation.id, api).await? {
             situation.is_sized_by_others = true;
             draft = plan(situation);
         }
-        if !(is_at_stake && updates_group(&draft)) {
+        if !(is_at_stake && writes_group(&draft)) {
             return Ok(draft);
         }
         let queue = situation.new_queue().cloned();
@@ -225,7 +243,8 @@ impl<'a> Reconciler<'a> {
     }
 
     async fn lineage(&self, situation: &Situation, is_live: bool) -> Result<Lineage> {
-        if self.kinds.is_empty() || situation.members.is_empty() {
+        let matters = !situation.members.is_empty() || situation.is_held_back_by_split();
+        if self.kinds.is_empty() || !matters {
             return Ok(Lineage::default());
         }
         let stores = (!is_live).then_some(self.stores);
@@ -250,33 +269,48 @@ impl<'a> Reconciler<'a> {
         Ok(())
     }
 
-    fn judge_rollout(&self, situation: &mut Situation) {
+    fn judge_progress(&self, situation: &mut Situation) {
         let earlier = self.stalled_since.lock().remove(&situation.id);
-        let Some(set) = Rollout::in_question(situation) else { return };
-        let (mut rollout, replicas) =
-            (Rollout::of(situation, &self.stores.siblings(set)), set.replicas);
-        if rollout == Rollout::Stalled && !self.writer.is_planning() {
-            let since = earlier.filter(|(then, _)| *then == replicas);
+        let has_lasted = |id: &GroupId, pods| {
+            let since = earlier.filter(|(then, _)| *then == pods);
             let since = since.map_or_else(Instant::now, |(_, since)| since);
-            self.stalled_since.lock().insert(situation.id.clone(), (replicas, since));
-            if since.elapsed() < STALLED_AFTER {
-                rollout = Rollout::Short;
-            }
+            self.stalled_since.lock().insert(id.clone(), (pods, since));
+            self.writer.is_planning() || since.elapsed() >= STALLED_AFTER
+        };
+        if let Some(set) = Rollout::in_question(situation) {
+            situation.rollout = match Rollout::of(situation, &self.stores.siblings(set)) {
+                Rollout::Stalled if !has_lasted(&situation.id, set.replicas) => Rollout::Short,
+                rollout => rollout,
+            };
+        } else if let pods @ Some(_) = situation.shortfall() {
+            situation.has_lasting_shortfall = has_lasted(&situation.id, pods);
         }
-        situation.rollout = rollout;
     }
 
-    /// Names the usual cause of a refused group. The refusal itself is reported either way.
-    async fn warn_of_queue(&self, situation: &Situation) {
+    /// Names the usual cause of a refused group, or of a new one that will not be scheduled. A
+    /// refusal itself is reported either way.
+    async fn warn_of_queue(&self, situation: &Situation, is_refused: bool) {
         let Some(queue) = next_queue(situation) else { return };
+        // In a dry run the group stays away, and each change to a pod would repeat the read.
+        if !is_refused && (queue == DEFAULT_QUEUE || self.writer.is_dry_run()) {
+            return;
+        }
         let Ok(state) = self.queues.read(self.writer.api(), &queue).await else { return };
-        let mut plan = refusal(situation, &queue, state);
+        let mut plan = match is_refused {
+            true => refusal(situation, &queue, state),
+            false => unusable_queue(situation, &queue, state),
+        };
         repeat_for_author(situation, &mut plan);
         // Only a change can fail.
         drop(self.writer.apply(plan).await);
     }
 
     async fn look_ahead(&self, situation: &mut Situation, plan: &mut Plan) -> Result<()> {
+        // The decision did without this owner, as the manager's does.
+        let unread = situation.owner().filter(|owner| !self.stores.watches(owner));
+        if let Some(owner) = unread.filter(|_| situation.is_placed()) {
+            situation.workload = live::workload(&situation.id, owner, self.writer.api()).await?;
+        }
         if situation.group.is_some() && situation.runs() {
             situation.lineage = self.lineage(situation, false).await?;
         }
@@ -288,4 +322,8 @@ impl<'a> Reconciler<'a> {
         forecast(situation, &queue, state, plan);
         Ok(())
     }
+}
+
+fn writes_group(plan: &Plan) -> bool {
+    plan.changes().any(|it| it.resource() == POD_GROUPS.resource)
 }

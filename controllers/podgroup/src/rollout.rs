@@ -30,9 +30,12 @@ impl Rollout {
         (1..situation.size()).contains(&set.replicas?).then_some(set)
     }
 
-    /// `siblings` are the Deployment's ReplicaSets. The manager may not read the Deployment itself.
+    /// `siblings` are the Deployment's ReplicaSets, with this one, or none if they are not watched.
+    /// The manager may not read the Deployment itself.
     pub(super) fn of(situation: &Situation, siblings: &[Arc<Workload>]) -> Self {
-        let Some(set) = Self::in_question(situation) else { return Self::Unremarkable };
+        let Some(set) = Self::in_question(situation).filter(|_| !siblings.is_empty()) else {
+            return Self::Unremarkable;
+        };
         if siblings.iter().any(|it| count(it, keys::REVISION) > count(set, keys::REVISION)) {
             return Self::Superseded;
         }

@@ -12,10 +12,10 @@ use super::{
     lineage::Lineage,
     membership::{GroupId, workload_kind},
     queues::QueueState,
-    rollout::Rollout,
+    rollout::{self, Rollout},
     stores::job_set_of,
 };
-use crate::kinds::{CRON_JOBS, DEPLOYMENTS, JOB_SETS, keys};
+use crate::kinds::{CRON_JOBS, DEPLOYMENTS, JOB_SETS, JOBS, keys};
 
 pub(super) struct Situation {
     pub(super) id: GroupId,
@@ -30,6 +30,10 @@ pub(super) struct Situation {
     pub(super) lineage: Lineage,
     /// The JobSet that owns the group, or whose Job has no group yet.
     pub(super) job_set: Option<JobSet>,
+    /// The group that a Job's other pods are in, since its JobSet went and left it behind.
+    pub(super) group_of_former_job_set: Option<GroupId>,
+    /// Whether a [shortfall](Self::shortfall) has lasted. A JobSet's Jobs appear one by one.
+    pub(super) has_lasting_shortfall: bool,
     pub(super) rollout: Rollout,
     /// Whether someone else has set the size of a listed owner's group.
     pub(super) is_sized_by_others: bool,
@@ -43,8 +47,24 @@ pub(super) struct Situation {
 pub(super) struct JobSet {
     pub(super) owner: Arc<Owner>,
     pub(super) has_group: bool,
-    /// Whether one of its Jobs has a group of its own. The others could not fill the gang.
+    /// Whether an unfinished Job has a group of its own. The others could not fill the gang.
     pub(super) is_split: bool,
+    /// Those others, unless they have ended, by name.
+    pub(super) jobs: Vec<Arc<Workload>>,
+}
+
+impl JobSet {
+    pub(super) fn new(
+        mut jobs: Vec<Arc<Workload>>,
+        has_group: bool,
+        is_apart: impl Fn(&Workload) -> bool,
+    ) -> Option<Self> {
+        let owner = jobs.first()?.owner.clone()?;
+        jobs.retain(|job| !job.meta.terminating && !job.finished);
+        let is_split = jobs.extract_if(.., |job| is_apart(job)).count() > 0;
+        jobs.sort_by(|a, b| a.meta.name().cmp(b.meta.name()));
+        Some(Self { owner, has_group, is_split, jobs })
+    }
 }
 
 impl Situation {
@@ -58,6 +78,8 @@ impl Situation {
             workload: None,
             lineage: Lineage::default(),
             job_set: None,
+            group_of_former_job_set: None,
+            has_lasting_shortfall: false,
             rollout: Rollout::Unremarkable,
             is_sized_by_others: false,
             inherit: true,
@@ -99,6 +121,24 @@ impl Situation {
         self.sharing_owner().is_some()
     }
 
+    /// The Jobs that share this group.
+    pub(super) fn jobs(&self) -> &[Arc<Workload>] {
+        self.job_set.as_ref().filter(|_| self.is_shared()).map_or(&[], |set| &set.jobs)
+    }
+
+    /// Whether this group across Jobs is not made, because they have groups of their own.
+    pub(super) fn is_held_back_by_split(&self) -> bool {
+        let is_split = self.job_set.as_ref().is_some_and(|set| set.is_split && !set.has_group);
+        self.is_shared() && is_split && !self.group_vanished()
+    }
+
+    /// How many pods the Jobs of a waiting group run together, if those are too few for it.
+    pub(super) fn shortfall(&self) -> Option<u32> {
+        let pods = self.jobs().iter().filter_map(|job| own_pods(job)).fold(0, u32::saturating_add);
+        let waits = !self.runs() && !self.members.is_empty() && !self.is_for_another_group();
+        (waits && (1..self.size()).contains(&pods)).then_some(pods)
+    }
+
     /// Whether the pods go to the other of the two groups that a pod of a JobSet can have. A pod
     /// never moves between them.
     pub(super) fn is_for_another_group(&self) -> bool {
@@ -118,7 +158,8 @@ impl Situation {
 
     /// The owners that the group inherits from, nearest first, with their annotations.
     pub(super) fn sources(&self) -> impl DoubleEndedIterator<Item = (&Meta, &Pairs)> {
-        let workload = self.workload.iter().map(|it| (&it.meta, &it.annotations));
+        let workload =
+            self.workload.iter().chain(self.jobs()).map(|it| (&it.meta, &it.annotations));
         let above = self.lineage.owners.iter().map(|it| (&it.meta, &it.annotations));
         workload.chain(above).filter(|_| self.inherit)
     }
@@ -127,13 +168,23 @@ impl Situation {
     pub(super) fn size_source(&self) -> Option<(&Meta, &Text)> {
         // A JobSet's size is for all of its Jobs together.
         let is_one_job = self.workload.as_deref().and_then(job_set_of).is_some();
-        let mut sources = self.sources().take(if is_one_job { 1 } else { usize::MAX });
+        let sources = self.sources().skip(self.jobs().len());
+        let mut sources = sources.take(if is_one_job { 1 } else { usize::MAX });
         sources.find_map(|(meta, pairs)| Some((meta, pairs.get(keys::GROUP_MIN_MEMBER)?)))
     }
 
     /// The size that the owners ask for.
-    pub(super) fn size(&self) -> u32 {
+    pub(super) fn asked_size(&self) -> u32 {
         self.size_source().and_then(|(_, text)| parse_count(text)).unwrap_or(1)
+    }
+
+    /// The size that the group gets. One from above a workload may count the owner's other pods too,
+    /// as an MPIJob's does for its launcher, so it is cut to what the workload can make by itself.
+    pub(super) fn size(&self) -> u32 {
+        let workload = self.workload.as_deref();
+        let heir = workload.filter(|it| it.annotations.get(keys::GROUP_MIN_MEMBER).is_none());
+        let most = heir.and_then(|it| if it.ordered_ready { Some(1) } else { own_pods(it) });
+        self.asked_size().min(most.unwrap_or(u32::MAX))
     }
 
     /// The highest owner that is known, which is the object that the user wrote.
@@ -205,6 +256,13 @@ impl Situation {
             self.group.as_ref().filter(|group| group.pending && self.follows_newest_pod())?;
         queue_in(&self.model_pod()?.annotations).filter(|name| group.queue.as_ref() != Some(name))
     }
+}
+
+/// How many pods a workload runs at once. One at 0 is only starting or stopping.
+fn own_pods(workload: &Workload) -> Option<u32> {
+    // A Job may have fewer completions than its parallelism.
+    let wanted = Some(workload.wanted_pods).filter(|_| workload.meta.resource == JOBS.resource);
+    [wanted, rollout::full_size(workload)].into_iter().flatten().find(|pods| *pods > 0)
 }
 
 /// Creation times are whole seconds. Within one, the pod that was written first counts as older.

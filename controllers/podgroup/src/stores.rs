@@ -10,7 +10,8 @@ use shared_informers::{
 use tracing::debug;
 
 use super::{
-    membership::{GroupId, Schedulers, WORKLOADS, named_group, workload_kind},
+    membership::{GroupId, Schedulers, WORKLOADS, is_across_jobs, named_group, workload_kind},
+    missing_groups::awaited_by,
     queues::QueueState,
     situation::JobSet,
     usage::{OwnerState, Usage},
@@ -22,6 +23,7 @@ pub(super) struct Stores {
     pods: Store<Pod>,
     pods_by_home: Index<Pod, GroupId>,
     visitors: Index<Pod, GroupId>,
+    pods_by_awaited_group: Index<Pod, ObjectKey>,
     groups: Store<PodGroup>,
     workloads: Vec<(&'static Resource, Store<Workload>)>,
     /// The Jobs of JobSets, or with listed owners, every workload that has an owner.
@@ -53,6 +55,7 @@ impl Stores {
             schedulers,
             pods_by_home: pods.index(|pod| Some(GroupId::home_of(pod))),
             visitors: pods.index(GroupId::visited_by),
+            pods_by_awaited_group: pods.index(awaited_by),
             pods,
             groups: setup.store(POD_GROUPS),
             workloads,
@@ -91,15 +94,61 @@ impl Stores {
         workloads.chain([pods, groups]).collect()
     }
 
+    /// Calls `look_at` for a group that a pod [waits for](awaited_by), when the pod changes or the
+    /// group goes.
+    pub(super) fn subscribe_to_awaited(
+        &self,
+        look_at: impl Fn(ObjectKey) + Clone + Send + Sync + 'static,
+    ) -> [Subscription; 2] {
+        let add = look_at.clone();
+        let pods = self.pods.subscribe(move |update| {
+            update.records().filter_map(awaited_by).for_each(&add);
+        });
+        let waiting = self.pods_by_awaited_group.clone();
+        let groups = self.groups.subscribe(move |update| {
+            if update.new.is_none() && !waiting.get(update.key).is_empty() {
+                look_at(update.key.clone());
+            }
+        });
+        [pods, groups]
+    }
+
+    /// The pods that wait for this group, unless it exists or is ours to make.
+    pub(super) fn pods_that_miss(&self, key: &ObjectKey) -> Vec<Arc<Pod>> {
+        let is_ours = |id: GroupId| {
+            self.jobs_of_set(&id).next().is_some()
+                || self.pods_by_home.get(&id).iter().any(|pod| self.is_member(&id, pod))
+        };
+        if self.groups.get(key).is_some()
+            || GroupId::parse(&key.namespace, &key.name).is_some_and(is_ours)
+        {
+            return Vec::new();
+        }
+        self.pods_by_awaited_group.get(key)
+    }
+
     pub(super) fn group(&self, id: &GroupId) -> Option<Arc<PodGroup>> {
         self.groups.get(&id.key())
     }
 
-    /// The group that a workload's new pod joins, if that exists: its own, or else its JobSet's.
+    /// The group that a workload's new pod may join at once: its own, or else its JobSet's if that
+    /// runs. One that waits must first get the pod's topology limit and its share of the resources.
     pub(super) fn group_for(&self, id: &GroupId, owner: &Owner) -> Option<Arc<PodGroup>> {
         self.group(id).or_else(|| {
             let job = self.workload(id, owner)?;
-            self.group(&GroupId::above(&job.meta, job_set_of(&job)?))
+            let shared = self.group(&GroupId::above(&job.meta, job_set_of(&job)?))?;
+            (shared.started && !self.is_apart(&job)).then_some(shared)
+        })
+    }
+
+    /// The group across Jobs that this Job's pods are in, if the Job has lost its JobSet.
+    pub(super) fn group_of_former_job_set(&self, job: &Workload) -> Option<GroupId> {
+        if job.meta.resource != JOBS.resource || job_set_of(job).is_some() {
+            return None;
+        }
+        let pods = self.pods_by_home.get(&GroupId::owned_by(&job.meta));
+        pods.iter().filter_map(|pod| GroupId::visited_by(pod)).find(|id| {
+            self.group(id).is_some_and(|group| is_across_jobs(&group) && !group.meta.terminating)
         })
     }
 
@@ -145,11 +194,8 @@ impl Stores {
 
     /// The JobSet that would own this group.
     pub(super) fn job_set(&self, id: &GroupId) -> Option<JobSet> {
-        let jobs: Vec<_> = self.jobs_of_set(id).collect();
-        Some(JobSet {
-            owner: jobs.first()?.owner.clone()?,
-            has_group: self.group(id).is_some(),
-            is_split: jobs.iter().any(|job| !job.meta.terminating && self.has_own_group(job)),
+        JobSet::new(self.jobs_of_set(id).collect(), self.group(id).is_some(), |job| {
+            self.is_apart(job)
         })
     }
 
@@ -157,17 +203,19 @@ impl Stores {
         self.workloads_of(id).filter(|workload| job_set_of(workload).is_some())
     }
 
-    fn has_own_group(&self, job: &Workload) -> bool {
-        self.group(&GroupId::owned_by(&job.meta)).is_some()
+    /// Whether a Job has a group of its own, or has a pod for which that will be made again.
+    fn is_apart(&self, job: &Workload) -> bool {
+        let home = GroupId::owned_by(&job.meta);
+        self.group(&home).is_some()
+            || self.pods_by_home.get(&home).iter().any(|pod| pod.is_live() && home.is_named_by(pod))
     }
 
     /// The live pods of a JobSet's Jobs that are in its group, or are free to join it.
     pub(super) fn members_across_jobs(&self, id: &GroupId) -> Vec<Arc<Pod>> {
         let mut members = Vec::new();
         for job in self.jobs_of_set(id) {
-            let home = GroupId::owned_by(&job.meta);
-            let pods = self.pods_by_home.get(&home);
-            let is_free = !self.has_own_group(&job) && !pods.iter().any(|it| home.is_named_by(it));
+            let pods = self.pods_by_home.get(&GroupId::owned_by(&job.meta));
+            let is_free = !self.is_apart(&job);
             members.extend(pods.into_iter().filter(|pod| {
                 pod.is_live() && (id.is_named_by(pod) || (is_free && named_group(pod).is_none()))
             }));
@@ -226,7 +274,7 @@ impl Stores {
             OwnerState::of_pod(self.pods.get(&id.key_of(owner)).as_deref(), owner)
         } else if owner.is(JOB_SETS) {
             let jobs = self.jobs_of_set(id);
-            let jobs = jobs.filter(|job| !job.meta.terminating && !self.has_own_group(job));
+            let jobs = jobs.filter(|job| !job.meta.terminating && !self.is_apart(job));
             OwnerState::MayGoOn {
                 wanted_pods: jobs.map(|job| job.wanted_pods).fold(0, u32::saturating_add),
             }

@@ -144,14 +144,22 @@ fn a_pod_seen_before_its_owner_or_at_zero_replicas_gets_the_right_size() -> Resu
     kube.create(pod("early", owned_by(&owner)))?;
     let never = merged(owner.clone(), json!({"metadata": {"name": "never", "uid": "1"}}));
     kube.create(pod("orphan", owned_by(&never)))?;
-    manager.wait_for_metric("controller_manager_informer_objects", &["\"pods\""], 2.0)?;
+    // These share the orphan's 30 s of waiting.
+    let lost =
+        merged(owned_by(&kube.create(workload("Job", "lost", 3, json!({})))?), naming("typo"));
+    kube.create_all((0..3).map(|n| pod(&format!("lost-{n}"), lost.clone())))?;
+    kube.create(pod("odd", naming("../no?name")))?;
+    manager.wait_for_metric("controller_manager_informer_objects", &["\"pods\""], 6.0)?;
     manager.settle()?;
     assert_eq!(cluster.writes()?, [""; 0]);
 
     proxy.set(Fault::None);
     kube.wait_for("Pod", "early", GROUP_OF_POD, group_of(&owner))?;
     assert!(kube.wait_for_event("orphan", "Warning OwnerMissing")?.contains("ReplicaSet never"));
+    assert!(kube.wait_for_event("lost", "Warning GroupMissing")?.contains("typo"));
+    kube.wait_for_event("odd", "Warning GroupMissing")?;
     manager.settle()?;
+    assert_eq!(cluster.requests()?.iter().filter(|request| request.name == "typo").count(), 1);
     let history = kube.history("PodGroup", &before)?;
     assert_eq!((history.len(), &history[0]["object"]["spec"]["minMember"]), (1, &json!(3)));
     Ok(())

@@ -4,9 +4,9 @@ use parking_lot::Mutex;
 
 use crate::{
     podgroup::{naming, start},
-    podgroup_deletion::wait_for_a_sweep,
+    podgroup_deletion::{reads, wait_for_a_sweep},
     podgroup_queues::create_queue,
-    support::*,
+    support::{proxy::Proxy, *},
 };
 
 pub const SIZE: &str = "scheduling.volcano.sh/group-min-member";
@@ -68,10 +68,16 @@ fn listed_owners_shape_their_groups_until_those_run() -> Result<()> {
     let unlisted = run(kube, &early)?;
     manager.stop("TERM")?;
 
-    let mut manager = start(&cluster, &[LISTED])?;
+    create_queue(kube, "research", "Open")?;
+    let proxy = Proxy::start(&cluster)?;
+    let mut manager = start(&cluster, &[LISTED, &proxy.flag()])?;
     let flow = kube.create(owner("Workflow", "flow", asking("3")))?;
-    for (name, gpus, sum) in [("a", 1, "1"), ("b", 8, "9"), ("c", 8, "17"), ("d", 8, "17")] {
+    // Only the pod that completes the gang costs a list of pods.
+    manager.settle()?;
+    let earlier = reads(&cluster, &["pods"])?;
+    for (name, gpus, sum) in [("a", 1, "1"), ("b", 8, "1"), ("c", 8, "17"), ("d", 8, "17")] {
         assert_eq!(essence(&join(kube, name, &flow, gpus, &flow)?), json!([3, "research", sum]));
+        assert_eq!(reads(&cluster, &["pods"])? > earlier, sum == "17");
     }
     kube.patch("Workflow", "flow", annotated(json!({SIZE: "4"})))?;
     let group = kube.wait_for("PodGroup", &group_of(&flow), "/spec/minMember", 4)?;
@@ -95,6 +101,11 @@ fn listed_owners_shape_their_groups_until_those_run() -> Result<()> {
     kube.patch("LeaderWorkerSet", "serve", annotated(json!({SIZE: "3"})))?;
     kube.wait_for("PodGroup", &group_of(&workers), "/spec/minMember", 3)?;
 
+    let gone = json!({"metadata": {"name": "gone", "uid": "gone"}});
+    let stray =
+        create_under(kube, &merged(kube.get("Pod", "leader")?, gone), "StatefulSet", "stray", 3)?;
+    kube.create(pod("stray-0", owned_by(&stray)))?;
+
     // An operator's groups, under a name of its own and under ours.
     let operated = kube.create(owner("Workflow", "operated", asking("2")))?;
     let theirs = kube.create(pod_group(&operated, json!({"spec": {"minMember": 5}})))?;
@@ -103,7 +114,10 @@ fn listed_owners_shape_their_groups_until_those_run() -> Result<()> {
     kube.create(pod("apart-0", merged(owned_by(&apart), naming("its-own"))))?;
 
     manager.settle()?;
-    assert!(!kube.exists("PodGroup", &group_of(&apart))?);
+    for (owner, pod) in [(&apart, "apart-0"), (&stray, "stray-0")] {
+        assert!(!kube.exists("PodGroup", &group_of(owner))?);
+        kube.delete("Pod", pod)?;
+    }
     // A pod with a node starts its group, though the phase lags behind.
     kube.create(pod(
         "bound",
@@ -128,6 +142,11 @@ fn listed_owners_shape_their_groups_until_those_run() -> Result<()> {
     };
     are_unchanged(&manager)?;
     assert!(cluster.audit.is_watched("workflows")?);
+    for request in ["/workflows?", "/workflows/flow"] {
+        let accepts = proxy.accepts(request);
+        let is_metadata = |accept: &String| accept.contains("as=PartialObjectMetadata");
+        assert!(!accepts.is_empty() && accepts.iter().all(is_metadata), "{accepts:?}");
+    }
     assert_eq!(kube.list("Event")?, [Value::Null; 0]);
     manager.stop("TERM")?;
     are_unchanged(&start(&cluster, &[])?)
@@ -141,18 +160,19 @@ fn a_job_set_with_a_size_has_one_group_across_its_jobs() -> Result<()> {
         create_queue(kube, queue, "Open")?;
     }
     let mut command = Manager::command(&cluster, User::Manager)?;
-    let manager =
+    let mut manager =
         Manager::start_with_webhooks(&cluster, command.args(["--controllers=podgroup", LISTED]))?;
     let set = kube.create(owner("JobSet", "train", json!({SIZE: "3", QUEUE: "research"})))?;
     let driver = create_under(kube, &set, "Job", "driver", 1)?;
     let workers = create_under(kube, &set, "Job", "workers", 2)?;
     join(kube, "driver-0", &driver, 1, &set)?;
     join(kube, "workers-0", &workers, 8, &set)?;
-    let admitted = kube.create(pod(
-        "workers-1",
-        merged(owned_by(&workers), json!({"spec": {"containers": containers(8)}})),
-    ))?;
-    assert_eq!(admitted.pointer(GROUP_OF_POD), Some(&json!(group_of(&set))));
+    let admit = |name| {
+        let large = json!({"spec": {"containers": containers(8)}});
+        let admitted = kube.create(pod(name, merged(owned_by(&workers), large)))?;
+        anyhow::Ok(admitted.pointer(GROUP_OF_POD).cloned())
+    };
+    assert_eq!(admit("workers-1")?, None, "the waiting group lacks its share");
     let gpus = "/spec/minResources/nvidia.com~1gpu";
     let group = kube.wait_for("PodGroup", &group_of(&set), gpus, "17")?;
     assert_eq!(essence(&group), json!([3, "research", "17"]));
@@ -161,8 +181,15 @@ fn a_job_set_with_a_size_has_one_group_across_its_jobs() -> Result<()> {
     kube.wait_for("PodGroup", &group_of(&set), "/spec", group["spec"].clone())?;
     assert_eq!(kube.list("PodGroup")?.len(), 1);
 
+    run(kube, &set)?;
+    manager.settle()?;
+    assert_eq!(admit("workers-2")?, Some(json!(group_of(&set))));
+
     // The group outlasts its pods only while a Job wants more.
     kube.delete("Pod", "")?;
+    let large = kube.create(owner("JobSet", "large", json!({SIZE: "3"})))?;
+    let only = create_under(kube, &large, "Job", "only", 2)?;
+    join(kube, "only-0", &only, 1, &large)?;
     wait_for_a_sweep(kube, &manager)?;
     kube.get("PodGroup", &group_of(&set))?;
     for job in ["driver", "workers"] {
@@ -174,11 +201,36 @@ fn a_job_set_with_a_size_has_one_group_across_its_jobs() -> Result<()> {
     let first = create_under(kube, &late, "Job", "first", 1)?;
     assert_eq!(essence(&join(kube, "first-0", &first, 1, &first)?), json!([1, "research", "1"]));
     kube.patch("JobSet", "late", annotated(json!({SIZE: "2"})))?;
+    kube.wait_for_event("late", "Warning MinMemberDeferred")?;
     let second = create_under(kube, &late, "Job", "second", 1)?;
     assert_eq!(essence(&join(kube, "second-0", &second, 1, &second)?), json!([1, "research", "1"]));
     kube.wait_to_go("PodGroup", &group_of(&set))?;
     kube.check("PodGroup", &group_of(&first), "/spec/minMember", 1)?;
-    assert_eq!(kube.list("PodGroup")?.len(), 2);
+    assert!(
+        kube.wait_for_event("large", "Warning MinMemberAboveReplicas")?.contains("only 2 pods")
+    );
+
+    // This is what the garbage collector does for `--cascade=orphan`.
+    for (kind, name) in [("PodGroup", &*group_of(&large)), ("Job", "only")] {
+        kube.patch(kind, name, json!({"metadata": {"ownerReferences": null}}))?;
+        manager.settle()?;
+    }
+    join(kube, "only-1", &only, 1, &large)?;
+    kube.check("Pod", "only-0", GROUP_OF_POD, group_of(&large))?;
+    assert_eq!(kube.list("PodGroup")?.len(), 3);
+
+    // A Job whose group is deleted and not yet made again still keeps the others apart.
+    manager.stop("TERM")?;
+    tests::unregister_webhooks(&cluster)?;
+    for job in [&first, &second] {
+        kube.delete("PodGroup", &group_of(job))?;
+    }
+    let third = create_under(kube, &late, "Job", "third", 1)?;
+    kube.create(pod("third-0", owned_by(&third)))?;
+    let _volcano = refuse_creation(&cluster, "scheduling.volcano.sh", "podgroups", "not now")?;
+    let _manager = start(&cluster, &[LISTED])?;
+    let refused = kube.wait_for_event("third-0", "Warning WriteRefused")?;
+    assert!(refused.contains(&group_of(&third)), "{refused}");
     Ok(())
 }
 

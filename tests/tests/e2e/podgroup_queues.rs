@@ -3,7 +3,7 @@
 use crate::{
     podgroup::start,
     podgroup_deletion::{reads, wait_for_a_sweep},
-    support::*,
+    support::{plan::plan, *},
 };
 
 fn cluster_with_queues() -> Result<ControlPlane> {
@@ -41,6 +41,15 @@ fn a_pending_group_moves_only_once_the_queue_exists() -> Result<()> {
         kube.wait_for("Pod", pod_name, GROUP_OF_POD, &*name)?;
         kube.check("PodGroup", &name, "/spec/queue", "default")?;
         assert!(kube.wait_for_event(pod_name, "Warning QueueMissing")?.contains(queue));
+    }
+    // No webhook refuses a new group here.
+    create_queue(kube, "closed", "Closed")?;
+    for (queue, reason) in [("absent", "QueueMissing"), ("closed", "QueueNotOpen")] {
+        let job = kube.create(workload("Job", queue, 1, asking_for(queue)))?;
+        kube.create(pod(&format!("{queue}-0"), owned_by(&job)))?;
+        assert!(
+            kube.wait_for_event(queue, &format!("Warning {reason}"))?.contains("not scheduled")
+        );
     }
     create_queue(kube, "research", "Open")?;
     kube.wait_for("PodGroup", &name, "/spec/queue", "research").map(drop)
@@ -114,7 +123,7 @@ fn a_role_that_may_not_read_queues_still_moves_and_deletes_groups() -> Result<()
         "subjects": [{"kind": "User", "name": User::Limited.name()}],
     }))?;
     let mut command = Manager::command(&cluster, User::Limited)?;
-    let manager = Manager::spawn(command.arg("--controllers=podgroup"))?.ready()?;
+    let mut manager = Manager::spawn(command.arg("--controllers=podgroup"))?.ready()?;
 
     let name = group_of(&kube.create(pod("p", json!({})))?);
     kube.wait_for("Pod", "p", GROUP_OF_POD, &*name)?;
@@ -127,5 +136,15 @@ fn a_role_that_may_not_read_queues_still_moves_and_deletes_groups() -> Result<()
     assert_eq!(forbidden.filter(|request| request.resource == "queues").count(), 2);
     assert_eq!(manager.metric("controller_runtime_reconcile_errors_total", &["podgroup"])?, 0.0);
     assert_eq!(kube.list("Event")?, [Value::Null; 0]);
-    Ok(())
+
+    // The manager does not read the unwatched owner of placed pods, so a plan only forecasts its size.
+    let job = kube.create(workload("Job", "placed", 2, json!({})))?;
+    kube.create(pod("placed", merged(owned_by(&job), json!({"spec": {"nodeName": "n"}}))))?;
+    kube.wait_for("Pod", "placed", GROUP_OF_POD, group_of(&job))?;
+    manager.stop("TERM")?;
+    kube.patch("PodGroup", &group_of(&job), json!({"spec": {"minMember": 1}}))?;
+    let flags = ["--controllers=podgroup", "--watch-workloads=replicasets"];
+    let run = |user| plan(Manager::command(&cluster, user)?.args(flags), &[]);
+    run(User::Manager)?.expect(0, &["would have a minMember of 2, not 1"])?;
+    run(User::Limited)?.expect(1, &["grant list on queues"]).map(drop)
 }

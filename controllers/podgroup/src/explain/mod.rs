@@ -15,9 +15,9 @@ use shared_informers::{
 
 use super::{
     Flags,
-    lineage::{Gap, Lineage},
+    lineage::{Gap, Lineage, is_passed_through},
     live,
-    membership::{GroupId, Schedulers, VOLCANO_JOBS, named_group},
+    membership::{GroupId, Schedulers, is_volcanos, named_group},
     owner_kinds::{OwnerKinds, TypeName},
     situation::{JobSet, Situation},
     stores::job_set_of,
@@ -103,8 +103,7 @@ async fn of_pod(
         found => found.with_context(|| format!("cannot read PodGroup {name}"))?.pop().map(Arc::new),
     };
     out.see_also(POD_GROUPS.resource, key);
-    let is_volcanos = pod.owner.as_ref().is_some_and(|owner| owner.is(&VOLCANO_JOBS));
-    let may_be_ours = !is_volcanos && GroupId::parse(&home.namespace, &name).is_some();
+    let may_be_ours = !is_volcanos(&pod) && GroupId::parse(&home.namespace, &name).is_some();
     if named_group(&pod).is_some() {
         membership(&pod, subject, group.as_deref(), out);
         if is_foreign && pod.scheduler_name == DEFAULT_SCHEDULER && pod.is_live() {
@@ -127,9 +126,10 @@ async fn of_pod(
         let set = situation.workload.as_deref().and_then(job_set_of);
         let Some(owner) = set.filter(|set| set.uid == visited.uid).cloned() else { return Ok(()) };
         let has_group = situation.group.is_some();
-        situation.job_set = Some(JobSet { owner, has_group, is_split: false });
+        let jobs = Vec::from_iter(situation.workload.take());
+        situation.job_set = Some(JobSet { owner, has_group, is_split: false, jobs });
         situation.has_bound_pod = visited.is_started_by(&pod);
-        (situation.id, situation.workload) = (visited, None);
+        situation.id = visited;
     }
     let unlisted = read_owners(flags, &mut situation, question, out).await?;
     settings::explain(situation, unlisted, subject, question, out).await
@@ -183,9 +183,9 @@ async fn read_owners(
             is_needed.then_some(Gap::Unreadable(owner, error))
         }
         Some(Gap::Missing(owner)) if above.is_empty() => {
-            let is_listed =
-                OwnerKinds::new(listed).type_of(&owner, question.api()).await?.is_some();
-            is_listed.then_some(Gap::Missing(owner))
+            let is_read = (!listed.is_empty() && is_passed_through(&owner))
+                || OwnerKinds::new(listed).type_of(&owner, question.api()).await?.is_some();
+            is_read.then_some(Gap::Missing(owner))
         }
         _ => None,
     };

@@ -91,11 +91,17 @@ pub(super) async fn explain(
 fn origins(situation: &Situation, group: &PodGroup, out: &mut Explanation) {
     let (size, key) = (group.min_member, keys::GROUP_MIN_MEMBER);
     let message = match situation.size_source() {
-        Some((owner, _)) if situation.size() == size => {
+        Some((owner, _)) if situation.size() == size && situation.asked_size() > size => {
+            let (owner, asked) = (written(situation, owner), situation.asked_size());
+            format!(
+                "The group's size is {size}, all that its workload makes at once, though {owner} asks for {asked}."
+            )
+        }
+        Some((owner, _)) if situation.asked_size() == size => {
             format!("The group's size, {size}, comes from {key} on {}.", written(situation, owner))
         }
         Some((owner, _)) => {
-            let (owner, asked) = (written(situation, owner), situation.size());
+            let (owner, asked) = (written(situation, owner), situation.asked_size());
             format!("The group's size is {size}, though {owner} now asks for {asked}.")
         }
         None if size == 1 => "The group's size is 1, the default.".into(),

@@ -38,6 +38,8 @@ fn only_the_newest_replica_set_stalls_and_only_with_no_room_left() {
     ] {
         assert_eq!(judge(own, other, has_bound_pod), (expected, vec![]));
     }
+    let unwatched = situation(vec![member(json!({}))], of_deployment(10, 2));
+    assert_eq!(Rollout::of(&unwatched, &[]), Rollout::Unremarkable);
 }
 
 #[test]
@@ -64,6 +66,18 @@ fn only_a_gang_of_several_pods_needs_a_parallel_stateful_set() {
         let workload = Some(record(STATEFUL_SETS, &set));
         let situation = Situation { workload, ..situation(vec![pod("p", json!({}))], json!({})) };
         assert_eq!(warned(&situation), vec!["StatefulSet OrderedReadyGang"; warnings]);
+    }
+}
+
+#[test]
+fn an_ordered_gang_that_runs_is_told_of_its_next_start() {
+    for (has_bound_pod, words) in [(false, "can never start"), (true, "could not start again")] {
+        let set =
+            merged(min_member("2"), &json!({"spec": {"podManagementPolicy": "OrderedReady"}}));
+        let workload = Some(record(STATEFUL_SETS, &set));
+        let gang = situation(vec![member(json!({}))], json!({}));
+        let plan = plan(&Situation { workload, has_bound_pod, ..gang });
+        assert!(plan.warning("OrderedReadyGang").unwrap().contains(words));
     }
 }
 

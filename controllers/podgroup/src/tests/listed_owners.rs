@@ -7,7 +7,7 @@ use super::*;
 use crate::{
     Flags, build,
     forecast::{forecast, next_queue},
-    kinds::OF_OWNERS,
+    kinds::{CRON_JOBS, JOBS, OF_OWNERS},
     lineage::{Gap, Lineage},
     owner_kinds::TypeName,
 };
@@ -68,6 +68,32 @@ fn the_nearest_owner_wins_for_each_annotation() {
         group["metadata"]["annotations"],
         json!({"volcano.sh/a": "own", "volcano.sh/b": "1", keys::INHERITED_FROM: "Workflow/flow"})
     );
+}
+
+#[test]
+fn a_size_from_above_is_cut_to_what_the_workload_makes_by_itself() {
+    let outcome = |resource, kind, spec| {
+        let above = record(Kind::new(resource).keeping(OF_OWNERS), &min_member("3"));
+        let plan = plan(&Situation {
+            workload: Some(record(kind, &json!({"metadata": {"name": "part"}, "spec": spec}))),
+            lineage: Lineage { owners: vec![above], gap: None },
+            // Some operators copy their annotations to the pods.
+            ..situation(vec![pod("p", min_member("3"))], json!({}))
+        });
+        (plan.bodies()[0]["spec"]["minMember"].clone(), plan.warning_reasons())
+    };
+    for (kind, spec, size) in [
+        (JOBS, json!({"parallelism": 1}), 1),
+        (JOBS, json!({"parallelism": 1, "suspend": true}), 1),
+        (JOBS, json!({"parallelism": 4, "completions": 2}), 2),
+        (JOBS, json!({"parallelism": 4}), 3),
+        (STATEFUL_SETS, json!({"replicas": 0}), 3),
+        (STATEFUL_SETS, json!({"replicas": 3, "podManagementPolicy": "OrderedReady"}), 1),
+    ] {
+        assert_eq!(outcome(FLOWS, kind, spec), (json!(size), vec![]));
+    }
+    let of_cron_job = outcome(CRON_JOBS, JOBS, json!({"parallelism": 2}));
+    assert_eq!(of_cron_job, (json!(2), vec!["MinMemberAboveReplicas"; 2]));
 }
 
 #[test]

@@ -1,5 +1,6 @@
 mod causes;
 mod deletion;
+mod job_sets;
 mod listed_owners;
 mod other_owners;
 
@@ -12,6 +13,7 @@ use webhook_server::Request;
 
 use super::{
     membership::{GroupId, Schedulers},
+    missing_groups::awaited_by,
     plan::plan,
     queues::QueueState,
     situation::Situation,
@@ -356,6 +358,18 @@ fn a_pod_that_names_another_group_moves_only_if_it_was_orphaned_and_adopted() {
         !GroupId::home_of(&orphan)
             .claims(&orphan, |_| Some(record(POD_GROUPS, &json!({"metadata": {}}))))
     );
+}
+
+#[test]
+fn only_an_unplaced_pod_awaits_a_group_that_is_not_its_own_or_a_volcano_jobs() {
+    let awaits = |name: &str, patch: Value| {
+        awaited_by(&pod("p", merged(annotated(json!({keys::GROUP_NAME: name})), &patch))).is_some()
+    };
+    assert!(awaits("theirs", json!({})) && awaits(OTHER_GROUP, json!({})));
+    assert!(!awaits("", json!({})) && !awaits("podgroup-u1", json!({})));
+    assert!(!awaits("theirs", json!({"spec": {"nodeName": "n"}})));
+    assert!(!awaits("theirs", json!({"status": {"phase": "Failed"}})));
+    assert!(!awaits("theirs", owned_by("batch.volcano.sh/v1alpha1", "Job")));
 }
 
 #[test]

@@ -54,6 +54,8 @@ struct State {
     silenced: CancellationToken,
     random: fastrand::Rng,
     content_types: Vec<String>,
+    /// Each request's path and query, and its `Accept` header.
+    accepts: Vec<(String, String)>,
 }
 
 impl Proxy {
@@ -66,6 +68,7 @@ impl Proxy {
             silenced: CancellationToken::new(),
             random: fastrand::Rng::with_seed(1),
             content_types: Vec::new(),
+            accepts: Vec::new(),
         };
         let (state, upstream) =
             (Arc::new(Mutex::new(state)), Web::new(&cluster.url, Some(&cluster.certificate))?);
@@ -96,6 +99,12 @@ impl Proxy {
     /// Of the answers since the last call.
     pub fn take_content_types(&self) -> Vec<String> {
         std::mem::take(&mut self.state.lock().content_types)
+    }
+
+    /// The `Accept` header of each request that had this in its path and query.
+    pub fn accepts(&self, part: &str) -> Vec<String> {
+        let state = self.state.lock();
+        state.accepts.iter().filter(|(uri, _)| uri.contains(part)).map(|it| it.1.clone()).collect()
     }
 
     /// Delays the watch events of one resource until the next [`set`](Self::set).
@@ -136,6 +145,8 @@ async fn forward(
 ) -> Option<Response> {
     let (fault, cut, silenced, roll) = {
         let mut state = state.lock();
+        let accept = request.headers.get("accept").and_then(|value| value.to_str().ok());
+        state.accepts.extend(accept.map(|accept| (request.uri.to_string(), accept.into())));
         (state.fault, state.cut.clone(), state.silenced.clone(), state.random.u8(..6))
     };
     match (fault, roll) {
