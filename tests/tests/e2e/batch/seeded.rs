@@ -166,9 +166,13 @@ fn run(seed: u64) -> Result<()> {
             Ok(())
         })
     };
-    eventually("each fault to be counted once", || chaos.tick(0.0).and_then(|()| check(&chaos)))?;
-    manager.settle()?;
-    check(&chaos)?;
+    eventually("each fault to be counted once", || {
+        chaos.tick(0.0)?;
+        check(&chaos)?;
+        // That may have been the status from before the last faults, which burst's range allows.
+        manager.settle()?;
+        check(&chaos)
+    })?;
     let mut last = BTreeMap::new();
     for event in kube.history("Pod", &since)?.iter().filter(|event| event["type"] == "ADDED") {
         last.insert(name_of(&event["object"]).to_owned(), uid(&event["object"]).clone());
