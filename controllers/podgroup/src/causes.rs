@@ -83,23 +83,27 @@ fn too_few_pods(about: &Meta, size: u32, pods: u32) -> Cause {
 }
 
 fn other_queue_of_a_job(situation: &Situation) -> Option<Cause> {
-    let mut asking = situation
-        .jobs()
+    let jobs = situation.jobs().iter().map(|job| (&job.meta, &job.annotations));
+    let pods = situation
+        .members
         .iter()
-        .filter_map(|job| Some((job, queue_in(&job.annotations)?)))
-        .peekable();
+        .filter(|_| situation.is_shared())
+        .map(|pod| (&pod.meta, &pod.annotations));
+    let mut asking =
+        jobs.chain(pods).filter_map(|(meta, pairs)| Some((meta, queue_in(pairs)?))).peekable();
     asking.peek()?;
     let queue = match &situation.group {
         Some(group) => group.queue.clone().unwrap_or_else(|| DEFAULT_QUEUE.into()),
         None => next_queue(situation)?,
     };
-    let (job, asked) = asking.find(|(_, asked)| **asked != queue)?;
+    let (source, asked) = asking.find(|(_, asked)| **asked != queue)?;
     let message = format!(
-        "Job {} asks for the queue {asked:?}, but the PodGroup that the Jobs share is in {queue:?}",
-        job.meta.name()
+        "{} {} asks for the queue {asked:?}, but the PodGroup that the Jobs share is in {queue:?}",
+        source.resource.kind,
+        source.name()
     );
     let advice = format!("set {} on the JobSet alone", keys::QUEUE_NAME);
-    Some(Cause::new(&job.meta, "QueueConflict", message, advice))
+    Some(Cause::new(source, "QueueConflict", message, advice))
 }
 
 fn incomplete_gang(situation: &Situation, workload: &Workload) -> Option<Cause> {
@@ -107,6 +111,19 @@ fn incomplete_gang(situation: &Situation, workload: &Workload) -> Option<Cause> 
     // An owner at 0 is only starting or stopping.
     if let Some(pods) = rollout::full_size(workload).filter(|pods| (1..size).contains(pods)) {
         return Some(too_few_pods(about, size, pods));
+    }
+    let kept = situation
+        .group
+        .as_ref()
+        .filter(|_| situation.keeps_inheritance() && situation.size_source().is_none());
+    if let Some((kept, pods)) = kept.map(|group| group.min_member).zip(rollout::full_size(workload))
+        && (1..kept).contains(&pods)
+    {
+        let message = format!(
+            "its PodGroup keeps the size {kept}, but only {pods} pods run at once, so a new pod cannot be scheduled"
+        );
+        let advice = "delete the PodGroup, which is then made again for those pods";
+        return Some(Cause::new(about, "MinMemberAboveReplicas", message, advice));
     }
     // The size of any other owner may count pods beside this workload's.
     let asked = situation.asked_size();
@@ -116,13 +133,19 @@ fn incomplete_gang(situation: &Situation, workload: &Workload) -> Option<Cause> 
         let advice = format!("lower it to {size}, or run {asked} pods");
         return Some(Cause::new(about, "MinMemberAboveReplicas", message, advice));
     }
+    let advice = "create the StatefulSet again with spec.podManagementPolicy: Parallel";
+    if workload.ordered_ready && asked > size && workload.replicas > Some(1) {
+        let message = format!(
+            "{SIZE} is {asked}, but OrderedReady starts one pod after the other, so 1 is used"
+        );
+        return Some(Cause::new(about, "MinMemberIgnored", message, advice));
+    }
     if workload.ordered_ready && size > 1 {
         let fate = if situation.runs() { "could not start again" } else { "can never start" };
         let message = format!(
             "a gang of {size} {fate}, since OrderedReady makes the second pod only once \
              the first is ready"
         );
-        let advice = "create the StatefulSet again with spec.podManagementPolicy: Parallel";
         return Some(Cause::new(about, "OrderedReadyGang", message, advice));
     }
     let pods = workload.replicas.filter(|_| situation.rollout == Rollout::Stalled)?;

@@ -33,6 +33,8 @@ pub(crate) mod keys {
     pub(crate) const REVISION_HASH: &str = "controller-revision-hash";
     /// On a group: `Kind/name` of the highest listed owner whose annotations it has taken.
     pub(crate) const INHERITED_FROM: &str = "controller-manager.internal/inherited-from";
+    /// On a pod: the JobSet that its Job was made for.
+    pub(crate) const JOB_SET_NAME: &str = "jobset.sigs.k8s.io/jobset-name";
     /// On a group across Jobs: `JobSet/name`. It stays when the owner reference is removed.
     pub(crate) const SHARED_BY: &str = "controller-manager.internal/shared-by";
     /// On a ReplicaSet: its Deployment's replicas.
@@ -47,7 +49,7 @@ const UNDER_VOLCANO_PREFIX: &str = "volcano.sh/*";
 
 pub(crate) const PODS: Kind<Pod> = records::PODS.keeping(
     Fields::NONE
-        .labels(&[keys::PREEMPTABLE, keys::COOLDOWN_TIME, keys::REVISION_HASH])
+        .labels(&[keys::JOB_SET_NAME, keys::PREEMPTABLE, keys::COOLDOWN_TIME, keys::REVISION_HASH])
         .annotations(&[
             keys::GROUP_NAME,
             keys::GROUP_MIN_MEMBER,

@@ -27,6 +27,8 @@ use crate::kinds::POD_GROUPS;
 
 /// A rollout looks stalled between two steps of its controller, and so does a JobSet between two Jobs.
 const STALLED_AFTER: Duration = Duration::from_secs(10);
+/// A queue that came in one file with its workload has no state at first.
+const QUEUE_SETTLES_IN: Duration = Duration::from_secs(5);
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) enum Key {
@@ -35,6 +37,8 @@ pub(super) enum Key {
     GroupsUnder(GroupId),
     /// A group of any name that pods wait for.
     AwaitedGroup(ObjectKey),
+    /// A new group whose queue may be of no use to it.
+    QueueOf(GroupId),
     UnusedGroupsIn(Text),
     DueSweeps,
 }
@@ -45,6 +49,7 @@ impl fmt::Display for Key {
             Self::Group(id) => id.fmt(f),
             Self::GroupsUnder(id) => write!(f, "{id} and the groups under its owner"),
             Self::AwaitedGroup(key) => write!(f, "{key}, which pods name"),
+            Self::QueueOf(id) => write!(f, "{id} and its queue"),
             Self::UnusedGroupsIn(namespace) => write!(f, "the unused groups in {namespace}"),
             Self::DueSweeps => f.write_str("(unused groups)"),
         }
@@ -60,6 +65,8 @@ pub(super) struct Reconciler<'a> {
     queues: Queues,
     sweeper: Sweeper<'a>,
     missing_groups: MissingGroups,
+    /// Those that were made in a named queue, which is yet to be looked at.
+    new_groups: Mutex<Vec<(GroupId, Instant)>>,
     /// For the groups that are not made yet.
     waiting_since: Mutex<HashMap<GroupId, Instant>>,
     /// For the rollouts and JobSets that look stalled, with their number of pods at that time.
@@ -81,6 +88,7 @@ impl<'a> Reconciler<'a> {
             queues: Queues::new(writer.is_planning()),
             sweeper: Sweeper::new(stores, writer),
             missing_groups: MissingGroups::default(),
+            new_groups: Mutex::default(),
             waiting_since: Mutex::default(),
             stalled_since: Mutex::default(),
         }
@@ -108,7 +116,12 @@ impl<'a> Reconciler<'a> {
                 Key::UnusedGroupsIn(namespace) => {
                     self.sweeper.sweep(&namespace, &self.queues).await
                 }
+                Key::QueueOf(id) => self.check_queue(id).await,
                 Key::DueSweeps => {
+                    let mut new_groups = self.new_groups.lock();
+                    let due =
+                        new_groups.extract_if(.., |(_, made)| made.elapsed() >= QUEUE_SETTLES_IN);
+                    due.for_each(|(id, _)| queue.add(Key::QueueOf(id)));
                     let due = self.sweeper.due_namespaces();
                     due.into_iter().for_each(|name| queue.add(Key::UnusedGroupsIn(name)));
                     Ok(None)
@@ -148,9 +161,13 @@ impl<'a> Reconciler<'a> {
         }
         let creates = situation.group.is_none() && writes_group(&plan);
         let outcome = self.writer.apply(plan).await;
-        if creates {
-            let is_refused = outcome.is_err() && self.stores.group(&situation.id).is_none();
-            self.warn_of_queue(&situation, is_refused).await;
+        if creates && outcome.is_err() && self.stores.group(&situation.id).is_none() {
+            self.explain_refusal(&situation).await;
+        } else if creates
+            && !self.writer.is_dry_run()
+            && next_queue(&situation).is_some_and(|queue| queue != DEFAULT_QUEUE)
+        {
+            self.new_groups.lock().push((situation.id, Instant::now()));
         }
         outcome
     }
@@ -287,22 +304,30 @@ impl<'a> Reconciler<'a> {
         }
     }
 
-    /// Names the usual cause of a refused group, or of a new one that will not be scheduled. A
-    /// refusal itself is reported either way.
-    async fn warn_of_queue(&self, situation: &Situation, is_refused: bool) {
+    /// Names the usual cause of a refused group. The refusal itself is reported either way.
+    async fn explain_refusal(&self, situation: &Situation) {
         let Some(queue) = next_queue(situation) else { return };
-        // In a dry run the group stays away, and each change to a pod would repeat the read.
-        if !is_refused && (queue == DEFAULT_QUEUE || self.writer.is_dry_run()) {
-            return;
-        }
         let Ok(state) = self.queues.read(self.writer.api(), &queue).await else { return };
-        let mut plan = match is_refused {
-            true => refusal(situation, &queue, state),
-            false => unusable_queue(situation, &queue, state),
-        };
+        let mut plan = refusal(situation, &queue, state);
         repeat_for_author(situation, &mut plan);
         // Only a change can fail.
         drop(self.writer.apply(plan).await);
+    }
+
+    /// Without Volcano's webhook, a group is made whatever its queue. One that the scheduler has
+    /// admitted costs no read.
+    async fn check_queue(&self, id: GroupId) -> Outcome {
+        let waiting = self.stores.group(&id).filter(|group| group.pending);
+        let Some(queue) = waiting.and_then(|group| group.queue.clone()) else { return Ok(None) };
+        let state = self.queues.read(self.writer.api(), &queue).await?;
+        if !state.refuses_groups() {
+            return Ok(None);
+        }
+        let (mut situation, _) = self.gather(id).await?;
+        self.read_lineage(&mut situation, false).await?;
+        let mut plan = unusable_queue(&situation, &queue, state);
+        repeat_for_author(&situation, &mut plan);
+        self.writer.apply(plan).await
     }
 
     async fn look_ahead(&self, situation: &mut Situation, plan: &mut Plan) -> Result<()> {

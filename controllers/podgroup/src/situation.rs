@@ -49,6 +49,8 @@ pub(super) struct JobSet {
     pub(super) has_group: bool,
     /// Whether an unfinished Job has a group of its own. The others could not fill the gang.
     pub(super) is_split: bool,
+    /// Whether a finished Job has one. Its pods do not count for the gang either.
+    pub(super) was_split: bool,
     /// Those others, unless they have ended, by name.
     pub(super) jobs: Vec<Arc<Workload>>,
 }
@@ -60,10 +62,16 @@ impl JobSet {
         is_apart: impl Fn(&Workload) -> bool,
     ) -> Option<Self> {
         let owner = jobs.first()?.owner.clone()?;
-        jobs.retain(|job| !job.meta.terminating && !job.finished);
+        jobs.retain(|job| !job.meta.terminating);
+        let finished = Vec::from_iter(jobs.extract_if(.., |job| job.finished));
+        let was_split = finished.iter().any(|job| is_apart(job));
         let is_split = jobs.extract_if(.., |job| is_apart(job)).count() > 0;
         jobs.sort_by(|a, b| a.meta.name().cmp(b.meta.name()));
-        Some(Self { owner, has_group, is_split, jobs })
+        Some(Self { owner, has_group, is_split, was_split, jobs })
+    }
+
+    fn pods(&self) -> u32 {
+        self.jobs.iter().filter_map(|job| own_pods(job)).fold(0, u32::saturating_add)
     }
 }
 
@@ -128,13 +136,21 @@ impl Situation {
 
     /// Whether this group across Jobs is not made, because they have groups of their own.
     pub(super) fn is_held_back_by_split(&self) -> bool {
-        let is_split = self.job_set.as_ref().is_some_and(|set| set.is_split && !set.has_group);
+        let is_split =
+            self.job_set.as_ref().is_some_and(|set| self.is_split(set) && !set.has_group);
         self.is_shared() && is_split && !self.group_vanished()
+    }
+
+    /// Whether the Jobs that are free to share a group could not fill it, for those that went apart.
+    fn is_split(&self, set: &JobSet) -> bool {
+        let size =
+            self.lineage.find(keys::GROUP_MIN_MEMBER).and_then(|(_, text)| parse_count(text));
+        set.is_split || (set.was_split && size.is_some_and(|size| set.pods() < size))
     }
 
     /// How many pods the Jobs of a waiting group run together, if those are too few for it.
     pub(super) fn shortfall(&self) -> Option<u32> {
-        let pods = self.jobs().iter().filter_map(|job| own_pods(job)).fold(0, u32::saturating_add);
+        let pods = self.job_set.as_ref().filter(|_| self.is_shared())?.pods();
         let waits = !self.runs() && !self.members.is_empty() && !self.is_for_another_group();
         (waits && (1..self.size()).contains(&pods)).then_some(pods)
     }
@@ -143,8 +159,8 @@ impl Situation {
     /// never moves between them.
     pub(super) fn is_for_another_group(&self) -> bool {
         let Some(set) = &self.job_set else { return false };
-        let shares =
-            set.has_group || (!set.is_split && self.lineage.find(keys::GROUP_MIN_MEMBER).is_some());
+        let shares = set.has_group
+            || (!self.is_split(set) && self.lineage.find(keys::GROUP_MIN_MEMBER).is_some());
         self.group.is_none() && !self.group_vanished() && shares != self.is_shared()
     }
 

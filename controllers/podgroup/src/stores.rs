@@ -16,7 +16,7 @@ use super::{
     situation::JobSet,
     usage::{OwnerState, Usage},
 };
-use crate::kinds::{JOB_SETS, JOBS, POD_GROUPS, PODS};
+use crate::kinds::{JOB_SETS, JOBS, POD_GROUPS, PODS, keys};
 
 pub(super) struct Stores {
     schedulers: Schedulers,
@@ -25,6 +25,8 @@ pub(super) struct Stores {
     visitors: Index<Pod, GroupId>,
     pods_by_awaited_group: Index<Pod, ObjectKey>,
     groups: Store<PodGroup>,
+    /// The groups that have lost their JobSet, by namespace and [`keys::SHARED_BY`].
+    orphaned_groups: Index<PodGroup, ObjectKey>,
     workloads: Vec<(&'static Resource, Store<Workload>)>,
     /// The Jobs of JobSets, or with listed owners, every workload that has an owner.
     workloads_by_owner: Vec<Index<Workload, GroupId>>,
@@ -46,6 +48,7 @@ impl Stores {
                 workloads.push((kind.resource, setup.store(kind)));
             }
         }
+        let groups = setup.store(POD_GROUPS);
         let owner_of = move |workload: &Workload| {
             let owner = workload.owner.as_ref().filter(|it| has_listed_owners || it.is(JOB_SETS));
             Some(GroupId::above(&workload.meta, owner?))
@@ -57,7 +60,12 @@ impl Stores {
             visitors: pods.index(GroupId::visited_by),
             pods_by_awaited_group: pods.index(awaited_by),
             pods,
-            groups: setup.store(POD_GROUPS),
+            orphaned_groups: groups.index(|group| {
+                let set =
+                    group.annotations.get(keys::SHARED_BY).filter(|_| group.owner.is_none())?;
+                Some(ObjectKey::new(group.meta.key.namespace.clone(), set.clone()))
+            }),
+            groups,
             workloads,
         }
     }
@@ -141,13 +149,22 @@ impl Stores {
         })
     }
 
-    /// The group across Jobs that this Job's pods are in, if the Job has lost its JobSet.
+    /// The group across Jobs that this Job belongs in, if it has lost its JobSet. The Job may have
+    /// no pod left that names the group, and the other Jobs cannot fill the gang without it.
     pub(super) fn group_of_former_job_set(&self, job: &Workload) -> Option<GroupId> {
         if job.meta.resource != JOBS.resource || job_set_of(job).is_some() {
             return None;
         }
         let pods = self.pods_by_home.get(&GroupId::owned_by(&job.meta));
-        pods.iter().filter_map(|pod| GroupId::visited_by(pod)).find(|id| {
+        let set = pods.iter().find_map(|pod| pod.labels.get(keys::JOB_SET_NAME));
+        let set =
+            set.filter(|_| !self.is_apart(job)).map(|name| format!("{}/{name}", JOB_SETS.kind));
+        let namespace = &job.meta.key.namespace;
+        let orphans =
+            set.map(|set| self.orphaned_groups.get(&ObjectKey::new(namespace.clone(), set)));
+        let orphans =
+            orphans.iter().flatten().filter_map(|it| GroupId::parse(namespace, it.meta.name()));
+        pods.iter().filter_map(|pod| GroupId::visited_by(pod)).chain(orphans).find(|id| {
             self.group(id).is_some_and(|group| is_across_jobs(&group) && !group.meta.terminating)
         })
     }

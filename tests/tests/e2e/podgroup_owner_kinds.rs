@@ -217,6 +217,11 @@ fn a_job_set_with_a_size_has_one_group_across_its_jobs() -> Result<()> {
     }
     join(kube, "only-1", &only, 1, &large)?;
     kube.check("Pod", "only-0", GROUP_OF_POD, group_of(&large))?;
+    // A Job that has no pod left in the group finds it by the label that JobSet gives its pods.
+    let rest = kube.create(workload("Job", "rest", 1, json!({})))?;
+    let of_set = labelled(json!({"jobset.sigs.k8s.io/jobset-name": "large"}));
+    kube.create(pod("rest-0", merged(owned_by(&rest), of_set)))?;
+    kube.wait_for("Pod", "rest-0", GROUP_OF_POD, group_of(&large))?;
     assert_eq!(kube.list("PodGroup")?.len(), 3);
 
     // A Job whose group is deleted and not yet made again still keeps the others apart.

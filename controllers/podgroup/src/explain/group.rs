@@ -9,7 +9,7 @@ use shared_informers::{
 };
 
 use crate::{
-    kinds::{JOB_SETS, PODS},
+    kinds::{JOB_SETS, PODS, keys},
     live,
     membership::{GroupId, VOLCANO_JOBS, named_group},
 };
@@ -92,8 +92,7 @@ async fn selector(group: &PodGroup, question: &Question) -> Result<Option<String
     let Some(owner) = group.owner.as_ref().filter(|_| group.min_member > 1) else {
         return Ok(None);
     };
-    let labels =
-        [(JOB_SETS, "jobset.sigs.k8s.io/jobset-name"), (&VOLCANO_JOBS, "volcano.sh/job-name")];
+    let labels = [(JOB_SETS, keys::JOB_SET_NAME), (&VOLCANO_JOBS, "volcano.sh/job-name")];
     if let Some((_, label)) = labels.iter().find(|(resource, _)| owner.is(resource)) {
         let is_value = names::is_label_value(&owner.name);
         return Ok(is_value.then(|| format!("{label}={}", owner.name)));

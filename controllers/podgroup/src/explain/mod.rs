@@ -127,7 +127,8 @@ async fn of_pod(
         let Some(owner) = set.filter(|set| set.uid == visited.uid).cloned() else { return Ok(()) };
         let has_group = situation.group.is_some();
         let jobs = Vec::from_iter(situation.workload.take());
-        situation.job_set = Some(JobSet { owner, has_group, is_split: false, jobs });
+        situation.job_set =
+            Some(JobSet { owner, has_group, is_split: false, was_split: false, jobs });
         situation.has_bound_pod = visited.is_started_by(&pod);
         situation.id = visited;
     }

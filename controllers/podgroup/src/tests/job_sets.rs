@@ -69,7 +69,7 @@ fn a_job_wins_over_its_job_set_in_all_but_the_size() {
 }
 
 #[test]
-fn only_an_unfinished_job_with_its_own_group_defers_the_size() {
+fn a_job_with_its_own_group_defers_the_size_unless_it_is_over_and_not_needed() {
     let outcome = |annotations, apart| {
         let plan = plan(&of(annotations, vec![job("apart", apart), job("b", json!({}))]));
         (plan.changes().count(), plan.warning_reasons())
@@ -77,7 +77,16 @@ fn only_an_unfinished_job_with_its_own_group_defers_the_size() {
     let finished = json!({"status": {"conditions": [{"type": "Complete", "status": "True"}]}});
     assert_eq!(outcome(sized("2"), json!({})), (0, vec!["MinMemberDeferred"]));
     assert_eq!(outcome(json!({}), json!({})), (0, vec![]));
-    assert_eq!(outcome(sized("2"), finished), (2, vec![]));
+    assert_eq!(outcome(sized("2"), finished.clone()), (2, vec![]));
+    assert_eq!(outcome(sized("4"), finished), (0, vec!["MinMemberDeferred"]));
+}
+
+#[test]
+fn a_pod_that_asks_for_another_queue_is_a_conflict_too() {
+    let mut situation = of(sized("2"), vec![job("a", json!({}))]);
+    let asking = annotated(json!({keys::QUEUE_NAME: "other"}));
+    situation.members.push(pod("q", merged(owned_by("batch/v1", "Job"), &asking)));
+    assert!(plan(&situation).warning("QueueConflict").unwrap().contains("Pod q asks"));
 }
 
 #[test]

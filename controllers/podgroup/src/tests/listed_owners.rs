@@ -88,12 +88,35 @@ fn a_size_from_above_is_cut_to_what_the_workload_makes_by_itself() {
         (JOBS, json!({"parallelism": 4, "completions": 2}), 2),
         (JOBS, json!({"parallelism": 4}), 3),
         (STATEFUL_SETS, json!({"replicas": 0}), 3),
-        (STATEFUL_SETS, json!({"replicas": 3, "podManagementPolicy": "OrderedReady"}), 1),
     ] {
         assert_eq!(outcome(FLOWS, kind, spec), (json!(size), vec![]));
     }
+    let ordered = outcome(
+        FLOWS,
+        STATEFUL_SETS,
+        json!({"replicas": 3, "podManagementPolicy": "OrderedReady"}),
+    );
+    assert_eq!(ordered, (json!(1), vec!["MinMemberIgnored"; 2]));
     let of_cron_job = outcome(CRON_JOBS, JOBS, json!({"parallelism": 2}));
     assert_eq!(of_cron_job, (json!(2), vec!["MinMemberAboveReplicas"; 2]));
+}
+
+#[test]
+fn a_running_group_keeps_its_size_and_a_workload_that_shrinks_below_that_is_warned() {
+    let with = |replicas: u32| Situation {
+        workload: Some(record(
+            STATEFUL_SETS,
+            &json!({"metadata": {"name": "part"}, "spec": {"replicas": replicas}}),
+        )),
+        ..situation(vec![pod("p", json!({}))], json!({}))
+    };
+    let group = plan(&under(json!({keys::GROUP_MIN_MEMBER: "3"}), with(3))).bodies().remove(0);
+    for (replicas, warnings) in [(3, 0), (2, 1)] {
+        let plan =
+            plan(&Situation { has_bound_pod: true, ..with_group(with(replicas), group.clone()) });
+        assert_eq!(plan.summary(), ["patch p"]);
+        assert_eq!(plan.warning_reasons(), vec!["MinMemberAboveReplicas"; warnings]);
+    }
 }
 
 #[test]
