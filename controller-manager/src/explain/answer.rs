@@ -55,12 +55,15 @@ pub(super) fn to_text(sections: &[Section], mut page: Page) -> String {
     for section in shown(sections) {
         page.heading(format!("{} {}", section.question.resource().kind, section.question.key()));
         let mut findings = Vec::from_iter(section.findings());
-        findings.sort_by_key(|(_, finding)| finding.level != Level::Problem);
+        findings
+            .sort_by_key(|(_, finding)| !matches!(finding.level, Level::Problem | Level::Mistake));
         for (controller, Finding { level, message, advice, .. }) in findings {
             // Once the cause is known, a symptom would only distract from it.
             let is_explained = *level == Level::Symptom && has_cause;
             let (mark, style) = match level {
-                Level::Problem | Level::Symptom if !is_explained => ('!', Style::Red),
+                Level::Problem | Level::Mistake | Level::Symptom if !is_explained => {
+                    ('!', Style::Red)
+                }
                 Level::Unknown => ('?', Style::Yellow),
                 _ => (' ', Style::Plain),
             };
@@ -70,7 +73,7 @@ pub(super) fn to_text(sections: &[Section], mut page: Page) -> String {
             }
         }
     }
-    if !has(sections, &[Level::Problem, Level::Symptom, Level::Unknown]) {
+    if !has(sections, &[Level::Problem, Level::Mistake, Level::Symptom, Level::Unknown]) {
         page.heading("These controllers know of nothing that holds it up.");
     }
     page.into_text()

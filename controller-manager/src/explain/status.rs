@@ -76,7 +76,12 @@ async fn pod(pod: &Value, question: &Question, answer: &mut Explanation) {
 
 async fn job(job: &Value, question: &Question, answer: &mut Explanation) -> Result<()> {
     let holds = |name| condition(job, name).filter(|it| it["status"] == "True");
-    let [active, ready] = ["active", "ready"].map(|it| job["status"][it].as_u64().unwrap_or(0));
+    let [active, ready, succeeded] =
+        ["active", "ready", "succeeded"].map(|it| job["status"][it].as_u64().unwrap_or(0));
+    // Without `completions`, no pod is added once one has succeeded.
+    let left = job["spec"]["completions"].as_u64().map(|all| all.saturating_sub(succeeded));
+    let left = left.unwrap_or(if succeeded > 0 { active } else { u64::MAX });
+    let wanted = job["spec"]["parallelism"].as_u64().unwrap_or(1).min(left);
     if holds("Complete").is_some() {
         answer.fact("Complete", "It is complete.");
     } else if let Some(failure) = holds("Failed") {
@@ -86,8 +91,8 @@ async fn job(job: &Value, question: &Question, answer: &mut Explanation) -> Resu
         let advice =
             "Set spec.suspend to false, unless a queueing system or its owner is to do that.";
         answer.problem("Suspended", "It is suspended.").advise(advice);
-    } else if active == 0 {
-        answer.symptom("NoPods", "It has no active pod.");
+    } else if active < wanted || active == 0 {
+        answer.symptom("PodsMissing", format!("It has {active} active pods, and wants {wanted}."));
         if let Some(event) = question.events("FailedCreate").await?.first() {
             let words = event.message.trim_end_matches('.');
             answer.problem(

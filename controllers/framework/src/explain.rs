@@ -156,8 +156,10 @@ pub struct Finding {
 pub enum Level {
     /// Nothing is wrong.
     Fact,
-    /// Something holds the object up, or does not do what its author meant.
+    /// Something holds the object up.
     Problem,
+    /// A setting does not do what its author meant, but is not why the object waits.
+    Mistake,
     /// The object waits or has failed, for a cause that may be found elsewhere.
     Symptom,
     /// Something could not be checked, for example for lack of a permission.
@@ -177,9 +179,14 @@ impl Explanation {
         self.add(Level::Fact, reason, message.into())
     }
 
-    /// Adds something that holds the object up, or that does not do what its author meant.
+    /// Adds something that holds the object up.
     pub fn problem(&mut self, reason: &str, message: impl Into<String>) -> &mut Finding {
         self.add(Level::Problem, reason, message.into())
+    }
+
+    /// Adds a setting that is wrong or has no effect, and that holds nothing up.
+    pub fn mistake(&mut self, reason: &str, message: impl Into<String>) -> &mut Finding {
+        self.add(Level::Mistake, reason, message.into())
     }
 
     /// Adds a sign of trouble that is not its cause, such as a pod that has no node. It stands out

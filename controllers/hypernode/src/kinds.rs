@@ -11,6 +11,8 @@ pub(crate) mod keys {
     pub(crate) const DISCOVERY_CONFIG: &str = "volcano-controller.conf";
     /// On a HyperNode: the Nodes that recent layouts of its source have taken a tier from.
     pub(crate) const DROPPED_NODES: &str = "controller-manager.internal/dropped-nodes";
+    /// On a pod: the task that its PodGroup's `minTaskMember` counts it for.
+    pub(crate) const TASK_NAME: &str = "volcano.sh/task-spec";
     /// On a pod: its PodGroup.
     pub(crate) const GROUP_NAME: &str = "scheduling.k8s.io/group-name";
 }
@@ -23,7 +25,8 @@ pub(crate) const NODE_FIELDS: Fields = Fields::NONE.whole_labels(&["*"]);
 pub(crate) const PODS: Kind<Pod> = records::PODS.keeping(POD_FIELDS);
 /// A subgroup may be defined by any label.
 pub(crate) const LABELLED_PODS: Kind<Pod> = records::PODS.keeping(POD_FIELDS.whole_labels(&["*"]));
-const POD_FIELDS: Fields = Fields::NONE.annotations(&[keys::GROUP_NAME]).costly(&[Pod::USAGE]);
+const POD_FIELDS: Fields =
+    Fields::NONE.annotations(&[keys::GROUP_NAME, keys::TASK_NAME]).costly(&[Pod::USAGE]);
 
 /// Our record of dropped Nodes may be as long as an annotation can be.
 pub(crate) const HYPER_NODES: Kind<HyperNode> = records::HYPER_NODES.keeping(HYPER_NODE_FIELDS);

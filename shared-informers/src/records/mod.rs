@@ -29,6 +29,6 @@ pub use pod::{PODS, Pod, PodReadiness, TaintEviction, Toleration};
 pub use pod_group::{FieldOwner, NetworkTopology, POD_GROUPS, PodGroup};
 pub use progress::{Deletion, Exit, PodPhase, Progress};
 pub use queue::{QUEUES, Queue};
-pub use requests::{least_requests, requests};
+pub use requests::{least_requests, least_requests_by_task, requests};
 pub use usage::is_extended_resource;
 pub use workload::{DAEMON_SETS, JOBS, REPLICA_SETS, STATEFUL_SETS, Workload};

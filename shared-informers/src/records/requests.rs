@@ -1,6 +1,6 @@
 //! What pods need of Nodes and queues, which is less than what a quota counts for them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::Pod;
 use crate::{Quantity, Resources, Text};
@@ -39,4 +39,27 @@ pub fn least_requests<'a>(
         }
     }
     floor
+}
+
+/// The same for a gang that also needs a minimum of the pods of each task, which an annotation names.
+/// Volcano passes over those minimums if they add up to more than `size`.
+pub fn least_requests_by_task(
+    pods: &[Pod],
+    annotation: &str,
+    minimums: &BTreeMap<Text, u32>,
+    size: usize,
+    floor: Resources,
+) -> Resources {
+    let (mut least, mut sum) = (least_requests(pods, size, floor), Resources::new());
+    let apply = minimums.values().map(|it| *it as usize).sum::<usize>() <= size;
+    for (task, minimum) in minimums.iter().filter(|_| apply) {
+        let of_task = pods.iter().filter(|pod| pod.annotations.has(annotation, task));
+        for (name, amount) in least_requests(of_task, *minimum as usize, Resources::new()) {
+            let total = sum.entry(name.clone()).or_default();
+            *total = total.plus(amount);
+            let known = least.entry(name).or_default();
+            *known = (*known).max(*total);
+        }
+    }
+    least
 }

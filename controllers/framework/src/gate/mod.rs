@@ -4,7 +4,10 @@ mod dry_run;
 mod effect;
 mod write;
 
-use std::collections::HashMap;
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
 
 use futures::future::BoxFuture;
 use http::{Request, Response};
@@ -17,13 +20,17 @@ use self::{effect::Effect, write::Write};
 use crate::{LeaseGuard, Pass, WriteError, writer::ChangeLog};
 
 const MOST_COUNTS: usize = 10_000;
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Gate {
     guard: LeaseGuard,
     log: ChangeLog,
-    /// How many objects each task of a dry run has created from each `generateName`.
-    generated: Mutex<HashMap<(Option<task::Id>, String), usize>>,
+    /// How many objects with a `generateName` a dry run has created in each series, and when last.
+    generated: Mutex<HashMap<Series, (usize, Instant)>>,
 }
+
+/// A task, and the type, namespace and prefix of what it creates.
+type Series = (Option<task::Id>, String);
 
 impl Gate {
     pub(crate) fn new(guard: LeaseGuard, log: ChangeLog) -> Self {
@@ -31,7 +38,7 @@ impl Gate {
     }
 
     /// Objects with a `generateName` differ only in their owner, and in their place within one
-    /// reconcile. A hosted reconcile has a task of its own.
+    /// reconcile. A hosted reconcile has a task of its own, and others are told apart by a pause.
     fn place_of(&self, effect: &Effect) -> Option<(String, usize)> {
         let metadata = &effect.after["metadata"];
         (effect.before.is_null() && metadata["generateName"] == *effect.write.name).then(|| {
@@ -39,8 +46,10 @@ impl Gate {
             if generated.len() >= MOST_COUNTS {
                 generated.clear();
             }
-            let count = generated.entry((task::try_id(), effect.write.to_string())).or_default();
-            *count += 1;
+            let series = (task::try_id(), effect.write.to_string());
+            let (count, latest) = generated.entry(series).or_insert((0, Instant::now()));
+            let is_new_series = std::mem::replace(latest, Instant::now()).elapsed() > LONGEST_PAUSE;
+            *count = if is_new_series { 1 } else { *count + 1 };
             (metadata["ownerReferences"].to_string(), *count)
         })
     }

@@ -1,23 +1,25 @@
 //! Whether the tree, and the Nodes in it, leave room for a gang.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
 use anyhow::Result;
 use controllers_framework::{Explanation, Question};
 use shared_informers::{
-    Api, Resources,
-    records::{Pod, is_extended_resource, least_requests, requests},
+    Resources,
+    records::{Pod, is_extended_resource, least_requests_by_task, requests},
 };
 
 use super::{
     Tree,
-    fit::{Place, Places, figure},
+    fit::{Place, Places},
     group::Group,
     limit::{Limit, Reach, Tiers},
+    pod::report_large_pod,
 };
 use crate::{
     capacity::{Capacity, amount, placed_pods},
     hierarchy::{Entry, Hierarchy, Problem},
+    kinds::keys,
     sources::name_some,
 };
 
@@ -66,7 +68,7 @@ pub(super) async fn explain(
         for (at, limit) in of_policies {
             let reach = limit.explain(&tiers, explanation);
             is_hopeless |= reach == Reach::Nowhere;
-            if !matches!(reach, Reach::Tier(_)) || !group.waits() || !question.is_thorough() {
+            if !matches!(reach, Reach::Tier(_)) || !group.waits() {
                 continue;
             }
             let subgroups = group.subgroups(at, api).await.unwrap_or_else(|error| {
@@ -83,9 +85,11 @@ pub(super) async fn explain(
             return Ok(());
         }
     }
+    // A gang that never fits its limit must not be told to wait for some passing cause.
+    let has_limit = demands.iter().any(|demand| demand.reach != Reach::Cluster);
     if !group.waits() {
         return Ok(());
-    } else if !question.is_thorough() {
+    } else if !has_limit && !question.is_thorough() {
         explanation.put_off("Capacity");
         return Ok(());
     }
@@ -96,12 +100,13 @@ pub(super) async fn explain(
         Vec::new()
     });
     let (size, floor) = (group.record.min_member as usize, std::mem::take(&mut demands[0].needs));
-    demands[0].needs = least_requests(&pods, size, floor);
+    demands[0].needs =
+        least_requests_by_task(&pods, keys::TASK_NAME, &group.task_minimums, size, floor);
     demands.retain(|demand| !demand.needs.is_empty());
     if demands.is_empty() {
         return Ok(());
     }
-    compare(group, &pods, demands, &tree.unwrap_or_default(), api, explanation).await
+    compare(group, &pods, demands, &tree.unwrap_or_default(), question, explanation).await
 }
 
 /// Returns whether the tree has a fault that makes the scheduler give up on it.
@@ -131,10 +136,10 @@ async fn compare(
     pods: &[Pod],
     mut demands: Vec<Demand<'_>>,
     tree: &Tree,
-    api: &Api,
+    question: &Question,
     explanation: &mut Explanation,
 ) -> Result<()> {
-    let has_limit = demands.iter().any(|demand| demand.reach != Reach::Cluster);
+    let (api, has_limit) = (question.api(), demands.iter().any(|it| it.reach != Reach::Cluster));
     let capacity = Capacity::of_all_nodes(api).await?;
     let hierarchy = tree.over(&capacity.nodes);
     if has_limit && !check_members(tree, &hierarchy, explanation) {
@@ -156,7 +161,11 @@ async fn compare(
 
     let in_all = Places::new(&hierarchy, &capacity.allocatable, resources.iter());
     let never_fits = demands.iter().any(|demand| demand.report_size(&in_all, explanation));
-    if never_fits || demands.is_empty() || report_large_pod(group, pods, &capacity, explanation) {
+    let size = group.record.min_member as usize;
+    if never_fits || demands.is_empty() || report_large_pod(pods, size, &capacity, explanation) {
+        return Ok(());
+    } else if !question.is_thorough() {
+        explanation.put_off("Free capacity");
         return Ok(());
     }
     let free = capacity.free(&placed_pods(api).await?, Some(group.key()));
@@ -173,44 +182,12 @@ async fn compare(
     {
         let message = format!(
             "In sum, {} has enough free. Whether each pod finds a Node there also depends on its \
-             size, taints and affinity, which were not checked.",
+             size, taints and affinity, and on its queue's share, which were not checked.",
             place.name()
         );
         explanation.fact("EnoughInSum", message);
     }
     Ok(())
-}
-
-/// Returns whether the gang needs a pod that is larger than every Node.
-fn report_large_pod(
-    group: &Group,
-    pods: &[Pod],
-    capacity: &Capacity,
-    explanation: &mut Explanation,
-) -> bool {
-    let largest = |name: &str| capacity.allocatable.iter().map(|it| amount(it, name)).max();
-    let mut known = HashMap::new();
-    let too_large = Vec::from_iter(pods.iter().filter_map(|pod| {
-        requests(&pod.usage).into_iter().find_map(|(name, need)| {
-            let most = *known
-                .entry(name.clone())
-                .or_insert_with(|| largest(&name).filter(|_| capacity.knows(&name)));
-            most.filter(|most| *most < need)
-                .map(|most| (pod, figure(&name, need), figure(&name, most), name))
-        })
-    }));
-    let is_needed = pods.len() - too_large.len() < group.record.min_member as usize;
-    let Some((pod, need, most, name)) = too_large.first().filter(|_| is_needed) else {
-        return false;
-    };
-    let message = format!(
-        "Its pod {} needs {need} {name}, and the largest Node has {most}. It never fits.",
-        pod.meta.name()
-    );
-    explanation
-        .problem("NeverFits", message)
-        .advise("Ask for less in each pod, or add larger Nodes.");
-    true
 }
 
 /// Reports faults that the scheduler puts up with. Returns whether the sums can be trusted.
@@ -222,7 +199,7 @@ fn check_members(tree: &Tree, hierarchy: &Hierarchy, explanation: &mut Explanati
             entry.name()
         );
         let advice = "Correct the HyperNodes named. The topology command shows every fault.";
-        explanation.problem("InvalidHyperNode", message).advise(advice);
+        explanation.mistake("InvalidHyperNode", message).advise(advice);
     }
     let doubtful = hierarchy.0.iter().find(|entry| tree.may_miss_nodes_of(entry));
     if let Some(entry) = doubtful {

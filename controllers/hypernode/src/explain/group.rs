@@ -16,6 +16,7 @@ use crate::{capacity::is_member, kinds::LABELLED_PODS, matching::labels};
 pub(super) struct Group {
     pub(super) record: PodGroup,
     pub(super) policies: Vec<Policy>,
+    pub(super) task_minimums: BTreeMap<Text, u32>,
     pub(super) phase: String,
 }
 
@@ -41,6 +42,7 @@ struct Wire {
 #[serde(default, rename_all = "camelCase")]
 struct Spec {
     sub_group_policy: Vec<Policy>,
+    min_task_member: BTreeMap<Text, u32>,
 }
 
 #[derive(Default, Deserialize)]
@@ -54,7 +56,12 @@ impl Group {
         let Some(record) = question.about(POD_GROUPS)? else { return Ok(None) };
         let Wire { spec, status } =
             serde_json::from_slice(question.json()).context("cannot read the PodGroup")?;
-        Ok(Some(Self { record, policies: spec.sub_group_policy, phase: status.phase }))
+        Ok(Some(Self {
+            record,
+            policies: spec.sub_group_policy,
+            task_minimums: spec.min_task_member,
+            phase: status.phase,
+        }))
     }
 
     pub(super) fn key(&self) -> &ObjectKey {

@@ -79,7 +79,7 @@ impl Limit<'_> {
                          of {whose}. {existing}"
                     );
                     let setting = self.setting("highestTierName");
-                    explanation.problem("UnknownTierName", message).advise(format!(
+                    explanation.mistake("UnknownTierName", message).advise(format!(
                         "Set {setting} to a name that exists, or use highestTierAllowed instead.{caveat}"
                     ));
                     return Reach::Cluster;
@@ -92,7 +92,7 @@ impl Limit<'_> {
                      nothing. {existing}"
                 );
                 let advice = format!("Set {}.{caveat}", self.setting("highestTierAllowed"));
-                explanation.problem("NoHighestTier", message).advise(advice);
+                explanation.mistake("NoHighestTier", message).advise(advice);
                 return Reach::Cluster;
             }
         };
@@ -111,7 +111,7 @@ impl Limit<'_> {
             None => {
                 let message = format!("{limit}, but there is no HyperNode, so it has no effect.");
                 let advice = "Enable a source under networkTopologyDiscovery, or write HyperNodes.";
-                explanation.problem("NoHyperNodes", message).advise(advice);
+                explanation.mistake("NoHyperNodes", message).advise(advice);
                 Reach::Cluster
             }
             Some(highest) if tier > *highest => {

@@ -5,6 +5,7 @@ mod gang;
 mod group;
 mod limit;
 mod node;
+mod pod;
 
 use std::sync::Arc;
 
@@ -34,7 +35,8 @@ pub async fn explain(
         && let Some(name) = pod.annotations.get(keys::GROUP_NAME).filter(|it| is_dns_subdomain(it))
     {
         let key = ObjectKey::new(pod.meta.key.namespace.clone(), name.clone());
-        explanation.see_also(POD_GROUPS.resource, key);
+        explanation.see_also(POD_GROUPS.resource, key.clone());
+        pod::explain(pod, &key, question, explanation).await?;
     }
     if let Some(group) = Group::of(question)? {
         gang::explain(&group, question, explanation).await?;

@@ -42,6 +42,6 @@ fn report_chain(hierarchy: &Hierarchy, leaf: usize, explanation: &mut Explanatio
     if let Some((entry, problem)) = chain().find_map(|it| Some((it, it.problems.first()?))) {
         let message = format!("HyperNode {} is invalid: {}.", entry.name(), problem.message);
         let advice = "Correct the HyperNodes named. The topology command shows every fault.";
-        explanation.problem("InvalidHyperNode", message).advise(advice);
+        explanation.mistake("InvalidHyperNode", message).advise(advice);
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use controllers_framework::{Explanation, Plan, Question};
+use controllers_framework::{Explanation, Finding, Plan, Question};
 use serde_json::Value;
 use shared_informers::{
     Meta, Scope,
@@ -32,6 +32,17 @@ pub(super) const GANG_KEYS: [&str; 5] = [
     keys::TOPOLOGY_MODE,
     keys::TOPOLOGY_HIGHEST_TIER,
     keys::GROUP_NAME,
+];
+
+/// The Warnings about settings that are passed over, and so keep no pod waiting.
+const HARMLESS: [&str; 7] = [
+    "AnnotationMisplaced",
+    "InvalidMinMember",
+    "InvalidNetworkTopology",
+    "MinMemberIgnored",
+    "OwnerKindNotListed",
+    "QueueConflict",
+    "TopologyLimitIgnored",
 ];
 
 /// `unlisted` are the owners above those that the manager reads.
@@ -63,7 +74,7 @@ pub(super) async fn explain(
         // The user wrote the Deployment, and its ReplicaSet has only a copy of its settings.
         let author = situation.author().filter(|author| author.resource == DEPLOYMENTS);
         let about = named(author.as_ref().unwrap_or(&cause.about));
-        out.problem(cause.reason, format!("{about}: {}.", cause.message))
+        report(out, cause.reason, format!("{about}: {}.", cause.message))
             .advise(sentence(&cause.advice));
     }
     if let Some(name) = situation.new_queue() {
@@ -86,6 +97,14 @@ pub(super) async fn explain(
         no_group_yet(subject, question, out).await?;
     }
     Ok(())
+}
+
+fn report<'a>(out: &'a mut Explanation, reason: &str, message: String) -> &'a mut Finding {
+    if HARMLESS.contains(&reason) {
+        out.mistake(reason, message)
+    } else {
+        out.problem(reason, message)
+    }
 }
 
 fn origins(situation: &Situation, group: &PodGroup, out: &mut Explanation) {
@@ -160,7 +179,7 @@ fn unlisted_source(situation: &Situation, unlisted: &Lineage, out: &mut Explanat
         "Add {types} to the manager's --podgroup-owner-kinds, unless it is there. A group keeps its \
          queue, and once it runs, its size."
     );
-    out.problem("OwnerKindNotListed", message).advise(advice);
+    out.mistake("OwnerKindNotListed", message).advise(advice);
     true
 }
 
@@ -225,7 +244,7 @@ fn warnings(plan: &Plan, out: &mut Explanation) {
             _ => "Correct the setting.".into(),
         };
         let (kind, name) = (warning.resource.kind, &warning.key.name);
-        out.problem(warning.reason, format!("{kind} {name}: {}.", warning.message)).advise(advice);
+        report(out, warning.reason, format!("{kind} {name}: {}.", warning.message)).advise(advice);
     }
 }
 
@@ -297,7 +316,7 @@ pub(super) fn scheduler_not_listed(pod: &Pod, subject: &str, setting: &str, out:
         "{subject} has the scheduler {}, which is not in --scheduler-name, so {setting} has no effect.",
         pod.scheduler_name
     );
-    out.problem("SchedulerNotListed", message).advise(
+    out.mistake("SchedulerNotListed", message).advise(
         "Set spec.schedulerName: volcano in the pod template. If that scheduler is a Volcano, add \
          it to --scheduler-name.",
     );

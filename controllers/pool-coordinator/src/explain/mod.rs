@@ -151,7 +151,7 @@ fn is_cut_off(node: &Node) -> bool {
 fn add_mistakes(plan: &Plan, answer: &mut Explanation) {
     for warning in plan.warnings() {
         let (kind, name) = (warning.resource.kind, &warning.key.name);
-        answer.problem(warning.reason, format!("{kind} {name}: {}.", warning.message));
+        answer.mistake(warning.reason, format!("{kind} {name}: {}.", warning.message));
     }
 }
 

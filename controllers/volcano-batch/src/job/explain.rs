@@ -213,6 +213,12 @@ pub(super) fn pods_and_tasks(situation: &Situation, answer: &mut Explanation) {
         return;
     }
 
+    let mut running = roster.members.values().filter(|it| it.is_staying_in(PodPhase::Running));
+    if let Some(member) = running.find(|member| !member.is_ready()) {
+        let message = format!("Its pod {} runs, but is not ready.", member.pod.meta.name());
+        answer.symptom("PodNotReady", message).advise("Ask about that pod.");
+    }
+
     let policy_for = |task| {
         let slot = Some(Slot { task, index: 0 });
         policy(job, &Raised { event: Event::TaskFailed, slot, progress: None })

@@ -7,7 +7,7 @@ use shared_informers::{
 
 pub(crate) const JOB_NAME: &str = "volcano.sh/job-name";
 pub(crate) const JOB_NAMESPACE: &str = "volcano.sh/job-namespace";
-pub(super) const TASK_NAME: &str = "volcano.sh/task-spec";
+pub(crate) const TASK_NAME: &str = "volcano.sh/task-spec";
 pub(super) const PARTITION: &str = "volcano.sh/partition-id";
 /// The Job's `status.version` when the pod was made.
 pub(super) const JOB_VERSION: &str = "volcano.sh/job-version";

@@ -37,7 +37,7 @@ use controllers_framework::{Context, Runnable, Setup};
 use jiff::Timestamp;
 use shared_informers::Subscription;
 
-pub(crate) use self::keys::JOB_NAME;
+pub(crate) use self::keys::{JOB_NAME, TASK_NAME};
 use self::{
     departures::Departures,
     metrics::Metrics,

@@ -12,7 +12,7 @@ use controllers_framework::{
 };
 use shared_informers::{
     Api, Fields, Kind, ObjectKey, Quantity, Scope, Text,
-    records::{self, Pod, least_requests, requests},
+    records::{self, Pod, least_requests_by_task, requests},
 };
 
 use super::{
@@ -22,7 +22,7 @@ use super::{
 use crate::{
     Flags,
     api::{GroupPhase, JOBS, Queue, QueueState},
-    job::{JOB_NAME, explain::lacks_group},
+    job::{JOB_NAME, TASK_NAME, explain::lacks_group},
 };
 
 /// The scheduler's configuration is not read, and by default it ignores parents.
@@ -30,7 +30,7 @@ const IF_HIERARCHICAL: &str = "if the scheduler's capacity plugin has enableHier
 
 const GROUP_NAME: &str = "scheduling.k8s.io/group-name";
 const PODS: Kind<Pod> =
-    records::PODS.keeping(Fields::NONE.annotations(&[GROUP_NAME]).costly(&[Pod::USAGE]));
+    records::PODS.keeping(Fields::NONE.annotations(&[GROUP_NAME, TASK_NAME]).costly(&[Pod::USAGE]));
 
 /// Says whether the queue of a PodGroup, or of a pod that waits, is missing, closed or full.
 pub async fn explain_queue(_: Flags, question: &Question, answer: &mut Explanation) -> Result<()> {
@@ -100,8 +100,8 @@ async fn count_pods_of_job(gang: &mut Gang, api: &Api) -> Result<()> {
     let (namespace, selector) =
         (Scope::Namespace(gang.meta.key.namespace.clone()), format!("{JOB_NAME}={}", job.name));
     let pods = api.list_live_where(PODS, &namespace, &selector, Pod::is_live).await;
-    let pods = pods.context("cannot list its Job's pods")?;
-    gang.needs = least_requests(&pods, gang.size, std::mem::take(&mut gang.needs));
+    let (pods, floor) = (pods.context("cannot list its Job's pods")?, gang.needs.clone());
+    gang.needs = least_requests_by_task(&pods, TASK_NAME, &gang.task_minimums, gang.size, floor);
     Ok(())
 }
 

@@ -2,7 +2,7 @@
 //!
 //! Only `explain` reads these records, so a running manager keeps no amounts.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde::Deserialize;
 use shared_informers::{
@@ -31,6 +31,7 @@ pub(super) struct Gang {
     pub(super) phase: GroupPhase,
     pub(super) needs: Resources,
     pub(super) size: usize,
+    pub(super) task_minimums: BTreeMap<Text, u32>,
     pub(super) owner: Option<Arc<Owner>>,
     /// Whether any of its pods has started. What they take is then part of what is allocated.
     pub(super) has_started: bool,
@@ -96,6 +97,7 @@ struct Spec {
     capability: Resources,
     queue: Text,
     min_member: u32,
+    min_task_member: BTreeMap<Text, u32>,
     min_resources: Resources,
 }
 
@@ -129,6 +131,7 @@ impl Record for Gang {
             phase: status.phase,
             needs: spec.min_resources,
             size: spec.min_member as usize,
+            task_minimums: spec.min_task_member,
             owner: decoder.controlling_owner(&metadata),
             has_started: status.running > 0 || status.succeeded > 0,
             is_one_pod: false,

@@ -20,7 +20,7 @@ fn a_job_that_waits_names_the_dependency_or_the_refusal() -> Result<()> {
     let (kube, _manager) = (&cluster.kube, start(&cluster, &[])?);
     let one = [task("a", 1, "")];
     let after = |name, other| merged(task(name, 1, ""), json!({"dependsOn": {"name": [other]}}));
-    let claim = json!({"volumes": [{"mountPath": "/data", "volumeClaimName": "late"}]});
+    let claim = json!({"volumes": [{"mountPath": "/data", "volumeClaimName": "never-made"}]});
     let no_image = json!({"template": {"spec": {"containers": [{"name": "a"}]}}});
     kube.create(pod("taken-a-0", json!({})))?;
     kube.create_all([
@@ -48,7 +48,8 @@ fn a_job_that_waits_names_the_dependency_or_the_refusal() -> Result<()> {
     findings.expect("PodFailed", &["chain-prepare-0 failed with exit code 3", "No policy"])?;
 
     only(&cluster, "cycle", &["InvalidJob"])?.expect("InvalidJob", &["a cycle"])?;
-    only(&cluster, "claim", &["PVCError"])?.expect("PVCError", &[r#""late" does not exist"#])?;
+    only(&cluster, "claim", &["PVCError"])?
+        .expect("PVCError", &[r#""never-made" does not exist"#])?;
     kube.wait_for(JOB, "refused", REASON, "FailedCreate")?;
     only(&cluster, "refused", &["FailedCreate"])?.expect("FailedCreate", &["image: Required"])?;
     explain(&cluster, "job taken")?.expect("NameTaken", &["taken-a-0"])?;
@@ -88,6 +89,7 @@ fn a_job_that_fails_names_the_pod_the_policy_and_the_retries_left() -> Result<()
 
     let mut status = pod_status(&pods[1], None);
     status["containerStatuses"][0]["restartCount"] = json!(2);
+    status["containerStatuses"][0]["ready"] = json!(false);
     kube.patch_status("Pod", "job-a-1", status)?;
     report(kube, &pods[0], Some(7))?;
     wait_for_replacement(kube, &pods[0])?;
@@ -96,6 +98,7 @@ fn a_job_that_fails_names_the_pod_the_policy_and_the_retries_left() -> Result<()
     kube.wait_for_event("job", "ExecuteAction RestartPod")?;
     let findings = explain(&cluster, "pod job-a-1")?;
     findings.expect("Retries", &["1 of 2", "1 left"])?;
+    findings.expect("PodNotReady", &["job-a-1"])?;
     findings.expect("LastAction", &["RestartPod, since pod job-a-0 failed with exit code 7"])?;
     findings.expect("TaskRetries", &["2 container restarts, with 1 of 3 left"])?;
 

@@ -26,7 +26,7 @@ pub fn explain(cluster: &ControlPlane, arguments: &str) -> Result<Findings> {
 }
 
 impl Findings {
-    /// The reason of each problem, and of each thing that could not be checked.
+    /// The reason of each problem and mistake, and of each thing that could not be checked.
     pub fn problems(&self) -> Vec<&str> {
         self.reasons(|_| true)
     }
@@ -37,8 +37,7 @@ impl Findings {
     }
 
     fn reasons(&self, is_wanted: impl Fn(&Value) -> bool) -> Vec<&str> {
-        let problems =
-            self.0.iter().filter(|it| it["level"] == "problem" || it["level"] == "unknown");
+        let problems = self.0.iter().filter(|it| it["level"] != "fact" && it["level"] != "symptom");
         problems.filter(|it| is_wanted(it)).filter_map(|it| it["reason"].as_str()).collect()
     }
 

@@ -43,6 +43,9 @@ fn an_object_that_waits_is_never_called_fine() -> Result<()> {
     job("failed", json!({}))?;
     kube.patch_status("Job", "failed", job_failure())?;
     let uid = &job("refused", json!({}))?["metadata"]["uid"];
+    kube.patch("Job", "refused", json!({"spec": {"parallelism": 2}}))?;
+    let started = format!("{:.0}", jiff::Timestamp::now());
+    kube.patch_status("Job", "refused", json!({"active": 1, "ready": 1, "startTime": started}))?;
     kube.create(event("Job", uid, "FailedCreate", "exceeded quota"))?;
 
     for (object, reason, text) in [

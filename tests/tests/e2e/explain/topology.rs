@@ -90,7 +90,11 @@ fn a_gang_that_never_fits_is_told_from_one_that_finds_nothing_free() -> Result<(
     kube.patch_status("Pod", "done", json!({"phase": "Succeeded"}))?;
     let (findings, lists) = with_lists(&cluster, "pod four")?;
     findings.expect("EnoughInSum", &["HyperNode rack-a", "not checked"])?;
-    assert_eq!((problems(&findings), lists), (vec![], [1, 1]));
+    assert_eq!(
+        (problems(&findings), lists),
+        (vec![], [2, 1]),
+        "for the sizes, then for what is free"
+    );
 
     kube.patch("Node", "a3", json!({"spec": {"unschedulable": true}}))?;
     let findings = explain(&cluster, "pod four")?;
@@ -103,6 +107,19 @@ fn a_gang_that_never_fits_is_told_from_one_that_finds_nothing_free() -> Result<(
     let (findings, lists) = with_lists(&cluster, "pod placed")?;
     findings.expect("HardLimit", &["tier 1"])?;
     assert_eq!((problems(&findings), lists), (vec![], [0, 0]));
+
+    // A pod that still waits is now placed by itself.
+    kube.create(member("huge", "four", 9))?;
+    explain(&cluster, "pod huge")?.expect("NeverFits", &["largest Node has 8"])?;
+    assert_eq!(problems(&explain(&cluster, "pod four")?), [""; 0]);
+    let others = ["a2", "a4", "b2", "b3", "b4"];
+    kube.create_all(others.map(|node| on(node, member(&format!("on-{node}"), "other", 1))))?;
+    explain(&cluster, "pod four")?.expect("NotFreeNow", &["8 nvidia.com/gpu, and no Node"])?;
+
+    // Another cause does not hide that it never fits.
+    let gated = json!({"spec": {"schedulingGates": [{"name": "example.com/quota"}]}});
+    kube.create(merged(member("gated", "five", 8), gated))?;
+    assert_eq!(explain(&cluster, "pod gated")?.problems(), ["SchedulingGated", "NeverFits"]);
     Ok(())
 }
 
@@ -133,7 +150,7 @@ fn a_gang_with_no_hard_limit_is_compared_with_the_whole_cluster() -> Result<()> 
 
     gang(kube, "wide", 2, json!({}))?;
     kube.create(member("wide-1", "wide", 16))?;
-    let texts = ["Its pod wide-1 needs 16 nvidia.com/gpu, and the largest Node has 8"];
+    let texts = ["The pod wide-1 needs 16 nvidia.com/gpu, and the largest Node has 8"];
     explain(&cluster, "pod wide")?.expect("NeverFits", &texts)?;
 
     gang(kube, "odd", 1, json!({"minResources": {"example.com/tpu": 1}}))?;
@@ -154,7 +171,11 @@ fn what_min_resources_lacks_is_taken_from_the_pods_and_the_advice_fits_the_owner
     );
     let group = group_of(&flow);
     kube.create(pod_group(&flow, spec))?;
-    kube.create_all((0..6).map(|n| member(&format!("p{n}"), &group, 8)))?;
+    let of_task = |task, pod| merged(pod, annotated(json!({"volcano.sh/task-spec": task})));
+    kube.create_all((0..6).map(|n| of_task("worker", member(&format!("p{n}"), &group, 8))))?;
+    kube.create_all((0..3).map(|n| of_task("server", member(&format!("s{n}"), &group, 0))))?;
+    explain(&cluster, "pod p0")?.expect("EnoughInSum", &[])?;
+    kube.patch("PodGroup", &group, json!({"spec": {"minTaskMember": {"worker": 5}}}))?;
     let texts = ["needs 40", "annotation volcano.sh/network-topology-highest-tier to 2"];
     explain(&cluster, "pod p0")?.expect("NeverFits", &texts)?;
 

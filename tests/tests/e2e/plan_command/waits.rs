@@ -1,10 +1,12 @@
-//! Changes that a running manager makes only after a wait, or in a later step.
+//! Changes that a running manager makes only after a wait, in a later step, or some day.
 
 use tests::batch::*;
 
 use crate::{
     batch::{self, JOB, PHASE, pair},
     cloud::{down, ec2_stand_in::*, use_aws, with_id},
+    podgroup_owner_kinds::{QUEUE, cluster_with_owners},
+    podgroup_queues::create_queue,
     support::{plan::plan, *},
 };
 
@@ -99,5 +101,34 @@ fn a_job_that_would_restart_shows_all_that_goes_and_one_that_expires_shows_when(
     let mut command = Manager::command(&cluster, User::Manager)?;
     plan(command.env("TZ", "EST5"), &["--controllers=cronjob"])?
         .expect(2, &["+ create Job default/daily-", "at UTC-05"])
+        .map(drop)
+}
+
+#[test]
+fn a_workload_whose_next_group_would_go_elsewhere_or_be_refused_is_named() -> Result<()> {
+    let cluster = cluster_with_owners()?;
+    let kube = &cluster.kube;
+    create_queue(kube, "research", "Open")?;
+    for queue in ["research", "typo"] {
+        let asking = annotated(json!({QUEUE: queue}));
+        let deployment = kube.create(workload("Deployment", queue, 1, asking.clone()))?;
+        let set =
+            kube.create(workload("ReplicaSet", queue, 1, merged(asking, owned_by(&deployment))))?;
+        // As Volcano makes it, which does not read the annotation there.
+        let usage = json!({"cpu": "500m", "requests.cpu": "500m", "pods": "1", "count/pods": "1"});
+        let spec = json!({"queue": "default", "minMember": 1, "minResources": usage});
+        kube.create(pod_group(&set, json!({"spec": spec, "status": {"phase": "Running"}})))?;
+        let member = annotated(json!({"scheduling.k8s.io/group-name": group_of(&set)}));
+        kube.create(pod(queue, merged(owned_by(&set), member)))?;
+    }
+    let texts = [
+        "podgroup: no changes\n\nWhat will differ later\n",
+        "ReplicaSet default/research, of Deployment research",
+        r#"its next PodGroup would be in the queue "research", not "default""#,
+        "ReplicaSet default/typo, of Deployment typo",
+        r#"its next PodGroup would be refused, since the queue "typo" does not exist"#,
+    ];
+    plan(&mut Manager::command(&cluster, User::Manager)?, &["--controllers=podgroup"])?
+        .expect(0, &texts)
         .map(drop)
 }
