@@ -100,6 +100,12 @@ pub(super) async fn explain(
         Vec::new()
     });
     let (size, floor) = (group.record.min_member as usize, std::mem::take(&mut demands[0].needs));
+    // The group's phase lags behind its pods.
+    if pods.iter().filter(|pod| pod.node_name.is_some()).count() >= size.max(1)
+        && demands.len() == 1
+    {
+        return Ok(());
+    }
     demands[0].needs =
         least_requests_by_task(&pods, keys::TASK_NAME, &group.task_minimums, size, floor);
     demands.retain(|demand| !demand.needs.is_empty());

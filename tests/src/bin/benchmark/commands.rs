@@ -40,6 +40,9 @@ pub fn measure(bench: &Bench<'_>, ours: &Contender) -> Result<()> {
         .create_all([group, pod("member", member)].map(|it| merged(it, in_arena())))?;
     let question = format!("explain pod {ARENA}/member");
     time(bench, ours, "explain a gang, adding up free capacity", &question, "has enough free")?;
+    let too_many = json!({"spec": {"minResources": {"nvidia.com/gpu": "168"}}});
+    bench.cluster.kube.patch("PodGroup", &format!("{ARENA}/gang"), too_many)?;
+    time(bench, ours, "explain a gang that never fits", &question, "It never fits")?;
     bench.clear_arena()
 }
 

@@ -148,6 +148,14 @@ fn a_gang_with_no_hard_limit_is_compared_with_the_whole_cluster() -> Result<()> 
     assert_eq!(lists, [0, 0]);
     assert_eq!(problems(&explain(&cluster, "pod gated --thorough")?), ["NotFreeNow"]);
 
+    gang(kube, "placed", 1, json!({}))?;
+    kube.create(on("b1", member("placed-1", "placed", 8)))?;
+    assert_eq!(
+        with_lists(&cluster, "pod placed-1")?.1,
+        [0, 0],
+        "only its phase says that it waits"
+    );
+
     gang(kube, "wide", 2, json!({}))?;
     kube.create(member("wide-1", "wide", 16))?;
     let texts = ["The pod wide-1 needs 16 nvidia.com/gpu, and the largest Node has 8"];
