@@ -1,4 +1,4 @@
-//! Requests to an API server, each with a time limit and counted.
+//! The API server client, which applies timeouts and rate limits and counts requests.
 
 use std::{
     error::Error,
@@ -32,13 +32,13 @@ pub const MERGE_PATCH: &str = "application/merge-patch+json";
 /// The content type of a strategic merge patch, which only built-in types accept.
 pub const STRATEGIC_MERGE_PATCH: &str = "application/strategic-merge-patch+json";
 
-/// The API server gives up on a request after 60 s, so a longer silence is a dead connection.
+/// The API server times out a request after 60 s, so a longer silence means a dead connection.
 pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(65);
 pub(crate) const USER_AGENT: &str = concat!("controller-manager/", env!("CARGO_PKG_VERSION"));
-/// etcd holds no object near this size.
+/// A limit on buffering, far above the size of any object that etcd stores.
 const LARGEST_OBJECT: usize = 32 << 20;
 
-/// Why a request failed.
+/// An error from a request to the API server.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum ApiError {
@@ -47,9 +47,9 @@ pub enum ApiError {
     Status {
         /// The HTTP status code.
         code: u16,
-        /// The server's explanation.
+        /// The error message from the server.
         message: String,
-        /// How long the server asked to be left alone.
+        /// The delay from the server's `Retry-After` header, capped at 60 s.
         retry_after: Option<Duration>,
     },
     /// The server could not be reached, or the connection broke.
@@ -58,13 +58,13 @@ pub enum ApiError {
     /// The server did not answer in time.
     #[error("the API server did not answer in time")]
     Timeout,
-    /// The answer was not what the API defines.
+    /// The response could not be decoded.
     #[error("cannot read the API server's answer: {0}")]
     Decode(#[from] DecodeError),
 }
 
 impl ApiError {
-    /// The HTTP status code, if the server answered.
+    /// Returns the HTTP status code, if the server responded.
     pub fn code(&self) -> Option<u16> {
         match self {
             Self::Status { code, .. } => Some(*code),
@@ -72,7 +72,7 @@ impl ApiError {
         }
     }
 
-    /// How long the server asked to be left alone.
+    /// Returns the delay from the server's `Retry-After` header, if there was one.
     pub fn retry_after(&self) -> Option<Duration> {
         match self {
             Self::Status { retry_after, .. } => *retry_after,
@@ -80,7 +80,7 @@ impl ApiError {
         }
     }
 
-    /// Keeps the innermost cause: the layers above it only say "client error".
+    /// Wraps the innermost cause of `error`, because the outer layers only say "client error".
     pub(crate) fn connection(error: impl Error) -> Self {
         let causes = std::iter::successors(Some(&error as &dyn Error), |error| (*error).source());
         Self::Connection(with_tls_advice(causes.last().unwrap_or(&error)))
@@ -93,7 +93,9 @@ impl From<serde_json::Error> for ApiError {
     }
 }
 
-/// A connection pool to one API server. It never retries: callers know how long they can wait.
+/// A client for one API server, with a connection pool that its clones share.
+///
+/// It never retries a request, because only the caller knows how long it can wait.
 #[derive(Clone)]
 pub struct Api {
     pub(crate) pool: Arc<Pool>,
@@ -106,7 +108,7 @@ pub struct Api {
 }
 
 impl Api {
-    /// A client whose metrics, and those of informers that use it, are in `registry`.
+    /// Creates a client, and registers its metrics and those of its informers in `registry`.
     pub fn new(
         config: kube::Config,
         registry: &Registry,
@@ -114,7 +116,7 @@ impl Api {
         Ok(Self::with_metrics(config, Arc::new(Metrics::register(registry)?))?)
     }
 
-    /// A client for another cluster that reports to the same metrics.
+    /// Creates a client for another cluster, with the same metrics and interceptors.
     pub fn for_cluster(&self, config: kube::Config) -> Result<Self, kube::Error> {
         let other = Self::with_metrics(config, self.metrics.clone())?;
         Ok(Self { interceptors: self.interceptors.clone(), ..other })
@@ -135,15 +137,19 @@ impl Api {
         })
     }
 
-    /// The same client with another connection pool, or with this one if its credentials fail now.
+    /// Returns a clone with a new connection pool.
+    ///
+    /// If no pool can be created, for example because the credentials cannot be loaded at the
+    /// moment, the clone shares this client's pool.
     pub fn with_own_connections(&self) -> Self {
         let pool = self.pool.source.clone().and_then(|source| Pool::from_source(source).ok());
         Self { pool: pool.unwrap_or_else(|| self.pool.clone()), ..self.clone() }
     }
 
-    /// Lets this client and its clones follow a kubeconfig that is rotated. `load` is called when
-    /// the server answers 401 or 403, or cannot be reached. A result that names another server
-    /// is not used.
+    /// Sets the function that reloads the kubeconfig, for this client and its clones.
+    ///
+    /// `load` is called when the server responds with 401 or 403 or cannot be reached, so that
+    /// rotated credentials are picked up. A configuration that names a different server is ignored.
     pub fn reload_with<E: fmt::Display>(
         &self,
         load: impl Fn() -> Result<kube::Config, E> + Send + Sync + 'static,
@@ -154,18 +160,21 @@ impl Api {
         }
     }
 
-    /// The same client, with one request per `interval` and bursts of `burst` shared by its clones.
+    /// Returns a clone that is limited to one request per `interval`, with bursts of `burst`.
+    ///
+    /// Clones of the returned client share the limit.
     pub fn with_rate_limit(&self, interval: Duration, burst: NonZeroU32) -> Self {
         let quota = Quota::with_period(interval).map(|quota| quota.allow_burst(burst));
         Self { limiter: quota.map(|quota| Arc::new(RateLimiter::direct(quota))), ..self.clone() }
     }
 
-    /// The same client, for requests that must not wait.
+    /// Returns a clone without a rate limit, for requests that must not wait.
     pub fn without_rate_limit(&self) -> Self {
         Self { limiter: None, ..self.clone() }
     }
 
-    /// Waits for the rate limit, and returns a client on which the request then goes out at once.
+    /// Waits until the rate limit allows a request, and returns an unlimited client to send it
+    /// with.
     pub async fn take_turn(&self) -> Self {
         if let Some(limiter) = &self.limiter {
             limiter.until_ready().await;
@@ -173,27 +182,28 @@ impl Api {
         self.without_rate_limit()
     }
 
-    /// The server's host and port.
+    /// Returns the server's host and port.
     pub fn host(&self) -> &str {
         &self.host
     }
 
-    /// Whether the server has ever answered, even with an error.
+    /// Returns `true` if the server has ever responded, even with an error.
     pub fn has_answered(&self) -> bool {
         self.answered.load(Ordering::Relaxed)
     }
 
-    /// Whether the server's latest answer was 401, so that it does not accept the credentials.
+    /// Returns `true` if the server's latest response was 401, meaning that it rejects the
+    /// credentials.
     pub fn is_unauthorized(&self) -> bool {
         self.pool.source.as_ref().is_some_and(|it| it.is_unauthorized.load(Ordering::Relaxed))
     }
 
-    /// Reads the body at a path.
+    /// Sends a GET request for `path`, and returns the response body.
     pub async fn get(&self, path: &str) -> Result<Bytes, ApiError> {
         self.send(Method::GET, path, "application/json", Vec::new()).await
     }
 
-    /// Sends a request and reads the whole answer.
+    /// Sends a request, and returns the whole response body.
     pub async fn send(
         &self,
         method: Method,
@@ -218,7 +228,9 @@ impl Api {
         tokio::time::timeout(REQUEST_TIMEOUT, exchange).await.unwrap_or(Err(ApiError::Timeout))
     }
 
-    /// Reads an object from the server and not from a store. `None` if it does not exist.
+    /// Reads an object from the API server, bypassing the stores.
+    ///
+    /// Returns `None` if the object does not exist.
     pub async fn read_live<R: Record>(
         &self,
         kind: Kind<R>,
@@ -233,13 +245,13 @@ impl Api {
         }
     }
 
-    /// Opens a list or a watch, and says which format the server chose. Not rate-limited.
+    /// Opens a list or a watch without rate limiting, and returns the server's format and the body.
     pub(crate) async fn stream(&self, request: Builder) -> Result<(Format, Body), ApiError> {
         let response = self.open(request, Vec::new()).await?;
         Ok((Format::of_answer(response.headers()), response.into_body()))
     }
 
-    /// Returns as soon as the headers of a successful answer are in.
+    /// Sends a request, and returns as soon as the headers of a successful response arrive.
     async fn open(&self, request: Builder, body: Vec<u8>) -> Result<Response<Body>, ApiError> {
         let request = request
             .header(header::USER_AGENT, USER_AGENT)
@@ -268,7 +280,8 @@ impl Api {
 async fn read_body(response: Response<Body>) -> Result<Bytes, ApiError> {
     let mut body = response.into_body();
     let mut all = Vec::new();
-    // Copying frame by frame lets the connection reuse its buffer; collecting would hold both.
+    // Copying each frame lets the connection reuse its buffer. Collecting the frames first would
+    // hold the body in memory twice.
     while let Some(data) = next_data(&mut body).await? {
         all.extend_from_slice(&data);
     }
@@ -282,7 +295,7 @@ pub(crate) async fn next_data(body: &mut Body) -> Result<Option<Bytes>, ApiError
 
 pub(crate) fn check_object_size(size: usize) -> Result<(), ApiError> {
     if size > LARGEST_OBJECT {
-        return Err(ApiError::Connection("it sent an object of over 32 MiB".into()));
+        return Err(ApiError::Connection("the response has an object larger than 32 MiB".into()));
     }
     Ok(())
 }

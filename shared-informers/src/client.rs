@@ -1,4 +1,4 @@
-//! What every request of an [`Api`] goes through, and the `kube::Client` on top of it.
+//! The code path shared by all requests of an [`Api`], and a `kube::Client` built on it.
 
 use std::sync::{Arc, atomic::Ordering};
 
@@ -9,9 +9,9 @@ use tower::{BoxError, ServiceBuilder};
 
 use crate::{Api, api::USER_AGENT, pool::Pool};
 
-/// Sees each request of an [`Api`] once the rate limit has let it through.
+/// Middleware that receives each request of an [`Api`] after the rate limit has admitted it.
 pub trait Interceptor: Send + Sync {
-    /// Answers the request, or passes it on with [`Api::execute`] on `next`.
+    /// Responds to the request, or forwards it by calling [`Api::execute`] on `next`.
     fn intercept(
         &self,
         request: Request<Body>,
@@ -20,23 +20,26 @@ pub trait Interceptor: Send + Sync {
 }
 
 impl Api {
-    /// The same client over another transport, such as a `tower` service in a unit test.
+    /// Returns a clone that sends its requests through `client`, such as a mock in a unit test.
     pub fn with_client(&self, client: kube::Client) -> Self {
         let mut api = self.clone();
         api.pool = Pool::from_client(client);
         api
     }
 
-    /// The same client, whose requests and those of its clones all go through `interceptor`, and
-    /// then through any earlier ones.
+    /// Returns a clone whose requests go through `interceptor`, and then through any earlier
+    /// interceptors. Clones of the returned client use the same interceptors.
     pub fn with_interceptor(&self, interceptor: impl Interceptor + 'static) -> Self {
         let mut api = self.clone();
         api.interceptors.push(Arc::new(interceptor));
         api
     }
 
-    /// A kube-rs client with this one's connections, rate limit, metrics and interceptor. Like
-    /// kube-rs's own, it retries when the server is overloaded. It needs a Tokio runtime.
+    /// Returns a kube-rs client that shares this client's connections, rate limit, metrics and
+    /// interceptors.
+    ///
+    /// Like the default kube-rs client, it retries when the server is overloaded. This method must
+    /// be called within a Tokio runtime.
     pub fn kube_client(&self) -> kube::Client {
         let api = self.clone();
         let send = move |mut request: Request<Body>| {
@@ -49,7 +52,7 @@ impl Api {
         kube::Client::new(service, self.pool.client().default_namespace())
     }
 
-    /// Sends a request as it is, without waiting for the rate limit, and counts it.
+    /// Sends a prepared request without waiting for the rate limit, and counts it in the metrics.
     pub async fn execute(&self, mut request: Request<Body>) -> kube::Result<Response<Body>> {
         if let Some(interceptor) = self.interceptors.last() {
             let mut next = self.clone();

@@ -1,4 +1,4 @@
-//! From the wire to a record.
+//! Decoding of API responses into records.
 
 use std::{collections::BTreeMap, fmt::Display, hash::Hash, num::NonZeroU64, sync::Arc};
 
@@ -13,45 +13,49 @@ use crate::{
     wire::{OwnerReference, Time},
 };
 
-/// Reads a record from an object's protobuf message, without its envelope.
+/// A function that decodes a record from an object's protobuf message, without the envelope.
 pub type ProtobufDecoder<R> = fn(&[u8], &mut Decoder) -> Result<R, DecodeError>;
 
-/// The name of a field in a field selector, and how to read it from a record.
+/// A field's name in a field selector, and a function that reads the field from a record.
 pub type SelectableField<R> = (&'static str, fn(&R) -> &str);
 
-/// The fields of an object that a store keeps.
+/// A compact form of a Kubernetes object, with only the fields that a store needs to cache.
 ///
-/// Two versions of an object that give equal records cause no notification.
+/// Subscribers are not notified if a new version of an object decodes to an equal record.
 pub trait Record: PartialEq + Send + Sync + Sized + 'static {
-    /// For a built-in type with many objects. It must give the same record as [`Self::decode`].
+    /// An optional protobuf decoder, which is worthwhile for a built-in type with many objects.
+    ///
+    /// It must produce the same record as [`Self::decode`].
     const DECODE_PROTOBUF: Option<ProtobufDecoder<Self>> = None;
 
-    /// What is kept for a reader who declares nothing with [`Kind::keeping`].
+    /// The fields that are kept for a reader that does not call [`Kind::keeping`].
     const DEFAULT_FIELDS: Fields = Fields::NONE;
 
-    /// The fields that a selector can be checked against in the record. For any other field, a watch
-    /// whose readers select differently has to be in JSON.
+    /// The fields for which a field selector can be evaluated on the record itself.
+    ///
+    /// If a selector on any other field, apart from the name and namespace, has to be evaluated on
+    /// the client, the watch uses JSON instead of protobuf.
     const SELECTABLE_FIELDS: &'static [SelectableField<Self>] = &[];
 
-    /// Whether the API server may leave out everything but the metadata.
+    /// Returns `true` if the record needs only metadata, so the API server may omit the rest.
     fn reads_only_metadata() -> bool {
         false
     }
 
-    /// Reads the record from the object's JSON.
+    /// Decodes the record from the object's JSON.
     fn decode(json: &[u8], decoder: &mut Decoder) -> Result<Self, DecodeError>;
 
-    /// The object's identity and version.
+    /// Returns the object's identity and resource version.
     fn meta(&self) -> &Meta;
 }
 
-/// An object that does not have the shape of its type.
+/// An error for an object or response that does not match the expected schema.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct DecodeError(String);
 
 impl DecodeError {
-    /// An error with this message.
+    /// Creates an error with `cause` as its message.
     pub fn new(cause: impl Display) -> Self {
         Self(cause.to_string())
     }
@@ -76,7 +80,7 @@ impl From<InvalidQuantity> for DecodeError {
 }
 
 impl<R: Record> Kind<R> {
-    /// Decodes one object outside any store.
+    /// Decodes one object from JSON into a record, without storing it.
     pub fn decode(self, json: &[u8]) -> Result<R, DecodeError> {
         R::decode(json, &mut self.decoder())
     }
@@ -88,7 +92,9 @@ impl<R: Record> Kind<R> {
     }
 }
 
-/// An object's `metadata` as it arrives, without `managedFields`.
+/// An object's `metadata` as the API server sends it, for use in [`Record::decode`].
+///
+/// Fields that are not needed, such as `managedFields`, are skipped.
 #[derive(Deserialize, Message)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Metadata {
@@ -119,24 +125,24 @@ pub struct Metadata {
 }
 
 impl Metadata {
-    /// `metadata.creationTimestamp`.
+    /// Returns `metadata.creationTimestamp`.
     pub fn created(&self) -> Option<Timestamp> {
         self.creation_timestamp.get()
     }
 }
 
-/// Builds the records of one store, sharing the values that repeat between them.
+/// A helper for building records, which interns values so that equal ones are stored once.
 pub struct Decoder {
     pub(crate) resource: &'static Resource,
-    /// One for each reader, where `None` is the default. A record has their union.
+    /// The readers' declarations, where `None` means the default fields. Records keep their union.
     pub(crate) declarations: Vec<Option<Fields>>,
     pub(crate) interner: Interner,
-    /// What most objects get, without a look in the interner.
+    /// The empty set, which most objects have. Keeping it here saves a lookup in the interner.
     no_pairs: Pairs,
 }
 
 impl Decoder {
-    /// The identity and version in an object's metadata.
+    /// Extracts the object's identity and resource version from its metadata.
     pub fn meta(&mut self, metadata: &Metadata) -> Meta {
         Meta {
             resource: self.resource,
@@ -147,7 +153,7 @@ impl Decoder {
         }
     }
 
-    /// The controlling owner in an object's metadata.
+    /// Extracts the object's controlling owner, if it has one, from its metadata.
     pub fn controlling_owner(&mut self, metadata: &Metadata) -> Option<Arc<Owner>> {
         let owner = self.owner(metadata.owner_references.iter().find(|owner| owner.controller)?);
         Some(self.share(owner))
@@ -163,22 +169,24 @@ impl Decoder {
         }
     }
 
-    /// The shared copy of a string.
+    /// Interns a string, and returns the shared copy.
     pub fn text(&mut self, text: &str) -> Text {
         self.interner.text(text)
     }
 
-    /// The shared copy of a string, or `None` for the empty one, which Go does not tell from absent.
+    /// Interns a string, or returns `None` if it is empty.
+    ///
+    /// Kubernetes' Go types do not distinguish an empty string from an absent one.
     pub fn optional_text(&mut self, text: &str) -> Option<Text> {
         (!text.is_empty()).then(|| self.text(text))
     }
 
-    /// The shared copy of any other value.
+    /// Interns a value of any hashable type, and returns the shared copy.
     pub fn share<T: Eq + Hash + Send + Sync + 'static>(&mut self, value: T) -> Arc<T> {
         self.interner.value(value)
     }
 
-    /// The labels or annotations whose keys pass `keep`, without limit.
+    /// Returns the labels or annotations whose keys satisfy `keep`, without any size limit.
     pub fn pairs(&mut self, all: &BTreeMap<String, String>, keep: impl Fn(&str) -> bool) -> Pairs {
         let kept = all.iter().filter(|(key, _)| keep(key));
         let kept: Box<[_]> = kept.map(|(key, value)| (self.text(key), self.text(value))).collect();

@@ -1,4 +1,4 @@
-//! Asks the API server which version and names a type has.
+//! API discovery, which finds the served version and the names of a resource type.
 
 use serde::{Deserialize, de::DeserializeOwned};
 
@@ -12,11 +12,11 @@ pub struct ServedType {
     pub group: String,
     /// The most preferred version that has the type.
     pub version: String,
-    /// Such as `Workflow`.
+    /// The kind, such as `Workflow`.
     pub kind: String,
-    /// Such as `workflows`.
+    /// The plural resource name, such as `workflows`.
     pub plural: String,
-    /// Whether its objects are in namespaces.
+    /// Whether the type is namespaced.
     pub namespaced: bool,
 }
 
@@ -46,7 +46,7 @@ struct Type {
 }
 
 impl ServedType {
-    /// The type as a [`Resource`]. Its names are never freed, so call this once for each type.
+    /// Converts the type into a [`Resource`]. This leaks memory, so call it once per type.
     pub fn leak(&self) -> &'static Resource {
         let [group, version, kind, plural] =
             [&self.group, &self.version, &self.kind, &self.plural].map(|it| &*it.clone().leak());
@@ -55,7 +55,7 @@ impl ServedType {
 }
 
 impl Api {
-    /// The type with this plural name in an API group, or `None` if it is not installed.
+    /// Looks up a type by API group and plural name. Returns `None` if it is not installed.
     pub async fn discover(
         &self,
         group: &str,
@@ -64,7 +64,7 @@ impl Api {
         self.discover_where(group, |it| it.name == plural).await
     }
 
-    /// The type of an owner, or `None` if it is not installed.
+    /// Looks up the type that an owner reference points to. Returns `None` if it is not installed.
     pub async fn discover_owner(&self, owner: &Owner) -> Result<Option<ServedType>, ApiError> {
         // A subresource such as `workflows/status` has its parent's kind.
         self.discover_where(owner.group(), |it| it.kind == *owner.kind && !it.name.contains('/'))
@@ -84,7 +84,7 @@ impl Api {
                 (root, versions)
             }
         };
-        // The types of one group need not have a version in common.
+        // A type may exist in only some of its group's versions, so try each in turn.
         for Version { version } in versions {
             let path = format!("{root}/{}", escaped(&version));
             let Types { resources } = self.document(&path).await?;

@@ -1,4 +1,4 @@
-//! Hands out stores, and runs one reflector for each type and scope that was asked for.
+//! The factory that creates stores, and runs one reflector per requested type and scope.
 
 use std::{any::Any, io, sync::Arc};
 
@@ -13,7 +13,9 @@ use crate::{
     thread::{self, Pace},
 };
 
-/// Collects which stores are wanted from one cluster. Nothing is watched until it is started.
+/// A builder that creates the stores for one cluster, and then starts their watches.
+///
+/// The stores stay empty until [`Self::start`] is called.
 pub struct InformerFactory {
     api: Api,
     watches: Vec<Watch>,
@@ -21,7 +23,7 @@ pub struct InformerFactory {
     reader: Option<Arc<str>>,
 }
 
-/// All that is wanted of one type in one scope.
+/// Everything that readers have requested for one resource type in one scope.
 pub(crate) struct Watch {
     pub(crate) resource: &'static Resource,
     pub(crate) scope: Scope,
@@ -44,20 +46,20 @@ impl Watch {
 }
 
 impl InformerFactory {
-    /// A factory for the cluster behind `api`.
+    /// Creates a factory for the cluster that `api` connects to.
     pub fn new(api: Api) -> Self {
         Self { api, watches: Vec::new(), stores: Vec::new(), reader: None }
     }
 
-    /// A store of a type's objects in a scope. Asking again gives the same records.
+    /// Returns a store of all objects of a type in a scope. Repeated calls share the same records.
     pub fn store<R: Record>(&mut self, kind: Kind<R>, scope: Scope) -> Store<R> {
         self.filtered_store(kind, scope, Filter::all())
     }
 
-    /// A store of those objects that pass a filter.
+    /// Returns a store of the objects that pass `filter`.
     ///
-    /// All stores of one type and scope share a watch. Those of one record type share their records
-    /// too, which have the union of the fields that were declared.
+    /// All stores of one resource type and scope share a watch. Stores with the same record type
+    /// also share their records, which contain the union of the declared fields.
     pub fn filtered_store<R: Record>(
         &mut self,
         kind: Kind<R>,
@@ -76,13 +78,15 @@ impl InformerFactory {
         store
     }
 
-    /// Says who asks for the next stores, for [`Informers::read_by`].
+    /// Names the reader of the stores that are requested next, for [`Informers::read_by`].
     pub fn set_reader(&mut self, name: &str) {
         self.reader = Some(name.into());
     }
 
-    /// Starts the reflectors on a thread of their own. They stop with the set, and the task that is
-    /// added to it ends only if one of them panics. A panic in a reader's code does not count.
+    /// Starts the reflectors on a dedicated thread, and adds a task to `tasks` that monitors them.
+    ///
+    /// Dropping `tasks` stops the reflectors. The task ends only if a reflector panics. A panic in
+    /// a reader's code, such as a subscriber, does not end it.
     pub fn start(self, tasks: &mut JoinSet<()>) -> io::Result<Informers> {
         let (informers, run) = self.into_parts();
         tasks.spawn(thread::spawn(informers.pace.clone(), || run)?);

@@ -1,4 +1,4 @@
-//! Fills one table from a watch: decodes each object once, and asks each reader's filter about it.
+//! Fills one table from a watch. Each object is decoded once, then tested by each reader's filter.
 
 use std::{any::Any, sync::Arc};
 
@@ -13,15 +13,16 @@ use crate::{
     wire::{Encoding, Identity},
 };
 
-/// Each panic costs the thread that all watches share, so beyond this many the reader's decoder and
-/// filter rest until the next list.
+/// Panics slow down the thread that all watches share. After panics on this many objects, a
+/// reader's decoder and filter are suspended until the next list.
 const MOST_PANICS: usize = 100;
 
 pub(crate) struct Feed<R> {
     table: Arc<Table<R>>,
     decoder: Decoder,
     readers: Vec<Reader<R>>,
-    /// The versions of the objects that were skipped, which a sample still shows.
+    /// The resource versions of skipped objects. Samples include these objects, and their absence
+    /// from the table must not count as drift.
     skipped: HashMap<ObjectKey, Text>,
 }
 
@@ -30,7 +31,7 @@ struct Reader<R> {
     filter: Filter<R>,
     /// The part of the filter's selector that the API server does not apply.
     local: Selector,
-    /// The objects whose present version made the decoder or the filter panic.
+    /// The objects whose current version made the decoder or the filter panic.
     culprits: HashSet<ObjectKey>,
     failure: Option<Failure>,
 }
@@ -39,10 +40,10 @@ struct Reader<R> {
 pub(crate) trait AnyFeed: Any + Send + Sync {
     fn selectors(&self) -> Vec<&Selector>;
 
-    /// Says what the API server selects, and returns the leanest encoding that will then do.
+    /// Records the selector that the API server applies, and returns the cheapest usable encoding.
     fn prepare(&mut self, applied: &Selector) -> Encoding;
 
-    /// Takes a new version of an object. Returns its resource version, if that was read on the way.
+    /// Processes a new version of an object. Returns its resource version, if that was decoded.
     fn accept(&mut self, object: &RawObject<'_>) -> Result<Option<Text>, DecodeError>;
 
     fn remove(&mut self, key: &ObjectKey);
@@ -54,15 +55,15 @@ pub(crate) trait AnyFeed: Any + Send + Sync {
     /// The number of records.
     fn len(&self) -> usize;
 
-    /// The number of objects in the scope, if this feed knows of them all.
+    /// The number of objects in the scope, or `None` if every reader is filtered.
     fn count(&self) -> Option<usize>;
 
-    /// The keys of the objects that it knows of.
+    /// The keys of all stored and skipped objects.
     fn keys(&self) -> Vec<ObjectKey>;
 
     fn version_of(&self, key: &ObjectKey) -> Option<Text>;
 
-    /// Whether it is certain to know of this object once the watch has brought it.
+    /// Whether the feed is certain to store or skip this object once the watch has delivered it.
     fn must_know(&self, object: &RawObject<'_>) -> bool;
 }
 
@@ -76,8 +77,8 @@ impl<R: Record> Feed<R> {
         }
     }
 
-    /// Whether one more reader, who declares these fields or none, can share the records.
-    /// One who declares none must get exactly the default ones.
+    /// Whether another reader with this declaration can share the records. A reader without a
+    /// declaration must get exactly the default fields.
     pub(crate) fn can_serve(&self, fields: Option<&Fields>) -> bool {
         let is_within_default = |fields| R::DEFAULT_FIELDS.covers(fields);
         self.readers.len() < Readers::BITS as usize
@@ -104,7 +105,7 @@ impl<R: Record> Feed<R> {
         store
     }
 
-    /// Ends the failure of those of `readers` that were held up only by this object.
+    /// Clears the failure of each of `readers` for which this object was the only remaining cause.
     fn acquit(&mut self, key: &ObjectKey, readers: Readers) {
         for reader in &mut self.readers {
             let is_meant = reader.store.reader & readers != 0 && !reader.is_resting();
@@ -114,7 +115,7 @@ impl<R: Record> Feed<R> {
         }
     }
 
-    /// For an object without a record. The readers in `undecided` keep what they had of it.
+    /// Handles an object that gives no new record. The readers in `undecided` keep their old one.
     fn skip(
         &mut self,
         object: &RawObject<'_>,
@@ -224,7 +225,7 @@ impl<R: Record> AnyFeed for Feed<R> {
         }
         self.settle(&key, &version, undecided);
         if is_unreadable {
-            return Err(DecodeError::new("it cannot be checked against a selector"));
+            return Err(DecodeError::new("the object cannot be checked against a selector"));
         }
         Ok(Some(version))
     }
@@ -277,8 +278,8 @@ impl<R: Record> AnyFeed for Feed<R> {
     }
 
     fn must_know(&self, object: &RawObject<'_>) -> bool {
-        // A predicate may answer otherwise now than when the object came, and an API server may
-        // select by a field in a way of its own.
+        // A predicate's result may have changed since the object arrived, and the API server may
+        // evaluate a field selector differently from this crate.
         let is_certain =
             |it: &Filter<R>| it.predicates.is_empty() && !it.selector.needs_json::<R>();
         self.readers.iter().filter(|reader| is_certain(&reader.filter)).any(|reader| {
@@ -289,7 +290,7 @@ impl<R: Record> AnyFeed for Feed<R> {
     }
 }
 
-/// Whether an object can be read, and passes a whole filter.
+/// Whether an object can be decoded, and passes both the selector and the predicates of a filter.
 pub(crate) fn passes<R: Record>(kind: Kind<R>, filter: &Filter<R>, object: &RawObject<'_>) -> bool {
     let passes = guarded(|| {
         let record = object.format.record::<R>(object.bytes, &mut kind.decoder()).ok()?;

@@ -1,4 +1,4 @@
-//! What a reader wants kept of each object, and the limits on it.
+//! Declarations of the fields that a reader needs, and the size limits on them.
 
 use std::{
     collections::BTreeMap,
@@ -7,21 +7,24 @@ use std::{
 
 use crate::{Decoder, Metadata, Pairs, Record};
 
-/// The longest value that is kept as it is.
+/// The longest value, in bytes, that is kept unchanged.
 const LONGEST_VALUE: usize = 2 << 10;
-/// For the labels, and again for the annotations, that a prefix matches in one object.
+/// The budget for one object's labels that match only a prefix. Its annotations get the same again.
 const BYTES_UNDER_PREFIXES: usize = 16 << 10;
-/// What a pair costs beside its text: two allocations, their places in the interner, and a slot.
+/// The overhead of a key-value pair: two allocations, their interner entries, and a slice element.
 const BYTES_PER_PAIR: usize = 96;
 
-/// The labels, annotations and costly fields that a record keeps. See [`Kind::keeping`].
+/// A declaration of the labels, annotations and costly fields to keep in a record.
 ///
-/// A key that ends in `*` stands for all keys with that prefix.
+/// Pass it to [`Kind::keeping`]. A *costly* field is an optional field of a record that is filled
+/// only on request.
 ///
-/// Whoever may edit an object decides how large it is, so what is kept has limits. A value of over
-/// 2 KiB is replaced by a short stand-in that parses as nothing. Of the keys that only a prefix
-/// matches, an object keeps 16 KiB, at 96 bytes a pair plus its text. [`Pairs::is_abridged`] says
-/// that either has happened.
+/// A key that ends in `*` matches all keys with that prefix.
+///
+/// Anyone who can edit an object controls its size, so there are two limits. A value of over 2 KiB
+/// is replaced by a short placeholder that does not parse as a valid value. Keys that match only a
+/// prefix are kept up to 16 KiB per object, counting 96 bytes per pair plus its text.
+/// [`Pairs::is_abridged`] reports whether either limit was exceeded.
 ///
 /// [`Kind::keeping`]: crate::Kind::keeping
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,7 +46,7 @@ pub(crate) enum Part {
 
 const PARTS: [Part; 3] = [Part::Labels, Part::Annotations, Part::Data];
 
-/// How a key is wanted. Among several readers, the greatest wins.
+/// How a key was declared. If several readers declare it, the greatest variant applies.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Wanted {
     ByPrefix,
@@ -52,42 +55,42 @@ enum Wanted {
 }
 
 impl Fields {
-    /// No label, no annotation and no costly field.
+    /// The empty declaration, with no labels, annotations or costly fields.
     pub const NONE: Self =
         Self { limited: [&[]; 3], whole: [&[]; 3], costly: &[], has_limits: true };
 
-    /// Sets the labels that are kept within the limits.
+    /// Sets the labels to keep, subject to the size limits.
     pub const fn labels(mut self, keys: &'static [&'static str]) -> Self {
         self.limited[Part::Labels as usize] = keys;
         self
     }
 
-    /// Sets the annotations that are kept within the limits.
+    /// Sets the annotations to keep, subject to the size limits.
     pub const fn annotations(mut self, keys: &'static [&'static str]) -> Self {
         self.limited[Part::Annotations as usize] = keys;
         self
     }
 
-    /// Sets the labels that are kept without limit. This suits a type that tenants cannot write.
+    /// Sets the labels to keep without size limits. Use this for types that tenants cannot write.
     pub const fn whole_labels(mut self, keys: &'static [&'static str]) -> Self {
         self.whole[Part::Labels as usize] = keys;
         self
     }
 
-    /// Sets the annotations that are kept without limit, such as a controller's own notes.
+    /// Sets the annotations to keep without size limits, such as those with a controller's state.
     pub const fn whole_annotations(mut self, keys: &'static [&'static str]) -> Self {
         self.whole[Part::Annotations as usize] = keys;
         self
     }
 
-    /// Sets the entries of a ConfigMap's `data` that are kept, without limit.
+    /// Sets the entries of a ConfigMap's `data` to keep. They have no size limit.
     pub const fn data(mut self, keys: &'static [&'static str]) -> Self {
         self.whole[Part::Data as usize] = keys;
         self
     }
 
-    /// Sets the costly fields that are filled, such as [`Pod::USAGE`](crate::records::Pod::USAGE).
-    /// The others stay empty.
+    /// Sets the costly fields to fill, such as [`Pod::USAGE`](crate::records::Pod::USAGE). The
+    /// other costly fields stay empty.
     pub const fn costly(mut self, fields: &'static [&'static str]) -> Self {
         self.costly = fields;
         self
@@ -97,7 +100,7 @@ impl Fields {
         Self { has_limits: false, ..self }
     }
 
-    /// Whether adding `other` to these would change no record.
+    /// Whether adding `other` to this declaration would leave every record unchanged.
     pub(crate) fn covers(&self, other: &Self) -> bool {
         let has_all = |part: Part| {
             let mut keys = other.limited[part as usize].iter().chain(other.whole[part as usize]);
@@ -125,19 +128,20 @@ impl Fields {
     }
 }
 
-/// `R` is the record whose [`Record::DEFAULT_FIELDS`] apply. Another record may be wrapped around it.
+/// In these methods, `R` is the record type whose [`Record::DEFAULT_FIELDS`] apply. It can differ
+/// from the store's record type, which may wrap `R`.
 impl Decoder {
-    /// The labels that the record's readers have declared.
+    /// Returns the labels in `metadata` that the record's readers have declared.
     pub fn labels<R: Record>(&mut self, metadata: &Metadata) -> Pairs {
         self.declared::<R>(Part::Labels, &metadata.labels)
     }
 
-    /// The annotations that the record's readers have declared.
+    /// Returns the annotations in `metadata` that the record's readers have declared.
     pub fn annotations<R: Record>(&mut self, metadata: &Metadata) -> Pairs {
         self.declared::<R>(Part::Annotations, &metadata.annotations)
     }
 
-    /// Whether a reader has declared this costly field.
+    /// Returns `true` if any reader has declared this costly field.
     pub fn keeps<R: Record>(&self, field: &str) -> bool {
         self.fields::<R>().any(|fields| fields.costly.contains(&field))
     }

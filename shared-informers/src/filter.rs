@@ -1,4 +1,4 @@
-//! Which objects a store holds.
+//! Filters, which choose the objects that a store holds.
 
 use std::sync::Arc;
 
@@ -7,10 +7,11 @@ use crate::{
     selector::{Selector, Term},
 };
 
-/// The objects that a reader cares about. Each call narrows it further.
+/// A filter that chooses the objects in a store. Each method adds a further condition.
 ///
-/// The API server is asked for what the filters of one watch have in common, and the rest is checked
-/// here. An object that passes no filter is not kept, and one that stops passing counts as removed.
+/// The conditions that all filters of a watch have in common are sent to the API server as a
+/// selector. The rest are evaluated on the client. An object that passes no filter is not cached,
+/// and an object that stops passing is reported as removed.
 pub struct Filter<R> {
     pub(crate) selector: Selector,
     pub(crate) predicates: Vec<Predicate<R>>,
@@ -19,7 +20,7 @@ pub struct Filter<R> {
 type Predicate<R> = Arc<dyn Fn(&R) -> bool + Send + Sync>;
 
 impl<R> Filter<R> {
-    /// Every object.
+    /// Creates a filter that every object passes.
     pub fn all() -> Self {
         Self { selector: Selector::default(), predicates: Vec::new() }
     }
@@ -36,14 +37,17 @@ impl<R> Filter<R> {
         Ok(self)
     }
 
-    /// Requires a field that the API server can select by to have one of these values.
+    /// Requires a field to have one of `values`. The API server must support selecting by the
+    /// field.
     pub fn field_in(mut self, field: &str, values: impl IntoIterator<Item: Into<String>>) -> Self {
         self.selector.0.push(Term::field_in(field, values.into_iter().map(Into::into)));
         self
     }
 
-    /// Adds a test that no selector can say. It is not asked again until the object changes or is
-    /// listed, so it should depend on nothing else.
+    /// Adds a predicate, for a condition that a selector cannot express.
+    ///
+    /// The predicate runs again only when the object changes or is relisted, so its result should
+    /// depend only on the record.
     pub fn matching(mut self, test: impl Fn(&R) -> bool + Send + Sync + 'static) -> Self {
         self.predicates.push(Arc::new(test));
         self

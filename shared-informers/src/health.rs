@@ -1,4 +1,4 @@
-//! The state of one reader's store: that of its watch, unless the reader's own code has panicked.
+//! The state of one reader's store. It equals the watch's state unless the reader's code panicked.
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
@@ -54,7 +54,7 @@ impl Health {
     }
 
     pub(crate) fn fail(self: &Arc<Self>, reason: String) -> Failure {
-        error!(reason, "a store has failed for one of its readers");
+        error!(reason, "a controller's code panicked on a watched object; its store has failed");
         let reason = Arc::<str>::from(reason);
         self.update(|causes| causes.failures.push(reason.clone()));
         Failure { health: self.clone(), reason }

@@ -1,4 +1,4 @@
-//! Finds records by something other than their name.
+//! Secondary indexes on a store.
 
 use std::{
     hash::{BuildHasher, Hash},
@@ -10,14 +10,16 @@ use parking_lot::RwLock;
 
 use crate::observer::Observer;
 
-/// Finds the records of a store by something other than their name. Made by
-/// [`Store::index`](crate::Store::index).
+/// A secondary index, which looks up a store's records by a computed key.
+///
+/// Created by [`Store::index`](crate::Store::index).
 pub struct Index<R, K> {
     pub(crate) members: Arc<Members<R, K>>,
     pub(crate) observer: Arc<Observer<R>>,
 }
 
-/// The store's own records, by address: a pointer is half the size of an object's key.
+/// The records under each index key. They are hashed by address, because a pointer is half the size
+/// of an object key.
 pub(crate) type Members<R, K> = RwLock<HashMap<K, HashTable<Arc<R>>>>;
 
 impl<R, K> Clone for Index<R, K> {
@@ -27,12 +29,13 @@ impl<R, K> Clone for Index<R, K> {
 }
 
 impl<R, K: Eq + Hash> Index<R, K> {
-    /// The records filed under a key, in no particular order.
+    /// Returns the records with this index key, in no particular order.
     ///
     /// # Panics
     ///
-    /// While the index lacks records because its function has panicked. The store is
-    /// [`Failed`](crate::StoreState::Failed) then, and this stops a decision that is under way.
+    /// Panics if the index is incomplete because its index function has panicked. The store is then
+    /// [`Failed`](crate::StoreState::Failed), and this panic stops a reconcile in progress from
+    /// acting on incomplete data.
     pub fn get(&self, key: &K) -> Vec<Arc<R>> {
         assert!(!self.observer.is_behind(), "the index is incomplete, since its function panicked");
         let members = self.members.read();
@@ -40,7 +43,7 @@ impl<R, K: Eq + Hash> Index<R, K> {
     }
 }
 
-/// Replaces one version of a record by the next, each with the key that it is filed under.
+/// Replaces the old version of a record with the new one. Each comes with its index key.
 pub(crate) fn refile<R, K: Eq + Hash>(
     members: &Members<R, K>,
     old: Option<(K, &Arc<R>)>,

@@ -1,4 +1,4 @@
-//! Tells a writer when the stores show what it wrote.
+//! Lets a writer wait until the stores reflect its write.
 
 use std::sync::Arc;
 
@@ -7,15 +7,16 @@ use crate::{
     selector::RawObject, state::Progress, thread::Pace, wire::Format,
 };
 
-/// The stores of a started factory.
+/// A handle to all stores of a started factory, used to wait until they reflect a write.
 #[derive(Clone)]
 pub struct Informers {
     pub(crate) stores: Arc<[Arc<Registered>]>,
     pub(crate) pace: Arc<Pace>,
 }
 
-/// The stores of one type, told apart by whether they will show an object that was written. Made by
-/// [`Informers::holders`].
+/// The stores of one type, and for each whether a written object passes its filter.
+///
+/// Created by [`Informers::holders`].
 #[derive(Clone)]
 pub struct Holders {
     stores: Vec<(Arc<Registered>, bool)>,
@@ -29,7 +30,7 @@ pub(crate) struct Registered {
     scope: Scope,
     progress: Arc<Progress>,
     version_of: VersionOf,
-    /// `None` if it holds every object.
+    /// `None` if the store is unfiltered.
     filter: Option<Passes>,
 }
 
@@ -70,7 +71,8 @@ impl Registered {
 }
 
 impl Informers {
-    /// Only the stores that one reader asked for, and those that have no named reader.
+    /// Returns a handle to only the stores that `reader` requested, and those without a named
+    /// reader.
     pub fn read_by(&self, reader: &str) -> Self {
         let is_read =
             |store: &&Arc<Registered>| store.reader.as_ref().is_none_or(|it| **it == *reader);
@@ -80,22 +82,26 @@ impl Informers {
         }
     }
 
-    /// The type of each store.
+    /// Returns the resource type of each store.
     pub fn resources(&self) -> impl Iterator<Item = &'static Resource> {
         self.stores.iter().map(|store| store.resource)
     }
 
-    /// The resource version of an object in each store whose scope covers it. `None` is "absent".
+    /// Returns the object's resource version in each store whose scope covers it.
+    ///
+    /// An entry is `None` if that store does not hold the object.
     pub fn versions_of(&self, resource: &Resource, key: &ObjectKey) -> Vec<Option<Text>> {
         let stores = self.of_type(resource).filter(|store| store.scope.covers(key));
         stores.map(|store| (store.version_of)(key)).collect()
     }
 
-    /// Waits until no store holds the object at one of these resource versions, where `None`
-    /// stands for "absent". After a write, that means that the stores show it.
+    /// Waits until no store holds the object at one of the `outdated` resource versions.
     ///
-    /// A filtered store may never show a new object. That is noticed if another store of its watch
-    /// shows it. Otherwise only [`Self::holders`] can tell.
+    /// `None` in `outdated` means that the object is absent. Pass the versions from before a write
+    /// to wait until the stores reflect that write.
+    ///
+    /// A new object may never appear in a filtered store. This method detects that case only if
+    /// another store of the same watch holds the object. Otherwise, use [`Self::holders`].
     pub async fn moved_past(
         &self,
         resource: &Resource,
@@ -116,7 +122,7 @@ impl Informers {
         }
     }
 
-    /// Finds out which stores will show an object, from the JSON that a write was answered with.
+    /// Determines which stores will hold an object, given the JSON response to a write.
     pub fn holders(&self, resource: &Resource, json: &[u8]) -> Holders {
         let object = RawObject::new(resource, Format::Json, json);
         let stores = self.of_type(resource).map(|store| {
@@ -125,7 +131,7 @@ impl Informers {
         Holders { stores: stores.collect(), pace: self.pace.clone() }
     }
 
-    /// An object has one resource version, in whichever version of its API it is read.
+    /// Ignores the API version, because an object has the same resource version in all of them.
     fn of_type(&self, resource: &Resource) -> impl Iterator<Item = &Arc<Registered>> {
         let name = (resource.group, resource.plural);
         self.stores.iter().filter(move |it| (it.resource.group, it.resource.plural) == name)
@@ -133,7 +139,8 @@ impl Informers {
 }
 
 impl Holders {
-    /// Like [`Informers::moved_past`], but a store that will not show the object may lack it.
+    /// Waits like [`Informers::moved_past`], but not for the object to appear in a store whose
+    /// filter rejects it.
     pub async fn moved_past(&self, key: &ObjectKey, outdated: &[Option<Text>]) {
         for (store, will_show) in self.stores.iter().filter(|(it, _)| it.scope.covers(key)) {
             let is_done = || {

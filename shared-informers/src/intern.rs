@@ -10,8 +10,8 @@ use hashbrown::{HashMap, HashSet};
 
 use crate::Text;
 
-/// A sweep is due when objects of this many bytes have added to the pools, or more if the pools are
-/// large. That bounds their garbage in bytes, at a constant amortised cost.
+/// A sweep runs once the objects that added values to the pools total this many bytes, or more if
+/// the pools are large. This bounds the memory of unused values at a constant amortised cost.
 const BYTES_BETWEEN_SWEEPS: usize = 4 << 20;
 const BYTES_PER_KEPT_VALUE: usize = 1 << 10;
 const MOST_RESULTS: usize = 3000;
@@ -20,7 +20,8 @@ const MOST_RESULTS: usize = 3000;
 pub(crate) struct Interner {
     texts: HashSet<Text>,
     values: HashMap<TypeId, Box<dyn Pool>>,
-    /// By a hash of their inputs. It is seeded at random, so nobody can aim for a collision.
+    /// Memoized results, keyed by a hash of their inputs. The hash has a random seed, so an
+    /// attacker cannot construct a collision.
     results: HashMap<u64, Weak<dyn Any + Send + Sync>>,
     hasher: RandomState,
     has_object_added: bool,
@@ -29,7 +30,7 @@ pub(crate) struct Interner {
 }
 
 trait Pool: Any + Send + Sync {
-    /// Drops the values that only the pool holds, and counts the rest.
+    /// Drops the values that only the pool refers to, and returns how many remain.
     fn sweep(&mut self) -> usize;
 }
 
@@ -67,8 +68,8 @@ impl Interner {
         value
     }
 
-    /// The shared result of `compute`, which must depend on `inputs` alone. The pods of a workload
-    /// have the same inputs, so it is rarely called.
+    /// Returns the interned result of `compute`, which must depend only on `inputs`. The pods of a
+    /// workload have the same inputs, so `compute` rarely runs.
     pub(crate) fn memoized<T: Eq + Hash + Send + Sync + 'static, E>(
         &mut self,
         inputs: &impl Hash,
@@ -86,7 +87,7 @@ impl Interner {
         Ok(value)
     }
 
-    /// What an object has added to the pools is taken to be as large as the object.
+    /// Sweeps if a sweep is due. The object's `size` is the estimate of what it added to the pools.
     pub(crate) fn finish_object(&mut self, size: usize) {
         if std::mem::take(&mut self.has_object_added) {
             self.bytes_since_sweep += size;
@@ -98,9 +99,9 @@ impl Interner {
         }
     }
 
-    /// Frees what no record has any more.
+    /// Frees the values that no record uses any more.
     pub(crate) fn sweep(&mut self) {
-        // Values first: they hold texts.
+        // Sweep values first, because they hold references to texts.
         let values: usize = self.values.values_mut().map(|pool| pool.sweep()).sum();
         self.texts.retain(Text::is_shared);
         self.texts.shrink_to(self.texts.len() * 2);

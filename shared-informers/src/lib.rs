@@ -1,8 +1,14 @@
-//! One reflector (list, watch, store) per Kubernetes resource type and scope.
+//! Shared, memory-efficient caches of Kubernetes objects, with one watch per type and scope.
 //!
-//! A [`Store`] keeps *records*: only the fields that some controller reads, decoded straight from
-//! the wire, with repeated values shared. Ask an [`InformerFactory`] for stores, then run it.
-//! Each reader declares the [`Fields`] that it reads, and a [`Filter`] for the objects.
+//! A [`Store`] is an informer cache. Instead of whole objects it holds *records*, which contain
+//! only the fields that some controller reads. Records are decoded directly from the API server's
+//! response, and values that repeat between them are stored once.
+//!
+//! Request stores from an [`InformerFactory`], then start the factory. It runs a *reflector* for
+//! each resource type and [`Scope`], which lists and watches the objects and updates the stores.
+//!
+//! The code that requests a store, usually a controller, is called a *reader*. Each reader declares
+//! the [`Fields`] that it needs, and can pass a [`Filter`] to cache only some of the objects.
 
 mod api;
 mod client;

@@ -1,7 +1,7 @@
-//! Notices a slow link to the API server.
+//! Detects a slow network link to the API server.
 //!
-//! gzip makes a list several times smaller, and costs both ends CPU. So it is asked for only after
-//! an answer has been seen to trickle in.
+//! gzip makes a list several times smaller, but costs CPU at both ends. The client therefore
+//! requests it only after a response has arrived slowly.
 
 use std::time::Duration;
 
@@ -16,15 +16,16 @@ use tracing::info;
 
 use crate::{ApiError, api::next_data};
 
-/// An answer is slow if it is waited for this long, and brings less than [`SLOW_BYTES`] meanwhile.
+/// A response is slow if it delivers less than [`SLOW_BYTES`] during this much waiting.
 const WINDOW: Duration = Duration::from_secs(2);
 const SLOW_BYTES: usize = 512 << 10;
-/// Compressed answers do not show that the link has become fast, so it is tried again.
+/// How long a link counts as slow. Compressed responses cannot show that the link has recovered, so
+/// the client then tries without compression again.
 const SLOW_FOR: Duration = Duration::from_secs(10 * 60);
-/// Many connections share a slow link, and each may get nothing for a while.
+/// Many connections share a slow link, so each may receive nothing for a while.
 const LONGEST_GAP_WHEN_SLOW: Duration = Duration::from_secs(30);
 
-/// What is known of the way to one API server.
+/// Tracks whether the network link to one API server is slow.
 #[derive(Default)]
 pub(crate) struct Link {
     slow_until: Mutex<Option<Instant>>,
@@ -36,12 +37,13 @@ impl Link {
         self.slow_until.lock().is_some_and(|until| Instant::now() < until)
     }
 
-    /// For how long an answer may be silent, if that is `usual` on a fast link.
+    /// Returns how long a response may stall, given the `usual` timeout for a fast link.
     pub(crate) fn patience(&self, usual: Duration) -> Duration {
         if self.is_slow() { usual.max(LONGEST_GAP_WHEN_SLOW) } else { usual }
     }
 
-    /// Gives up on an uncompressed read once the link is found slow: starting over is quicker.
+    /// Runs `read`, but returns `None` if the link turns slow, since restarting with gzip is
+    /// faster.
     pub(crate) async fn unless_slowed<T>(&self, read: impl Future<Output = T>) -> Option<T> {
         let slowed = self.slowed.notified();
         tokio::select! {
@@ -61,12 +63,12 @@ impl Link {
     }
 }
 
-/// Reads the body of a list for as long as it makes progress, and measures the link by it.
+/// A list's response body, which times out if it stalls and which measures the link's speed.
 pub(crate) struct MeteredBody<'a> {
     link: &'a Link,
     body: Body,
     patience: Duration,
-    /// Without the time that decoding takes.
+    /// The time spent waiting for data, excluding the time spent decoding it.
     waited: Duration,
     bytes: usize,
 }
@@ -80,7 +82,7 @@ impl<'a> MeteredBody<'a> {
         let asked = Instant::now();
         let data = timeout(self.link.patience(self.patience), next_data(&mut self.body)).await;
         let Some(data) = data.map_err(|_| ApiError::Timeout)?? else { return Ok(None) };
-        // One long gap is a busy server or a paused process, and says little about the link.
+        // A single long gap suggests a busy server or a paused process rather than a slow link.
         self.waited += asked.elapsed().min(WINDOW / 2);
         self.bytes += data.len();
         if self.waited >= WINDOW || self.bytes >= SLOW_BYTES {

@@ -1,4 +1,4 @@
-//! Lists, read page by page and object by object.
+//! List requests, whose responses are decoded one object at a time.
 
 use std::time::Duration;
 
@@ -15,12 +15,12 @@ use crate::{
 };
 
 pub(crate) const PAGE_SIZE: usize = 500;
-/// The API server ends an answer after 60 s, however well it is going.
+/// Pages are smaller on a slow link, because the API server cuts off any response after 60 s.
 const PAGE_SIZE_WHEN_SLOW: usize = 100;
 
-/// Which objects are asked for, and in what form.
+/// The URL and encoding of a list or watch.
 pub(crate) struct Query {
-    /// Ready for more parameters.
+    /// Ends in `?` or `&`, so that parameters can be appended.
     pub(crate) url: String,
     pub(crate) encoding: Encoding,
 }
@@ -34,25 +34,25 @@ impl Query {
     pub(crate) fn watch(&self, parameters: &str) -> Builder {
         Request::get(format!("{}watch=true&{parameters}", self.url))
             .header(header::ACCEPT, self.encoding.accept_for_object())
-            // A proxy that compresses may hold events back until it has enough of them.
+            // A compressing proxy may buffer events, which would delay them.
             .header(header::ACCEPT_ENCODING, "identity")
     }
 }
 
-/// How a list is asked for.
+/// The consistency and pagination of a list request.
 #[derive(Clone, Copy)]
 pub(crate) enum Read<'a> {
-    /// In one answer from the server's cache, once that has reached a resource version. That costs
-    /// it far less than reading etcd.
+    /// One response from the API server's watch cache, once the cache has reached this resource
+    /// version. This costs the server far less than reading etcd.
     NotOlderThan(&'a str),
-    /// What the cluster has now, in one answer.
+    /// A consistent list in one response.
     Whole,
-    /// The same in pages of at most this many objects.
+    /// A consistent list in pages of at most this many objects.
     Paged(usize),
 }
 
 impl Resource {
-    /// Makes a request in the type's version, or in its older one if that is not served.
+    /// Sends a request with the type's API version, and retries with its older version after a 404.
     pub(crate) async fn in_served_version<T, F: Future<Output = Result<T, ApiError>>>(
         &self,
         request: impl Fn(&'static str) -> F,
@@ -65,7 +65,8 @@ impl Resource {
 }
 
 impl Api {
-    /// Lists objects from the server and not from a store. An empty selector matches all.
+    /// Lists objects from the API server, bypassing the stores. An empty selector matches all
+    /// objects.
     pub async fn list_live<R: Record>(
         &self,
         kind: Kind<R>,
@@ -75,7 +76,7 @@ impl Api {
         self.list_live_where(kind, scope, label_selector, |_| true).await
     }
 
-    /// The same, holding only the records that pass `keep`.
+    /// Lists objects like [`Self::list_live`], but keeps only the records that satisfy `keep`.
     pub async fn list_live_where<R: Record>(
         &self,
         kind: Kind<R>,
@@ -102,7 +103,7 @@ impl Api {
         kind.resource.in_served_version(list).await
     }
 
-    /// Hands each object of a list to `visit`, and returns the list's resource version.
+    /// Passes each object of a list to `visit`, and returns the list's resource version.
     pub(crate) async fn list_pages(
         &self,
         query: &Query,
@@ -114,7 +115,7 @@ impl Api {
             if let Read::Paged(size) = read { size.min(most) } else { most }
         };
         let mut request = match read {
-            // Here a limit would send the request on to etcd.
+            // With a limit, the API server would read from etcd instead of its cache.
             Read::NotOlderThan(version) => {
                 query.list(&format!("resourceVersion={}", escaped(version)))
             }
@@ -122,7 +123,7 @@ impl Api {
             Read::Paged(_) => query.list(&format!("limit={}", limit())),
         };
         if !matches!(read, Read::Paged(_)) {
-            // A long answer grows its connection's buffer for good.
+            // A large response permanently grows the connection's buffer, so do not reuse it.
             request = request.header(header::CONNECTION, "close");
         }
         loop {
@@ -136,7 +137,8 @@ impl Api {
         }
     }
 
-    /// An answer may take any time, but may not be silent for longer than `patience`.
+    /// Reads one page. There is no overall timeout, but the response may not stall beyond
+    /// `patience`.
     pub(crate) async fn read_page(
         &self,
         request: Builder,

@@ -1,4 +1,4 @@
-//! What records have in common.
+//! Types that all records use: keys, identity, owner references, labels and annotations.
 
 use std::{fmt, num::NonZeroU64, sync::Arc};
 
@@ -6,22 +6,22 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Resource, Text};
 
-/// Names an object within its resource type.
+/// The namespace and name of an object, which identify it within its resource type.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ObjectKey {
-    /// Empty for a cluster-scoped object.
+    /// `metadata.namespace`, which is empty for a cluster-scoped object.
     pub namespace: Text,
     /// `metadata.name`.
     pub name: Text,
 }
 
 impl ObjectKey {
-    /// The key of a namespaced object.
+    /// Creates the key of a namespaced object.
     pub fn new(namespace: impl Into<Text>, name: impl Into<Text>) -> Self {
         Self { namespace: namespace.into(), name: name.into() }
     }
 
-    /// The key of a cluster-scoped object.
+    /// Creates the key of a cluster-scoped object.
     pub fn cluster(name: impl Into<Text>) -> Self {
         Self::new(Text::default(), name)
     }
@@ -36,16 +36,16 @@ impl fmt::Display for ObjectKey {
     }
 }
 
-/// The identity and version of the object behind a record.
+/// The identity and resource version of the object that a record was decoded from.
 ///
-/// Equality ignores `resource_version`, so that a change to fields which no record keeps wakes
-/// nobody.
+/// Equality ignores `resource_version`, so subscribers are not notified when only fields outside
+/// the record change.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Meta {
     /// The object's type.
     pub resource: &'static Resource,
-    /// Its namespace and name.
+    /// The object's namespace and name.
     pub key: ObjectKey,
     /// `metadata.uid`.
     pub uid: Text,
@@ -56,7 +56,7 @@ pub struct Meta {
 }
 
 impl Meta {
-    /// `metadata.name`.
+    /// Returns `metadata.name`.
     pub fn name(&self) -> &Text {
         &self.key.name
     }
@@ -73,9 +73,9 @@ impl PartialEq for Meta {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Owner {
-    /// Such as `apps/v1`.
+    /// The owner's API version, such as `apps/v1`.
     pub api_version: Text,
-    /// Such as `ReplicaSet`.
+    /// The owner's kind, such as `ReplicaSet`.
     pub kind: Text,
     /// The owner's name.
     pub name: Text,
@@ -87,7 +87,7 @@ pub struct Owner {
 }
 
 impl Owner {
-    /// A controlling reference to an object.
+    /// Creates an owner reference to the object `meta`, with `controller` set.
     pub fn controlling(meta: &Meta) -> Self {
         Self {
             api_version: meta.resource.api_version().into(),
@@ -98,18 +98,20 @@ impl Owner {
         }
     }
 
-    /// The owner's API group, empty for the core group.
+    /// Returns the owner's API group, which is empty for the core group.
     pub fn group(&self) -> &str {
         self.api_version.split_once('/').map_or("", |(group, _)| group)
     }
 
-    /// Whether the owner has this API group and kind, in any version.
+    /// Returns `true` if the owner has the API group and kind of `resource`, in any version.
     pub fn is(&self, resource: &Resource) -> bool {
         self.group() == resource.group && self.kind == resource.kind
     }
 
-    /// The identity of an owner that was not read, which is enough to address an Event to it. It
-    /// has no resource version, so it is no basis for a write.
+    /// Builds the owner's [`Meta`] from this reference, without reading the owner.
+    ///
+    /// The result is enough to record an Event on the owner. It has no resource version, so it
+    /// cannot be used for a write.
     pub fn identity(&self, resource: &'static Resource, namespace: &Text) -> Meta {
         Meta {
             resource,
@@ -128,29 +130,32 @@ pub struct Pairs(pub(crate) Arc<KeptPairs>);
 #[derive(Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct KeptPairs {
     pub(crate) pairs: Box<[(Text, Text)]>,
-    /// A digest of what was over the limits, so that a change to that is a change of the record.
+    /// A hash of the content that exceeded the limits, so that editing it still changes the record.
     pub(crate) left_out: Option<NonZeroU64>,
 }
 
 impl Pairs {
-    /// The value under a key.
+    /// Returns the value for `key`.
     pub fn get(&self, key: &str) -> Option<&Text> {
         let position = self.0.pairs.binary_search_by(|(known, _)| known.as_str().cmp(key));
         position.ok().map(|position| &self.0.pairs[position].1)
     }
 
-    /// Whether the key has exactly this value.
+    /// Returns `true` if `key` is present with exactly this value.
     pub fn has(&self, key: &str, value: &str) -> bool {
         self.get(key).is_some_and(|known| *known == value)
     }
 
-    /// Every key and value.
+    /// Returns an iterator over the keys and values, sorted by key.
     pub fn iter(&self) -> impl Iterator<Item = (&Text, &Text)> {
         self.0.pairs.iter().map(|(key, value)| (key, value))
     }
 
-    /// Whether the object is over the limits of [`Fields`](crate::Fields), so that a value here is
-    /// a stand-in or a key under a prefix is missing. Read it live before copying from it.
+    /// Returns `true` if the object exceeded the size limits of [`Fields`](crate::Fields).
+    ///
+    /// In that case a value is a placeholder, or a key that matches a prefix is missing. Before
+    /// copying any values, read the object from the API server with
+    /// [`Kind::without_limits`](crate::Kind::without_limits).
     pub fn is_abridged(&self) -> bool {
         self.0.left_out.is_some()
     }

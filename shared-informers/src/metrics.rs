@@ -39,7 +39,7 @@ impl Metrics {
             )?,
             stale: prometheus::register_int_gauge_vec_with_registry!(
                 "controller_manager_informer_stale",
-                "Stores that have been filled, but are not known to follow the cluster.",
+                "Watches whose stores have synced before, but may now be out of date.",
                 &["resource"],
                 registry
             )?,

@@ -1,7 +1,8 @@
 //! Calls a reader's subscriber or index function, and survives its panics.
 //!
-//! After a panic it is called no more, and what it misses is noted. It catches up when the object
-//! that it panicked on changes, or else after a pause, and its store is failed until then.
+//! After a panic, the callback is suspended and the changes that it misses go into a backlog. The
+//! backlog is replayed when the object that caused the panic changes, or after a backoff. The
+//! reader's store is `Failed` until a replay succeeds.
 
 use std::{
     sync::{
@@ -24,26 +25,28 @@ use crate::{
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
-/// Takes a key, the record before, and the record now.
+/// Receives an object's key, its old record and its new record.
 pub(crate) type Callback<R> =
     Box<dyn Fn(&ObjectKey, Option<&Arc<R>>, Option<&Arc<R>>) + Send + Sync>;
 
-/// Finds an object's present entry.
+/// Looks up an object's current entry.
 pub(crate) type Lookup<'a, R> = &'a dyn Fn(&ObjectKey) -> Option<Entry<R>>;
 
 pub(crate) struct Observer<R> {
-    /// Such as `a subscriber`.
+    /// Names the callback in error messages, such as `a subscriber`.
     role: &'static str,
     pub(crate) reader: Readers,
     health: Arc<Health>,
     callback: Callback<R>,
     backlog: Mutex<Option<Backlog<R>>>,
-    /// Whether there is a backlog. The callback may ask while that is locked.
+    /// Whether there is a backlog. This is separate because the callback may check it while
+    /// `backlog` is locked.
     is_behind: AtomicBool,
 }
 
 struct Backlog<R> {
-    /// The last record that the callback took of each object that has changed since.
+    /// For each object that has changed since the panic, the last record that the callback
+    /// processed.
     seen: HashMap<ObjectKey, Option<Arc<R>>>,
     culprit: ObjectKey,
     pause: Duration,
@@ -68,7 +71,8 @@ impl<R: Record> Observer<R> {
         Arc::new(Self { role, reader, health, callback, backlog, is_behind })
     }
 
-    /// Shows it a record that was there first. A panic goes to the caller, who is the reader.
+    /// Calls the callback for a record that predates it. A panic propagates to the reader's own
+    /// call.
     pub(crate) fn introduce(&self, record: &Arc<R>) {
         (self.callback)(&record.meta().key, None, Some(record));
     }
@@ -110,7 +114,7 @@ impl<R: Record> Observer<R> {
 
     fn catch_up(&self, slot: &mut Option<Backlog<R>>, lookup: Lookup<'_, R>) {
         let Some(backlog) = slot else { return };
-        // The culprit first, so that an attempt which fails again costs one call.
+        // Start with the object that caused the panic, so that a failed retry costs only one call.
         let mut next = backlog.seen.remove_entry(&backlog.culprit);
         let mut others = backlog.seen.extract_if(|_, _| true);
         while let Some((key, old)) = next.take().or_else(|| others.next()) {

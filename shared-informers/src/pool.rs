@@ -1,4 +1,4 @@
-//! A pool of connections, which is made again when its credentials expire or are refused.
+//! A connection pool that is rebuilt when its credentials expire or are rejected.
 
 use std::{
     sync::{
@@ -19,27 +19,28 @@ use tracing::{debug, warn};
 
 use crate::with_tls_advice;
 
-/// Each renewal may run an exec plugin.
+/// Renewals are spaced out, because each may run an exec plugin.
 const PAUSE_BETWEEN_RENEWALS: Duration = Duration::from_secs(5);
 const RENEW_BEFORE_EXPIRY: Duration = Duration::from_secs(60);
 
 pub(crate) type Reload = Box<dyn Fn() -> Result<Config, BoxError> + Send + Sync>;
 
-/// How one API server is reached. All its pools share this.
+/// The connection settings for one API server, shared by all of its pools.
 pub(crate) struct Source {
     config: Mutex<Arc<Config>>,
     pub(crate) reload: Mutex<Option<Reload>>,
-    /// Whether the server's latest answer was 401.
+    /// Whether the server's latest response was 401.
     pub(crate) is_unauthorized: AtomicBool,
 }
 
 pub(crate) struct Pool {
-    /// `None` if the transport is not ours to make again.
+    /// `None` if the caller supplied the client, which therefore cannot be rebuilt.
     pub(crate) source: Option<Arc<Source>>,
-    /// A client ends with the runtime that made it, and a caller's runtime may end first.
+    /// The runtime on which clients are rebuilt. A client stops working when the runtime that
+    /// created it shuts down, and a caller's runtime may be short-lived.
     runtime: Option<Handle>,
     current: Mutex<Current>,
-    /// Held during a renewal. It has the time of the last one.
+    /// The time of the last renewal. The lock is held while a renewal runs.
     renewal: Arc<tokio::sync::Mutex<Option<Instant>>>,
 }
 
@@ -51,9 +52,9 @@ struct Current {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Cause {
-    /// They are about to expire, or were refused.
+    /// The credentials are about to expire, or were rejected.
     Credentials,
-    /// A failure that another kubeconfig might end, such as one with a new CA or user.
+    /// A failure that an updated kubeconfig might fix, for example with a new CA or user.
     Doubt,
 }
 
@@ -116,7 +117,7 @@ impl Pool {
         }
     }
 
-    /// It goes on in the background, so that a request that is cancelled does not end it.
+    /// Renews in the background, so that cancelling the request does not cancel the renewal.
     fn start_renewal(self: &Arc<Self>, cause: Cause) {
         let (Some(source), Some(runtime)) = (self.source.clone(), &self.runtime) else { return };
         let Ok(mut last) = self.renewal.clone().try_lock_owned() else { return };
@@ -136,7 +137,7 @@ impl Pool {
 
     fn renew(&self, source: &Source, cause: Cause) -> Result<(), BoxError> {
         if let Err(error) = source.read_again() {
-            warn!(%error, "keeping the kubeconfig as it was");
+            warn!(%error, "cannot use the reloaded kubeconfig; keeping the previous one");
         }
         let config = source.config.lock().clone();
         let is_unchanged = self.current.lock().config.as_ref().is_some_and(|old| {
@@ -163,11 +164,11 @@ impl Source {
             return Ok(());
         };
         let (mut config, mut known) = (config?, self.config.lock());
-        // Someone may have switched contexts, and the stores would then describe another cluster.
+        // After a switch of contexts, the stores would describe a different cluster.
         if config.cluster_url != known.cluster_url {
-            return Err("it now names another server, which takes a restart".into());
+            return Err("it now names another server; restart to switch servers".into());
         }
-        // A file that is half written can be valid.
+        // A partly written file can still parse.
         if user(&config) == json!({}) && user(&known) != json!({}) {
             return Err("it now has no credentials".into());
         }
@@ -183,8 +184,8 @@ impl Current {
         Ok(Self { client, config: Some(config), is_refused: false })
     }
 
-    /// For how much longer the credentials can be expected to work. kube-rs renews tokens itself,
-    /// and only tells when an exec plugin's certificate expires.
+    /// Returns how much longer the credentials should work. kube-rs renews tokens itself, and
+    /// reports an expiry only for a certificate from an exec plugin.
     fn time_left(&self) -> Duration {
         match self.client.valid_until() {
             _ if self.is_refused => Duration::ZERO,

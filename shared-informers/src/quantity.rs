@@ -12,25 +12,25 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::Text;
 
-/// Amounts by resource name.
+/// A map from resource names to quantities, like Kubernetes' `ResourceList`.
 pub type Resources = BTreeMap<Text, Quantity>;
 
 const NANOS: i128 = 1_000_000_000;
 const BINARY_SUFFIXES: [&str; 7] = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
 const DECIMAL_SUFFIXES: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
 
-/// An amount such as `500m` or `2Gi`, compared by value.
+/// A Kubernetes resource quantity, such as `500m` or `2Gi`. Quantities are compared by value.
 ///
-/// Exact to the API's precision of 10⁻⁹. It saturates at about 1.7 × 10²⁹, which is more than the
-/// largest 64-bit amount times the largest 32-bit count.
+/// Arithmetic is exact to the API's precision of 10⁻⁹. It saturates at about 1.7 × 10²⁹, which is
+/// more than the largest 64-bit amount times the largest 32-bit count.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Quantity {
     nanos: i128,
-    /// Only affects the spelling.
+    /// Whether to format with a binary suffix such as `Gi`. It does not affect the value.
     binary: bool,
 }
 
-/// Text that is no quantity.
+/// An error for text that cannot be parsed as a [`Quantity`].
 #[derive(Debug, thiserror::Error, PartialEq, Eq)]
 #[error("{0:?} is not a quantity")]
 pub struct InvalidQuantity(String);
@@ -39,12 +39,12 @@ impl Quantity {
     /// The amount 1.
     pub const ONE: Self = Self { nanos: NANOS, binary: false };
 
-    /// Whether the amount is 0.
+    /// Returns `true` if the amount is 0.
     pub fn is_zero(self) -> bool {
         self.nanos == 0
     }
 
-    /// The sum of two amounts.
+    /// Returns the sum of two amounts.
     pub fn plus(self, other: Self) -> Self {
         Self {
             nanos: self.nanos.saturating_add(other.nanos),
@@ -52,18 +52,19 @@ impl Quantity {
         }
     }
 
-    /// The difference, which may be negative.
+    /// Returns `self` minus `other`, which may be negative.
     pub fn minus(self, other: Self) -> Self {
         self.plus(Self { nanos: other.nanos.saturating_neg(), ..other })
     }
 
-    /// The amount as a plain number, where its text might be `4k`. `None` if it is a fraction or
-    /// out of range.
+    /// Returns the amount as an integer, such as 4000 for `4k`.
+    ///
+    /// Returns `None` if the amount is fractional or out of range.
     pub fn to_u64(self) -> Option<u64> {
         u64::try_from(self.nanos / NANOS).ok().filter(|_| self.nanos % NANOS == 0)
     }
 
-    /// The amount `count` times over.
+    /// Returns the amount multiplied by `count`.
     pub fn times(self, count: u32) -> Self {
         Self { nanos: self.nanos.saturating_mul(count.into()), ..self }
     }
@@ -109,7 +110,8 @@ fn parse(text: &str) -> Option<Quantity> {
     })
 }
 
-/// `digits` are decimal, least significant first, so a long fraction loses nothing.
+/// Multiplies decimal `digits`, least significant first. Working on digits keeps long fractions
+/// exact.
 fn multiply_by_1024(digits: &mut Vec<u8>) {
     digits.extend([0; 4]);
     let mut carry = 0u32;

@@ -22,18 +22,18 @@ pub(crate) fn escaped(text: &str) -> impl Display {
 pub struct Resource {
     /// The API group, empty for the core group.
     pub group: &'static str,
-    /// The version that is read and written.
+    /// The API version that is used for reads and writes.
     pub version: &'static str,
-    /// The version that is watched where `version` is not served.
+    /// The API version to list and watch if the server does not serve `version`.
     pub older_version: Option<&'static str>,
-    /// Such as `Pod`.
+    /// The kind, such as `Pod`.
     pub kind: &'static str,
-    /// Such as `pods`.
+    /// The plural resource name, such as `pods`.
     pub plural: &'static str,
 }
 
 impl Resource {
-    /// A type with one version.
+    /// Creates a resource type with a single API version.
     pub const fn new(
         group: &'static str,
         version: &'static str,
@@ -43,12 +43,12 @@ impl Resource {
         Self { group, version, older_version: None, kind, plural }
     }
 
-    /// The same type, watched in `version` on servers that lack the newer one.
+    /// Sets an older API version to list and watch on servers that lack the main version.
     pub const fn or_version(self, version: &'static str) -> Self {
         Self { older_version: Some(version), ..self }
     }
 
-    /// The value of an object's `apiVersion`.
+    /// Returns the `apiVersion` of the type's objects, such as `apps/v1`.
     pub fn api_version(&self) -> String {
         match self.group {
             "" => self.version.to_owned(),
@@ -56,7 +56,7 @@ impl Resource {
         }
     }
 
-    /// The name that kubectl and CRDs use, such as `leases.coordination.k8s.io`.
+    /// Returns the name that kubectl and CRDs use, such as `leases.coordination.k8s.io`.
     pub fn qualified_name(&self) -> String {
         match self.group {
             "" => self.plural.to_owned(),
@@ -64,12 +64,13 @@ impl Resource {
         }
     }
 
-    /// The path of the objects in a namespace, or of all objects if that is empty.
+    /// Returns the URL path of the objects in `namespace`, or of all objects if `namespace` is
+    /// empty.
     pub fn collection_path(&self, namespace: &str) -> String {
         self.collection_path_in(self.version, namespace)
     }
 
-    /// The path of one object.
+    /// Returns the URL path of one object.
     pub fn object_path(&self, key: &ObjectKey) -> String {
         format!("{}/{}", self.collection_path(&key.namespace), escaped(&key.name))
     }
@@ -85,7 +86,7 @@ impl Resource {
         }
     }
 
-    /// The URL of a list or watch, ready for more parameters.
+    /// Returns the URL of a list or watch. It ends in `?` or `&`, so parameters can be appended.
     pub(crate) fn query(&self, version: &str, scope: &Scope, selector: &Selector) -> String {
         let mut selector = selector.clone();
         let namespace = match scope {
@@ -100,7 +101,7 @@ impl Resource {
     }
 }
 
-/// A resource type together with the record `R` that is kept of its objects.
+/// A resource type, together with the record type `R` that its objects are decoded into.
 pub struct Kind<R> {
     /// The resource type.
     pub resource: &'static Resource,
@@ -109,13 +110,15 @@ pub struct Kind<R> {
 }
 
 impl<R> Kind<R> {
-    /// Pairs a resource type with a record.
+    /// Creates a `Kind` that decodes objects of `resource` into `R`, with `R`'s default fields.
     pub const fn new(resource: &'static Resource) -> Self {
         Self { resource, fields: None, record: PhantomData }
     }
 
-    /// Declares the labels, annotations and costly fields that are read. Stores, live reads and
-    /// [`Self::decode`] then all keep them. A store may have more, which others have declared.
+    /// Declares the labels, annotations and costly fields that the caller reads.
+    ///
+    /// Stores, live reads and [`Self::decode`] all keep these fields. A store's records may also
+    /// contain fields that other readers have declared.
     ///
     /// ```
     /// use shared_informers::{Fields, Kind, records::{self, Pod}};
@@ -130,8 +133,9 @@ impl<R> Kind<R> {
         Self { fields: Some(fields), ..self }
     }
 
-    /// The same declaration with every value whole, for a live read of an object that
-    /// [is abridged](crate::Pairs::is_abridged).
+    /// Removes the size limits from the declaration.
+    ///
+    /// Use this for a live read of an object whose record [is abridged](crate::Pairs::is_abridged).
     pub const fn without_limits(mut self) -> Self {
         if let Some(fields) = self.fields {
             self.fields = Some(fields.without_limits());
@@ -148,15 +152,15 @@ impl<R> Clone for Kind<R> {
 
 impl<R> Copy for Kind<R> {}
 
-/// Which objects of a type a store holds.
+/// The part of the cluster that a watch covers.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Scope {
-    /// Those of the whole cluster.
+    /// All objects of the type in the cluster.
     All,
-    /// Those of one namespace.
+    /// The objects in one namespace.
     Namespace(Text),
-    /// A single object, so that RBAC can name it.
+    /// A single object. This lets an RBAC rule restrict access with `resourceNames`.
     Object(ObjectKey),
 }
 

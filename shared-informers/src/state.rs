@@ -1,4 +1,4 @@
-//! How far a store can be trusted.
+//! The sync state of a store.
 
 use std::{
     sync::atomic::{AtomicBool, Ordering},
@@ -11,41 +11,47 @@ use tokio::{
     time::Instant,
 };
 
-/// Whether a store reflects the cluster.
+/// The sync state of a store, which says whether the store reflects the cluster.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum StoreState {
     /// The first list is not complete. Holds the last error, if any.
     Syncing(Option<String>),
-    /// Listed, watched since, and found to agree with the cluster within the last minute.
+    /// The store is synced and watching, and matched the cluster within the last minute.
     Current,
-    /// Listed once, but stale for this reason: the watch is broken, or it has drifted.
+    /// The store has synced before but is stale, for example because its watch broke or it drifted
+    /// from the cluster. Holds the reason.
     Interrupted(String),
-    /// Someone must act first: the CRD is missing, or RBAC refuses the list.
+    /// The store cannot sync until someone acts, for example by installing a CRD or granting a
+    /// permission. Holds the reason.
     Blocked(String),
-    /// The reader's own decoder, filter, index function or subscriber has panicked, and has not yet
-    /// made up for what it missed.
+    /// The reader's decoder, filter, index function or subscriber has panicked, and has not yet
+    /// processed the changes that it missed. Holds the reason.
     Failed(String),
 }
 
 impl StoreState {
-    /// Whether the store has been filled and is still allowed to follow the cluster.
+    /// Returns `true` if the store has completed a list, and is neither blocked nor failed.
+    ///
+    /// A synced store may still be stale.
     pub fn is_synced(&self) -> bool {
         matches!(self, Self::Current | Self::Interrupted(_))
     }
 }
 
-/// Follows the state of one store, whatever its record type.
+/// A handle for observing the [`StoreState`] of one store, whatever its record type.
 #[derive(Clone)]
 pub struct StoreStatus(pub(crate) watch::Receiver<StoreState>);
 
 impl StoreStatus {
-    /// The state now.
+    /// Returns the current state.
     pub fn state(&self) -> StoreState {
         self.0.borrow().clone()
     }
 
-    /// Waits for a state that this handle has not waited for yet.
+    /// Waits for the state to change.
+    ///
+    /// Returns immediately if it has changed since this handle last waited.
     pub async fn changed(&mut self) {
         if self.0.changed().await.is_err() {
             std::future::pending().await
@@ -53,7 +59,7 @@ impl StoreStatus {
     }
 }
 
-/// What the stores of one watch can see of its work.
+/// The progress of one watch, shared with all of its stores.
 #[derive(Default)]
 pub(crate) struct Progress {
     pub(crate) clock: Mutex<WatchClock>,
@@ -62,7 +68,7 @@ pub(crate) struct Progress {
 }
 
 impl Progress {
-    /// `write` takes one change to every store.
+    /// Runs `write`, which applies one change to every store, and then wakes the waiting tasks.
     pub(crate) fn write(&self, write: impl FnOnce()) {
         self.is_writing.store(true, Ordering::SeqCst);
         write();
@@ -76,7 +82,7 @@ impl Progress {
     }
 }
 
-/// Runs only while a watch is known to work.
+/// A clock that advances only while a watch is known to work.
 #[derive(Default)]
 pub(crate) struct WatchClock {
     until_last_heard: Duration,
@@ -93,7 +99,8 @@ impl WatchClock {
         self.last_heard = Some(Instant::now());
     }
 
-    /// The silence before a break was no evidence either, so it is taken back.
+    /// Stops the clock, and rewinds it to when the watch was last heard from. The watch may have
+    /// been broken ever since.
     pub(crate) fn broke(&mut self) {
         self.last_heard = None;
     }

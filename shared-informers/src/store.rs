@@ -1,4 +1,4 @@
-//! What one reader sees of the records of a resource type.
+//! Stores, each of which is one reader's view of the cached records of a resource type.
 
 use std::{any::Any, hash::Hash, sync::Arc, time::Duration};
 
@@ -11,10 +11,13 @@ use crate::{
     table::{Readers, Table},
 };
 
-/// A handle to the records of one resource type. Only its reflector writes to it.
+/// A read-only handle to the cached records of one resource type, like a client-go lister.
 ///
-/// If an index function or a subscriber panics, only this store and its clones are
-/// [`Failed`](StoreState::Failed), and not those that others have asked the factory for.
+/// A reflector keeps the records up to date. Clones refer to the same store.
+///
+/// If an index function or a subscriber panics, only this store and its clones become
+/// [`Failed`](StoreState::Failed). Stores that were requested from the factory separately are not
+/// affected.
 pub struct Store<R> {
     table: Arc<Table<R>>,
     pub(crate) reader: Readers,
@@ -22,30 +25,31 @@ pub struct Store<R> {
     pub(crate) progress: Arc<Progress>,
 }
 
-/// A record that was added (`old` is `None`), changed, or removed (`new` is `None`).
+/// A notification that a record was added, changed or removed.
 #[non_exhaustive]
 pub struct Update<'a, R> {
     /// The object's key.
     pub key: &'a ObjectKey,
-    /// The record before.
+    /// The record before the update, or `None` if it was added.
     pub old: Option<&'a R>,
-    /// The record now.
+    /// The record after the update, or `None` if it was removed.
     pub new: Option<&'a R>,
 }
 
 impl<'a, R> Update<'a, R> {
-    /// The records before and after, as far as they exist.
+    /// Returns the old record and then the new one, skipping either if it is `None`.
     pub fn records(&self) -> impl Iterator<Item = &'a R> + use<'a, R> {
         self.old.into_iter().chain(self.new)
     }
 
-    /// Whether the record came, went, or differs in what `part` reads.
+    /// Returns `true` if the record was added or removed, or if the value that `part` extracts
+    /// changed.
     pub fn changes<T: PartialEq>(&self, part: impl Fn(&'a R) -> T) -> bool {
         self.old.map(&part) != self.new.map(&part)
     }
 }
 
-/// Ends a subscription when it is dropped.
+/// A guard that ends a subscription when it is dropped. Created by [`Store::subscribe`].
 #[must_use]
 pub struct Subscription {
     _subscriber: Box<dyn Any + Send + Sync>,
@@ -67,31 +71,35 @@ impl<R: Record> Store<R> {
         Self { table, reader, health: Health::new(), progress }
     }
 
-    /// The record of one object.
+    /// Returns the record of an object, or `None` if the store does not hold it.
     pub fn get(&self, key: &ObjectKey) -> Option<Arc<R>> {
         self.table.find(key).filter(|entry| entry.readers & self.reader != 0).map(|it| it.record)
     }
 
-    /// Every record, in no particular order.
+    /// Returns all records, in no particular order.
     pub fn all(&self) -> Vec<Arc<R>> {
         self.table.shown_to(self.reader)
     }
 
-    /// Follows whether the store can be trusted.
+    /// Returns a handle for observing the store's sync state.
     pub fn status(&self) -> StoreStatus {
         self.health.status()
     }
 
-    /// A clock that stands still while the watch is broken, for timing how long an object has
-    /// gone unchanged. When a break is noticed, it steps back to the last sign of life.
+    /// Returns the total time for which the store's watch has been working.
+    ///
+    /// Use this clock to measure how long an object has gone unchanged. It stops while the watch is
+    /// broken. When a break is detected, it goes back to when the watch was last heard from.
     pub fn time_watched(&self) -> Duration {
         self.progress.clock.lock().read()
     }
 
-    /// Files records under `key_of` from now on. Those for which it gives `None` cost nothing.
+    /// Creates an index of the store's records by `key_of`, and keeps it up to date.
     ///
-    /// `key_of` must read only the record. It runs while the store is locked, so a read of the
-    /// store would never return.
+    /// Records for which `key_of` returns `None` are left out, and use no memory in the index.
+    ///
+    /// `key_of` must read only the record. It runs while the store is locked, so reading the store
+    /// from it would deadlock.
     pub fn index<K: Eq + Hash + Send + Sync + 'static>(
         &self,
         key_of: impl Fn(&R) -> Option<K> + Send + Sync + 'static,
@@ -108,10 +116,11 @@ impl<R: Record> Store<R> {
         Index { members, observer }
     }
 
-    /// Calls `subscriber` for each present record, then after each change.
+    /// Calls `subscriber` for each existing record, and then after each change.
     ///
-    /// It runs on the reflector's task, so it should do no more than put keys on a queue. If it
-    /// panics there, it is later told what it has missed, with one update for each object.
+    /// Changes are delivered on the reflector's task, so the subscriber should only add keys to a
+    /// work queue. If it panics there, it later receives the changes that it missed, merged into
+    /// one update per object.
     pub fn subscribe(
         &self,
         subscriber: impl Fn(Update<'_, R>) + Send + Sync + 'static,
@@ -125,7 +134,9 @@ impl<R: Record> Store<R> {
     }
 }
 
-/// Fills a store by hand, for a test that has no API server. The store counts as current.
+/// A writer that fills a store directly, for tests without an API server.
+///
+/// The store's state starts as [`StoreState::Current`].
 pub struct StoreWriter<R>(Store<R>);
 
 impl<R: Record> Default for StoreWriter<R> {
@@ -137,17 +148,17 @@ impl<R: Record> Default for StoreWriter<R> {
 }
 
 impl<R: Record> StoreWriter<R> {
-    /// The store that is written to.
+    /// Returns the store that this writer fills.
     pub fn store(&self) -> Store<R> {
         self.0.clone()
     }
 
-    /// Adds or replaces a record, and tells the store's indexes and subscribers.
+    /// Adds or replaces a record, and notifies the store's indexes and subscribers.
     pub fn insert(&self, record: R) {
         self.0.table.insert(record, self.0.reader);
     }
 
-    /// Removes a record, and tells the store's indexes and subscribers.
+    /// Removes a record, and notifies the store's indexes and subscribers.
     pub fn remove(&self, key: &ObjectKey) {
         self.0.table.remove(key);
     }

@@ -1,5 +1,5 @@
-//! The records behind the stores of one record type. Each is held once, and marked with the readers
-//! whose filters it passes.
+//! The storage that the stores of one record type share. Each record is held once, and is marked
+//! with the readers whose filters it passes.
 
 use std::{
     hash::BuildHasher,
@@ -11,17 +11,18 @@ use parking_lot::{Mutex, RwLock};
 
 use crate::{ObjectKey, Record, health::guarded, observer::Observer};
 
-/// One bit for each reader of a table. It fits in what would be an entry's padding.
+/// A bit set of a table's readers. At 32 bits, it fits in what would otherwise be an entry's
+/// padding.
 pub(crate) type Readers = u32;
 
 pub(crate) struct Table<R> {
     contents: RwLock<Contents<R>>,
-    /// Held over a write and its notification, so that a new subscriber hears of each once.
+    /// Locked during a write and its notifications, so that a new subscriber sees each write once.
     subscribers: Mutex<Vec<Weak<Observer<R>>>>,
 }
 
 struct Contents<R> {
-    /// Not a map, which would keep each key a second time.
+    /// A `HashTable`, because a map would store each key a second time.
     entries: HashTable<Entry<R>>,
     hasher: DefaultHashBuilder,
     indexes: Vec<Weak<Observer<R>>>,
@@ -30,7 +31,7 @@ struct Contents<R> {
 pub(crate) struct Entry<R> {
     pub(crate) record: Arc<R>,
     pub(crate) readers: Readers,
-    /// False from the start of a list until the list has shown the object.
+    /// False from the start of a list until the object appears in that list.
     listed: bool,
 }
 
@@ -63,7 +64,7 @@ impl<R: Record> Contents<R> {
         self.entries.iter().filter_map(move |entry| entry.shown_to(reader))
     }
 
-    /// Returns the entry before.
+    /// Returns the previous entry.
     fn replace(&mut self, key: &ObjectKey, new: Option<Entry<R>>) -> Option<Entry<R>> {
         let hash = self.hasher.hash_one(key);
         match (self.entries.find_entry(hash, |entry| entry.key() == key), new) {
@@ -78,7 +79,7 @@ impl<R: Record> Contents<R> {
     }
 }
 
-/// A record's `PartialEq` is its reader's code too.
+/// Compares under a panic guard, because a record's `PartialEq` is also the reader's code.
 fn are_equal<R: Record>(one: &R, other: &R) -> bool {
     guarded(|| one == other).unwrap_or(false)
 }
@@ -118,7 +119,8 @@ impl<R: Record> Table<R> {
 
     pub(crate) fn insert(&self, record: R, readers: Readers) {
         let key = record.meta().key.clone();
-        // A relist mostly brings what is here. Keeping that leaves no holes in the heap.
+        // A relist mostly returns unchanged records. Keeping the old ones avoids heap
+        // fragmentation.
         if let Some(entry) = self.contents.write().find_mut(&key)
             && entry.record.meta().resource_version == record.meta().resource_version
             && entry.readers == readers
@@ -134,8 +136,7 @@ impl<R: Record> Table<R> {
         self.write(key, None);
     }
 
-    /// Keeps the last good record of an object that cannot be read, for those of `readers` that
-    /// had it.
+    /// Keeps the last good record of an undecodable object, for those of `readers` that had it.
     pub(crate) fn keep(&self, key: &ObjectKey, readers: Readers) {
         let kept = self.find(key).filter(|entry| entry.readers & readers != 0);
         let kept = kept.map(|old| Entry { readers: old.readers & readers, listed: true, ..old });
@@ -147,7 +148,7 @@ impl<R: Record> Table<R> {
         let mut contents = self.contents.write();
         let old = contents.replace(key, new.clone());
         let shown = |reader| [&old, &new].map(|entry| entry.as_ref()?.shown_to(reader));
-        // An index holds the records themselves, so it takes even an equal one.
+        // An index points to the records, so it must be updated even if the new record is equal.
         for index in contents.indexes.iter().filter_map(Weak::upgrade) {
             let [old, new] = shown(index.reader);
             index.notify(key, old, new, &|key| contents.find(key));
@@ -167,7 +168,7 @@ impl<R: Record> Table<R> {
         self.contents.write().entries.iter_mut().for_each(|entry| entry.listed = false);
     }
 
-    /// Removes and announces what the list no longer had.
+    /// Removes the objects that were missing from the list, and notifies subscribers.
     pub(crate) fn finish_list(&self) {
         let contents = self.contents.read();
         let unlisted = contents.entries.iter().filter(|entry| !entry.listed);
@@ -176,7 +177,7 @@ impl<R: Record> Table<R> {
         vanished.iter().for_each(|key| self.remove(key));
     }
 
-    /// Gives back the room of objects that are gone, and lets what has panicked try again.
+    /// Frees unused capacity, and retries the callbacks that panicked if their backoff has passed.
     pub(crate) fn tidy(&self) {
         let subscribers = self.subscribers.lock();
         let mut contents = self.contents.write();

@@ -1,7 +1,8 @@
 //! The thread on which reflectors run.
 //!
-//! Waking for an event costs several times more than reading it, and a large cluster sends hundreds
-//! a second. So the thread leaves them in its sockets for a moment, and reads them together.
+//! Waking the thread for an event costs several times more than reading the event, and a large
+//! cluster sends hundreds per second. The thread therefore lets events collect in its sockets for a
+//! moment, and reads them in a batch.
 
 use std::{
     io,
@@ -12,9 +13,9 @@ use std::{
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::oneshot;
 
-/// The time between wake-ups under a steady stream, and so the most that an event is delayed.
+/// The interval between wake-ups under a steady stream of events, which is also the longest delay.
 const PERIOD: Duration = Duration::from_millis(50);
-/// How many wake-ups come without delay after a quiet time.
+/// The number of undelayed wake-ups after a quiet period.
 const BURST: u32 = 20;
 
 /// A token bucket for the thread's wake-ups.
@@ -28,7 +29,7 @@ impl Pace {
         Arc::new(Self { full_at: Mutex::new(Instant::now()), refilled: Condvar::new() })
     }
 
-    /// For when a controller is waiting for an event.
+    /// Refills the bucket and wakes the thread, because a controller is waiting for an event.
     pub(crate) fn hurry(&self) {
         *self.full_at.lock() = Instant::now();
         self.refilled.notify_one();
@@ -41,14 +42,14 @@ impl Pace {
     }
 }
 
-/// Returns how long to wait for it.
+/// Takes a token, and returns how long to wait until it is available.
 fn take_token(full_at: &mut Instant, now: Instant) -> Duration {
     *full_at = now.max(*full_at) + PERIOD;
     (*full_at - now).saturating_sub(PERIOD * BURST)
 }
 
-/// Starts `work` on a new thread. The returned future ends if that ends or panics, and stops it
-/// when it is dropped.
+/// Starts `work` on a new thread. The returned future completes when `work` ends or panics.
+/// Dropping the future stops `work`.
 pub(crate) fn spawn<F: Future>(
     pace: Arc<Pace>,
     work: impl FnOnce() -> F + Send + 'static,

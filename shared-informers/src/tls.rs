@@ -1,18 +1,19 @@
-//! Says in plain words why rustls refuses a certificate or key that Go accepts.
+//! Advice for errors where rustls rejects a certificate or key that Go accepts.
 
 const KEY_TYPES: &str = "Only RSA keys of at least 2048 bits, P-256, P-384 and Ed25519 are \
                          supported, and P-521 is not";
 
-/// The error types differ from layer to layer, and most keep only the text.
+/// Pairs of an error fragment and its advice. Errors are matched by text, because their types
+/// differ between layers and most layers keep only the text.
 const ADVICE: [(&str, &str); 5] = [
     (
         "UnsupportedCertVersion",
-        "X.509 version 1 certificates are not supported. Issue it again with an extension, such \
-         as subjectAltName or extendedKeyUsage, which makes it version 3",
+        "X.509 version 1 certificates are not supported. Reissue the certificate with an \
+         extension, such as subjectAltName or extendedKeyUsage, which makes it version 3",
     ),
     (
         "CaUsedAsEndEntity",
-        "The server's certificate is marked as a CA. Give the server one that is not",
+        "The server's certificate is marked as a CA. Give the server a non-CA certificate",
     ),
     ("UnsupportedSignatureAlgorithm", KEY_TYPES),
     ("failed to parse private key", KEY_TYPES),
@@ -22,7 +23,7 @@ const ADVICE: [(&str, &str); 5] = [
     ),
 ];
 
-/// The text of an error, with what to do about it if it comes from a limit of rustls.
+/// Returns the text of an error, followed by advice if a limitation of rustls caused the error.
 pub fn with_tls_advice(error: impl ToString) -> String {
     let text = error.to_string();
     match ADVICE.iter().find(|(symptom, _)| text.contains(symptom)) {

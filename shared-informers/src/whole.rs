@@ -1,4 +1,4 @@
-//! Records that are kube-rs objects.
+//! Records that hold whole kube-rs objects.
 
 use std::{fmt, sync::Arc};
 
@@ -8,12 +8,15 @@ use serde::de::DeserializeOwned;
 
 use crate::{DecodeError, Decoder, Kind, Meta, ObjectKey, Owner, Record, Resource};
 
-/// A whole object, as a type of k8s-openapi, one from `#[derive(CustomResource)]`, a
-/// `DynamicObject`, or a `PartialObjectMeta` for its metadata alone.
+/// A record that holds a whole object as the kube-rs type `K`.
 ///
-/// It costs many times the memory of a compact record, and every new version is a change.
+/// `K` can be a k8s-openapi type, a type from `#[derive(CustomResource)]`, a `DynamicObject`, or a
+/// `PartialObjectMeta` for metadata only.
+///
+/// This uses many times the memory of a compact record, and subscribers are notified of every new
+/// resource version.
 pub struct Whole<K> {
-    /// Identity and version.
+    /// The object's identity and resource version.
     pub meta: Meta,
     /// The object.
     pub object: Arc<K>,
@@ -57,7 +60,9 @@ impl<K: kube::Resource + DeserializeOwned + Send + Sync + 'static> Record for Wh
 }
 
 impl<K: kube::Resource> Kind<Whole<K>> {
-    /// The objects of a kube-rs type. See [`Resource::leak`] for when to call it.
+    /// Creates the `Kind` for a kube-rs type.
+    ///
+    /// Like [`Resource::leak`], this leaks memory, so call it once per type.
     pub fn of() -> Self
     where
         K::DynamicType: Default,
@@ -65,15 +70,18 @@ impl<K: kube::Resource> Kind<Whole<K>> {
         Self::of_dynamic(&K::DynamicType::default())
     }
 
-    /// The same for a type that is known only at run time, such as a `DynamicObject`'s.
+    /// Creates the `Kind` for a type that is known only at run time, such as a `DynamicObject`.
+    ///
+    /// Like [`Resource::leak`], this leaks memory, so call it once per type.
     pub fn of_dynamic(dynamic_type: &K::DynamicType) -> Self {
         Self::new(Resource::leak(ApiResource::erase::<K>(dynamic_type)))
     }
 }
 
 impl Resource {
-    /// A type that is known only at run time. Its names are never freed, so call this once for
-    /// each type, while controllers are initialized.
+    /// Creates a resource type that is known only at run time.
+    ///
+    /// This leaks memory, so call it once per type, while controllers are being initialized.
     pub fn leak(resource: ApiResource) -> &'static Self {
         let ApiResource { group, version, kind, plural, .. } = resource;
         Box::leak(Box::new(Self::new(group.leak(), version.leak(), kind.leak(), plural.leak())))

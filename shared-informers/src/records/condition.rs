@@ -1,4 +1,4 @@
-//! A condition of a Node or a pod, for those who need to know since when it holds.
+//! The wire form of a Node's or pod's condition, including its last transition time.
 
 use prost::Message;
 use serde::Deserialize;

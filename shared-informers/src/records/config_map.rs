@@ -7,17 +7,17 @@ use crate::{
     DecodeError, Decoder, Fields, Kind, Meta, Metadata, Pairs, Record, Resource, fields::Part,
 };
 
-/// ConfigMaps.
+/// The [`Kind`] for ConfigMaps.
 pub const CONFIG_MAPS: Kind<ConfigMap> =
     Kind::new(&Resource::new("", "v1", "ConfigMap", "configmaps"));
 
-/// What is kept of a ConfigMap.
+/// The record of a ConfigMap.
 #[derive(Debug, PartialEq)]
 #[non_exhaustive]
 pub struct ConfigMap {
-    /// Identity and version.
+    /// The object's identity and resource version.
     pub meta: Meta,
-    /// The entries of `data` that were declared.
+    /// The entries of `data` that were declared with [`Fields::data`].
     pub data: Pairs,
     /// The text under [`DISCOVERY_CONFIG`](super::keys::DISCOVERY_CONFIG), if that is kept.
     #[deprecated(note = "read `data`")]

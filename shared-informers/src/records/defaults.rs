@@ -1,6 +1,6 @@
-//! What each record keeps for a reader who declares nothing. Code outside relies on exactly this, so
-//! it never changes, and no controller here uses it.
-#![allow(deprecated, reason = "these keys are what the deprecated names stand for")]
+//! The fields that each record keeps for a reader that declares none. External code relies on
+//! exactly these sets, so they never change. The built-in controllers do not use them.
+#![allow(deprecated, reason = "the defaults are defined by the deprecated keys")]
 
 use super::{Node, Pod, keys::*};
 use crate::Fields;

@@ -4,26 +4,26 @@ use serde::{Deserialize, Serialize};
 use super::defaults;
 use crate::{DecodeError, Decoder, Fields, Kind, Meta, Metadata, Pairs, Record, Resource, Text};
 
-/// Volcano's HyperNodes.
+/// The [`Kind`] for Volcano's HyperNodes.
 pub const HYPER_NODES: Kind<HyperNode> =
     Kind::new(&Resource::new("topology.volcano.sh", "v1alpha1", "HyperNode", "hypernodes"));
 
-/// What is kept of a HyperNode.
+/// The record of a HyperNode.
 #[derive(Debug, PartialEq)]
 #[non_exhaustive]
 pub struct HyperNode {
-    /// Identity and version.
+    /// The object's identity and resource version.
     pub meta: Meta,
     /// `metadata.generation`.
     pub generation: i64,
-    /// The labels that were declared.
+    /// The labels that were declared with [`Kind::keeping`].
     pub labels: Pairs,
-    /// The annotations that were declared.
+    /// The annotations that were declared with [`Kind::keeping`].
     pub annotations: Pairs,
-    /// Its annotation [`DROPPED_NODES`](super::keys::DROPPED_NODES), if that is kept.
+    /// The annotation [`DROPPED_NODES`](super::keys::DROPPED_NODES), if it is kept.
     #[deprecated(note = "read `annotations`")]
     pub dropped_nodes: Option<Text>,
-    /// `spec.tier`. Leaves are 1.
+    /// `spec.tier`. Leaf HyperNodes are at tier 1.
     pub tier: u64,
     /// `spec.tierName`.
     pub tier_name: Option<Text>,
@@ -36,7 +36,7 @@ pub struct HyperNode {
 }
 
 impl HyperNode {
-    /// The names of its `exactMatch` members of one kind.
+    /// Returns the names of the `exactMatch` members of one kind.
     pub fn exact_members(&self, kind: MemberKind) -> impl Iterator<Item = &Text> {
         self.members.iter().filter_map(move |member| match &member.selector {
             Some(Selector::Exact(name)) if member.kind == kind => Some(name),
@@ -49,20 +49,20 @@ impl HyperNode {
 #[derive(Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Member {
-    /// What it selects.
+    /// Whether the member selects Nodes or HyperNodes.
     pub kind: MemberKind,
-    /// How. `None` if it does not have exactly one selector.
+    /// The member's selector, or `None` if it does not have exactly one.
     pub selector: Option<Selector>,
 }
 
 impl Member {
-    /// A member that selects by `exactMatch`.
+    /// Creates a member that selects `name` with `exactMatch`.
     pub fn exact(kind: MemberKind, name: Text) -> Self {
         Self { kind, selector: Some(Selector::Exact(name)) }
     }
 }
 
-/// What a member of a HyperNode selects.
+/// The type of object that a HyperNode's member selects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum MemberKind {
     /// Nodes.
@@ -71,15 +71,15 @@ pub enum MemberKind {
     HyperNode,
 }
 
-/// How a member of a HyperNode selects.
+/// The selector of a HyperNode's member.
 #[derive(Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Selector {
-    /// `exactMatch`: a name.
+    /// `exactMatch`, which selects one object by name.
     Exact(Text),
-    /// `regexMatch`: a pattern for names.
+    /// `regexMatch`, which selects objects whose names match a regular expression.
     Regex(Text),
-    /// `labelMatch`.
+    /// `labelMatch`, which selects objects by their labels.
     Labels(Box<LabelSelector>),
 }
 
@@ -87,18 +87,18 @@ pub enum Selector {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Condition {
-    /// Such as `Valid`.
+    /// The condition's `type`, such as `Valid`.
     #[serde(rename = "type")]
     pub kind: Text,
     /// `True`, `False` or `Unknown`.
     pub status: Text,
-    /// The cause in one word.
+    /// The machine-readable reason for the status.
     pub reason: Text,
-    /// The cause in a sentence.
+    /// The human-readable explanation of the status.
     pub message: Text,
     /// When `status` last changed.
     pub last_transition_time: Text,
-    /// The generation that was judged.
+    /// The `metadata.generation` that the condition was computed from.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
 }

@@ -8,21 +8,22 @@ use crate::{
     wire::{Format, Nothing, Object, Time},
 };
 
-/// Leases.
+/// The [`Kind`] for Leases.
 pub const LEASES: Kind<Lease> =
     Kind::new(&Resource::new("coordination.k8s.io", "v1", "Lease", "leases"));
 
-/// What is kept of a node's Lease.
+/// The record of a node's Lease.
 #[derive(Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Lease {
-    /// Identity and version.
+    /// The object's identity and resource version.
     pub meta: Meta,
     /// `spec.renewTime`, by the clock of whoever renewed it.
     pub renew_time: Option<Timestamp>,
-    /// The annotations that were declared.
+    /// The annotations that were declared with [`Kind::keeping`].
     pub annotations: Pairs,
-    /// Whether its annotation [`DELEGATE_HEARTBEAT`](super::keys::DELEGATE_HEARTBEAT) is kept and true.
+    /// Whether the annotation [`DELEGATE_HEARTBEAT`](super::keys::DELEGATE_HEARTBEAT) is kept and
+    /// is `true`.
     #[deprecated(note = "read `annotations`")]
     pub delegated: bool,
 }

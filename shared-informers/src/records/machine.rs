@@ -3,20 +3,20 @@ use serde::Deserialize;
 use super::defaults;
 use crate::{DecodeError, Decoder, Fields, Kind, Meta, Metadata, Pairs, Record, Resource, Text};
 
-/// Cluster API's Machines.
+/// The [`Kind`] for Cluster API's Machines, in `v1beta2` or else `v1beta1`.
 pub const MACHINES: Kind<Machine> = Kind::new(
     &Resource::new("cluster.x-k8s.io", "v1beta2", "Machine", "machines").or_version("v1beta1"),
 );
 
-/// What is kept of a Machine.
+/// The record of a Machine.
 #[derive(Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Machine {
-    /// Identity and version.
+    /// The object's identity and resource version.
     pub meta: Meta,
-    /// The labels that were declared.
+    /// The labels that were declared with [`Kind::keeping`].
     pub labels: Pairs,
-    /// The annotations that were declared.
+    /// The annotations that were declared with [`Kind::keeping`].
     pub annotations: Pairs,
     /// `status.nodeRef.name`.
     pub node_name: Option<Text>,

@@ -1,7 +1,7 @@
-//! The records that the controllers read, and the resource types they come from.
+//! Compact records of common Kubernetes and Volcano objects, and their resource types.
 //!
-//! Each file decodes into private structs that name only the fields it keeps. The rest of an
-//! object is skipped, never built.
+//! Each record is decoded through private structs that name only the fields to keep. The rest of
+//! the object is skipped without being allocated.
 
 mod condition;
 mod config_map;

@@ -10,20 +10,20 @@ use crate::{
     wire::{Format, Object, Time},
 };
 
-/// Nodes.
+/// The [`Kind`] for Nodes.
 pub const NODES: Kind<Node> = Kind::new(&Resource::new("", "v1", "Node", "nodes"));
 
-/// What is kept of a Node.
+/// The record of a Node.
 #[derive(Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Node {
-    /// Identity and version.
+    /// The object's identity and resource version.
     pub meta: Meta,
-    /// When it was created.
+    /// `metadata.creationTimestamp`.
     pub created: Option<Timestamp>,
-    /// The labels that were declared.
+    /// The labels that were declared with [`Kind::keeping`].
     pub labels: Pairs,
-    /// The annotations that were declared.
+    /// The annotations that were declared with [`Kind::keeping`].
     pub annotations: Pairs,
     /// `spec.providerID`.
     pub provider_id: Option<Text>,
@@ -31,17 +31,17 @@ pub struct Node {
     pub taints: Arc<Vec<Taint>>,
     /// `status.addresses`, if [`Self::ADDRESSES`] was declared.
     pub addresses: Box<[Address]>,
-    /// Its `Ready` condition.
+    /// The status of the `Ready` condition.
     pub readiness: Readiness,
-    /// When that last changed.
+    /// The `lastTransitionTime` of the `Ready` condition.
     pub readiness_since: Option<Timestamp>,
 }
 
 impl Node {
-    /// The costly field [`Self::addresses`].
+    /// The name to pass to [`Fields::costly`] to fill [`Self::addresses`].
     pub const ADDRESSES: &str = "addresses";
 
-    /// Whether it has a taint with this key.
+    /// Returns `true` if the Node has a taint with this key.
     pub fn has_taint(&self, key: &str) -> bool {
         self.taints.iter().any(|taint| taint.key == key)
     }
@@ -78,7 +78,7 @@ pub struct Taint {
 }
 
 impl Taint {
-    /// A taint with no time.
+    /// Creates a taint without `timeAdded`.
     pub fn new(key: &str, value: &str, effect: &str) -> Self {
         Self { key: key.into(), value: value.into(), effect: effect.into(), time_added: None }
     }
@@ -87,7 +87,7 @@ impl Taint {
 /// An entry of a Node's `status.addresses`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Address {
-    /// Such as `InternalIP`.
+    /// The address's `type`, such as `InternalIP`.
     #[serde(rename = "type")]
     pub kind: Text,
     /// An IP address or a name.
@@ -95,7 +95,7 @@ pub struct Address {
 }
 
 impl Address {
-    /// An address of a kind.
+    /// Creates an address with the type `kind`.
     pub fn new(kind: &str, address: &str) -> Self {
         Self { kind: kind.into(), address: address.into() }
     }

@@ -13,22 +13,22 @@ use crate::{
     wire::{Format, Object},
 };
 
-/// Pods.
+/// The [`Kind`] for Pods.
 pub const PODS: Kind<Pod> = Kind::new(&Resource::new("", "v1", "Pod", "pods"));
 
-/// What is kept of a Pod.
+/// The record of a Pod.
 #[derive(Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Pod {
-    /// Identity and version.
+    /// The object's identity and resource version.
     pub meta: Meta,
-    /// When it was created, in Unix seconds.
+    /// `metadata.creationTimestamp`, in Unix seconds.
     pub created: u32,
-    /// Its controlling owner.
+    /// The pod's controlling owner.
     pub owner: Option<Arc<Owner>>,
-    /// The labels that were declared.
+    /// The labels that were declared with [`Kind::keeping`].
     pub labels: Pairs,
-    /// The annotations that were declared.
+    /// The annotations that were declared with [`Kind::keeping`].
     pub annotations: Pairs,
     /// `spec.nodeName`.
     pub node_name: Option<Text>,
@@ -38,43 +38,45 @@ pub struct Pod {
     pub priority_class: Option<Text>,
     /// `spec.tolerations`, complete and in order, if [`Self::TOLERATIONS`] was declared.
     pub tolerations: Arc<Vec<Toleration>>,
-    /// What a ResourceQuota counts for it while it runs, if [`Self::USAGE`] was declared.
+    /// The usage that a ResourceQuota counts for the running pod, if [`Self::USAGE`] was declared.
     pub usage: Arc<Resources>,
-    /// Whether its phase is `Succeeded` or `Failed`.
+    /// Whether the pod's phase is `Succeeded` or `Failed`.
     pub finished: bool,
-    /// How far it has come, if [`Self::PROGRESS`] was declared.
+    /// The pod's phase and container results, if [`Self::PROGRESS`] was declared.
     pub progress: Option<Arc<Progress>>,
-    /// What its `DisruptionTarget` condition says about taints.
+    /// Whether the pod is being evicted for a taint, according to its `DisruptionTarget` condition.
     pub taint_eviction: TaintEviction,
-    /// Its `Ready` condition, if [`Self::READINESS`] was declared.
+    /// The state of the `Ready` condition, if [`Self::READINESS`] was declared.
     pub readiness: Option<PodReadiness>,
 }
 
 impl Pod {
-    /// The costly field [`Self::tolerations`].
+    /// The name to pass to [`Fields::costly`] to fill [`Self::tolerations`].
     pub const TOLERATIONS: &str = "tolerations";
-    /// The costly field [`Self::usage`].
+    /// The name to pass to [`Fields::costly`] to fill [`Self::usage`].
     pub const USAGE: &str = "usage";
-    /// The costly field [`Self::progress`].
+    /// The name to pass to [`Fields::costly`] to fill [`Self::progress`].
     pub const PROGRESS: &str = "progress";
-    /// The costly field [`Self::readiness`]. It is small, but changes often.
+    /// The name to pass to [`Fields::costly`] to fill [`Self::readiness`].
+    ///
+    /// The field is small, but it is costly because it changes often.
     pub const READINESS: &str = "readiness";
 
-    /// Neither finished nor terminating.
+    /// Returns `true` if the pod is neither finished nor terminating.
     pub fn is_live(&self) -> bool {
         !self.finished && !self.meta.terminating
     }
 }
 
-/// The state of a pod's `DisruptionTarget` condition.
+/// The state of a pod's taint-based eviction, according to its `DisruptionTarget` condition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum TaintEviction {
-    /// There is no such condition, or it has another cause than a taint.
+    /// The pod has no such condition, or the condition was not caused by a taint.
     None,
-    /// It is true, with the reason `DeletionByTaintManager`.
+    /// The condition is true, with the reason `DeletionByTaintManager`.
     Underway,
-    /// It is false: Kubernetes meant to delete the pod, and gave up.
+    /// The condition is false, because Kubernetes meant to delete the pod and then gave up.
     GivenUp,
 }
 
@@ -82,11 +84,12 @@ pub enum TaintEviction {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum PodReadiness {
-    /// It is true.
+    /// The condition is true.
     Ready,
-    /// The kubelet last reported it true, and Kubernetes set it to false for the node's sake.
+    /// The kubelet last reported the pod ready, but Kubernetes set the condition to false because
+    /// of the node's state.
     Overruled,
-    /// The kubelet reports it false, or has not reported yet.
+    /// The kubelet reports that the pod is not ready, or has not reported yet.
     NotReady,
 }
 
@@ -107,13 +110,13 @@ pub struct Toleration {
     /// The taint's effect, or empty for any.
     #[serde(skip_serializing_if = "str::is_empty")]
     pub effect: Text,
-    /// For how long, or `None` for ever.
+    /// How many seconds the taint is tolerated, or `None` for no limit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub toleration_seconds: Option<i64>,
 }
 
 impl Toleration {
-    /// Whether this toleration applies to a taint, for however long.
+    /// Returns `true` if this toleration matches `taint`, regardless of `toleration_seconds`.
     pub fn matches(&self, taint: &Taint) -> bool {
         let numbers = || Some((taint.value.parse::<i64>().ok()?, self.value.parse::<i64>().ok()?));
         (self.effect.is_empty() || self.effect == taint.effect)
@@ -149,7 +152,7 @@ struct Spec {
     resources: Requirements,
 }
 
-/// A mutating webhook sees pods that have not been validated yet.
+/// Accepts `null`, because a mutating webhook sees pods that have not been validated yet.
 fn list_or_null<'de, D: Deserializer<'de>>(json: D) -> Result<Vec<Container>, D::Error> {
     Option::deserialize(json).map(Option::unwrap_or_default)
 }
@@ -245,7 +248,7 @@ impl Pod {
         let is_true = |name| condition(name).is_some_and(|known| known.status == "True");
         let readiness = decoder.keeps::<Self>(Self::READINESS).then(|| match condition("Ready") {
             Some(ready) if ready.status == "True" => PodReadiness::Ready,
-            // With ready containers, a kubelet has only this one reason to say no.
+            // If the containers are ready, the kubelet reports not ready only for readiness gates.
             Some(ready)
                 if is_true("ContainersReady") && ready.reason != "ReadinessGatesNotReady" =>
             {

@@ -8,21 +8,21 @@ use crate::{
     Text, fields::Part,
 };
 
-/// Volcano's PodGroups.
+/// The [`Kind`] for Volcano's PodGroups.
 pub const POD_GROUPS: Kind<PodGroup> =
     Kind::new(&Resource::new("scheduling.volcano.sh", "v1beta1", "PodGroup", "podgroups"));
 
-/// What is kept of a PodGroup.
+/// The record of a PodGroup.
 #[derive(Debug, PartialEq)]
 #[non_exhaustive]
 pub struct PodGroup {
-    /// Identity and version.
+    /// The object's identity and resource version.
     pub meta: Meta,
-    /// Its controlling owner, or else any owner.
+    /// The controlling owner, or another owner if none is controlling.
     pub owner: Option<Owner>,
-    /// The labels that were declared.
+    /// The labels that were declared with [`Kind::keeping`].
     pub labels: Pairs,
-    /// The annotations that were declared.
+    /// The annotations that were declared with [`Kind::keeping`].
     pub annotations: Pairs,
     /// `spec.minMember`.
     pub min_member: u32,
@@ -34,11 +34,11 @@ pub struct PodGroup {
     pub priority_class: Option<Text>,
     /// `spec.networkTopology`.
     pub network_topology: Option<NetworkTopology>,
-    /// Whether the scheduler has not yet moved it past `Pending`.
+    /// Whether `status.phase` is empty or `Pending`.
     pub pending: bool,
-    /// Whether the scheduler has moved it past `Inqueue` too, so that it runs or has run.
+    /// Whether `status.phase` is past `Pending` and `Inqueue`, so the group is running or has run.
     pub started: bool,
-    /// Who set the fields that a controller may have to remove.
+    /// The field managers of the fields that a controller may have to remove.
     pub field_owners: Arc<Vec<FieldOwner>>,
 }
 
@@ -52,20 +52,20 @@ pub struct NetworkTopology {
     /// The highest tier that the gang may span.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub highest_tier_allowed: Option<u64>,
-    /// The same limit by the name of a tier. Volcano takes only one of the two.
+    /// The same limit, given as the name of a tier. Volcano accepts only one of the two fields.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub highest_tier_name: Option<Text>,
 }
 
-/// One field in `metadata.managedFields`.
+/// A field of a PodGroup and its field manager, from `metadata.managedFields`.
 #[derive(Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct FieldOwner {
-    /// The field manager that set it.
+    /// The field manager that set the field.
     pub manager: Text,
-    /// `labels`, `annotations`, `spec` or `networkTopology`.
+    /// The field's parent: `labels`, `annotations`, `spec` or `networkTopology`.
     pub parent: &'static str,
-    /// The key within that.
+    /// The field's name within `parent`.
     pub name: Text,
 }
 
@@ -94,7 +94,7 @@ struct Status {
     phase: String,
 }
 
-/// Read in a pass of its own, since [`Metadata`] skips it for every type.
+/// `managedFields` is decoded in a second pass, because [`Metadata`] skips it for every type.
 #[derive(Deserialize)]
 struct Managed {
     metadata: ManagedMetadata,

@@ -10,7 +10,7 @@ use crate::{
     wire::{Format, Time},
 };
 
-/// How far a pod has come. Running pods that are alike share one.
+/// A pod's phase and the results of its containers. Pods with equal values share one copy.
 #[derive(Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Progress {
@@ -22,49 +22,52 @@ pub struct Progress {
     pub containers_ready: bool,
     /// The restarts of all containers, init containers included.
     pub restarts: u32,
-    /// Of a pod that has failed, each container that ended with another code than 0.
+    /// For a failed pod, the containers that exited with a non-zero code.
     pub failures: Vec<Exit>,
-    /// Of a pod that has finished, when the last container ended, by its node's clock.
+    /// For a finished pod, when its last container exited, by the node's clock.
     pub finished_at: Option<Timestamp>,
-    /// When its `DisruptionTarget` condition turned true.
+    /// When the pod's `DisruptionTarget` condition became true.
     pub disrupted_at: Option<Timestamp>,
-    /// Of a pod that is being deleted, since when.
+    /// For a terminating pod, when and how its deletion began.
     pub deletion: Option<Deletion>,
 }
 
 /// A pod's `status.phase`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum PodPhase {
-    /// Not all of its containers have started.
+    /// Not all of the pod's containers have started.
     #[default]
     Pending,
-    /// They have, and one still runs or will be restarted.
+    /// All containers have started, and at least one is running or will be restarted.
     Running,
-    /// All have ended with 0.
+    /// All containers have exited with code 0.
     Succeeded,
-    /// All have ended and one has failed, or the kubelet has refused or stopped the pod.
+    /// All containers have exited and at least one failed, or the kubelet rejected or stopped the
+    /// pod.
     Failed,
     /// Any other value.
     Unknown,
 }
 
-/// How a container ended.
+/// The exit status of a container.
 #[derive(Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Exit {
-    /// Its exit code.
+    /// The container's exit code.
     pub code: i32,
-    /// Such as `OOMKilled`.
+    /// The reason for the exit, such as `OOMKilled`.
     pub reason: Text,
 }
 
-/// What a pod's metadata says of its deletion.
+/// The details of a pod's deletion, taken from its metadata.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Deletion {
-    /// When it began. The API server moves this forward when it cuts the grace period to 0.
+    /// When the deletion began. The API server moves this time forward when it cuts the grace
+    /// period to 0.
     pub began_at: Timestamp,
-    /// Whether it has a grace period. A pod that is deleted after it has finished has none.
+    /// Whether the deletion has a grace period. A pod that is deleted after it has finished has
+    /// none.
     pub is_graceful: bool,
 }
 
@@ -120,7 +123,7 @@ struct Terminated {
 }
 
 impl Progress {
-    /// A pass of its own, so that those who do not read this do not pay for it.
+    /// Decodes the pod a second time, so that only readers that declare this field pay for it.
     pub(super) fn read(
         format: Format,
         pod: &[u8],

@@ -2,17 +2,17 @@ use serde::Deserialize;
 
 use crate::{DecodeError, Decoder, Kind, Meta, Metadata, Record, Resource};
 
-/// Volcano's Queues.
+/// The [`Kind`] for Volcano's Queues.
 pub const QUEUES: Kind<Queue> =
     Kind::new(&Resource::new("scheduling.volcano.sh", "v1beta1", "Queue", "queues"));
 
-/// What is kept of a Queue.
+/// The record of a Queue.
 #[derive(Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Queue {
-    /// Identity and version.
+    /// The object's identity and resource version.
     pub meta: Meta,
-    /// Whether `status.state` is `Open`. Volcano admits a new PodGroup to no other queue.
+    /// Whether `status.state` is `Open`. Volcano admits new PodGroups only to open queues.
     pub open: bool,
 }
 

@@ -1,12 +1,14 @@
-//! What pods need of Nodes and queues, which is less than what a quota counts for them.
+//! The resources that pods need from Nodes and queues, which are a subset of their quota usage.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Pod;
 use crate::{Quantity, Resources, Text};
 
-/// Amounts in a quota's terms, under the names that Nodes have for them. A quota may spell one
-/// request in two ways, and its limits and counts of other objects take no room on a Node.
+/// Converts ResourceQuota usage into requests, under the resource names that Nodes use.
+///
+/// For example, `requests.cpu` and `cpu` both become `cpu`, with the larger amount. Limits, and
+/// object counts other than `count/pods`, are dropped because they use no capacity on a Node.
 pub fn requests(quota: &Resources) -> Resources {
     let mut requests = Resources::new();
     for (key, amount) in quota.iter().filter(|(_, amount)| **amount > Quantity::default()) {
@@ -21,8 +23,10 @@ pub fn requests(quota: &Resources) -> Resources {
     requests
 }
 
-/// What any `size` of these pods request at least, or `floor` where that is more. The pods must have
-/// been read with [`Pod::USAGE`].
+/// Returns a lower bound on the total requests of any `size` of these pods.
+///
+/// For each resource, this is the sum of the `size` smallest requests, or the amount in `floor` if
+/// that is larger. The pods must have been read with [`Pod::USAGE`].
 pub fn least_requests<'a>(
     pods: impl IntoIterator<Item = &'a Pod>,
     size: usize,
@@ -41,8 +45,10 @@ pub fn least_requests<'a>(
     floor
 }
 
-/// The same for a gang that also needs a minimum of the pods of each task, which an annotation names.
-/// Volcano passes over those minimums if they add up to more than `size`.
+/// Returns a lower bound like [`least_requests`], for a gang that also has a minimum per task.
+///
+/// The pod annotation `annotation` names each pod's task. As in Volcano, `minimums` is ignored if
+/// it adds up to more than `size`.
 pub fn least_requests_by_task(
     pods: &[Pod],
     annotation: &str,

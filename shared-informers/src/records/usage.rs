@@ -1,4 +1,4 @@
-//! What a ResourceQuota counts for a pod.
+//! Computes the usage that a ResourceQuota counts for a pod.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use crate::{InvalidQuantity, Quantity, Resources};
 /// A pod can ask for the devices of any DeviceClass under this prefix, as for an extended resource.
 const DEVICE_CLASS_PREFIX: &str = "deviceclass.resource.kubernetes.io/";
 
-/// Whether a resource's name has a domain that is not Kubernetes' own, as `nvidia.com/gpu` has.
+/// Returns `true` if a resource name has a domain outside `kubernetes.io`, like `nvidia.com/gpu`.
 pub fn is_extended_resource(name: &str) -> bool {
     name.contains('/') && !name.contains("kubernetes.io/")
 }
@@ -20,7 +20,7 @@ pub(super) type Amounts = BTreeMap<String, Amount>;
 type Totals<'a> = BTreeMap<&'a str, Quantity>;
 type Combine = fn(Quantity, Quantity) -> Quantity;
 
-/// A quantity as it is spelled.
+/// An unparsed quantity.
 #[derive(PartialEq, Hash, Deserialize, Message)]
 #[serde(from = "Value")]
 pub(super) struct Amount {
@@ -123,7 +123,7 @@ fn is_standard(name: &str) -> bool {
 }
 
 impl<'a> PodResources<'a> {
-    /// The most that the pod holds at any moment of its life.
+    /// Returns the largest amounts that the pod holds at any point in its life.
     fn peak(&self, side: Side) -> Result<Totals<'a>, InvalidQuantity> {
         let (mut running, mut peak) = (Totals::new(), Totals::new());
         for init in self.init_containers {
@@ -143,7 +143,7 @@ impl<'a> PodResources<'a> {
         Ok(peak)
     }
 
-    /// During a resize in place, a container holds the larger of its old and new amounts.
+    /// During an in-place resize, a container holds the larger of its old and new amounts.
     fn held_by(&self, container: &'a Container, side: Side) -> Result<Totals<'a>, InvalidQuantity> {
         let mut held = parse(container.resources.side(side))?;
         let status =

@@ -10,45 +10,48 @@ use crate::{
     wire::{Format, Nothing, Object},
 };
 
-/// ReplicaSets.
+/// The [`Kind`] for ReplicaSets.
 pub const REPLICA_SETS: Kind<Workload> =
     Kind::new(&Resource::new("apps", "v1", "ReplicaSet", "replicasets"));
-/// StatefulSets.
+/// The [`Kind`] for StatefulSets.
 pub const STATEFUL_SETS: Kind<Workload> =
     Kind::new(&Resource::new("apps", "v1", "StatefulSet", "statefulsets"));
-/// DaemonSets.
+/// The [`Kind`] for DaemonSets.
 pub const DAEMON_SETS: Kind<Workload> =
     Kind::new(&Resource::new("apps", "v1", "DaemonSet", "daemonsets"));
-/// Jobs.
+/// The [`Kind`] for Kubernetes Jobs.
 pub const JOBS: Kind<Workload> = Kind::new(&Resource::new("batch", "v1", "Job", "jobs"));
 
-/// What is kept of a ReplicaSet, StatefulSet, DaemonSet or Job.
+/// The record of a ReplicaSet, StatefulSet, DaemonSet or Job.
 #[derive(Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Workload {
-    /// Identity and version.
+    /// The object's identity and resource version.
     pub meta: Meta,
-    /// Its controlling owner, such as a Deployment.
+    /// The workload's controlling owner, such as a Deployment.
     pub owner: Option<Arc<Owner>>,
-    /// The annotations that were declared.
+    /// The annotations that were declared with [`Kind::keeping`].
     pub annotations: Pairs,
     /// `spec.replicas`, which only ReplicaSets and StatefulSets have.
     pub replicas: Option<u32>,
-    /// How many pods it runs at once, whatever its kind calls that.
+    /// How many pods the workload runs at once: `spec.replicas`, a Job's `spec.parallelism`, or a
+    /// DaemonSet's `status.desiredNumberScheduled`.
     pub concurrent_pods: Option<u32>,
-    /// How many live pods it wants now. That is none for a Job that is suspended or finished.
+    /// How many live pods the workload wants now. This is 0 for a suspended or finished Job.
     pub wanted_pods: u32,
-    /// Whether it is a Job that has succeeded or failed, and so makes no pod again.
+    /// Whether the workload is a Job that has succeeded or failed, and so creates no more pods.
     pub finished: bool,
-    /// A label selector that matches at least all of its pods.
+    /// The workload's `matchLabels` as a label selector. It matches all of the workload's pods, and
+    /// possibly others.
     pub pod_selector: Text,
     /// A StatefulSet's `status.updateRevision`.
     pub update_revision: Option<Text>,
-    /// Whether it is a StatefulSet that makes each pod only once the one before is ready.
+    /// Whether the workload is a StatefulSet that creates each pod only after the previous one is
+    /// ready.
     pub ordered_ready: bool,
 }
 
-/// Of a ReplicaSet or StatefulSet.
+/// The spec of a ReplicaSet or StatefulSet.
 #[derive(Deserialize, Message)]
 #[serde(default, rename_all = "camelCase")]
 struct SetSpec {

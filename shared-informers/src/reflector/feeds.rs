@@ -1,4 +1,4 @@
-//! All that one watch fills, and its metrics.
+//! The feeds that one watch fills, and their metrics.
 
 use std::sync::Arc;
 
@@ -20,7 +20,7 @@ use crate::{
 pub(super) struct Feeds {
     resource: &'static Resource,
     feeds: Vec<Box<dyn AnyFeed>>,
-    /// What the API server is asked to select.
+    /// The selector that is sent to the API server.
     pub(super) selector: Selector,
     pub(super) encoding: Encoding,
     pub(super) progress: Arc<Progress>,
@@ -71,8 +71,8 @@ impl Feeds {
             let resource = self.resource.qualified_name();
             let object = identity().map(|identity| identity.key().to_string());
             if format == Format::Protobuf {
-                // A string there can be any bytes, which the server mends only for JSON.
-                warn!(resource, object, %error, "changing from protobuf to JSON");
+                // A protobuf string can contain invalid UTF-8. The server repairs it only in JSON.
+                warn!(resource, object, %error, "cannot decode protobuf; switching to JSON");
                 self.encoding = Encoding::Json;
                 return Err(error);
             }
@@ -103,7 +103,7 @@ impl Feeds {
         self.progress.write(|| self.feeds.iter_mut().for_each(|feed| write(&mut **feed)));
     }
 
-    /// Whether a sampled object is one that the watch has brought, or has to bring.
+    /// Whether the watch has delivered this sampled object, or is expected to.
     pub(super) fn concern(&self, key: &ObjectKey, object: &RawObject<'_>) -> bool {
         self.version_of(key).is_some() || self.feeds.iter().any(|feed| feed.must_know(object))
     }
@@ -112,8 +112,8 @@ impl Feeds {
         self.feeds.iter().find_map(|feed| feed.version_of(key))
     }
 
-    /// Whether a sample counts other objects than are known here. Where all stores are filtered,
-    /// only a sample of the whole type can tell.
+    /// Whether the sample's object count differs from the number of known objects. If all stores
+    /// are filtered, the counts are comparable only when the sample contains every object.
     pub(super) fn differ_in_number(&self, sample: &Sample) -> bool {
         match self.feeds.iter().find_map(|feed| feed.count()) {
             Some(known) => sample.count.is_some_and(|sampled| sampled != known),
@@ -129,7 +129,7 @@ impl Feeds {
         &self.state
     }
 
-    /// Returns whether that was a change.
+    /// Sets the state of every store, and returns whether it changed.
     pub(super) fn set_state(&mut self, state: StoreState) -> bool {
         let is_stale = |state: &StoreState| i64::from(matches!(state, StoreState::Interrupted(_)));
         self.stale.add(is_stale(&state) - is_stale(&self.state));

@@ -1,8 +1,9 @@
-//! Notices that a store and its cluster have drifted apart.
+//! Detects that a store has drifted from the cluster.
 //!
-//! A watch cannot say so itself. That of an API server which has lost etcd stays open and silent,
-//! and so does one from a version that a restored etcd has not reached. So each watch follows a
-//! small consistent list, and has to bear it out.
+//! A watch does not report that it is stale. It stays open and silent if the API server has lost
+//! etcd, or if etcd was restored to before the watch's resource version. Each watch is therefore
+//! preceded by a *sample*, a small consistent list, and must deliver the changes that explain any
+//! difference between the sample and the store.
 
 use crate::{ObjectKey, Text};
 
@@ -12,9 +13,9 @@ pub(crate) struct Sample {
     pub(crate) version: Text,
     /// How many objects the whole list has, if the server says.
     pub(crate) count: Option<usize>,
-    /// Whether no object was left for a next page.
+    /// Whether the sample contains every object, so that there is no next page.
     pub(crate) is_whole: bool,
-    /// Without those that no store is known to want.
+    /// The keys and resource versions of the sampled objects that some store is known to want.
     pub(crate) objects: Vec<(ObjectKey, Text)>,
 }
 
@@ -36,23 +37,25 @@ impl Drift {
     }
 }
 
-/// Only an aggregated API may have versions that are no numbers, and those are never in order.
+/// Compares resource versions as numbers. Returns `false` for non-numeric versions, which only an
+/// aggregated API can have.
 pub(crate) fn is_older(version: &str, than: &str) -> bool {
     matches!((version.parse::<u128>(), than.parse()), (Ok(one), Ok(other)) if one < other)
 }
 
-/// What the samples demand of the watches.
+/// Tracks the changes that the watch must deliver to agree with the samples.
 #[derive(Default)]
 pub(crate) struct Freshness {
     /// The version of the last sample.
     sampled_at: Text,
-    /// That sample differed from the store, and no change has explained it yet.
+    /// The last sample differed from the store, and no change has explained the difference yet.
     is_change_owed: bool,
-    /// A whole watch has had the time to bring every change up to this version.
+    /// Every change up to this version should have arrived, since a full watch has run after it.
     due: Text,
-    /// The store has drifted, and what caused that may last. A whole watch must go well first.
+    /// The store has drifted, and the cause may persist. It stays stale until a full watch
+    /// succeeds.
     is_on_probation: bool,
-    /// This watch has brought a change that was due earlier, so it has not gone well.
+    /// The current watch delivered an overdue change, so it does not count as successful.
     was_late: bool,
 }
 
@@ -71,7 +74,7 @@ impl Freshness {
             match version_of(key) {
                 Some(stored) if stored == *version => {}
                 Some(stored) if is_older(version, &stored) => return Err(Drift::Ahead),
-                // No watch from the store's position would bring it.
+                // The change is older than the store's position, so no watch will deliver it.
                 _ if is_older(version, position) => return Err(Drift::Behind),
                 _ => self.is_change_owed = true,
             }
@@ -79,7 +82,7 @@ impl Freshness {
         Ok(())
     }
 
-    /// Whether there is no cause for doubt.
+    /// Whether the store can be considered current.
     pub(crate) fn is_in_step(&self) -> bool {
         !self.is_change_owed && !self.is_on_probation
     }
@@ -88,12 +91,13 @@ impl Freshness {
         self.is_on_probation = true;
     }
 
-    /// The store has been filled anew.
+    /// Resets the state after a list, except for the probation.
     pub(crate) fn listed(&mut self) {
         *self = Self { is_on_probation: self.is_on_probation, ..Self::default() };
     }
 
-    /// Lets the watch work off a backlog, on probation. Returns whether this change reveals one.
+    /// Returns whether this change is overdue. If so, the watch may work off its backlog on
+    /// probation.
     pub(crate) fn excuse_if_late(&mut self, version: &str) -> bool {
         let is_late = is_older(version, &self.due);
         if is_late {
@@ -102,7 +106,7 @@ impl Freshness {
         is_late
     }
 
-    /// The watch has brought a change. They come in order, so the one that is owed comes first.
+    /// Checks a change from the watch. Changes arrive in order, so an expected one must come first.
     pub(crate) fn changed(&mut self, version: &str) -> Result<(), Drift> {
         let was_skipped = self.is_change_owed && is_older(&self.sampled_at, version);
         if was_skipped || is_older(version, &self.due) {
@@ -112,7 +116,7 @@ impl Freshness {
         Ok(())
     }
 
-    /// The watch has run for its whole time.
+    /// Checks the state after a watch has run until its timeout.
     pub(crate) fn watched(&mut self) -> Result<(), Drift> {
         if self.is_change_owed {
             return Err(Drift::Behind);

@@ -1,5 +1,5 @@
-//! Keeps the stores of one type and scope current: list, watch, and list again when the watch cannot
-//! be resumed or trusted.
+//! The reflector, which keeps the stores of one type and scope up to date. It lists, watches, and
+//! relists when the watch cannot be resumed or trusted.
 
 mod feeds;
 mod freshness;
@@ -34,18 +34,20 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_max_delay(Duration::from_secs(15))
     .with_jitter()
     .without_max_times();
-/// Asking for a missing CRD or permission costs the server next to nothing.
+/// Retries stay frequent while a CRD or permission is missing, since they cost the server very
+/// little.
 const LONGEST_WAIT_WHILE_BLOCKED: Duration = Duration::from_secs(3);
-/// A sample costs little too, and nothing is followed without one.
+/// Samples are also retried quickly, since they are cheap and no list or watch starts without one.
 const LONGEST_WAIT_FOR_A_SAMPLE: Duration = Duration::from_secs(2);
-/// Only a watch that lasted this long resets the backoff, so that list-then-fail cannot spin.
+/// Only a watch that lasted this long resets the backoff. Otherwise, a list that succeeds and a
+/// watch that fails could repeat in a tight loop.
 const HEALTHY_WATCH: Duration = Duration::from_secs(10);
-/// The server is asked to end a watch after this and up to a quarter more. Drift shows within two
+/// The timeout of a watch, before up to 25 % of jitter is added. Drift is detected within two
 /// watches.
 const WATCH_TIME: Duration = Duration::from_secs(20);
-/// A watch that is past its time, and has brought nothing for this long, has gone silent.
+/// A watch counts as dead if it is past its timeout and has delivered nothing for this long.
 const SILENCE: Duration = Duration::from_secs(5);
-/// How often shared values that no record has any more are freed.
+/// How often interned values that no record uses are freed.
 const TIDY_EVERY: Duration = Duration::from_secs(5);
 const SMALLEST_PAGE: usize = 4;
 
@@ -64,7 +66,8 @@ impl From<DecodeError> for Failure {
 }
 
 pub(crate) struct Reflector {
-    /// It has one connection, so behind a balancer a sample tests the server that is then watched.
+    /// A client with a single connection, so that behind a load balancer a sample tests the same
+    /// server as the watch that follows it.
     api: Api,
     name: String,
     feeds: Feeds,
@@ -73,7 +76,7 @@ pub(crate) struct Reflector {
     /// The newest resource version seen. The next watch starts there, and no list is older.
     position: Option<Text>,
     must_list: bool,
-    /// The size of the next list's pages, if it must have pages because a longer answer failed.
+    /// The page size for the next list, if it must be paginated because a larger response failed.
     page_size: Option<usize>,
     tidy: Interval,
 }
@@ -84,7 +87,7 @@ impl Reflector {
         for drift in [Drift::Behind, Drift::Ahead] {
             api.metrics.drifts.with_label_values(&[&name, drift.label()]);
         }
-        // All reflectors start together, and so they keep waking together.
+        // All reflectors start together, so their timers fire together and share one wake-up.
         let mut tidy = interval(TIDY_EVERY);
         tidy.set_missed_tick_behavior(MissedTickBehavior::Skip);
         Self {
@@ -115,7 +118,8 @@ impl Reflector {
                 }
                 _ => match self.list(&sample).await {
                     Ok(()) => continue,
-                    // The cache of a quiet type may stand still, and an old etcd cannot move it on.
+                    // With an old etcd, the watch cache of a quiet type may never reach the
+                    // requested version.
                     Err(error) if error.code() == Some(504) && self.fall_back_on_pages() => {
                         continue;
                     }
@@ -132,7 +136,8 @@ impl Reflector {
         }
     }
 
-    /// With a backoff of its own, or an overloaded server would take many times as long to list.
+    /// Retries with a separate, shorter backoff. With the main backoff, listing from an overloaded
+    /// server would take many times as long.
     async fn sample_until_answered(&mut self) -> Sample {
         let mut backoff = BACKOFF.with_max_delay(LONGEST_WAIT_FOR_A_SAMPLE).build();
         loop {
@@ -159,9 +164,10 @@ impl Reflector {
         sleep(delay).await;
     }
 
-    /// Leaves `must_list` set if it is better to start over.
+    /// Lists into the stores. If the link turns slow, returns `Ok` with `must_list` still set, so
+    /// that the list restarts with gzip.
     async fn list(&mut self, sample: &Sample) -> Result<(), ApiError> {
-        // No watch is open during a list, even if no failure came just before it.
+        // Stop the watch clock, since no watch is open during a list even if nothing has failed.
         self.feeds.progress.clock.lock().broke();
         if *self.feeds.state() == StoreState::Current {
             self.feeds.set_state(StoreState::Interrupted(format!("listing {} again", self.name)));
@@ -183,11 +189,11 @@ impl Reflector {
         let listed = self.api.link.unless_slowed(self.api.list_pages(&query, read, visit)).await;
         let Some(listed) = listed else { return Ok(()) };
         self.page_size = match (&listed, self.page_size) {
-            // One answer may take longer on this link than the server allows.
+            // On this link, a page of this size may take longer than the server allows.
             (Err(ApiError::Connection(_) | ApiError::Decode(_)), Some(size)) if has_begun => {
                 Some(SMALLEST_PAGE.max(size / 5))
             }
-            // The continue token has expired, and with pages this small it would again.
+            // The continue token expired, and would expire again with pages this small.
             (Err(ApiError::Status { code: 410, .. }), Some(size)) => Some(PAGE_SIZE.min(size * 5)),
             (Err(error), None)
                 if has_begun || matches!(error, ApiError::Timeout) || error.code() == Some(410) =>
@@ -206,7 +212,7 @@ impl Reflector {
         Ok(())
     }
 
-    /// Returns whether that is a change.
+    /// Makes the next list paginated. Returns `false` if it already was.
     fn fall_back_on_pages(&mut self) -> bool {
         let is_change = self.page_size.is_none();
         self.page_size.get_or_insert(PAGE_SIZE);
@@ -218,7 +224,7 @@ impl Reflector {
         self.freshness.compare(sample, from, differ_in_number, |key| self.feeds.version_of(key))?;
         let started = Instant::now();
         let followed = self.follow(from).await;
-        // The silence may have hidden a restore too.
+        // etcd may have been restored while the watch was silent.
         self.must_list |= matches!(followed, Err(Failure::Api(ApiError::Timeout)));
         followed?;
         if started.elapsed() >= HEALTHY_WATCH {
@@ -235,17 +241,18 @@ impl Reflector {
                 lifetime.as_secs(),
                 escaped(from),
             ));
-        // On a slow link, what the server sent in time may go on arriving for long.
+        // On a slow link, data that the server sent before the timeout can arrive long after it.
         let (end, patience) = (Instant::now() + lifetime, self.api.link.patience(SILENCE));
         let deadline = || end.max(Instant::now()) + patience;
         let opened = timeout_at(deadline(), self.api.stream(request)).await;
         let (format, mut body) = opened.map_err(|_| ApiError::Timeout)??;
         let (mut events, mut is_current) = (EventReader::new(format), false);
-        // One timer for the whole watch, since each event arrives on its own.
+        // Reuse one timer, which is cheaper than creating a timer for every event.
         let mut silence = pin!(sleep_until(deadline()));
         loop {
             self.feeds.progress.clock.lock().heard();
-            // Not before the watch is open: a role that may list but not watch would flap.
+            // Report `Current` only once the watch is open. Otherwise the state would flap under a
+            // role that may list but not watch.
             if !is_current && self.freshness.is_in_step() {
                 is_current = true;
                 let was_troubled = *self.feeds.state() != StoreState::Syncing(None);
@@ -282,7 +289,7 @@ impl Reflector {
             }
             Event::Bookmark(object) => {
                 let version = Identity::of(format, &object)?.resource_version;
-                // A cache that is behind us marks its own place.
+                // A lagging watch cache sends bookmarks with its own, older version. Ignore those.
                 if !self.position.as_ref().is_some_and(|position| is_older(&version, position)) {
                     self.position = Some(version.into());
                 }
@@ -290,14 +297,14 @@ impl Reflector {
             }
             Event::Error(status) => {
                 let Status { code, message } = format.parse(&status)?;
-                // Whatever the server cannot send from this version, it will not send next time.
+                // Unless the server is only overloaded, a watch from this version would fail again.
                 self.must_list = code != 429;
                 let code = code.try_into().unwrap_or_default();
                 return Err(ApiError::Status { code, message, retry_after: None }.into());
             }
         };
         if let Some(version) = version {
-            // A new list would take long on a slow link, and leave another backlog.
+            // On a slow link, a relist would take long and cause another backlog, so keep watching.
             if self.api.link.is_slow() && self.freshness.excuse_if_late(&version) {
                 self.report(&Drift::Behind.into());
             }
@@ -318,7 +325,7 @@ impl Reflector {
             Failure::Api(ApiError::Decode(_) | ApiError::Status { code: 404 | 410, .. }) => {
                 self.must_list = true;
             }
-            // A balancer may give a new connection to a better server.
+            // A load balancer may route a new connection to a healthy server.
             Failure::Api(ApiError::Status { code: 500.., .. }) => {
                 self.api = self.api.with_own_connections();
             }
@@ -344,7 +351,8 @@ impl Reflector {
             _ => StoreState::Syncing(Some(reason)),
         };
         let blocked = matches!(state, StoreState::Blocked(_));
-        // Whoever waits for a blocked store says so, and an expired version is routine.
+        // A blocked store is reported by the code that waits for it, and an expired version is
+        // routine.
         if self.feeds.set_state(state) && !blocked && code != Some(410) {
             warn!(resource = self.name, %error, "cannot list or watch; retrying");
         }

@@ -18,21 +18,22 @@ use crate::{
 
 const SAMPLE_SIZE: usize = 32;
 const SAMPLE_SIZE_WHEN_SLOW: usize = 4;
-/// An API server that has lost etcd leaves a sample unanswered. One that is only slow gets this much
-/// more time than its last attempt took.
+/// The timeout of a sample is this much longer than the previous sample took. That tolerates a slow
+/// API server, but detects one that has lost etcd and never responds.
 const SAMPLE_TIME: Duration = Duration::from_secs(5);
-/// A server under uneven load keeps losing samples, and must not get a list for each.
+/// The shortest interval between precautionary relists. A server under uneven load fails samples
+/// often, and must not get a relist for each.
 const TIME_BETWEEN_DOUBTS: Duration = Duration::from_secs(600);
 
 pub(super) struct Sampler {
     resource: &'static Resource,
     scope: Scope,
-    /// The version of the API in which the last sample was answered.
+    /// The API version of the last successful sample.
     served_version: &'static str,
     patience: Duration,
-    /// A sample has been lost since the last list, either to load or to a restore.
+    /// A sample has failed since the last list. The cause may be load or an etcd restore.
     is_in_doubt: bool,
-    /// No list is made for a doubt alone before this.
+    /// The earliest time for a relist whose only cause is `is_in_doubt`.
     doubts_wait_until: Instant,
 }
 
@@ -48,15 +49,15 @@ impl Sampler {
         }
     }
 
-    /// The query for what the last sample was taken from.
+    /// Returns a query with the scope and API version of the last sample.
     pub(super) fn query(&self, selector: &Selector, encoding: Encoding) -> Query {
         Query { url: self.resource.query(self.served_version, &self.scope, selector), encoding }
     }
 
-    /// Sets `must_list` if the server may have been down. It may then return on a restored etcd,
-    /// which soon passes a store's position.
+    /// Takes a sample, and sets `must_list` if the server may have been down. The server may come
+    /// back with a restored etcd, whose version soon passes the store's and hides the restore.
     ///
-    /// Only a sample that a list follows may change to another version of the API.
+    /// The API version can change only in a sample that is followed by a list.
     pub(super) async fn take(
         &mut self,
         api: &Api,
@@ -72,7 +73,7 @@ impl Sampler {
         };
         let now = Instant::now();
         let took = now - asked;
-        // A list adds to load, so one for a doubt waits until answers are quick again.
+        // A list adds load, so a precautionary relist waits until responses are fast again.
         let may_list = took < SAMPLE_TIME / 2 && now >= self.doubts_wait_until;
         if matches!(answer, Ok(_) | Err(ApiError::Timeout)) {
             self.patience = REQUEST_TIMEOUT.min(took + SAMPLE_TIME);
@@ -97,7 +98,7 @@ impl Sampler {
         Ok(sample)
     }
 
-    /// Like a watch, it is not rate-limited.
+    /// Requests a sample. Like watches, samples are not rate-limited.
     async fn read(
         &self,
         api: &Api,

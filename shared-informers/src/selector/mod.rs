@@ -50,7 +50,7 @@ impl Test {
         }
     }
 
-    /// A test that whatever passes one of the two passes too.
+    /// Returns a test that accepts every value that either test accepts, if there is a simple one.
     fn or(&self, other: &Self) -> Option<Self> {
         match (self, other) {
             _ if self == other => Some(self.clone()),
@@ -75,7 +75,7 @@ impl Term {
         }
     }
 
-    /// `None` if Kubernetes' syntax cannot say it.
+    /// Formats the term, or returns `None` if Kubernetes' selector syntax cannot express it.
     fn text(&self) -> Option<String> {
         let list = |values: &BTreeSet<String>| Vec::from_iter(values.clone()).join(",");
         let escaped =
@@ -106,7 +106,8 @@ impl Term {
 }
 
 impl Selector {
-    /// A selector that the API server understands, and that selects whatever one of these does.
+    /// Returns a selector that the API server supports, and that matches at least every object that
+    /// any of `selectors` matches.
     pub(crate) fn union<'a>(selectors: impl IntoIterator<Item = &'a Self>) -> Self {
         let mut selectors = selectors.into_iter();
         let mut terms = selectors.next().cloned().unwrap_or_default().0;
@@ -125,7 +126,7 @@ impl Selector {
         Self(terms)
     }
 
-    /// The terms that are left to check in an object which `other` has selected.
+    /// Returns the terms that remain to be checked on an object that `other` has selected.
     pub(crate) fn without(&self, other: &Self) -> Self {
         Self(self.0.iter().filter(|term| !other.0.contains(term)).cloned().collect())
     }
@@ -199,7 +200,10 @@ mod tests {
 
         for bad in ["a=b=c", "a in b", "a in (b", "a,", "=b", "a b", "a>x", "a=b&c", "A/b", "-a"] {
             let error = Selector::labels(bad).unwrap_err().to_string();
-            assert!(error.starts_with(&format!("{bad:?} is no label selector: ")), "{error}");
+            assert!(
+                error.starts_with(&format!("{bad:?} is not a valid label selector: ")),
+                "{error}"
+            );
         }
         for bad in ["a", "=b", "a=b=c", r"a=b\c", r"a=b\", "a in (b)"] {
             assert!(Selector::fields(bad).is_err(), "{bad}");

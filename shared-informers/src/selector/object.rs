@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::{NAME, NAMESPACE, Selector, Subject, Term};
 use crate::{Metadata, Record, Resource, wire::Format};
 
-/// An object as it arrived. Each part is parsed when a term first needs it.
+/// An undecoded object. Each part is parsed when a selector term first needs it.
 pub(crate) struct RawObject<'a> {
     pub(crate) format: Format,
     pub(crate) bytes: &'a [u8],
@@ -61,7 +61,7 @@ impl<'a> RawObject<'a> {
 }
 
 impl Selector {
-    /// `None` if that cannot be told: the object cannot be read, or the record is needed.
+    /// Returns whether the object matches, or `None` if it is unreadable or `record` is needed.
     pub(crate) fn selects<R: Record>(
         &self,
         object: &RawObject<'_>,

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use super::{Selector, Subject, Term, Test};
 
-/// Text that is not a selector.
+/// An error for text that cannot be parsed as a label or field selector.
 #[derive(Debug, thiserror::Error)]
-#[error("{text:?} is no {kind} selector: {problem}")]
+#[error("{text:?} is not a valid {kind} selector: {problem}")]
 pub struct InvalidSelector {
     text: String,
     kind: &'static str,
@@ -57,7 +57,7 @@ fn label_term(term: &str) -> Result<Term, String> {
     let set_after = |operator| after(operator)?.strip_prefix('(')?.strip_suffix(')');
     let number = |text: &str| {
         let number = text.parse().ok().filter(|_| is_name(text));
-        number.ok_or_else(|| format!("{text:?} is no whole number"))
+        number.ok_or_else(|| format!("{text:?} is not a whole number"))
     };
     let test = if rest.is_empty() {
         Test::Exists
@@ -89,13 +89,17 @@ fn label(key: &str) -> Result<Subject, String> {
     let is_key = key
         .split_once('/')
         .map_or(is_name(key), |(domain, name)| is_domain(domain) && is_name(name));
-    is_key.then(|| Subject::Label(key.into())).ok_or_else(|| format!("{key:?} is no label key"))
+    is_key
+        .then(|| Subject::Label(key.into()))
+        .ok_or_else(|| format!("{key:?} is not a valid label key"))
 }
 
 fn label_values<'a>(values: impl IntoIterator<Item = &'a str>) -> Result<BTreeSet<String>, String> {
     let checked = |value: &str| {
         let is_value = value.is_empty() || is_name(value);
-        is_value.then(|| value.into()).ok_or_else(|| format!("{value:?} is no label value"))
+        is_value
+            .then(|| value.into())
+            .ok_or_else(|| format!("{value:?} is not a valid label value"))
     };
     values.into_iter().map(str::trim).map(checked).collect()
 }
@@ -118,7 +122,7 @@ fn field_term(term: &str) -> Result<Term, String> {
         None => (field, Test::In([unescaped(value.strip_prefix('=').unwrap_or(value))?].into())),
     };
     if !is_word(field) {
-        return Err(format!("{field:?} is no name of a field"));
+        return Err(format!("{field:?} is not a valid field name"));
     }
     Ok(Term { subject: Subject::Field(field.into()), test })
 }

@@ -1,4 +1,4 @@
-//! A page of a list in JSON.
+//! An incremental reader for a list page in JSON.
 
 use serde::{Deserialize, de::Error as _};
 use serde_json::{Deserializer, Error, Result, value::RawValue};
@@ -52,7 +52,7 @@ impl PageReader for JsonPage {
 }
 
 impl JsonPage {
-    /// Reads one token or value, and returns its length. `None` if it has not all arrived.
+    /// Reads one token or value, and returns its length, or `None` if it is still incomplete.
     fn step(&mut self, json: &[u8], visit: &mut dyn FnMut(&[u8])) -> Result<Option<usize>> {
         let Some(first) = json.first() else { return Ok(None) };
         self.place = match (&self.place, first) {
@@ -64,7 +64,7 @@ impl JsonPage {
             (Place::BeforeValue(key), b'[') if key == "items" => Place::InItems,
             (Place::InItems, b',') => Place::InItems,
             (Place::Start | Place::AfterKey(_) | Place::End, _) => {
-                return Err(Error::custom("this is no list"));
+                return Err(Error::custom("the response is not a list"));
             }
             _ => return self.value(json, visit),
         };
@@ -74,7 +74,7 @@ impl JsonPage {
     fn value(&mut self, json: &[u8], visit: &mut dyn FnMut(&[u8])) -> Result<Option<usize>> {
         let value = match <&RawValue>::deserialize(&mut Deserializer::from_slice(json)) {
             Err(error) if error.is_eof() => return Ok(None),
-            // Half a number counts as invalid. A real error is still there when more has come.
+            // A truncated number is a syntax error, so wait for more data. A real error will recur.
             Err(_) if json.last().is_some_and(|last| b"+-.eE".contains(last)) => return Ok(None),
             value => value?.get(),
         };

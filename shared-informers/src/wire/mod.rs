@@ -1,7 +1,7 @@
-//! The two encodings of the API, and the envelopes around objects in each.
+//! The API's two encodings, JSON and protobuf, and the envelopes around objects in each.
 //!
-//! A struct that derives both `Deserialize` and `Message` reads either. Its tags are those of
-//! Kubernetes' `generated.proto` files, which never change.
+//! A struct that derives both `Deserialize` and `Message` can be decoded from either encoding. Its
+//! protobuf tags come from Kubernetes' `generated.proto` files, where they never change.
 
 mod json_page;
 mod parts;
@@ -23,7 +23,7 @@ pub(crate) use self::{
 use crate::{DecodeError, Decoder, ObjectKey, Record};
 
 const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
-/// Starts every object and list in protobuf.
+/// The prefix of every protobuf object and list.
 const MAGIC: &[u8] = b"k8s\0";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,7 +32,7 @@ pub(crate) enum Format {
     Protobuf,
 }
 
-/// What a list or watch asks for.
+/// The encoding that a list or watch requests.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Encoding {
     Json,
@@ -63,7 +63,8 @@ impl Encoding {
 }
 
 impl Format {
-    /// The server has the last word: a proxy may well speak JSON only.
+    /// Returns the format of a response. It can differ from the request, as a proxy may support
+    /// only JSON.
     pub(crate) fn of_answer(headers: &HeaderMap) -> Self {
         match headers.get(header::CONTENT_TYPE) {
             Some(given) if given.as_bytes().starts_with(PROTOBUF.as_bytes()) => Self::Protobuf,
@@ -78,7 +79,7 @@ impl Format {
         }
     }
 
-    /// The object in an answer or an event.
+    /// Extracts the object from the envelope of a response or a watch event.
     pub(crate) fn unwrap(self, wrapped: Bytes) -> Result<Bytes, DecodeError> {
         #[derive(Message)]
         struct Envelope {
@@ -91,7 +92,7 @@ impl Format {
             Self::Protobuf if wrapped.starts_with(MAGIC) => {
                 Ok(Envelope::decode(wrapped.slice(MAGIC.len()..))?.raw)
             }
-            Self::Protobuf => Err(DecodeError::new("this is not Kubernetes' protobuf")),
+            Self::Protobuf => Err(DecodeError::new("the data is not Kubernetes protobuf")),
         }
     }
 
@@ -113,20 +114,21 @@ impl Format {
         match (self, R::DECODE_PROTOBUF) {
             (Self::Json, _) => R::decode(object, decoder),
             (Self::Protobuf, Some(decode)) => decode(object, decoder),
-            (Self::Protobuf, None) => Err(DecodeError::new("it is protobuf, and not JSON")),
+            (Self::Protobuf, None) => Err(DecodeError::new("expected JSON, but got protobuf")),
         }
     }
 }
 
-/// Takes a page of a list apart as it arrives, so that only one whole object is held at a time.
+/// Splits a list page into objects as it arrives, so that only one object is buffered at a time.
 pub(crate) trait PageReader: Send {
-    /// Hands each object that is now complete to `visit`, unparsed.
+    /// Appends `data`, and passes each object that is now complete to `visit`, unparsed.
     fn feed(&mut self, data: &[u8], visit: &mut dyn FnMut(&[u8])) -> Result<(), DecodeError>;
 
     /// The size of the object that is still arriving.
     fn pending(&self) -> usize;
 
-    /// `None` unless the page was whole: what a list lacks is taken to be deleted.
+    /// Returns `None` if the page is incomplete. Otherwise its missing objects would count as
+    /// deleted.
     fn finish(&mut self) -> Option<PageMetadata>;
 }
 
@@ -142,7 +144,7 @@ pub(crate) struct PageMetadata {
     pub(crate) remaining_item_count: Option<u64>,
 }
 
-/// The server's account of a failure.
+/// The `Status` object with which the API server reports a failure.
 #[derive(Deserialize, Message)]
 pub(crate) struct Status {
     #[prost(string, tag = 3)]
@@ -152,7 +154,7 @@ pub(crate) struct Status {
     pub(crate) code: u32,
 }
 
-/// What can be read of any object, even one whose record cannot.
+/// An object's name and version, which can be decoded even if its record cannot.
 #[derive(Deserialize, Message)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Identity {

@@ -1,4 +1,4 @@
-//! What the objects of every built-in type are made of.
+//! Wire types that all built-in resource types share.
 
 use jiff::Timestamp;
 use prost::Message;
@@ -19,7 +19,7 @@ pub(crate) struct Object<Spec: Message + Default, Status: Message + Default> {
     pub(crate) status: Status,
 }
 
-/// A part of which no field is read.
+/// A spec or status from which no field is read.
 #[derive(Deserialize, Message)]
 pub(crate) struct Nothing {}
 

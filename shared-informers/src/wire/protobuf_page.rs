@@ -1,4 +1,5 @@
-//! A page of a list in protobuf: the magic, then an envelope whose field 2 is the list.
+//! An incremental reader for a list page in protobuf. A page is the magic prefix, followed by an
+//! envelope whose field 2 is the list.
 
 use prost::Message;
 
@@ -53,13 +54,13 @@ impl PageReader for ProtobufPage {
 }
 
 impl ProtobufPage {
-    /// Reads one field, and returns its length. `None` if it has not all arrived.
+    /// Reads one field, and returns its length, or `None` if it is still incomplete.
     fn step(
         &mut self,
         bytes: &[u8],
         visit: &mut dyn FnMut(&[u8]),
     ) -> Result<Option<usize>, DecodeError> {
-        let no_list = || DecodeError::new("this is no list");
+        let no_list = || DecodeError::new("the response is not a list");
         if self.place == END {
             return Ok(Some(bytes.len()).filter(|length| *length > 0));
         }

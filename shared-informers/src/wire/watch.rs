@@ -1,4 +1,4 @@
-//! The events of a watch: lines of JSON, or protobuf messages that each follow their length.
+//! A reader for watch events, which are lines of JSON or length-prefixed protobuf messages.
 
 use bytes::{Bytes, BytesMut};
 use prost::Message;
@@ -19,7 +19,7 @@ pub(crate) enum Event {
 pub(crate) struct EventReader {
     format: Format,
     unread: BytesMut,
-    /// How much of that is known to hold no line's end.
+    /// The number of bytes at the start of `unread` that are known to contain no newline.
     searched: usize,
 }
 
@@ -58,7 +58,7 @@ impl EventReader {
         self.unread.len()
     }
 
-    /// The next event, if it has all arrived.
+    /// Returns the next event, or `None` if it is still incomplete.
     pub(crate) fn next(&mut self) -> Result<Option<Event>, DecodeError> {
         let Some(frame) = self.next_frame() else { return Ok(None) };
         let (kind, object) = match self.format {
@@ -78,7 +78,7 @@ impl EventReader {
             b"ERROR" => Event::Error(object),
             other => {
                 let other = String::from_utf8_lossy(other);
-                return Err(DecodeError::new(format!("{other:.40?} is no type of event")));
+                return Err(DecodeError::new(format!("{other:.40?} is not a watch event type")));
             }
         }))
     }
@@ -143,7 +143,10 @@ mod tests {
         for format in [Format::Json, Format::Protobuf] {
             let mut reader = EventReader::new(format);
             reader.feed(&stream(format, &["MOVED"]));
-            assert_eq!(reader.next().unwrap_err().to_string(), "\"MOVED\" is no type of event");
+            assert_eq!(
+                reader.next().unwrap_err().to_string(),
+                "\"MOVED\" is not a watch event type"
+            );
         }
     }
 }

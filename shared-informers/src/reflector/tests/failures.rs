@@ -106,7 +106,7 @@ async fn samples_find_a_stale_watch_and_no_fault_in_what_a_filter_leaves_out() {
 #[tokio::test(start_paused = true)]
 async fn a_list_on_a_slow_link_starts_over_with_gzip_and_takes_as_long_as_it_needs() {
     let server = Server::new();
-    // The first objects are small, so that it is the list and not the sample that finds it out.
+    // The first objects are small, so that the list detects the slow link and the sample does not.
     (0..32).for_each(|n| drop(server.put(&format!("a{n}"), json!({}))));
     (0..100).for_each(|n| drop(server.put(&format!("b{n}"), padded(50_000))));
     server.state().bytes_per_second = Some(SLOW_LINK);
@@ -217,7 +217,7 @@ async fn lose_samples(server: &Server, count: usize) {
 
 #[tokio::test(start_paused = true)]
 async fn the_list_after_a_lost_sample_waits_until_answers_are_quick() {
-    // Two in a row are an outage, and that list does not wait.
+    // Two lost samples in a row count as an outage, after which the relist does not wait.
     for (lost, lists_under_load) in [(1, 1), (2, 2)] {
         let server = Server::new();
         server.put("a", pod("web"));
@@ -261,7 +261,7 @@ async fn during_a_list_that_was_put_off_the_store_is_stale_and_its_clock_stands(
         pass(30).await;
     }
     server.state().stall = Some("labelSelector");
-    // A stalled watch would bring a list of its own.
+    // Keep watches working, since a stalled watch would also cause a relist.
     server.state().stall_spares_watches = true;
     while server.asked(Asked::is_list).len() < 3 {
         assert_eq!(state(&pods), StoreState::Current);

@@ -1,4 +1,4 @@
-//! As much of an API server as a reflector needs, on paused time. It applies no selector.
+//! A minimal fake API server for reflector tests, on paused time. It ignores selectors.
 
 use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration};
 
@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::{Api, InformerFactory, Informers};
 
-/// A TLS record.
+/// The size of a TLS record.
 const CHUNK: usize = 16 << 10;
 
 #[derive(Clone)]
@@ -37,7 +37,7 @@ pub(super) struct State {
     pub(super) stall_spares_watches: bool,
     /// Answers to requests whose URL has this text end after their first bytes.
     pub(super) cut: Option<&'static str>,
-    /// Watches bring nothing, as when the server's cache has lost etcd.
+    /// Watches deliver no events, as when the server's watch cache has lost etcd.
     pub(super) are_watches_stale: bool,
 }
 
