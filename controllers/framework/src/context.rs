@@ -1,4 +1,4 @@
-//! What controllers are given while they run.
+//! The context that a controller receives when it runs.
 
 use std::{hash::Hash, sync::Arc, time::Duration};
 
@@ -17,10 +17,12 @@ use crate::{
 
 const DEFAULT_RECONCILE_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 
-/// What a controller works with during one term of leadership.
+/// Gives a running controller its writer and its work queues.
+///
+/// A controller gets a new context each time that this replica acquires the controller's Lease.
 #[non_exhaustive]
 pub struct Context {
-    /// The only way to change the cluster.
+    /// Applies the controller's plans. All changes to the cluster must go through this writer.
     pub writer: Writer,
     queue_metrics: QueueMetrics,
     in_flight: TaskTracker,
@@ -29,30 +31,36 @@ pub struct Context {
 }
 
 impl Context {
-    /// An empty work queue that reports under the controller's name.
+    /// Creates an empty work queue, whose metrics are labelled with the controller's name.
     pub fn queue<K: Clone + Eq + Hash>(&self) -> Queue<K> {
         let (metrics, in_flight) = (self.queue_metrics.clone(), self.in_flight.clone());
         Queue::new(metrics, in_flight, self.reconcile_timeout, self.pass.as_ref())
     }
 
-    /// The same context, whose queues cancel and retry a reconcile that takes longer than this.
+    /// Sets the time after which the context's queues cancel a reconcile and retry it.
     pub fn with_reconcile_timeout(self, reconcile_timeout: Duration) -> Self {
         Self { reconcile_timeout, ..self }
     }
 
-    /// Counts the reconciles under way. Once it is closed, the context's queues start no more, so
-    /// whoever runs the controller can wait for it to empty and then drop the controller.
+    /// Returns the tracker of the reconciles that are in progress.
+    ///
+    /// Once the tracker is closed, the context's queues start no new reconciles. To stop a
+    /// controller gracefully, close the tracker, wait until it is empty, and then drop the
+    /// controller's future.
     pub fn in_flight(&self) -> &TaskTracker {
         &self.in_flight
     }
 }
 
-/// What all controllers of a process share while they run.
+/// Creates each controller's [`Context`], and holds the client, informers, Event recorder and
+/// metrics that all controllers of a process share.
 #[derive(Clone)]
 pub struct Runtime(Arc<Shared>);
 
 impl Runtime {
-    /// Spawns the task that sends Events. In a dry run, writers log changes and make none.
+    /// Creates the runtime, and spawns the task that sends Events into `tasks`.
+    ///
+    /// If `dry_run` is set, every [`Writer`] logs its changes instead of making them.
     pub fn start(
         api: Api,
         informers: Informers,
@@ -71,13 +79,15 @@ impl Runtime {
         ))))
     }
 
-    /// The context for a controller that may write while `guard` lasts.
+    /// Creates the context for a controller, which may write for as long as `guard` is valid.
     pub fn context(&self, controller: &'static str, guard: LeaseGuard) -> Context {
         self.context_on(self.0.api.clone(), controller, guard, None)
     }
 
-    /// The same with a connection pool of its own, for a controller on the current Tokio runtime.
-    /// If that runtime blocks or ends, nobody else's requests are held up.
+    /// Like [`Self::context`], but gives the controller a separate connection pool.
+    ///
+    /// Use this for a controller that has its own Tokio runtime. If that runtime blocks or shuts
+    /// down, the requests of other controllers are not affected.
     pub fn context_with_own_connections(
         &self,
         controller: &'static str,

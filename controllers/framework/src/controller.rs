@@ -3,31 +3,40 @@ use async_trait::async_trait;
 
 use crate::{Context, Setup};
 
-/// One job of the manager.
+/// A controller that the manager can run.
+///
+/// The function [`controller()`] is usually more convenient than implementing this trait by hand.
 #[async_trait]
 pub trait Controller: Send + Sync {
-    /// What `--controllers`, logs and metrics call it.
+    /// Returns the controller's name, as it appears in `--controllers`, logs and metrics.
     fn name(&self) -> &'static str;
 
-    /// Asks for stores, and declares permissions and webhooks. It runs once on every replica,
-    /// before any watch starts, and writes nothing.
+    /// Requests the controller's stores, and declares its permissions and webhooks.
+    ///
+    /// The manager calls this once on every replica, before any watch starts. It must not write to
+    /// the cluster.
     fn initialize(&mut self, setup: &mut Setup<'_>) -> Result<()>;
 
-    /// Does the work. It is called with synced stores each time this replica wins the controller's
-    /// Lease, and dropped when it loses it. If it returns or panics, it is called again.
+    /// Runs the controller.
     ///
-    /// Each call has a Tokio runtime of its own. Tasks that it spawns end with it, and so does a
-    /// `kube::Client` that it makes.
+    /// The manager calls this each time that this replica acquires the controller's Lease, once the
+    /// controller's stores have synced. The future is dropped when the Lease is lost. If it returns
+    /// or panics, the manager calls `run` again.
+    ///
+    /// Each call gets a new Tokio runtime. Tasks that the call spawns end with that runtime, and a
+    /// `kube::Client` that the call creates stops working.
     async fn run(&self, context: Context) -> Result<()>;
 }
 
-/// The running half of a controller, which owns the stores that it was given. See [`controller`].
+/// An initialized controller, which holds its stores and is ready to run. See [`controller()`].
 pub trait Runnable: Send + Sync + 'static {
-    /// Does the work, as [`Controller::run`] does.
+    /// Runs the controller, under the same rules as [`Controller::run`].
     fn run(&self, context: Context) -> impl Future<Output = Result<()>> + Send;
 }
 
-/// Makes a [`Controller`] from a function that asks for stores and returns what runs on them.
+/// Creates a [`Controller`] from a name and a function that initializes it.
+///
+/// The function requests stores from the [`Setup`], and returns the [`Runnable`] that uses them.
 ///
 /// ```
 /// use controllers_framework::{Built, Context, Runnable, controller};
@@ -80,17 +89,17 @@ where
     }
 }
 
-/// What a controller module makes of its flags.
+/// The result of building a module's controllers from the module's flags.
 #[non_exhaustive]
 pub enum Built {
-    /// Its controllers. Most modules have one.
+    /// The module's controllers. Most modules have only one.
     Controllers(Vec<Box<dyn Controller>>),
-    /// Nothing, because this flag is not set.
+    /// No controller was built, because the named flag is required and is not set.
     Needs(&'static str),
 }
 
 impl Built {
-    /// A single controller.
+    /// Returns the result for a module that has a single controller.
     pub fn one(controller: impl Controller + 'static) -> Self {
         Self::Controllers(vec![Box::new(controller)])
     }

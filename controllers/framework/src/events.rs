@@ -1,4 +1,4 @@
-//! Sends Events in the background, without repeats and at a limited rate.
+//! Sends Events in the background, with deduplication and a rate limit.
 
 use std::{
     collections::HashMap,
@@ -21,7 +21,8 @@ use crate::{LeaseGuard, plan::Event};
 
 pub(crate) const EVENTS: Resource = Resource::new("", "v1", "Event", "events");
 
-/// Within this time an Event is not repeated, and an object gets only so many for one reason.
+/// Within this window, an identical Event is not sent again, and an object gets at most
+/// `MOST_PER_REASON_AND_WINDOW` Events with the same reason.
 const WINDOW: Duration = Duration::from_secs(5 * 60);
 const MOST_PER_REASON_AND_WINDOW: usize = 10;
 /// The API server's default lifetime of an Event.
@@ -36,7 +37,7 @@ pub(crate) struct Recorder {
     unsent: mpsc::Sender<Unsent>,
 }
 
-/// The nth time that the same thing is said of the same object.
+/// The latest occurrence of an Event, and how often the same Event has occurred on its object.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Occurrence {
     id: u64,
@@ -54,12 +55,12 @@ struct Unsent {
 
 #[derive(Default)]
 struct Filter {
-    /// Random, so that the names of Events differ from those of other replicas.
+    /// Randomly seeded. An Event's name contains a hash, and must differ between replicas.
     hasher: RandomState,
     by_object: HashMap<u64, Vec<Occurrence>>,
 }
 
-/// Where the Events about an object live.
+/// Returns the namespace in which the Events about an object are stored.
 pub(crate) fn namespace_for(object: &ObjectKey) -> &str {
     if object.namespace.is_empty() { "default" } else { &object.namespace }
 }
@@ -78,7 +79,8 @@ impl Recorder {
         (Self { filter: Mutex::default(), unsent }, sender)
     }
 
-    /// `None` if the Event is a repeat, or its object has had too many.
+    /// Counts an occurrence of the Event. Returns `None` if the Event is a recent duplicate, or if
+    /// its object has reached the limit for this reason.
     pub(crate) fn admit(&self, event: &Event) -> Option<Occurrence> {
         self.filter.lock().admit(event)
     }
@@ -112,7 +114,8 @@ impl Filter {
         let said = self.by_object.entry(object).or_default();
         said.retain(|known| known.at.elapsed() < FORGET_AFTER);
         let earlier = said.iter().position(|known| known.id == id);
-        // By reason, so that a message with a changing count does not crowd out another problem.
+        // The limit is per reason, so that a message that keeps changing, such as one with a count
+        // in it, cannot use up the limit and hide a different problem.
         let alike = said.iter().filter(|known| is_recent(known) && known.reason == event.reason);
         if earlier.is_some_and(|earlier| is_recent(&said[earlier]))
             || alike.count() >= MOST_PER_REASON_AND_WINDOW

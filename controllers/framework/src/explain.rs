@@ -1,4 +1,4 @@
-//! What a module says of one object, for the `explain` command.
+//! The types through which a module contributes to the `explain` command.
 
 use std::{cmp::Reverse, sync::Arc};
 
@@ -14,7 +14,9 @@ use crate::{
     gate::ReadOnly,
 };
 
-/// An object that is to be explained. It is read once, and each module decodes its own record.
+/// An object that the `explain` command asks the modules about.
+///
+/// The object is read from the API server once, and each module decodes its own record from it.
 #[derive(Clone)]
 pub struct Question {
     api: Api,
@@ -26,7 +28,8 @@ pub struct Question {
 }
 
 impl Question {
-    /// Reads the object. `None` if it, or its type, does not exist.
+    /// Reads the object from the API server. Returns `None` if the object or its type does not
+    /// exist.
     pub async fn read(
         api: &Api,
         resource: &'static Resource,
@@ -40,60 +43,63 @@ impl Question {
         Ok(Some(Self { api, resource, key, json, now: Timestamp::now(), is_thorough: false }))
     }
 
-    /// The object's record, or `None` if the question is about another type.
+    /// Decodes the object as a record of `kind`. Returns `None` if the object has another type.
     pub fn about<R: Record>(&self, kind: Kind<R>) -> Result<Option<R>> {
         let decode = || kind.decode(&self.json);
         let record = self.is_about(kind.resource).then(decode).transpose();
         record.with_context(|| format!("cannot read {} {}", self.resource.kind, self.key))
     }
 
-    /// Whether the object has this type, in any version.
+    /// Returns `true` if the object has this type, in any API version.
     pub fn is_about(&self, resource: &Resource) -> bool {
         (resource.group, resource.plural) == (self.resource.group, self.resource.plural)
     }
 
-    /// The same question, for which no read is too costly. See [`Explanation::put_off`].
+    /// Marks the question as thorough, which allows expensive checks. See [`Explanation::put_off`].
     pub fn thorough(self) -> Self {
         Self { is_thorough: true, ..self }
     }
 
-    /// Whether the answer may take reads of the whole cluster.
+    /// Returns `true` if the explainer may make expensive reads, such as cluster-wide lists.
     pub fn is_thorough(&self) -> bool {
         self.is_thorough
     }
 
-    /// The object's type.
+    /// Returns the object's type.
     pub fn resource(&self) -> &'static Resource {
         self.resource
     }
 
-    /// The object's namespace and name.
+    /// Returns the object's namespace and name.
     pub fn key(&self) -> &ObjectKey {
         &self.key
     }
 
-    /// The whole object, for fields that no record keeps.
+    /// Returns the whole object as JSON, for fields that no record keeps.
     pub fn json(&self) -> &[u8] {
         &self.json
     }
 
-    /// A client for whatever else the answer needs. It refuses to write.
+    /// Returns a read-only client, with which an explainer can read other objects.
     pub fn api(&self) -> &Api {
         &self.api
     }
 
-    /// When the object was read.
+    /// Returns the time at which the object was read.
     pub fn now(&self) -> Timestamp {
         self.now
     }
 
-    /// The Warning Events that a running controller has recorded on the object, newest first. They
-    /// tell what only that controller can know, but an Event outlasts its cause by up to an hour.
+    /// Lists the Warning Events that the named controller has recorded on the object, newest first.
+    ///
+    /// These Events reveal problems that only the running controller can see. They may be out of
+    /// date, because an Event remains for up to an hour after its cause has gone.
     pub async fn reported_by(&self, controller: &str) -> Result<Vec<StoredEvent>> {
         self.events_where(&format!("type=Warning,source=controller-manager/{controller}")).await
     }
 
-    /// The object's Events with this reason, from any program and of either type, newest first.
+    /// Lists the object's Events that have this reason, newest first. The list includes Normal and
+    /// Warning Events from any source.
     pub async fn events(&self, reason: &'static str) -> Result<Vec<StoredEvent>> {
         self.events_where(&format!("reason={reason}")).await
     }
@@ -118,16 +124,16 @@ impl Question {
 #[derive(Clone, Debug, Deserialize)]
 #[non_exhaustive]
 pub struct StoredEvent {
-    /// One word for machines, such as `NotInitialized`.
+    /// The Event's machine-readable reason, such as `NotInitialized`.
     pub reason: String,
-    /// What happened, for people.
+    /// The Event's human-readable message.
     pub message: String,
-    /// When it was last recorded.
+    /// The time at which the Event was last recorded.
     #[serde(rename = "lastTimestamp")]
     pub at: Timestamp,
 }
 
-/// What one module knows of an object.
+/// One module's answer to a [`Question`]: its findings, and the related objects to explain too.
 #[derive(Debug, Default)]
 pub struct Explanation {
     findings: Vec<Finding>,
@@ -135,83 +141,87 @@ pub struct Explanation {
     put_off: Option<&'static str>,
 }
 
-/// One statement about an object.
+/// One statement about an object in the output of the `explain` command.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Finding {
-    /// How much it matters.
+    /// The severity of the finding.
     pub level: Level,
-    /// One word for machines, such as `QueueMissing`.
+    /// A machine-readable code, such as `QueueMissing`.
     pub reason: String,
-    /// What is the case, for people.
+    /// A human-readable description of what was found.
     pub message: String,
-    /// What to do about it.
+    /// What the user can do about the finding, if anything.
     pub advice: Option<String>,
 }
 
-/// How much a [`Finding`] matters.
+/// The severity of a [`Finding`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Level {
-    /// Nothing is wrong.
+    /// The finding is only informative. Nothing is wrong.
     Fact,
-    /// Something holds the object up.
+    /// Something blocks the object's progress.
     Problem,
-    /// A setting does not do what its author meant, but is not why the object waits.
+    /// A setting does not do what its author intended, but it does not block the object.
     Mistake,
-    /// The object waits or has failed, for a cause that may be found elsewhere.
+    /// The object is waiting or has failed, and another finding may give the cause.
     Symptom,
     /// Something could not be checked, for example for lack of a permission.
     Unknown,
 }
 
 impl Finding {
-    /// Says what to do about it, in full sentences.
+    /// Sets the advice, which tells the user in full sentences what to do.
     pub fn advise(&mut self, advice: impl Into<String>) {
         self.advice = Some(advice.into());
     }
 }
 
 impl Explanation {
-    /// Adds something that is so, and is no problem.
+    /// Adds an informative finding, which is not a problem.
     pub fn fact(&mut self, reason: &str, message: impl Into<String>) -> &mut Finding {
         self.add(Level::Fact, reason, message.into())
     }
 
-    /// Adds something that holds the object up.
+    /// Adds a finding about something that blocks the object's progress.
     pub fn problem(&mut self, reason: &str, message: impl Into<String>) -> &mut Finding {
         self.add(Level::Problem, reason, message.into())
     }
 
-    /// Adds a setting that is wrong or has no effect, and that holds nothing up.
+    /// Adds a finding about a setting that is wrong or has no effect, but does not block the
+    /// object.
     pub fn mistake(&mut self, reason: &str, message: impl Into<String>) -> &mut Finding {
         self.add(Level::Mistake, reason, message.into())
     }
 
-    /// Adds a sign of trouble that is not its cause, such as a pod that has no node. It stands out
-    /// only if no module finds a problem.
+    /// Adds a sign of trouble that is not itself the cause, such as a pod that has no node.
+    ///
+    /// The command highlights a symptom only if no module finds a problem.
     pub fn symptom(&mut self, reason: &str, message: impl Into<String>) -> &mut Finding {
         self.add(Level::Symptom, reason, message.into())
     }
 
-    /// Says that a costly check, such as `Capacity`, was left out. If no module finds a problem,
-    /// this one is asked again with a [thorough](Question::is_thorough) question.
+    /// Notes that the explainer skipped an expensive check, such as `Capacity`.
+    ///
+    /// If no module finds a problem, the explainer is called again with a
+    /// [thorough](Question::is_thorough) question.
     pub fn put_off(&mut self, check: &'static str) {
         self.put_off = Some(check);
     }
 
-    /// What [`Self::put_off`] was given.
+    /// Returns the name of the check that was skipped with [`Self::put_off`], if any.
     pub fn check_put_off(&self) -> Option<&'static str> {
         self.put_off
     }
 
-    /// Adds something that could not be checked.
+    /// Adds a finding about something that could not be checked.
     pub fn unknown(&mut self, reason: &str, message: impl Into<String>) -> &mut Finding {
         self.add(Level::Unknown, reason, message.into())
     }
 
-    /// Adds each Warning of a controller's own decision as a problem.
+    /// Adds each Warning of a plan as a problem.
     pub fn warnings_of(&mut self, plan: &Plan) {
         for warning in plan.warnings() {
             let (kind, name) = (warning.resource.kind, &warning.key.name);
@@ -219,18 +229,20 @@ impl Explanation {
         }
     }
 
-    /// Has every module explain another object too, such as a pod's PodGroup. That is how modules
-    /// work together without knowing each other. An object that does not exist is passed over.
+    /// Asks all modules to explain a related object too, such as a pod's PodGroup.
+    ///
+    /// This lets modules cooperate without depending on each other. If the related object does not
+    /// exist, it is skipped.
     pub fn see_also(&mut self, resource: &'static Resource, key: ObjectKey) {
         self.related.push((resource, key));
     }
 
-    /// The findings, in the order in which they were added.
+    /// Returns the findings, in the order in which they were added.
     pub fn findings(&self) -> &[Finding] {
         &self.findings
     }
 
-    /// What [`Self::see_also`] was given.
+    /// Returns the related objects that were added with [`Self::see_also`].
     pub fn related(&self) -> &[(&'static Resource, ObjectKey)] {
         &self.related
     }

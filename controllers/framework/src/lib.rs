@@ -1,6 +1,11 @@
-//! The [`Controller`] trait, and all that a controller is built from.
+//! The [`Controller`] trait, and the building blocks of a controller.
 //!
-//! Data runs one way: watch → record → store → key on a [`Queue`] → [`Plan`] → [`Writer`].
+//! Data flows in one direction. A shared watch decodes each object into a compact record, and keeps
+//! the record in a store (an informer cache). A change in a store adds a key to a [`Queue`]. A
+//! worker takes the key, computes a [`Plan`] from the records, and passes the plan to the
+//! [`Writer`], which sends the writes to the API server.
+//!
+//! To write a controller, start with [`controller()`].
 
 mod context;
 mod controller;

@@ -1,4 +1,5 @@
-//! The names are those of controller-runtime and client-go, which existing dashboards read.
+//! The metrics of queues and writers. Where controller-runtime or client-go has the same metric,
+//! its name is used, so that existing dashboards work.
 
 use prometheus::{
     Histogram, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Registry,
@@ -31,9 +32,9 @@ pub(crate) struct QueueMetrics {
     pub(crate) succeeded: IntCounter,
     pub(crate) rescheduled: IntCounter,
     pub(crate) requeued: IntCounter,
-    /// The same count under two names.
+    /// Failed reconciles, which two metrics count.
     pub(crate) failed: [IntCounter; 2],
-    /// The same times under two names.
+    /// The duration of reconciles, which two metrics record.
     pub(crate) work_time: [Histogram; 2],
     pub(crate) active_workers: IntGauge,
     pub(crate) depth: IntGauge,

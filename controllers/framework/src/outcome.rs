@@ -1,12 +1,16 @@
-//! How a reconcile ends.
+//! The results of reconciles and subcommands.
 
 use std::{fmt, time::Duration};
 
-/// Done, to be repeated after a time, or failed. A failure is retried with backoff, unless it has a
-/// [`Retry`] as context.
+/// The result of a reconcile.
+///
+/// `Ok(None)` means that the key is done, and `Ok(Some(delay))` requeues the key after the delay.
+/// An error is retried with backoff, unless it has a [`Retry`] as its context.
 pub type Outcome = anyhow::Result<Option<Duration>>;
 
-/// Says how a failed reconcile is retried. The failure is logged and counted all the same.
+/// Overrides how a failed reconcile is retried.
+///
+/// Attach it to the error with `anyhow::Context`. The failure is still logged and counted.
 ///
 /// ```
 /// use anyhow::Context;
@@ -22,11 +26,12 @@ pub type Outcome = anyhow::Result<Option<Duration>>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Retry {
-    /// Only when the key is added again, as when its object changes.
+    /// Do not retry until the key is queued again, for example because its object changes.
     Never,
-    /// After this time, or sooner if the key is added again.
+    /// Retry after this delay, or sooner if the key is queued again.
     After(Duration),
-    /// After this time at the earliest, even if the key is added again. Other keys go on.
+    /// Do not retry before this delay has passed, even if the key is queued again. Other keys are
+    /// not delayed.
     NotBefore(Duration),
 }
 
@@ -39,12 +44,12 @@ impl fmt::Display for Retry {
     }
 }
 
-/// The error of a subcommand that has something to print, and must then exit with a failure.
+/// An error with which a subcommand prints its output and then exits with a failure status.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct CheckFailed {
-    /// What goes to standard output.
+    /// The text to print to standard output.
     pub output: String,
-    /// What goes to standard error.
+    /// The error message to print to standard error.
     pub message: String,
 }

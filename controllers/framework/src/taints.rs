@@ -1,24 +1,26 @@
-//! A Node's taints are one list that others write too. Each patch holds the whole list, and the
-//! writer makes it conditional on the version that the list came from.
+//! Builds changes that add or remove a Node's taints.
+//!
+//! Other programs write the same list of taints, and a merge patch replaces the whole list. Each
+//! patch therefore has a precondition on the resourceVersion that the list was read from.
 
 use serde_json::{Value, json};
 use shared_informers::records::{Node, Taint};
 
 use crate::Change;
 
-/// The Node's taints without those that have this key.
+/// Returns the Node's taints as JSON, without those that have this key.
 pub fn without(node: &Node, key: &str) -> Value {
     json!(node.taints.iter().filter(|taint| taint.key != key).collect::<Vec<_>>())
 }
 
-/// `None` if the Node has a taint with that key already.
+/// Returns a change that adds the taint, or `None` if the Node already has a taint with its key.
 pub fn add(node: &Node, taint: &Taint, reason: &str) -> Option<Change> {
     let taints: Vec<_> = node.taints.iter().chain([taint]).collect();
     (!node.has_taint(&taint.key))
         .then(|| Change::patch(&node.meta, json!({"spec": {"taints": taints}}), reason))
 }
 
-/// `None` if the Node has no such taint.
+/// Returns a change that removes the taints with this key, or `None` if the Node has none.
 pub fn remove(node: &Node, key: &str, reason: &str) -> Option<Change> {
     node.has_taint(key)
         .then(|| Change::patch(&node.meta, json!({"spec": {"taints": without(node, key)}}), reason))

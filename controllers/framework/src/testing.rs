@@ -1,7 +1,7 @@
-//! Builders for unit tests of decisions, which need neither a server nor a mock.
+//! Builders for unit tests of decisions, which need neither an API server nor a mock.
 //!
-//! A decision is a function from records to a [`Plan`](crate::Plan). Build the records here, and
-//! read the result with the methods of the plan and its [`Change`](crate::Change)s.
+//! A decision is a function from records to a [`Plan`](crate::Plan). Build the records with this
+//! module, and inspect the result with the methods of the plan and its [`Change`](crate::Change)s.
 //!
 //! ```
 //! use controllers_framework::{Change, Plan, testing};
@@ -21,7 +21,7 @@
 //! assert!(decide(&testing::node("b").label("rack", "r1").build()).is_empty());
 //! ```
 //!
-//! Everything here panics on a mistake, as a test should.
+//! The functions in this module panic on invalid input, which fails the test.
 #![allow(clippy::unwrap_used, reason = "a test should fail at its first mistake")]
 
 use std::sync::Arc;
@@ -33,14 +33,16 @@ use shared_informers::{
     records::{NODES, Node, PODS, Pod},
 };
 
-/// The record that a store keeps of an object, which may be JSON or a typed object.
+/// Decodes an object into the record that a store would keep. The object may be JSON or typed.
 #[track_caller]
 pub fn record<R: Record>(kind: Kind<R>, object: &impl Serialize) -> Arc<R> {
     Arc::new(kind.decode(&serde_json::to_vec(object).unwrap()).unwrap())
 }
 
-/// Starts an object of any kind. `key` is `namespace/name`, or just the name of a cluster-scoped
-/// object. Its version is `1`, and its UID is `uid-` and its name.
+/// Returns a builder for an object of any kind.
+///
+/// `key` is `namespace/name`, or just the name for a cluster-scoped object. The object has the
+/// resourceVersion `1` and the UID `uid-<name>`.
 pub fn object<R: Record>(kind: Kind<R>, key: &str) -> Builder<R> {
     let (namespace, name) = key.split_once('/').map_or((None, key), |(a, b)| (Some(a), b));
     Builder { kind, object: Value::Null }.with(&json!({
@@ -56,10 +58,10 @@ pub fn object<R: Record>(kind: Kind<R>, key: &str) -> Builder<R> {
     }))
 }
 
-/// Starts a pending pod with one container. `key` is `namespace/name`, or a name in `default`.
+/// Returns a builder for a pending pod with one container.
 ///
-/// Its record has no labels or annotations but those that [`PODS`] keeps. For a kind that keeps
-/// others, use [`Builder::of_kind`].
+/// `key` is `namespace/name`, or just a name for a pod in the namespace `default`. The record has
+/// only the labels and annotations that [`PODS`] keeps. To keep others, use [`Builder::of_kind`].
 pub fn pod(key: &str) -> Builder<Pod> {
     let namespace = if key.contains('/') { "" } else { "default/" };
     object(PODS, &format!("{namespace}{key}")).with(&json!({
@@ -71,13 +73,15 @@ pub fn pod(key: &str) -> Builder<Pod> {
     }))
 }
 
-/// Starts a Node that is ready.
+/// Returns a builder for a Node that is ready.
 pub fn node(name: &str) -> Builder<Node> {
     object(NODES, name)
         .with(&json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}}))
 }
 
-/// A synced store of these objects. For one that changes during the test, use a [`StoreWriter`].
+/// Returns a synced store that holds these objects.
+///
+/// For a store that changes during the test, use a [`StoreWriter`].
 #[track_caller]
 pub fn store<R: Record>(objects: impl IntoIterator<Item = Builder<R>>) -> Store<R> {
     let writer = StoreWriter::default();
@@ -87,8 +91,10 @@ pub fn store<R: Record>(objects: impl IntoIterator<Item = Builder<R>>) -> Store<
     writer.store()
 }
 
-/// An object on its way to becoming a record. It goes through the same decoder as in a store, so
-/// the record has only what the kind keeps.
+/// Builds an object for a test, and decodes it into a record.
+///
+/// The builder uses the same decoder as a store, so the record has only the fields that its kind
+/// keeps.
 #[must_use]
 pub struct Builder<R> {
     kind: Kind<R>,
@@ -102,7 +108,7 @@ impl<R> Clone for Builder<R> {
 }
 
 impl<R: Record> Builder<R> {
-    /// Applies a JSON merge patch. It may be a typed object, or the body of a planned patch.
+    /// Applies a JSON merge patch, which may also be a typed object or the body of a planned patch.
     #[track_caller]
     pub fn with(self, patch: &impl Serialize) -> Self {
         Self { object: merged(self.object, &serde_json::to_value(patch).unwrap()), ..self }
@@ -143,18 +149,18 @@ impl<R: Record> Builder<R> {
         self.with(&json!({"metadata": {"deletionTimestamp": "2025-01-02T00:00:00Z"}}))
     }
 
-    /// The same object for another kind of its type, such as one that keeps more annotations or
-    /// one of whole objects.
+    /// Changes the [`Kind`] with which the object is decoded, for example to one that keeps more
+    /// annotations or the whole object.
     pub fn of_kind<Other: Record>(self, kind: Kind<Other>) -> Builder<Other> {
         Builder { kind, object: self.object }
     }
 
-    /// The object so far.
+    /// Returns the object as JSON.
     pub fn json(&self) -> &Value {
         &self.object
     }
 
-    /// The object's record.
+    /// Decodes the object into its record.
     #[track_caller]
     pub fn build(&self) -> Arc<R> {
         record(self.kind, &self.object)
@@ -162,7 +168,7 @@ impl<R: Record> Builder<R> {
 }
 
 impl Builder<Pod> {
-    /// Makes the pod run on a Node.
+    /// Binds the pod to a Node, and sets its phase to `Running`.
     pub fn running_on(self, node: &str) -> Self {
         self.spec(&json!({"nodeName": node})).phase("Running")
     }
@@ -182,7 +188,7 @@ impl Builder<Node> {
     }
 }
 
-/// `object` with a JSON merge patch applied.
+/// Returns `object` with a JSON merge patch applied.
 pub fn merged(mut object: Value, patch: &Value) -> Value {
     json_patch::merge(&mut object, patch);
     object

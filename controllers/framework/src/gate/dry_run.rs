@@ -1,5 +1,6 @@
-//! Answers a write as the API server would, from a read of the object. Nothing is validated or
-//! defaulted, and the next read does not show it.
+//! Simulates the API server's response to a write, based on a read of the object.
+//!
+//! The simulation does no validation or defaulting, and later reads do not show the write.
 
 use http::{Request, Response, StatusCode, header};
 use json_patch::{Patch, PatchOperation};
@@ -15,7 +16,7 @@ const PLACEHOLDER_UID: &str = "00000000-0000-0000-0000-000000000000";
 const KEPT_BY_THE_SERVER: [&str; 5] =
     ["uid", "resourceVersion", "generation", "creationTimestamp", "managedFields"];
 
-/// The answer, and the effect if the write would have one.
+/// The simulated response, and the effect that the write would have, if any.
 type Answer = (Response<Body>, Option<Effect>);
 
 pub(super) async fn answer(
@@ -38,7 +39,8 @@ pub(super) async fn answer(
         Ok(given) if given.is_object() || (given.is_array() && write.verb == "patch") => given,
         _ => return Ok((failure(StatusCode::BAD_REQUEST, "BadRequest", "expected JSON"), None)),
     };
-    // A `Recorder` goes on to patch an Event that it believes to have created.
+    // Always succeed for Events. A kube-runtime `Recorder` later patches the Event that it believes
+    // it has created, and that Event does not exist.
     if write.plural == "events" && !gives_status && given.is_object() {
         return Ok(created(write, given));
     } else if write.verb == "create" && !gives_status {
@@ -81,7 +83,8 @@ pub(super) async fn answer(
     })
 }
 
-/// A role that may write a status need not be allowed to read it by that path.
+/// Reads the object that a write targets. A status is read through the main resource, because a
+/// role that may write the status subresource may lack the permission to read that subresource.
 async fn read(write: &Write, api: &Api) -> kube::Result<Response<Body>> {
     let subresource = if write.subresource == "scale" { "/scale" } else { "" };
     let request = Request::get(write.object_path() + subresource).body(Body::empty());
@@ -90,7 +93,7 @@ async fn read(write: &Write, api: &Api) -> kube::Result<Response<Body>> {
 
 async fn create(write: Write, object: Value, api: &Api) -> kube::Result<Answer> {
     let is_named = object["metadata"]["name"].is_string() && write.subresource.is_empty();
-    // Many controllers create first, and patch if the object is there.
+    // Many controllers try to create an object, and patch it if they get `AlreadyExists`.
     if is_named && read(&write, api).await?.status().is_success() {
         let message = format!("{} {:?} already exists", write.plural, write.name);
         return Ok((failure(StatusCode::CONFLICT, "AlreadyExists", &message), None));
@@ -112,7 +115,7 @@ fn created(write: Write, mut object: Value) -> Answer {
     )
 }
 
-/// The field of the object's metadata that is not as the request demands.
+/// Returns the metadata field whose precondition the current object does not meet, if any.
 fn unmet(conditions: &Value, current: &Value) -> Option<&'static str> {
     ["uid", "resourceVersion"].into_iter().find(|field| {
         let wanted = conditions[field].as_str().filter(|wanted| !wanted.is_empty());
@@ -145,7 +148,7 @@ fn patched(
     if content_type == JSON_PATCH {
         let Patch(operations) = serde_json::from_value(patch).map_err(|error| error.to_string())?;
         for operation in operations {
-            // Unlike the standard, the API server takes an absent field for null.
+            // Unlike RFC 6902, the API server treats a missing field as null in a `test`.
             let tests_for_absence = matches!(&operation, PatchOperation::Test(test)
                 if test.value.is_null() && after.pointer(test.path.as_str()).is_none());
             if !tests_for_absence {

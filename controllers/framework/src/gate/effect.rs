@@ -1,4 +1,4 @@
-//! What a controller's own request would have changed.
+//! The effect that a request through a controller's client would have had outside a dry run.
 
 use std::collections::BTreeSet;
 
@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::write::Write;
 use crate::preview::{self, ObjectName, Transition};
 
-/// `Null` stands for no object.
+/// A write, with the object before and after it. `Null` means that the object does not exist.
 pub(super) struct Effect {
     pub(super) write: Write,
     pub(super) before: Value,
@@ -15,7 +15,7 @@ pub(super) struct Effect {
 }
 
 impl Effect {
-    /// The fields that differ, which tell two writes to one object apart.
+    /// Returns the paths of the changed fields, which distinguish two writes to the same object.
     pub(super) fn shape(&self) -> BTreeSet<String> {
         preview::between(&self.before, &self.after, false).into_iter().map(|it| it.path).collect()
     }
@@ -25,7 +25,7 @@ impl From<Effect> for Transition {
     fn from(Effect { write, before, after }: Effect) -> Self {
         let known = if before.is_null() { &after } else { &before };
         let kind = match (write.api_version.as_str(), write.plural.as_str()) {
-            // Its values are hidden by its kind, which a request need not state.
+            // The diff hides a Secret's values based on the kind, which a request may omit.
             ("v1", "secrets") => "Secret",
             (_, plural) if write.subresource == "scale" => plural,
             (_, plural) => known["kind"].as_str().unwrap_or(plural),

@@ -1,4 +1,5 @@
-//! Makes a controller's own requests obey its Lease and `--dry-run`, as its plans do.
+//! Intercepts the requests that a controller sends through its client, so that they obey the Lease
+//! and `--dry-run` just as the controller's plans do.
 
 mod dry_run;
 mod effect;
@@ -25,11 +26,12 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 pub(crate) struct Gate {
     guard: LeaseGuard,
     log: ChangeLog,
-    /// How many objects with a `generateName` a dry run has created in each series, and when last.
+    /// For each series, how many objects with a `generateName` the dry run has created, and when it
+    /// created the last one.
     generated: Mutex<HashMap<Series, (usize, Instant)>>,
 }
 
-/// A task, and the type, namespace and prefix of what it creates.
+/// Identifies a series of creations by the Tokio task and the objects' type, namespace and prefix.
 type Series = (Option<task::Id>, String);
 
 impl Gate {
@@ -37,8 +39,11 @@ impl Gate {
         Self { guard, log, generated: Mutex::default() }
     }
 
-    /// Objects with a `generateName` differ only in their owner, and in their place within one
-    /// reconcile. A hosted reconcile has a task of its own, and others are told apart by a pause.
+    /// Identifies a creation with a `generateName` by its owners and its position in the reconcile,
+    /// since the object has no name yet.
+    ///
+    /// Each reconcile of a hosted controller has its own task. For other controllers, a pause of
+    /// more than `LONGEST_PAUSE` is taken as the start of a new reconcile.
     fn place_of(&self, effect: &Effect) -> Option<(String, usize)> {
         let metadata = &effect.after["metadata"];
         (effect.before.is_null() && metadata["generateName"] == *effect.write.name).then(|| {
@@ -87,7 +92,7 @@ impl Interceptor for Gate {
     }
 }
 
-/// For a client that no Lease covers.
+/// Rejects all writes. It is for clients that are used without holding a Lease.
 pub(crate) struct ReadOnly;
 
 impl Interceptor for ReadOnly {

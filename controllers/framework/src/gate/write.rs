@@ -1,4 +1,4 @@
-//! Tells from a request's method and path what it would change.
+//! Works out from a request's method and path what the request would change.
 
 use std::fmt;
 
@@ -7,10 +7,10 @@ use http::{Method, Request, header};
 use kube::client::Body;
 use serde::Deserialize;
 
-/// Their reviews are sent with POST, and store nothing.
+/// API groups whose resources, such as TokenReview, are created with POST but never stored.
 const GROUPS_THAT_ONLY_ANSWER: [&str; 2] = ["authentication.k8s.io", "authorization.k8s.io"];
 
-/// A request that may change something. What its path does not say is empty.
+/// A request that may change something. The fields that the request does not specify are empty.
 #[derive(Clone, Default)]
 pub(super) struct Write {
     /// `create`, `update`, `patch`, `delete`, or `connect` for an exec, attach or port-forward.
@@ -39,7 +39,7 @@ struct Object {
 }
 
 impl Write {
-    /// `None` for a request that only reads.
+    /// Parses a request. Returns `None` if the request only reads.
     pub(super) fn of(request: &Request<Body>) -> Option<Self> {
         let verb = match *request.method() {
             _ if request.headers().contains_key(header::UPGRADE) => "connect",
@@ -85,7 +85,8 @@ impl Write {
         Some(write)
     }
 
-    /// The Events of plans are not counted either.
+    /// Returns `true` if the write is logged and counted as a change. Events are not, just as the
+    /// Events of plans are not.
     pub(super) fn is_logged(&self) -> bool {
         self.plural != "events" && !self.is_server_dry_run
     }

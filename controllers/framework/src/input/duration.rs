@@ -1,9 +1,9 @@
 use std::time::Duration;
 
-/// Go's own limit, and safe to add to any instant.
+/// The longest duration that Go accepts. Adding it to an instant cannot overflow.
 const LONGEST: Duration = Duration::from_nanos(i64::MAX as u64);
 
-/// Reads a duration as Go spells it, such as `1m30s`. Zero or less gives `None`.
+/// Parses a duration in Go's format, such as `1m30s`. Returns `None` if it is zero or negative.
 pub fn go_duration(text: &str) -> Result<Option<Duration>, String> {
     let invalid = || "expected a duration with a unit, such as 30s or 1h30m".to_owned();
     let parsed: kube::core::Duration = text.parse().map_err(|_| invalid())?;
@@ -14,7 +14,7 @@ pub fn go_duration(text: &str) -> Result<Option<Duration>, String> {
     Ok((!parsed.is_negative() && !duration.is_zero()).then_some(duration))
 }
 
-/// Reads a duration as Go spells it, and refuses zero or less.
+/// Parses a duration in Go's format, and returns an error if it is zero or negative.
 pub fn positive_duration(text: &str) -> Result<Duration, String> {
     go_duration(text)?.ok_or_else(|| "the duration must be above zero".into())
 }

@@ -1,4 +1,4 @@
-//! Noticing that a file was edited, and that its writer is done.
+//! Detects that a file was edited, and that the edit is complete.
 
 use std::{
     fs::File,
@@ -7,26 +7,29 @@ use std::{
     time::{Duration, Instant, SystemTime, UNIX_EPOCH},
 };
 
-/// A file has stopped changing once it has stayed the same for this long. That is longer than a
-/// tick of the coarsest file system's clock, so a later edit cannot leave the same time of change.
+/// An edit counts as finished once the file has been unchanged for this long. The period exceeds
+/// the coarsest timestamp resolution of any file system, so a later edit always changes the ctime.
 const QUIET_PERIOD: Duration = Duration::from_secs(3);
 
-/// Follows one file without reading it. Poll it about once a second, on a thread that may block.
+/// Detects edits to one file from its metadata, without reading its contents.
+///
+/// Call [`poll`](Self::poll) about once a second, on a thread that is allowed to block.
 #[derive(Default)]
 pub struct EditDetector {
     last_seen: Option<Sighting>,
 }
 
-/// What a poll found.
+/// The state of a file, as reported by [`EditDetector::poll`].
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Edit {
-    /// The file is as it was when an edit was last reported as finished.
+    /// The file has not changed since the last [`Edit::Finished`].
     Unchanged,
     /// The file changed a moment ago, so it may be half-written.
     InProgress,
-    /// The file has changed and has since stopped changing, so read it. This is reported once for
-    /// each edit, and once for the file as it is first found. A file that stays missing counts too,
-    /// so that the reader can report the error.
+    /// The file has changed and is now stable, so the caller should read it.
+    ///
+    /// This is reported once for the file's initial state, and once for each edit. It is also
+    /// reported for a file that stays missing, so that the caller can report the error.
     Finished,
 }
 
@@ -37,7 +40,8 @@ struct Sighting {
     is_reported: bool,
 }
 
-/// A write changes the size or the time. A rename or a swapped symlink changes the inode.
+/// Identifies a version of a file. A write changes the size or the ctime. A rename or a swapped
+/// symlink changes the inode.
 #[derive(Clone, Copy, PartialEq)]
 struct Version {
     inode: u64,
@@ -46,11 +50,11 @@ struct Version {
 }
 
 impl EditDetector {
-    /// Looks at the file, and says what has become of it since the last poll.
+    /// Checks the file's metadata, and reports whether the file has been edited.
     pub fn poll(&mut self, path: &Path, now: Instant) -> Edit {
         let version = Version::of(path);
         let sighting = self.last_seen.get_or_insert_with(|| {
-            // Only the first poll trusts the file system's clock, so that an old file is read at once.
+            // Only the first poll trusts the file's timestamp, so that an old file is read at once.
             let age = version.and_then(|version| version.changed.elapsed().ok());
             let since = now.checked_sub(age.unwrap_or_default().min(QUIET_PERIOD)).unwrap_or(now);
             Sighting { version, since, is_reported: false }
@@ -68,12 +72,15 @@ impl EditDetector {
         }
     }
 
-    /// Ask this after reading the file. If it is true, drop what was read: later polls report the
-    /// new edit.
+    /// Returns `true` if the file has changed since the last poll.
+    ///
+    /// Call this after reading the file. If it returns `true`, discard what you read. A later poll
+    /// will report the new edit.
     pub fn changed_since_poll(&mut self, path: &Path) -> bool {
         let Some(sighting) = &mut self.last_seen else { return true };
         let has_changed = sighting.version != Version::of(path);
-        // A file that was out of reach for a moment comes back the same, and is still to be read.
+        // If the file was only briefly unreachable, it returns with the same version. The caller
+        // has discarded its read, so that version must be reported again.
         sighting.is_reported &= !has_changed;
         has_changed
     }
@@ -81,9 +88,9 @@ impl EditDetector {
 
 impl Version {
     fn of(path: &Path) -> Option<Self> {
-        // Opening it makes a network file system ask its server.
+        // Opening the file makes a network file system refresh its cached attributes.
         let file = File::open(path).ok()?.metadata().ok()?;
-        // Unlike the time of modification, this is one that `cp -p` and rsync cannot set back.
+        // Use the ctime, because `cp -p` and rsync can set the mtime back.
         let changed = Duration::new(file.ctime().unsigned_abs(), file.ctime_nsec() as u32);
         Some(Self {
             inode: file.ino(),
@@ -99,7 +106,7 @@ mod tests {
 
     use super::{Edit::*, *};
 
-    /// A file that has been read once, and a clock that moves a second with each poll.
+    /// A file that has been read once, and a fake clock that advances one second with each poll.
     struct Followed {
         folder: tempfile::TempDir,
         path: PathBuf,

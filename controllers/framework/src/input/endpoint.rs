@@ -1,10 +1,10 @@
 use anyhow::{Context, Result, ensure};
 use http::Uri;
 
-/// Reads a base URL, taking HTTPS if it has no scheme.
+/// Parses the base URL of a service. If the text has no scheme, HTTPS is assumed.
 pub fn parse_endpoint(text: &str) -> Result<Uri> {
     let text = text.trim().trim_end_matches('/');
-    // Checked first, and never echoed: it would be a password.
+    // This check comes first and does not quote the text, which may contain a password.
     ensure!(!text.contains('@'), "the endpoint must not hold credentials");
     let url = if text.contains("://") { text.to_owned() } else { format!("https://{text}") };
     let is_usable = |url: &Uri| {

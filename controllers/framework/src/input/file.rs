@@ -2,15 +2,17 @@ use std::{fs::File, io::Read, path::Path};
 
 use anyhow::{Context, Result, ensure};
 
-/// Reads a text file of at most `limit_mib` MiB, in UTF-8 or, with a byte-order mark, UTF-16.
+/// Reads a text file, and returns an error if it is larger than `limit_mib` MiB.
+///
+/// The file is decoded as UTF-8, or as UTF-16 if it starts with that byte-order mark.
 pub fn read_text(path: &Path, limit_mib: u64) -> Result<String> {
     let bytes = read_bytes(path, limit_mib)?;
-    // Lossy, because names are ASCII and a comment in another encoding does no harm.
+    // Invalid bytes are replaced. Names are ASCII, and a comment in another encoding is harmless.
     let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
     Ok(if text.contains('\n') { text.into_owned() } else { text.replace('\r', "\n") })
 }
 
-/// Reads a file of at most `limit_mib` MiB.
+/// Reads a file, and returns an error if it is larger than `limit_mib` MiB.
 pub fn read_bytes(path: &Path, limit_mib: u64) -> Result<Vec<u8>> {
     let unreadable = || format!("cannot read {}", path.display());
     let (file, limit) = (File::open(path).with_context(unreadable)?, limit_mib << 20);

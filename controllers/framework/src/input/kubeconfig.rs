@@ -1,4 +1,6 @@
-//! Client configuration, with errors that name the file and never quote it.
+//! Loads the configuration of a Kubernetes client.
+//!
+//! Errors name the kubeconfig file but never quote its contents, which may include credentials.
 
 use std::{env, path::Path};
 
@@ -12,28 +14,33 @@ use rustls::pki_types::{CertificateDer, pem::PemObject};
 
 use super::proxy;
 
-/// The configuration in one kubeconfig file.
+/// Loads the configuration from one kubeconfig file.
 pub fn from_file(path: &Path) -> Result<Config> {
     read(path, Overrides::default())
 }
 
-/// The configuration from `KUBECONFIG`, else `~/.kube/config`, else the pod's service account.
-/// `None` if there is none of them. One that is broken is an error, never skipped.
+/// Loads the configuration from the first source that exists: `KUBECONFIG`, `~/.kube/config`, or
+/// the pod's service account.
+///
+/// Returns `None` if no source exists. A source that exists but is invalid is an error, and is
+/// never skipped.
 pub fn from_environment() -> Result<Option<Config>> {
     load(None, Overrides::default())
 }
 
-/// What flags put in place of a kubeconfig's own settings.
+/// Settings from command-line flags that override those of the kubeconfig.
 #[derive(Clone, Copy, Default)]
 pub struct Overrides<'a> {
     /// The API server's address.
     pub server: Option<&'a Uri>,
-    /// The name of the context.
+    /// The name of the kubeconfig context to use.
     pub context: Option<&'a str>,
 }
 
-/// The configuration for `--kubeconfig`. Without a path, it is looked for as in
-/// [`from_environment`].
+/// Loads the configuration from `path`, which is the value of `--kubeconfig`, and applies the
+/// overrides.
+///
+/// Without a path, this searches the same sources as [`from_environment`].
 pub fn load(path: Option<&Path>, overrides: Overrides<'_>) -> Result<Option<Config>> {
     if let Some(path) = path {
         return read(path, overrides).map(Some);
@@ -69,7 +76,8 @@ fn read(path: &Path, overrides: Overrides<'_>) -> Result<Config> {
     config.with_context(|| format!("cannot use the kubeconfig {}", path.display()))
 }
 
-/// kube-rs's own conversion always reads the proxy variables, and refuses values that Go accepts.
+/// Converts a kubeconfig into a client configuration. The conversion in kube-rs is not used,
+/// because it always reads the proxy variables, and rejects values that Go accepts.
 fn resolve(file: Kubeconfig, Overrides { server, context }: Overrides<'_>) -> Result<Config> {
     if let Some(name) = context {
         ensure!(file.contexts.iter().any(|it| it.name == name), "it has no context {name:?}");

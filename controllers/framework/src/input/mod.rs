@@ -1,4 +1,4 @@
-//! Reading what users write: files, YAML, durations, names, endpoints, proxies and kubeconfigs.
+//! Parsers for user input: files, YAML, durations, names, endpoints, proxies and kubeconfigs.
 
 mod duration;
 mod edits;

@@ -12,35 +12,36 @@ fn is_lower_alphanumeric(byte: &u8) -> bool {
     byte.is_ascii_lowercase() || byte.is_ascii_digit()
 }
 
-/// Whether a namespace can have this name.
+/// Returns `true` if `text` is a DNS label, as the name of a namespace must be.
 pub fn is_dns_label(text: &str) -> bool {
     is_word(text, 63, is_lower_alphanumeric, b"-")
 }
 
-/// Whether a Node, a Secret or a custom resource can have this name.
+/// Returns `true` if `text` is a DNS subdomain, as the name of a Node, a Secret or a custom
+/// resource must be.
 pub fn is_dns_subdomain(text: &str) -> bool {
     text.len() <= 253 && text.split('.').all(|part| is_word(part, 253, is_lower_alphanumeric, b"-"))
 }
 
-/// Whether a label or taint can have this value.
+/// Returns `true` if `text` is a valid value for a label or a taint.
 pub fn is_label_value(text: &str) -> bool {
     text.is_empty() || is_word(text, 63, u8::is_ascii_alphanumeric, b"-_.")
 }
 
-/// Whether a label or taint can have this key.
+/// Returns `true` if `text` is a valid key for a label or a taint.
 pub fn is_label_key(text: &str) -> bool {
     let (prefix, name) =
         text.split_once('/').map_or((None, text), |(prefix, name)| (Some(prefix), name));
     prefix.is_none_or(is_dns_subdomain) && !name.is_empty() && is_label_value(name)
 }
 
-/// Reads a flag that names a namespace.
+/// Parses the value of a flag that names a namespace.
 pub fn namespace(text: &str) -> Result<String, &'static str> {
     let problem = "a namespace has up to 63 lower-case letters, digits and inner dashes";
     is_dns_label(text).then(|| text.to_owned()).ok_or(problem)
 }
 
-/// Reads a flag that names an object.
+/// Parses the value of a flag that names an object.
 pub fn object_name(text: &str) -> Result<String, &'static str> {
     let problem = "a name has up to 253 lower-case letters, digits, inner dashes and dots";
     is_dns_subdomain(text).then(|| text.to_owned()).ok_or(problem)

@@ -1,4 +1,4 @@
-//! Which proxy a server is reached through, by the rules of Go's HTTP client.
+//! Chooses the proxy for a server, following the rules of Go's HTTP client.
 
 use std::{env, net::IpAddr};
 
@@ -6,12 +6,14 @@ use anyhow::{Context, Result};
 use http::Uri;
 use hyper_util::client::proxy::matcher::Matcher;
 
-/// The proxy that `HTTPS_PROXY` and `NO_PROXY` give for a server, also if it speaks plain HTTP.
+/// Returns the proxy that `HTTPS_PROXY` and `NO_PROXY` select for a server, if any.
+///
+/// `HTTPS_PROXY` applies even if the server uses plain HTTP.
 pub fn from_environment(server: &Uri) -> Result<Option<Uri>> {
     from_variables(server, |name| env::var(name).ok())
 }
 
-/// The same, with the variables that `variable` returns.
+/// Like [`from_environment`], but looks up each variable by calling `variable`.
 pub fn from_variables(
     server: &Uri,
     variable: impl Fn(&str) -> Option<String>,
@@ -27,7 +29,7 @@ pub fn from_variables(
     parse(&proxy).map(Some).context("HTTPS_PROXY")
 }
 
-/// Reads a proxy's address. An error never quotes it, since it may hold a password.
+/// Parses a proxy's address. Errors never quote the address, which may contain a password.
 pub(super) fn parse(text: &str) -> Result<Uri> {
     let (scheme, rest) = text.trim().split_once("://").unwrap_or(("http", text.trim()));
     let url = format!("http://{rest}").parse::<Uri>().ok();
@@ -35,7 +37,7 @@ pub(super) fn parse(text: &str) -> Result<Uri> {
     let authority = authority.context("the proxy's address is no URL")?;
     let url = match scheme.to_ascii_lowercase().as_str() {
         scheme @ ("http" | "https") => format!("{scheme}://{authority}"),
-        // Go lets the proxy resolve names under either scheme.
+        // With either scheme, Go lets the proxy resolve host names, which `socks5h` means here.
         "socks5" | "socks5h" if authority.port().is_some() => format!("socks5h://{authority}"),
         "socks5" | "socks5h" => format!("socks5h://{authority}:1080"),
         _ => anyhow::bail!("the proxy's scheme must be http, https or socks5"),
@@ -43,7 +45,8 @@ pub(super) fn parse(text: &str) -> Result<Uri> {
     Ok(url.parse()?)
 }
 
-/// A proxy would reach its own loopback interface, and its own instance's credentials.
+/// Returns `true` for loopback and instance metadata addresses, which are never proxied. The proxy
+/// would reach its own loopback interface, or the credentials of its own cloud instance.
 fn is_local(server: &Uri) -> bool {
     let host = server.host().unwrap_or_default().trim_matches(['[', ']']);
     match host.parse::<IpAddr>().map(|ip| ip.to_canonical()) {
@@ -56,7 +59,8 @@ fn is_local(server: &Uri) -> bool {
 fn is_exempt(server: &Uri, list: &str) -> bool {
     let usual_port = if server.scheme_str() == Some("http") { 80 } else { 443 };
     let port = format!(":{}", server.port_u16().unwrap_or(usual_port));
-    // Unlike this matcher, Go accepts `*.domain` and `host:port`, and its `*` covers addresses.
+    // Translate the entries that Go accepts and hyper-util's matcher does not: `*.domain`,
+    // `host:port`, and a `*` that also matches IP addresses.
     let hosts = list.split(',').map(|entry| match entry.trim() {
         "*" => "*,0.0.0.0/0,::/0",
         entry if entry.parse::<IpAddr>().is_ok() => entry,

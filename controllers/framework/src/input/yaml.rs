@@ -4,24 +4,27 @@ use anyhow::{Result, anyhow, ensure};
 use serde::de::DeserializeOwned;
 use serde_saphyr::granit_parser::{self, Event, Parser};
 
-/// The parser's default would end an inventory at about 5,000 nodes.
+/// The parser's default limit would reject an inventory file of more than about 5,000 nodes.
 const MOST_VALUES: usize = 2_000_000;
 const MOST_TEXT_BYTES: usize = 32 << 20;
 const MOST_ANCHORED_EVENTS: usize = 200_000;
-/// For the keys of one mapping, and for the values in one key or merge.
+/// The limit on the number of keys in one mapping, and on the values in one complex key or merge.
 const MOST_BUFFERED: usize = 10_000;
 const SHORT_TEXT_BYTES: usize = 768 << 10;
 
-/// Reads one YAML document. An error names the line, and shows none of the text around it.
+/// Parses one YAML document. An error gives the line number, but does not quote the text.
 ///
-/// YAML forbids indenting with tabs. Such a file is read all the same if every usual tab width
-/// under which it is valid gives the same result.
+/// YAML forbids indenting with tabs, but this function accepts tabs if the meaning is unambiguous.
+/// It tries tab widths of 2, 4 and 8, and all widths that give valid YAML must give the same
+/// result.
 pub fn parse_yaml<T: DeserializeOwned + PartialEq>(text: &str) -> Result<T> {
     parse_yaml_up_to(text, MOST_VALUES)
 }
 
-/// Does what [`parse_yaml`] does, but refuses a document with more than this many keys and values
-/// once its aliases are expanded. Use it for types that take much memory for each, such as JSON.
+/// Like [`parse_yaml`], but rejects a document that has more than `most_values` keys and values
+/// after its aliases are expanded.
+///
+/// Use this for types that need a lot of memory for each value, such as `serde_json::Value`.
 pub fn parse_yaml_up_to<T: DeserializeOwned + PartialEq>(
     text: &str,
     most_values: usize,
@@ -40,15 +43,16 @@ pub fn parse_yaml_up_to<T: DeserializeOwned + PartialEq>(
 }
 
 fn parse<T: DeserializeOwned>(text: &str, most_values: usize) -> Result<T> {
-    // The check is a second pass. Without aliases, a short text cannot hold enough to need it.
+    // The check costs a second pass. A short text without aliases cannot expand enough to need it.
     if text.len() > SHORT_TEXT_BYTES || text.contains('*') {
         check_shape(text)?;
     }
     let options = serde_saphyr::options! {
         with_snippet: false,
-        // They would be buffered, and 33 lines of them before a list's first entry be refused.
+        // The parser would buffer comments, and reject 33 comment lines before a list's first
+        // entry.
         emit_comments: false,
-        // Callers limit the size of the text, and these limit what aliases make of it.
+        // Callers limit the size of the text. These budgets limit how far aliases can expand it.
         budget: serde_saphyr::budget! {
             max_nodes: most_values,
             max_events: most_values.saturating_mul(2),
@@ -62,19 +66,22 @@ fn parse<T: DeserializeOwned>(text: &str, most_values: usize) -> Result<T> {
         .map_err(|error| anyhow!(error.render_with_formatter(&serde_saphyr::UserMessageFormatter)))
 }
 
-/// A sequence or mapping that has begun and not ended.
+/// A sequence or mapping whose end the parser has not reached yet.
 struct Collection {
     anchor: usize,
     is_mapping: bool,
     children: usize,
-    /// The number of values in the document before it.
+    /// The number of values that precede this collection in the document.
     start: usize,
-    /// Whether its last child was `<<`.
+    /// Whether the latest child was the merge key `<<`, or may resolve to it.
     merges: bool,
 }
 
-/// The deserializer holds all keys of a mapping, and the whole of a key or a merge, at over 100
-/// bytes a value. Its budget has no limit for these. Syntax errors are left for it to report.
+/// Rejects documents that would make the deserializer buffer too much.
+///
+/// The deserializer buffers all keys of a mapping, and the whole of a complex key or a merge, at
+/// over 100 bytes for each value. Its budget does not limit these buffers. Syntax errors are
+/// ignored here, because the deserializer reports them.
 fn check_shape(text: &str) -> Result<()> {
     let (mut open, mut anchored_sizes, mut values) = (Vec::new(), HashMap::new(), 0usize);
     let options = granit_parser::options! { emit_comments: false };
@@ -101,7 +108,7 @@ fn check_shape(text: &str) -> Result<()> {
         };
         values = values.saturating_add(added);
         let size = values - start;
-        // An alias of `<<` or a tag can make a merge too, so no large value may follow either.
+        // An alias or a tagged scalar can also act as `<<`, so the same limit applies after them.
         let merges = matches!(&event, Event::Alias(_) | Event::Scalar(.., Some(_)))
             || matches!(&event, Event::Scalar(text, ..) if text == "<<");
         if anchor != 0 {

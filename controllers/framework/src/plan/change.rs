@@ -1,4 +1,4 @@
-//! The kinds of write that a plan can hold.
+//! The kinds of writes that a plan can contain.
 
 use kube::api::PropagationPolicy;
 use serde::Serialize;
@@ -7,15 +7,18 @@ use shared_informers::{Meta, ObjectKey, Resource, Text};
 
 use super::{Event, Target};
 
-/// One write. Unless its constructor says otherwise, it succeeds only on the version of the object
-/// that it was decided on, and fails as [`Outdated`](crate::WriteError::Outdated) on any other.
+/// One write to the API server, as part of a [`Plan`](crate::Plan).
 ///
-/// Each constructor takes a `reason`, which says in the log why the change is made.
+/// Unless its constructor says otherwise, a change has a precondition on the resourceVersion that
+/// the decision saw. If the object has changed since, the change fails as
+/// [`Outdated`](crate::WriteError::Outdated).
+///
+/// Each constructor takes a `reason`, which is logged to explain why the change is made.
 #[derive(Debug)]
 pub struct Change {
     pub(crate) target: Target,
     pub(crate) operation: Operation,
-    /// JSON, kept as text. As a [`Value`] it is thirty times the size, and a plan may be large.
+    /// The JSON body as text. A [`Value`] takes thirty times the memory, and plans can be large.
     pub(crate) body: Box<str>,
     pub(crate) reason: String,
     pub(crate) announcement: Option<&'static str>,
@@ -27,7 +30,7 @@ pub struct Change {
     pub(crate) is_terminal_if_invalid: bool,
 }
 
-/// What a [`Change`] does. Each is named after the constructor that makes it.
+/// The kind of write that a [`Change`] makes. Each variant is named after its constructor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Operation {
@@ -55,7 +58,7 @@ pub enum Operation {
     Update,
 }
 
-/// Why a typed object cannot be made into a [`Change`].
+/// The error returned when a typed object cannot be converted into a [`Change`].
 #[derive(Debug, thiserror::Error)]
 #[error("cannot write a {kind}: {cause}")]
 pub struct InvalidObject {
@@ -80,8 +83,10 @@ impl Change {
         }
     }
 
-    /// Creates an object. Its type, namespace and name are filled in. If the key's name is empty,
-    /// one is made from the object's `metadata.generateName`.
+    /// Creates an object from JSON.
+    ///
+    /// The writer fills in the object's type, namespace and name from `resource` and `key`. If the
+    /// key's name is empty, the writer generates a name from the object's `metadata.generateName`.
     pub fn create(
         resource: &'static Resource,
         key: ObjectKey,
@@ -92,8 +97,9 @@ impl Change {
         Self::new(target, Operation::Create, &object, reason)
     }
 
-    /// Creates a typed object, such as a Pod of k8s-openapi or a custom resource. Its metadata
-    /// gives the namespace, and the `name` or `generateName`.
+    /// Creates a typed object, such as a Pod of k8s-openapi or a custom resource.
+    ///
+    /// The namespace and the `name` or `generateName` are taken from the object's metadata.
     pub fn create_object(
         resource: &'static Resource,
         object: &impl Serialize,
@@ -106,8 +112,9 @@ impl Change {
         Ok(Self::create(resource, key, object, reason))
     }
 
-    /// Replaces an object, for a role that may not patch it. `body` must be the whole object as it
-    /// was read at this version, with the edits made.
+    /// Replaces an object. Use this if the controller's role lacks the verb `patch`.
+    ///
+    /// `body` must be the whole object as it was read at this resourceVersion, with your edits.
     pub fn update(object: &Meta, body: Value, reason: impl Into<String>) -> Self {
         Self::new(object.into(), Operation::Update, &body, reason)
     }
@@ -122,16 +129,18 @@ impl Change {
         Self::new(object.into(), Operation::PatchStatus, &body, reason)
     }
 
-    /// Sets fields of one condition in the status of a built-in type, keeping the others.
+    /// Sets fields of one status condition of a built-in type, and keeps the other conditions.
     pub fn patch_condition(object: &Meta, condition: Value, reason: impl Into<String>) -> Self {
         let body = json!({"status": {"conditions": [condition]}});
         Self::new(object.into(), Operation::PatchCondition, &body, reason)
     }
 
-    /// Creates or updates an object with server-side apply. The controller takes over the fields
-    /// that `object` has, and those that it applied before and now leaves out are removed.
+    /// Creates or updates an object with a forced server-side apply.
     ///
-    /// It succeeds on any version, unless the object's metadata has a `resourceVersion`.
+    /// The controller takes ownership of the fields in `object`. Fields that the controller applied
+    /// earlier and now omits are removed.
+    ///
+    /// The change has no precondition, unless the object's metadata has a `resourceVersion`.
     pub fn apply(
         resource: &'static Resource,
         object: &impl Serialize,
@@ -155,40 +164,51 @@ impl Change {
         Ok(Self::new(object.into(), Operation::ApplyStatus, &body, reason))
     }
 
-    /// Adds a finalizer, unless the object has it, and keeps all others. The writer reads them from
-    /// the API server, so a controller with no store of the object needs the verb `get`.
+    /// Adds a finalizer if the object lacks it, and keeps the other finalizers.
+    ///
+    /// The writer reads the current finalizers from the API server. If none of the controller's
+    /// stores covers the object, the controller needs the verb `get`.
     pub fn add_finalizer(object: &Meta, finalizer: &str, reason: impl Into<String>) -> Self {
         Self::new(object.into(), Operation::AddFinalizer, &finalizer.into(), reason)
     }
 
-    /// Removes a finalizer in the same way. It also succeeds if the object is gone.
+    /// Removes a finalizer, and keeps the other finalizers.
+    ///
+    /// The writer reads the object first, as for [`Self::add_finalizer`]. The change also succeeds
+    /// if the object no longer exists.
     pub fn remove_finalizer(object: &Meta, finalizer: &str, reason: impl Into<String>) -> Self {
         Self::new(object.into(), Operation::RemoveFinalizer, &finalizer.into(), reason)
     }
 
-    /// Deletes an object, so that later stages can count on its absence. While a finalizer or a
-    /// grace period keeps it, the change fails as outdated.
+    /// Deletes an object, and succeeds only if the object is gone at once.
+    ///
+    /// Later stages can therefore rely on the object's absence. If a finalizer or a grace period
+    /// delays the deletion, the change fails as outdated.
     pub fn delete(object: &Meta, reason: impl Into<String>) -> Self {
         Self::new(object.into(), Operation::Delete, &Value::Null, reason)
     }
 
-    /// Starts an object's deletion. It succeeds once the object is terminating or gone.
+    /// Deletes an object, and succeeds as soon as the object is terminating or gone.
     pub fn delete_gracefully(object: &Meta, reason: impl Into<String>) -> Self {
         Self::new(object.into(), Operation::DeleteGracefully, &Value::Null, reason)
     }
 
-    /// Says what a deletion does to the object's dependents. Without it, the type's default holds.
-    /// It has no effect on other changes.
+    /// Sets the propagation policy of a deletion, which decides what happens to the dependents.
+    ///
+    /// By default, the API server uses the default policy of the object's type. This method has no
+    /// effect on changes other than deletions.
     pub fn with_propagation(self, policy: PropagationPolicy) -> Self {
         Self { propagation: Some(policy), ..self }
     }
 
-    /// Also records the change as a Normal Event with this reason, once it is made.
+    /// Records a Normal Event with this reason on the written object, once the change is made.
     pub fn announced_as(self, reason: &'static str) -> Self {
         Self { announcement: Some(reason), ..self }
     }
 
-    /// Also records a Normal Event on any object, once the change is made. There may be several.
+    /// Records a Normal Event on the object `about`, once the change is made.
+    ///
+    /// Call this several times to record several Events.
     pub fn with_event(
         mut self,
         about: &Meta,
@@ -200,54 +220,60 @@ impl Change {
         self
     }
 
-    /// If the change is refused, the Warning has this reason and not `WriteRefused`.
+    /// Sets the reason of the Warning that is recorded if the change is rejected. The default is
+    /// `WriteRefused`.
     pub fn refused_as(self, reason: &'static str) -> Self {
         Self { refusal_reason: reason, ..self }
     }
 
     /// Writes under another program's field manager, so that the program can take its fields back
-    /// with an apply that is not forced.
+    /// without forcing its apply.
     pub fn as_field_manager(self, name: &'static str) -> Self {
         Self { field_manager: Some(name), ..self }
     }
 
-    /// If the change is refused, the Warning goes on this object and not on the one written.
+    /// Records the Warning for a rejected change on `object`, instead of on the written object.
+    ///
+    /// Use this for every creation, since a rejected creation leaves no object to carry the
+    /// Warning.
     pub fn on_behalf_of(self, object: &Meta) -> Self {
         Self { on_behalf_of: Some(object.into()), ..self }
     }
 
-    /// If the API server finds the change invalid (HTTP 422), and nothing else fails, the key is
-    /// not retried until it is added again or the plan's recheck is due.
+    /// Turns off retries if the API server rejects the change as invalid (HTTP 422).
+    ///
+    /// If nothing else in the plan fails, the key is not reconciled until it is queued again or the
+    /// plan's recheck is due.
     pub fn terminal_if_invalid(self) -> Self {
         Self { is_terminal_if_invalid: true, ..self }
     }
 
-    /// The object that is written. The name is empty if it is yet to be generated.
+    /// Returns the key of the object to write. The name is empty if it has yet to be generated.
     pub fn key(&self) -> &ObjectKey {
         &self.target.key
     }
 
-    /// The type of the object that is written.
+    /// Returns the type of the object to write.
     pub fn resource(&self) -> &'static Resource {
         self.target.resource
     }
 
-    /// The UID of the object that the change was decided on, if there was one.
+    /// Returns the UID of the object that the decision saw, if the object existed.
     pub fn uid(&self) -> Option<&str> {
         self.target.uid.as_deref()
     }
 
-    /// The version on which alone the change succeeds, if there is one.
+    /// Returns the resourceVersion that the change has as its precondition, if any.
     pub fn resource_version(&self) -> Option<&str> {
         self.target.version.as_deref()
     }
 
-    /// What the change does.
+    /// Returns the kind of write.
     pub fn operation(&self) -> Operation {
         self.operation
     }
 
-    /// The API verb, which is `create`, `update`, `patch` or `delete`.
+    /// Returns the API verb: `create`, `update`, `patch` or `delete`.
     pub fn verb(&self) -> &'static str {
         match self.operation {
             Operation::Create => "create",
@@ -257,44 +283,45 @@ impl Change {
         }
     }
 
-    /// The object or the patch, without what the writer fills in. It is the name of a finalizer
-    /// that is added or removed, and null for a deletion.
+    /// Returns the object or the patch, without the fields that the writer fills in.
+    ///
+    /// For a change to a finalizer, the body is the finalizer's name. For a deletion, it is null.
     pub fn body(&self) -> Value {
         serde_json::from_str(&self.body).unwrap_or_default()
     }
 
-    /// Why the change is made.
+    /// Returns the reason that was passed to the constructor.
     pub fn reason(&self) -> &str {
         &self.reason
     }
 
-    /// What [`Self::with_propagation`] was given.
+    /// Returns the policy that was set with [`Self::with_propagation`], if any.
     pub fn propagation(&self) -> Option<&PropagationPolicy> {
         self.propagation.as_ref()
     }
 
-    /// What [`Self::announced_as`] was given.
+    /// Returns the Event reason that was set with [`Self::announced_as`], if any.
     pub fn announcement(&self) -> Option<&'static str> {
         self.announcement
     }
 
-    /// The reason and message of each Event that [`Self::with_event`] was given.
+    /// Returns the reason and message of each Event that was added with [`Self::with_event`].
     pub fn events(&self) -> impl Iterator<Item = (&'static str, &str)> {
         self.events.iter().map(|event| (event.reason, event.message.as_str()))
     }
 
-    /// The object that gets the Warning if the change is refused.
+    /// Returns the type and key of the object that gets the Warning if the change is rejected.
     pub fn warns_on(&self) -> (&'static Resource, &ObjectKey) {
         let about = self.subject();
         (about.resource, &about.key)
     }
 
-    /// Whether [`Self::terminal_if_invalid`] was called.
+    /// Returns `true` if [`Self::terminal_if_invalid`] was called.
     pub fn is_terminal_if_invalid(&self) -> bool {
         self.is_terminal_if_invalid
     }
 
-    /// The object's name, or `web-*` for the `generateName` `web-`.
+    /// Returns the object's name, or a pattern such as `web-*` for the `generateName` `web-`.
     pub(crate) fn name_or_prefix(&self) -> Text {
         match self.key().name.as_str() {
             "" => format!("{}*", text(&self.body(), "generateName").unwrap_or_default()).into(),

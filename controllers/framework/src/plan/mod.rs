@@ -1,4 +1,4 @@
-//! Decisions as values.
+//! Plans, which describe a controller's writes as plain data.
 
 mod change;
 
@@ -8,10 +8,14 @@ use shared_informers::{Meta, ObjectKey, Resource, Text};
 
 pub use self::change::{Change, InvalidObject, Operation};
 
-/// What a controller has decided for one key: changes in order, Warnings, and when to look again.
+/// The result of a controller's decision for one key: the changes to make, the Warning Events to
+/// record, and when to reconcile again.
+///
+/// The changes are grouped into stages, which [`Writer::apply`](crate::Writer::apply) runs in
+/// order. A stage starts only after every change of the previous stage has succeeded.
 #[derive(Debug, Default)]
 pub struct Plan {
-    /// A stage starts once the one before it has succeeded. Its changes are made in any order.
+    /// The changes within one stage may be made in any order.
     pub(crate) stages: Vec<Vec<Change>>,
     pub(crate) warnings: Vec<Event>,
     pub(crate) forecasts: Vec<(Target, String)>,
@@ -20,14 +24,14 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// A plan whose first stage has these changes.
+    /// Creates a plan whose first stage has these changes.
     pub fn of(changes: impl IntoIterator<Item = Change>) -> Self {
         let mut plan = Self::default();
         plan.then(changes);
         plan
     }
 
-    /// Adds changes that may be made in any order, after all earlier ones have succeeded.
+    /// Appends a stage. Its changes are made in any order, after all earlier stages have succeeded.
     pub fn then(&mut self, changes: impl IntoIterator<Item = Change>) {
         let stage: Vec<_> = changes.into_iter().collect();
         if !stage.is_empty() {
@@ -35,24 +39,24 @@ impl Plan {
         }
     }
 
-    /// Adds changes that must succeed before all others.
+    /// Inserts a stage at the front, so that its changes must succeed before any others are made.
     pub fn prepend(&mut self, changes: impl IntoIterator<Item = Change>) {
         let stages = std::mem::take(&mut self.stages);
         self.then(changes);
         self.stages.extend(stages);
     }
 
-    /// Takes the changes out, stage by stage, and leaves the Warnings.
+    /// Removes and returns the stages. The rest of the plan, such as its Warnings, is kept.
     pub fn take_stages(&mut self) -> Vec<Vec<Change>> {
         std::mem::take(&mut self.stages)
     }
 
-    /// The changes, grouped as [`Self::then`] added them.
+    /// Returns the changes, grouped by stage.
     pub fn stages(&self) -> &[Vec<Change>] {
         &self.stages
     }
 
-    /// Whether it has neither a change nor a Warning.
+    /// Returns `true` if the plan has no changes and no Warnings.
     pub fn is_empty(&self) -> bool {
         self.stages.is_empty() && self.warnings.is_empty()
     }
@@ -62,31 +66,35 @@ impl Plan {
         self.warnings.push(Event::warning(about.into(), reason, message.into()));
     }
 
-    /// Adds a Warning, and makes the reconcile end in an error that is not retried, for a problem
-    /// that only an edit can fix. The plan's changes are made all the same.
+    /// Adds a Warning, and makes the reconcile end in an error that is not retried.
+    ///
+    /// Use this for a problem that only a user's edit can fix. The plan's changes are still made.
     pub fn fail(&mut self, about: &Meta, reason: &'static str, message: impl Into<String>) {
         let message = message.into();
         self.warn(about, reason, &message);
         self.failure.get_or_insert(message);
     }
 
-    /// Tells the `plan` command what will differ later, though nothing changes now. A running
-    /// manager ignores it, so work it out only if [`is_planning`](crate::Writer::is_planning).
+    /// Adds a note to the report of the `plan` command about something that does not change now,
+    /// but will behave differently later.
+    ///
+    /// A running manager ignores forecasts, so compute them only if
+    /// [`is_planning`](crate::Writer::is_planning) returns `true`.
     pub fn forecast(&mut self, about: &Meta, message: impl Into<String>) {
         self.forecasts.push((about.into(), message.into()));
     }
 
-    /// The object and the message of each [forecast](Self::forecast).
+    /// Returns the object and the message of each [forecast](Self::forecast).
     pub fn forecasts(&self) -> impl Iterator<Item = (&ObjectKey, &str)> {
         self.forecasts.iter().map(|(about, message)| (&about.key, message.as_str()))
     }
 
-    /// The message that [`Self::fail`] was first given.
+    /// Returns the message of the first call to [`Self::fail`], if any.
     pub fn failure(&self) -> Option<&str> {
         self.failure.as_deref()
     }
 
-    /// The Warnings, in the order in which they were added.
+    /// Returns the Warnings, in the order in which they were added.
     pub fn warnings(&self) -> impl Iterator<Item = Warning<'_>> {
         self.warnings.iter().map(|Event { about, reason, message, .. }| Warning {
             resource: about.resource,
@@ -96,59 +104,62 @@ impl Plan {
         })
     }
 
-    /// The message of the first Warning with this reason.
+    /// Returns the message of the first Warning with this reason.
     pub fn warning(&self, reason: &str) -> Option<String> {
         Some(self.warnings().find(|warning| warning.reason == reason)?.message.into())
     }
 
-    /// The reason of each Warning.
+    /// Returns the reason of each Warning.
     pub fn warning_reasons(&self) -> Vec<&'static str> {
         self.warnings().map(|warning| warning.reason).collect()
     }
 
-    /// Asks for another look after this time at the latest.
+    /// Requeues the key after `delay`. If this is called more than once, the shortest delay
+    /// applies.
     pub fn recheck_in(&mut self, delay: Duration) {
         self.recheck = Some(self.recheck.map_or(delay, |sooner| sooner.min(delay)));
     }
 
-    /// When the plan asks for another look, if it does.
+    /// Returns the delay that was set with [`Self::recheck_in`], if any.
     pub fn recheck(&self) -> Option<Duration> {
         self.recheck
     }
 
-    /// The changes, in an order in which they may be made.
+    /// Returns all changes, stage by stage.
     pub fn changes(&self) -> impl Iterator<Item = &Change> {
         self.stages.iter().flatten()
     }
 
-    /// The verb and name of each change, such as `["create group", "patch pod", "create web-*"]`.
-    /// The last has a `generateName`.
+    /// Returns the verb and object name of each change, such as `["create group", "patch pod"]`.
+    ///
+    /// An object with the `generateName` `web-` appears as `web-*`.
     pub fn summary(&self) -> Vec<String> {
         let line = |change: &Change| format!("{} {}", change.verb(), change.name_or_prefix());
         self.changes().map(line).collect()
     }
 
-    /// The [body](Change::body) of each change.
+    /// Returns the [body](Change::body) of each change.
     pub fn bodies(&self) -> Vec<serde_json::Value> {
         self.changes().map(Change::body).collect()
     }
 }
 
-/// A Warning Event that a plan holds.
+/// A Warning Event in a [`Plan`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Warning<'a> {
-    /// The type of the object that it is about.
+    /// The type of the object that the Warning is about.
     pub resource: &'static Resource,
-    /// The object that it is about.
+    /// The namespace and name of the object that the Warning is about.
     pub key: &'a ObjectKey,
-    /// One word for machines, such as `QueueMissing`.
+    /// The machine-readable reason, such as `QueueMissing`.
     pub reason: &'static str,
-    /// What is wrong, for people.
+    /// The human-readable description of the problem.
     pub message: &'a str,
 }
 
-/// An object, as it was seen. One that is yet to be created has no UID or version.
+/// Identifies an object as the decision saw it. An object that has yet to be created has no UID or
+/// resourceVersion.
 #[derive(Clone, Debug)]
 pub(crate) struct Target {
     pub(crate) resource: &'static Resource,

@@ -1,4 +1,4 @@
-//! The fields in which two versions of an object differ.
+//! Computes the fields in which two versions of an object differ.
 
 use std::{collections::BTreeSet, fmt};
 
@@ -16,23 +16,24 @@ const NOT_WRITTEN_BY_CLIENTS: [&str; 9] = [
     "metadata.resourceVersion",
     "metadata.uid",
 ];
-/// All else is hidden, since annotations may hold a copy of the data.
+/// All other values of a Secret are hidden. That includes annotations, which may copy the data.
 const SHOWN_OF_SECRETS: [&str; 5] =
     ["type", "immutable", "metadata.labels", "metadata.ownerReferences", "metadata.finalizers"];
 const HIDDEN: &str = "(hidden)";
-/// In text. JSON has each value whole.
+/// The length at which text output truncates a value. JSON output has the whole value.
 const LONGEST_VALUE: usize = 160;
 
 /// One field that a change would set, alter or remove.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct FieldChange {
-    /// Such as `spec.minMember`, `metadata.labels["example.com/a"]` or
-    /// `status.conditions[type="Ready"].status`. `spec.members[]` is one item of that list.
+    /// The field's path, such as `spec.minMember`, `metadata.labels["example.com/a"]` or
+    /// `status.conditions[type="Ready"].status`. A path such as `spec.members[]` means one item of
+    /// that list.
     pub path: String,
-    /// Null if it is absent.
+    /// The current value, or null if the field is not set.
     pub old: Value,
-    /// Null if it is removed.
+    /// The new value, or null if the field would be removed.
     pub new: Value,
 }
 
@@ -41,7 +42,7 @@ impl fmt::Display for FieldChange {
         let text =
             |value: &Value| if value.is_null() { "(none)".into() } else { value.to_string() };
         let (old, new) = (text(&self.old), text(&self.new));
-        // Two long values often start alike, so the part that is shown is where they begin to differ.
+        // Long values often share a prefix, so show the part where they start to differ.
         let alike = old.bytes().zip(new.bytes()).take_while(|(old, new)| old == new).count();
         let from = if alike > LONGEST_VALUE / 2 { alike - LONGEST_VALUE / 4 } else { 0 };
         write!(f, "{}: {} -> {}", self.path, excerpt(&old, from), excerpt(&new, from))
@@ -57,11 +58,11 @@ fn excerpt(text: &str, from: usize) -> String {
     format!("{}{}{}", dots(from > 0), &text[from..to], dots(to < text.len()))
 }
 
-/// `before` is null for an object that is created.
+/// Returns the fields that differ. `before` is null for an object that is being created.
 pub(crate) fn between(before: &Value, after: &Value, is_secret: bool) -> Vec<FieldChange> {
     let mut fields = Vec::new();
     compare(String::new(), before, after, &mut fields);
-    // The report names a new object's workload already.
+    // Omit a new object's owner references, because the report already names its workload.
     fields.retain(|it| !(before.is_null() && it.path.starts_with("metadata.ownerReferences")));
     for field in fields.iter_mut().filter(|_| is_secret) {
         if !SHOWN_OF_SECRETS.iter().any(|shown| field.path.starts_with(shown)) {
@@ -109,14 +110,15 @@ fn child(path: &str, name: &str) -> String {
     }
 }
 
-/// Returns false if the lists are better shown whole.
+/// Compares two lists item by item. Returns `false` if they should be shown whole instead.
 fn compare_lists(path: &str, old: &[Value], new: &[Value], out: &mut Vec<FieldChange>) -> bool {
     if old.is_empty() && new.is_empty() {
         return true;
     } else if !old.iter().chain(new).all(Value::is_object) {
         return false;
     }
-    // Elsewhere a type may be unique by chance, as among a HyperNode's members.
+    // `type` identifies only conditions. In other lists, such as a HyperNode's members, it may be
+    // unique by coincidence.
     let key = merge_key(old, new).filter(|key| *key != "type" || path.ends_with("conditions"));
     let found = out.len();
     let is_same =
@@ -136,11 +138,11 @@ fn compare_lists(path: &str, old: &[Value], new: &[Value], out: &mut Vec<FieldCh
     for item in new.iter().filter(|item| !old.iter().any(|other| is_same(item, other))) {
         out.push(FieldChange { path: path_of(item), old: Value::Null, new: item.clone() });
     }
-    // If nothing was found, it is their order that differs.
+    // If no item differs, the lists differ only in their order, and are shown whole.
     out.len() > found
 }
 
-/// The field that tells the items of each list apart, if they have one of the usual ones.
+/// Returns the first of `name`, `type` and `key` that identifies each item within both lists.
 pub(super) fn merge_key(one: &[Value], other: &[Value]) -> Option<&'static str> {
     ["name", "type", "key"].into_iter().find(|key| {
         [one, other].into_iter().all(|items| {

@@ -1,11 +1,12 @@
-//! Works out what a write would leave of an object.
+//! Computes what an object would look like after a write.
 
 use serde_json::{Value, json};
 
 use super::diff::merge_key;
 use crate::{Change, Operation, writer::field_manager};
 
-/// `before` is null for an object that does not exist, and so is the result of a deletion.
+/// Returns the object as it would be after the change. `before` is null if the object does not
+/// exist, and the result of a deletion is null.
 pub(super) fn of_change(change: &Change, before: &Value, controller: &str) -> Value {
     use Operation::*;
     let (mut after, body) = (before.clone(), change.body());
@@ -29,7 +30,8 @@ pub(super) fn of_change(change: &Change, before: &Value, controller: &str) -> Va
     after
 }
 
-/// A server-side apply: what `manager` alone applied before and now leaves out goes.
+/// Simulates a server-side apply. A field is removed if `manager` applied it earlier, omits it now,
+/// and is its only owner.
 pub(crate) fn apply(object: &mut Value, applied: &Value, manager: &str, subresource: &str) {
     let entries = object["metadata"]["managedFields"].as_array().cloned().unwrap_or_default();
     let (own, others): (Vec<_>, Vec<_>) = entries.iter().partition(|entry| {
@@ -38,12 +40,14 @@ pub(crate) fn apply(object: &mut Value, applied: &Value, manager: &str, subresou
     });
     let others = Vec::from_iter(others.iter().map(|entry| &entry["fieldsV1"]));
     own.iter().for_each(|entry| release(object, applied, &entry["fieldsV1"], &others));
-    // Each of these is among the others, so all that it loses is a list that is replaced whole.
+    // Each of these managers is itself in `others`, so none of its fields is dropped. This pass
+    // only removes the atomic lists that the apply replaces.
     others.iter().for_each(|fields| release(object, applied, fields, &others));
     merge_by_key(object, applied);
 }
 
-/// `own` and `others` are the parts of `managedFields` that describe `value`.
+/// Removes from `value` the fields in `own` that the apply drops or replaces. `own` and `others`
+/// are the parts of `managedFields` that describe `value`.
 fn release(value: &mut Value, applied: &Value, own: &Value, others: &[&Value]) {
     for (entry, own) in own.as_object().into_iter().flatten() {
         let others = Vec::from_iter(others.iter().filter_map(|fields| fields.get(entry)));
@@ -51,7 +55,7 @@ fn release(value: &mut Value, applied: &Value, own: &Value, others: &[&Value]) {
         match (entry.split_once(':'), &mut *value) {
             (Some(("f", name)), Value::Object(fields)) if is_leaf => {
                 let is_dropped = applied[name].is_null() && others.is_empty();
-                // A list that is a leaf is replaced whole, and not merged.
+                // A list that is a leaf in `managedFields` is atomic: it is replaced, not merged.
                 let lists =
                     fields.get(name).and_then(Value::as_array).zip(applied[name].as_array());
                 let is_replaced = lists.is_some_and(|(old, new)| {
@@ -69,7 +73,8 @@ fn release(value: &mut Value, applied: &Value, own: &Value, others: &[&Value]) {
             }
             (Some(("k" | "v", identity)), Value::Array(items)) => {
                 let identity = serde_json::from_str(identity).unwrap_or_default();
-                // The identity may have defaults, such as a port's protocol, that were not applied.
+                // The item's key may include defaulted fields that were not applied, such as a
+                // port's protocol.
                 let mut candidates = applied.as_array().into_iter().flatten();
                 let applied = candidates.find(|item| agree(&identity, item));
                 let position = items.iter().position(|item| contains(item, &identity));
@@ -84,7 +89,7 @@ fn release(value: &mut Value, applied: &Value, own: &Value, others: &[&Value]) {
     }
 }
 
-/// Whether an item has no other value than `identity` in the fields that both have.
+/// Returns `true` if `item` and `identity` have equal values in all the fields that both have.
 fn agree(identity: &Value, item: &Value) -> bool {
     match identity.as_object() {
         Some(fields) => fields.iter().all(|(name, it)| item[name].is_null() || item[name] == *it),
@@ -92,7 +97,8 @@ fn agree(identity: &Value, item: &Value) -> bool {
     }
 }
 
-/// A merge that leaves defaults and other writers' items in a list, as a strategic merge does.
+/// Approximates a strategic merge patch. List items are merged by key, which keeps defaulted fields
+/// and the items of other writers.
 pub(crate) fn merge_by_key(value: &mut Value, patch: &Value) {
     match (value, patch) {
         (value, _) if contains(value, patch) => {}
@@ -118,7 +124,7 @@ pub(crate) fn merge_by_key(value: &mut Value, patch: &Value) {
     }
 }
 
-/// Whether `whole` already has all that `part` says.
+/// Returns `true` if `whole` already has every field and list item of `part`.
 fn contains(whole: &Value, part: &Value) -> bool {
     match (whole, part) {
         (Value::Object(_) | Value::Null, Value::Object(fields)) => {

@@ -1,4 +1,4 @@
-//! Says what a change would do without making it, for `--dry-run` and the `plan` command.
+//! Describes what a change would do without making it, for `--dry-run` and the `plan` command.
 
 mod diff;
 pub(crate) mod effect;
@@ -21,18 +21,18 @@ pub(crate) use self::{diff::between, pass::Ticket};
 use self::{objects::Objects, schema::Schemas};
 use crate::{Change, Operation, plan::Target};
 
-/// Names an object of any type.
+/// Identifies an object of any type in a report.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct ObjectName {
-    /// Such as `apps/v1`.
+    /// The API version, such as `apps/v1`.
     pub api_version: Text,
-    /// Such as `Deployment`.
+    /// The kind, such as `Deployment`.
     pub kind: Text,
-    /// Empty for a cluster-scoped object.
+    /// The namespace, which is empty for a cluster-scoped object.
     pub namespace: Text,
-    /// It ends in `*` if the rest is yet to be generated.
+    /// The name. For an object with a `generateName`, it is the prefix followed by `*`.
     pub name: Text,
 }
 
@@ -58,24 +58,25 @@ impl fmt::Display for ObjectName {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct PlannedChange {
-    /// `create`, `update`, `patch` or `delete`.
+    /// The API verb: `create`, `update`, `patch` or `delete`.
     pub verb: &'static str,
-    /// What would be written.
+    /// The object that would be written.
     pub object: ObjectName,
-    /// The topmost of its owners that is known, such as a pod's Deployment.
+    /// The object's topmost known owner, such as a pod's Deployment.
     pub workload: Option<ObjectName>,
-    /// Why the controller would make it.
+    /// The controller's reason for the change.
     pub reason: String,
-    /// What would differ. It is empty for a deletion.
+    /// The fields that would change. The list is empty for a deletion.
     pub fields: Vec<FieldChange>,
-    /// Why the fields are not known, if the object cannot be read.
+    /// The error from reading the object, if that failed. The changed fields are then unknown.
     pub error: Option<String>,
-    /// When the object was created, or for a new one the object that calls for it.
+    /// The object's creation time. For a new object, this is the creation time of its owner or of
+    /// its `on_behalf_of` object.
     #[serde(skip)]
     pub(crate) created: Option<Timestamp>,
 }
 
-/// A write, with the object as it is and as it would be. `Null` stands for no object.
+/// A write, with the object before and after it. `Null` means that the object does not exist.
 pub(crate) struct Transition {
     pub(crate) verb: &'static str,
     pub(crate) object: ObjectName,
@@ -84,7 +85,7 @@ pub(crate) struct Transition {
     pub(crate) after: Value,
 }
 
-/// Looks up what a [`PlannedChange`] says beyond the write itself.
+/// Turns a write into a [`PlannedChange`], by reading the object, its owners and its schema.
 pub(crate) struct Previewer {
     objects: Objects,
     schemas: Schemas,
@@ -95,7 +96,7 @@ impl Previewer {
         Self { objects: Objects::new(informers), schemas: Schemas::default() }
     }
 
-    /// `None` if the change would have no effect on the object as it is now.
+    /// Previews a change. Returns `None` if it would have no effect on the current object.
     pub(crate) async fn of_change(
         &self,
         api: &Api,
@@ -136,7 +137,7 @@ impl Previewer {
         Some(planned)
     }
 
-    /// `None` if the API server would store the object as it is.
+    /// Previews a write. Returns `None` if the stored object would stay the same.
     pub(crate) async fn of_transition(
         &self,
         api: &Api,
@@ -158,7 +159,7 @@ impl Previewer {
         Some(PlannedChange { verb, object, workload, reason, fields, error: None, created })
     }
 
-    /// An object's workload and the time of its creation, as far as they can be found out.
+    /// Returns an object's workload and creation time, if they can be read.
     async fn origin_of(
         &self,
         api: &Api,

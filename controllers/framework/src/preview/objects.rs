@@ -1,4 +1,4 @@
-//! Reads whole objects and their owners, with no permission that the controllers lack.
+//! Reads whole objects and their owners, using only permissions that the controllers already have.
 
 use std::collections::HashMap;
 
@@ -11,13 +11,13 @@ use shared_informers::{Api, ApiError, Informers, ObjectKey, Owner, Resource, Tex
 use super::ObjectName;
 use crate::writer::path_of_list_of_one;
 
-/// Owner references may form a circle.
+/// Limits the walk up the owner references, which may form a cycle.
 const MOST_GENERATIONS: usize = 6;
 const MOST_REMEMBERED_OWNERS: usize = 20_000;
 
 pub(super) struct Objects {
     informers: Informers,
-    /// By UID. Many changes have the same owners.
+    /// A cache of owners by UID, since many changes have the same owners.
     owners: Mutex<HashMap<Text, Origin>>,
 }
 
@@ -31,7 +31,8 @@ struct Origin {
 pub(super) struct Lineage {
     pub(super) created: Option<Timestamp>,
     pub(super) owner_created: Option<Timestamp>,
-    /// Only watched types are read, so this is the first owner of another type, or the last one.
+    /// The topmost known owner. Only objects of watched types are read, so the walk ends at the
+    /// first owner whose type is not watched.
     pub(super) workload: Option<ObjectName>,
 }
 
@@ -51,14 +52,14 @@ impl Objects {
         Self { informers, owners: Mutex::default() }
     }
 
-    /// `Null` if there is no such object.
+    /// Reads an object. Returns `Null` if it does not exist.
     pub(super) async fn read(
         &self,
         api: &Api,
         resource: &Resource,
         key: &ObjectKey,
     ) -> Result<Value, ApiError> {
-        // A controller that has a store may list, but need not be allowed to get.
+        // A controller with a store has the verb `list`, but may lack `get`.
         let by_list = self.is_watched(resource, key);
         let path =
             if by_list { path_of_list_of_one(resource, key) } else { resource.object_path(key) };
@@ -72,7 +73,7 @@ impl Objects {
             .unwrap_or_default())
     }
 
-    /// `Null` too if its type is not watched, or the read fails.
+    /// Like `read`, but also returns `Null` if the type is not watched or the read fails.
     pub(super) async fn read_if_watched(
         &self,
         api: &Api,

@@ -1,4 +1,4 @@
-//! One controller's single round of decisions, for the `plan` command.
+//! Runs a controller once over the cluster, for the `plan` command.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
@@ -12,38 +12,45 @@ use tokio::{sync::watch, time::timeout};
 use super::{ObjectName, PlannedChange, Previewer};
 use crate::{Controller, Runtime, plan::Target};
 
-/// Nothing tells when a controller without a queue has seen everything, so it gets this long.
+/// A controller without a queue gives no sign that it has finished, so its pass ends once it has
+/// been idle for this long.
 const QUIET_WITHOUT_QUEUE: Duration = Duration::from_secs(3);
-/// A controller may start one queue once another is done.
+/// The idle time for a controller with queues, which may start one queue after another has
+/// finished.
 const QUIET: Duration = Duration::from_millis(100);
 
-/// Runs a controller until its queues are empty, writes nothing, and collects what it would change.
+/// One dry run of a controller for the `plan` command.
+///
+/// A pass runs the controller until its queues are empty, writes nothing, and collects the changes
+/// that the controller would make.
 #[derive(Clone)]
 pub struct Pass(Arc<Shared>);
 
 struct Shared {
-    /// Objects that were created after this are left out.
+    /// Objects that were created after this time are left out of the report.
     newest: Option<Timestamp>,
     report: Mutex<PassReport>,
-    /// How many [`Ticket`]s are out.
+    /// The number of [`Ticket`]s that exist.
     busy: watch::Sender<usize>,
 }
 
-/// What a [`Pass`] has found.
+/// The results of a [`Pass`].
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct PassReport {
-    /// In the order in which they were found.
+    /// The changes that the controller would make, in the order in which they were found.
     pub changes: Vec<PlannedChange>,
-    /// The Warning Events that it would record.
+    /// The Warning Events that the controller would record.
     pub warnings: BTreeSet<Remark>,
-    /// What [will differ later](crate::Plan::forecast).
+    /// The controller's [forecasts](crate::Plan::forecast).
     pub forecasts: BTreeSet<Remark>,
-    /// The objects that were too new to be judged, and that it would change or warn of.
+    /// The objects whose changes, Warnings or forecasts were left out because the objects are
+    /// younger than the minimum age.
     pub too_new: BTreeSet<ObjectName>,
     /// Each key whose last reconcile failed, with the error.
     pub failures: Vec<String>,
-    /// Whether it has made a queue. Without one, it may not have been through every object.
+    /// Whether the controller created a queue. If it did not, the pass may have ended before the
+    /// controller had handled every object.
     pub has_queue: bool,
 }
 
@@ -51,28 +58,31 @@ pub struct PassReport {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[non_exhaustive]
 pub struct Remark {
-    /// A Warning's word for machines.
+    /// The machine-readable reason of a Warning, or `None` for a forecast.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<&'static str>,
-    /// What it is about.
+    /// The object that the remark is about.
     pub object: ObjectName,
-    /// The topmost of that object's owners that is known.
+    /// The object's topmost known owner, such as a pod's Deployment.
     pub workload: Option<ObjectName>,
-    /// For people.
+    /// The human-readable message.
     pub message: String,
 }
 
-/// The pass goes on while one of these exists.
+/// Represents work in progress. The pass does not end while a ticket exists.
 pub(crate) struct Ticket(Pass);
 
 impl Pass {
-    /// A pass that leaves out the objects that are younger than `min_age` now.
+    /// Creates a pass. Its report leaves out objects that are younger than `min_age` at this
+    /// moment.
     pub fn new(min_age: Option<Duration>) -> Self {
         let newest = min_age.map(|age| Timestamp::now().checked_sub(age).unwrap_or(Timestamp::MIN));
         Self(Arc::new(Shared { newest, report: Mutex::default(), busy: watch::Sender::new(0) }))
     }
 
-    /// Runs a controller whose stores have synced. An error is one that the controller returned.
+    /// Runs a controller until it is idle. The controller's stores must have synced.
+    ///
+    /// If the controller returns an error, this function returns that error.
     pub async fn run(
         &self,
         controller: &dyn Controller,
@@ -87,12 +97,12 @@ impl Pass {
         }
     }
 
-    /// How many changes it has found so far.
+    /// Returns the number of changes found so far.
     pub fn count_changes(&self) -> usize {
         self.0.report.lock().changes.len()
     }
 
-    /// What it has found so far. That is then forgotten.
+    /// Returns the results so far, and leaves an empty report in their place.
     pub fn take_report(&self) -> PassReport {
         std::mem::take(&mut self.0.report.lock())
     }
@@ -124,7 +134,7 @@ impl Pass {
         }
     }
 
-    /// Adds a Warning if there is a `reason`, and else a forecast.
+    /// Adds a Warning if there is a `reason`, and a forecast otherwise.
     pub(crate) async fn add_remark(
         &self,
         (previewer, api): (&Previewer, &Api),
@@ -151,7 +161,7 @@ impl Pass {
 }
 
 impl Ticket {
-    /// Ends a queue's part in the pass.
+    /// Adds a finished queue's failures to the report, and releases the queue's ticket.
     pub(crate) fn finish(self, failures: impl Iterator<Item = String>) {
         self.0.0.report.lock().failures.extend(failures);
     }

@@ -1,6 +1,6 @@
-//! Prunes and defaults a custom resource as the API server would, by its published schema.
+//! Prunes and defaults a custom resource as the API server would, using its OpenAPI schema.
 //!
-//! Without this, a field that an older CRD lacks would show as a change for ever.
+//! Without this, a field that an older CRD lacks would be reported as a change in every run.
 
 use std::collections::HashMap;
 
@@ -12,7 +12,7 @@ use tracing::debug;
 
 use super::ObjectName;
 
-/// The schemas of each API version that has come up.
+/// A cache of the schemas of each API version that has been needed so far.
 #[derive(Default)]
 pub(super) struct Schemas(Mutex<HashMap<Text, Vec<Schema>>>);
 
@@ -45,7 +45,8 @@ struct GroupVersionKind {
 }
 
 impl Schemas {
-    /// Leaves the object as it is if its type is built in, or if no schema can be had.
+    /// Prunes and defaults `object`. Does nothing if its type is built in or has no readable
+    /// schema.
     pub(super) async fn conform(&self, api: &Api, name: &ObjectName, object: &mut Value) {
         let group = name.api_version.split_once('/').map_or("", |(group, _)| group);
         if !group.contains('.') || group.ends_with(".k8s.io") {
@@ -75,7 +76,7 @@ async fn fetch(api: &Api, api_version: &str) -> Result<Vec<Schema>, ApiError> {
     }
     let json = api.get(&format!("/openapi/v3/apis/{api_version}")).await?;
     let schemas = serde_json::from_slice::<Document>(&json)?.components.schemas.into_iter();
-    // The types that all kinds share, such as Status and Scale, are built in.
+    // Skip the built-in types that every document includes, such as Status and Scale.
     Ok(schemas.filter(|(name, _)| !name.starts_with("io.k8s.api")).map(|(_, it)| it).collect())
 }
 
@@ -85,7 +86,7 @@ impl Schema {
             (Value::Array(items), Some(schema)) => {
                 items.iter_mut().for_each(|it| schema.conform(it))
             }
-            // An object's own metadata has no type here, but a reference.
+            // The schema of `metadata` is a reference without a type, so metadata is not pruned.
             (Value::Object(fields), _) if self.r#type == "object" && !self.is_embedded => {
                 fields.retain(|name, value| {
                     match (self.properties.get(name), &self.additional_properties) {

@@ -1,4 +1,4 @@
-//! Ways to fill a queue from a store.
+//! Methods that feed a queue from a store.
 
 use std::hash::Hash;
 
@@ -7,7 +7,10 @@ use shared_informers::{Index, ObjectKey, Owner, Record, Store, Subscription, Upd
 use crate::Queue;
 
 impl<K: Clone + Eq + Hash + Send + 'static> Queue<K> {
-    /// Adds the keys that `keys_for` gives for each present record, and then for each change.
+    /// Queues the keys that `keys_for` returns for each record that is in the store now, and then
+    /// for each later change.
+    ///
+    /// The queue follows the store until the returned subscription is dropped.
     pub fn follow<R: Record, I: IntoIterator<Item = K>>(
         &self,
         store: &Store<R>,
@@ -19,9 +22,11 @@ impl<K: Clone + Eq + Hash + Send + 'static> Queue<K> {
 }
 
 impl<K: From<ObjectKey> + Clone + Eq + Hash + Send + 'static> Queue<K> {
-    /// When a child changes, adds the keys of those of its owners, before and after, that are in
-    /// `owners`. They are matched by type and name: an owner that was made anew may be waiting for
-    /// its predecessor's child to go.
+    /// Queues a child's owners whenever the child changes.
+    ///
+    /// Both the old and the new owners are queued, if they are in the store `owners`. Owners are
+    /// matched by type and name rather than by UID, because a recreated owner may be waiting for
+    /// its predecessor's child to be deleted.
     pub fn follow_owners<C: Record, O: Record, I: IntoIterator<Item = Owner>>(
         &self,
         children: &Store<C>,
@@ -40,8 +45,9 @@ impl<K: From<ObjectKey> + Clone + Eq + Hash + Send + 'static> Queue<K> {
         })
     }
 
-    /// When an object of `store` changes, adds the keys of the records that are filed under its key
-    /// in `referrers`.
+    /// Queues the records that refer to an object whenever the object changes in `store`.
+    ///
+    /// `referrers` must index each record by the keys of the objects that it refers to.
     pub fn follow_referenced<T: Record, R: Record>(
         &self,
         store: &Store<T>,

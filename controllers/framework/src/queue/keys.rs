@@ -1,4 +1,4 @@
-//! Which keys wait, which are being worked on, and whose turn is next.
+//! Tracks which keys are waiting and which are being reconciled, and picks the next key.
 
 use std::{collections::HashMap, fmt::Display, hash::Hash, time::Duration};
 
@@ -7,7 +7,8 @@ use tokio::time::Instant;
 use super::lane::{Lane, Namespace, Shares};
 use crate::metrics::QueueMetrics;
 
-/// A retry gets the next turn after this many others, so that steady new work cannot starve it.
+/// After this many new keys, a retry goes first, so that a steady flow of new work cannot starve
+/// it.
 const MOST_TURNS_BEFORE_A_RETRY: u32 = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,7 +20,8 @@ pub(super) enum Priority {
 #[derive(PartialEq)]
 enum Phase {
     Waiting(Priority),
-    /// Being worked on, or pausing after that. It goes back in line if it was added meanwhile.
+    /// The key is being reconciled, or is in the pause after a reconcile. If it is added in the
+    /// meantime, it is queued again afterwards.
     Held {
         added: Option<Priority>,
         pause_micros: u32,
@@ -35,7 +37,7 @@ pub(super) struct Turn<K> {
 
 pub(super) struct Keys<K> {
     phases: HashMap<K, Phase>,
-    /// Workers sort these into the lanes, which keeps that work off the reflectors' thread.
+    /// Newly added keys. `take` sorts them into the lanes, to keep that work off the watch thread.
     arrivals: Vec<(K, Priority, Instant)>,
     new: Lane<(K, Instant)>,
     retries: Lane<(K, Instant)>,
@@ -65,7 +67,7 @@ impl<K: Clone + Eq + Hash> Keys<K> {
         match self.phases.get_mut(&key) {
             Some(Phase::Held { added, .. }) => return *added = Some(priority).max(*added),
             Some(Phase::Waiting(known)) if *known >= priority => return,
-            // Its place among the retries stays, and is passed over.
+            // The key's old entry stays in the retry lane, and `take_from` skips it.
             Some(Phase::Waiting(known)) => *known = priority,
             None => {
                 self.phases.insert(key.clone(), Phase::Waiting(priority));
@@ -82,7 +84,7 @@ impl<K: Clone + Eq + Hash> Keys<K> {
         }
     }
 
-    /// The next key for a worker, if `busy` of `workers` are at work.
+    /// Returns the next key to reconcile, given that `busy` of the `workers` are occupied.
     pub(super) fn take(&mut self, busy: usize, workers: usize) -> Option<Turn<K>>
     where
         K: Display,
@@ -96,8 +98,8 @@ impl<K: Clone + Eq + Hash> Keys<K> {
         }
         let is_reserved = workers - busy <= workers / 4;
         let is_retry_due = self.turns_since_retry >= MOST_TURNS_BEFORE_A_RETRY;
-        // Busy namespaces can keep the reserve in use for ever, so a retry that is due may use it
-        // too. Retries that hang must not fill it.
+        // New work may occupy the reserved workers indefinitely, so a retry that is due may use
+        // them too. Their number is limited, so that hanging retries cannot fill the reserve.
         let retry_may_use_reserve = is_retry_due && self.retries_at_work < workers.div_ceil(8);
         let mut order = [(Priority::New, true), (Priority::Retry, retry_may_use_reserve)];
         order.rotate_left(is_retry_due.into());
@@ -143,7 +145,8 @@ impl<K: Clone + Eq + Hash> Keys<K> {
         }
     }
 
-    /// Frees a turn's worker. Returns the key and a time if it must not be resumed before that.
+    /// Frees the worker of a finished turn. If the key must pause first, returns the key and the
+    /// pause, after which the caller must call `resume`.
     pub(super) fn finish(&mut self, turn: Turn<K>, hold: Duration) -> Option<(K, Duration)> {
         let Turn { key, namespace, priority } = turn;
         self.retries_at_work -= usize::from(priority == Priority::Retry);

@@ -1,16 +1,16 @@
-//! Waiting keys, in one line per namespace.
+//! Holds waiting keys in one FIFO queue for each namespace.
 
 use std::collections::{HashMap, VecDeque};
 
 use shared_informers::Text;
 
-/// `None` for a key of no namespace.
+/// A key's namespace, or `None` if the key has none.
 pub(super) type Namespace = Option<Text>;
 
-/// How many workers each namespace has now.
+/// The number of workers that each namespace currently occupies.
 pub(super) type Shares = HashMap<Namespace, usize>;
 
-/// The namespaces take turns.
+/// The waiting keys of one priority. Namespaces are served round-robin.
 pub(super) struct Lane<T> {
     turns: VecDeque<Namespace>,
     lines: HashMap<Namespace, VecDeque<T>>,
@@ -29,13 +29,13 @@ impl<T> Lane<T> {
         line.push_back(item);
     }
 
-    /// Takes from the namespace that has the fewest workers, among those that `may_start`.
+    /// Takes the next item of the namespace with the fewest workers, among those that `may_start`.
     pub(super) fn pop(
         &mut self,
         shares: &Shares,
         may_start: impl Fn(&Namespace) -> bool,
     ) -> Option<(Namespace, T)> {
-        // At most `shares.len()` namespaces have a worker, so the best one is near the front.
+        // At most `shares.len()` namespaces have a worker, so it is enough to look at one more.
         let candidates = self.turns.iter().take(shares.len() + 1).enumerate();
         let (position, _) = candidates
             .filter(|(_, namespace)| may_start(namespace))

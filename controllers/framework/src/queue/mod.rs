@@ -32,11 +32,14 @@ use crate::{Outcome, Pass, metrics::QueueMetrics};
 const PAUSE_PER_OBJECT: Duration = Duration::from_micros(20);
 const FEWEST_OBJECTS_TO_PAUSE: usize = 100;
 
-/// Keys that need a reconcile. A key is worked on by one worker at a time, and never dropped.
+/// A work queue of keys that need a reconcile.
 ///
-/// A key that displays as `namespace/name` belongs to that namespace. A free worker goes to the
-/// namespace that has the fewest, and the last quarter of the workers is kept for new work of
-/// namespaces that have none. Retries of failures yield to new work.
+/// The queue deduplicates keys and never drops one. Only one worker at a time reconciles a key.
+///
+/// Workers are shared fairly between namespaces. A key that displays as `namespace/name` belongs to
+/// that namespace. A free worker serves the namespace that has the fewest workers, and the last
+/// quarter of the workers is reserved for new work in namespaces that have no worker. New work
+/// takes priority over retries.
 pub struct Queue<K>(Arc<Shared<K>>);
 
 struct Shared<K> {
@@ -45,7 +48,7 @@ struct Shared<K> {
     metrics: QueueMetrics,
     in_flight: TaskTracker,
     timeout: Duration,
-    /// Only in the `plan` command.
+    /// Set only under the `plan` command.
     once: Option<Once>,
 }
 
@@ -74,7 +77,7 @@ impl<K: Clone + Eq + Hash> Queue<K> {
         Self(Arc::new(Shared { keys, added, metrics, in_flight, timeout, once }))
     }
 
-    /// Asks for a reconcile of a key, unless one is due already.
+    /// Queues a key, unless it is already waiting.
     pub fn add(&self, key: K) {
         if self.0.once.as_ref().is_none_or(Once::takes_keys) {
             self.0.keys.lock().add(key, Priority::New);
@@ -82,7 +85,8 @@ impl<K: Clone + Eq + Hash> Queue<K> {
         }
     }
 
-    /// Adds a key now, and again at most `period` after each of its reconciles, however that ends.
+    /// Queues a key now, and again at most `period` after each of its reconciles, even a failed
+    /// one.
     pub fn add_periodic(&self, key: K, period: Duration) {
         self.0.keys.lock().periods.insert(key.clone(), period);
         if self.0.once.is_none() {
@@ -90,8 +94,11 @@ impl<K: Clone + Eq + Hash> Queue<K> {
         }
     }
 
-    /// Called from a reconcile that goes through `objects` objects, this delays the key's next one
-    /// in proportion. Otherwise objects that arrive one by one would cost the square of their number.
+    /// Delays the next reconcile of a key in proportion to the number of objects that it covers.
+    ///
+    /// Call this during the key's reconcile. Without the delay, objects that arrive one by one
+    /// would each trigger a reconcile of all the objects, at a quadratic total cost. The delay is
+    /// 20 µs for each object, and there is none for fewer than 100 objects.
     pub fn debounce(&self, key: &K, objects: usize) {
         if objects >= FEWEST_OBJECTS_TO_PAUSE {
             let objects = objects.try_into().unwrap_or(u32::MAX);
@@ -99,8 +106,9 @@ impl<K: Clone + Eq + Hash> Queue<K> {
         }
     }
 
-    /// Reconciles keys for ever, at most `workers` at a time. Nothing is spawned, so dropping the
-    /// future stops all work at once.
+    /// Reconciles keys for ever, with at most `workers` reconciles at a time.
+    ///
+    /// No tasks are spawned, so dropping the future cancels all reconciles at once.
     pub async fn run<F>(&self, workers: usize, reconcile: impl Fn(K) -> F) -> anyhow::Result<()>
     where
         K: Display,
@@ -115,7 +123,8 @@ impl<K: Clone + Eq + Hash> Queue<K> {
         let reconcile = &reconcile;
         loop {
             loop {
-                // Taken before the check, so that no reconcile starts after a drain has ended.
+                // Take the token before checking `is_closed`, so that no reconcile can start after
+                // a shutdown has seen the tracker empty.
                 let token = in_flight.token();
                 let take = || keys.lock().take(active.len(), workers);
                 let Some(turn) = (!in_flight.is_closed()).then(take).flatten() else { break };
@@ -158,7 +167,7 @@ impl<K: Clone + Eq + Hash> Queue<K> {
             Err(_) => Err(anyhow!("the reconciliation was cancelled after {limit:?}")),
         };
         metrics.work_time.iter().for_each(|times| times.observe(started.elapsed().as_secs_f64()));
-        // Most keys need no I/O, and a long run of them must not keep the thread to itself.
+        // Most reconciles need no I/O, so yield now and then to let other tasks run.
         tokio::task::consume_budget().await;
         outcome
     }

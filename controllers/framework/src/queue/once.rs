@@ -1,4 +1,4 @@
-//! Runs a queue for the `plan` command, until each key has had its turn.
+//! Runs a queue for the `plan` command, until every key has been reconciled.
 
 use std::{
     collections::HashMap,
@@ -18,26 +18,28 @@ use tokio::{
 use super::{Queue, Shared, keys::Priority};
 use crate::{Outcome, Pass, Retry, preview::Ticket};
 
-/// A recheck or retry that is due within this time is waited for, this many times.
+/// The pass waits for a recheck or retry that is due within this time. It does so for up to
+/// `MOST_FURTHER_LOOKS` rounds.
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
 const MOST_FURTHER_LOOKS: usize = 2;
-/// Reconciles may add each other's keys without end.
+/// Limits the reconciles of one key, since reconciles may queue each other's keys without end.
 const MOST_TURNS: u8 = 5;
-/// For a retry, and for keys that a task beside the queue is about to add.
+/// The delay before a retry. The queue also waits this long at the start, for keys from other
+/// tasks.
 const MOMENT: Duration = Duration::from_millis(250);
 
 task_local! {
     static IN_RECONCILE: ();
 }
 
-/// A queue's part in a [`Pass`].
+/// The state of a queue that runs in a [`Pass`].
 pub(super) struct Once {
-    /// Keeps the pass going until the queue has run.
+    /// Keeps the pass from ending until the queue has finished.
     ticket: Mutex<Option<Ticket>>,
     has_begun: AtomicBool,
 }
 
-/// How often each key was looked at, and how its latest turn ended.
+/// How often each key was reconciled, and how its latest reconcile ended.
 struct Leftovers<K> {
     turns: HashMap<K, u8>,
     due: HashMap<K, Instant>,
@@ -49,15 +51,15 @@ impl Once {
         Self { ticket: Mutex::new(Some(pass.ticket_for_queue())), has_begun: false.into() }
     }
 
-    /// Once the work has begun, only a reconcile may add a key. On a busy cluster, the keys of
-    /// watch events would never let the pass end.
+    /// Returns `true` if the caller may add a key. Once the queue has started, only a reconcile may
+    /// do so, because on a busy cluster watch events would keep the pass from ever ending.
     pub(super) fn takes_keys(&self) -> bool {
         !self.has_begun.load(Ordering::Relaxed) || IN_RECONCILE.try_with(|()| ()).is_ok()
     }
 }
 
 impl<K: Clone + Eq + Hash + Display> Queue<K> {
-    /// Reports each key whose last reconcile failed to the pass.
+    /// Reconciles all keys, and reports those whose last reconcile failed to the pass.
     pub(super) async fn run_once<F: Future<Output = Outcome>>(
         &self,
         once: &Once,
@@ -71,7 +73,7 @@ impl<K: Clone + Eq + Hash + Display> Queue<K> {
         once.has_begun.store(true, Ordering::Relaxed);
         self.drain(workers, reconcile, &mut left).await;
 
-        // These come last, since they often act on what the other keys have noted.
+        // Periodic keys come last, since they often act on state that the other reconciles collect.
         let periodic = std::mem::take(&mut self.0.keys.lock().periods);
         periodic.into_keys().for_each(add);
         self.drain(workers, reconcile, &mut left).await;
@@ -88,7 +90,7 @@ impl<K: Clone + Eq + Hash + Display> Queue<K> {
         }
     }
 
-    /// Works until no key waits and none is being worked on.
+    /// Reconciles keys until none is waiting or in progress.
     async fn drain<F: Future<Output = Outcome>>(
         &self,
         workers: usize,

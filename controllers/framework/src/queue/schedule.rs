@@ -1,4 +1,4 @@
-//! When each key comes back: rechecks, backoff and pauses.
+//! The timers that requeue keys: rechecks, backoff and pauses.
 
 use std::{collections::HashMap, fmt::Display, future::poll_fn, hash::Hash, time::Duration};
 
@@ -16,7 +16,7 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_max_delay(LONGEST_BACKOFF)
     .with_jitter()
     .without_max_times();
-/// Users' durations may be too long for a timer, and looking early does no harm.
+/// Caps every delay. A duration from a user may overflow the timer, and an early reconcile is safe.
 pub(super) const LONGEST_DELAY: Duration = Duration::from_secs(24 * 3600);
 
 pub(super) enum Timer<K> {
@@ -43,7 +43,7 @@ impl<'a, K: Clone + Eq + Hash + Display> Schedule<'a, K> {
         }
     }
 
-    /// `None` at once if no timer is set.
+    /// Waits for the next timer to expire. Returns `None` at once if no timer is set.
     pub(super) async fn next_timer(&mut self) -> Option<Timer<K>> {
         let timer = poll_fn(|context| self.timers.poll_expired(context)).await?.into_inner();
         if let Timer::Recheck(key, _) = &timer {
@@ -62,7 +62,8 @@ impl<'a, K: Clone + Eq + Hash + Display> Schedule<'a, K> {
         self.timers.insert(Timer::Resume(key), pause.min(LONGEST_DELAY));
     }
 
-    /// Counts an outcome and sets the key's timer. Returns how long the key must stay out of line.
+    /// Records the outcome of a reconcile in the metrics, and sets the key's timer. Returns how
+    /// long the key must wait even if it is added again.
     pub(super) fn after(
         &mut self,
         key: &K,
@@ -121,7 +122,7 @@ impl<'a, K: Clone + Eq + Hash + Display> Schedule<'a, K> {
     }
 }
 
-/// A lost race is no fault of the key's.
+/// Returns `true` for a lost race or a lost Lease, neither of which counts as a reconcile error.
 fn is_routine(error: &Error) -> bool {
     matches!(error.downcast_ref(), Some(WriteError::Outdated | WriteError::NotLeading))
 }

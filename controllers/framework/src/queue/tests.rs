@@ -14,7 +14,7 @@ fn queue<K: Clone + Eq + Hash>() -> Queue<K> {
     Queue::new(metrics, TaskTracker::new(), TIMEOUT, None)
 }
 
-/// Runs a queue on paused time, and returns when each key was started.
+/// Runs a queue with Tokio's clock paused, and returns the time at which each reconcile started.
 async fn starts<K: Clone + Eq + Hash + Display, F: Future<Output = Outcome>>(
     keys: &[K],
     workers: usize,

@@ -1,4 +1,4 @@
-//! What a controller declares before anything runs.
+//! The initialization phase, in which controllers declare what they need.
 
 mod needs;
 mod permissions;
@@ -20,7 +20,7 @@ pub use self::{
 };
 use crate::{Controller, events::EVENTS, gate::ReadOnly};
 
-/// Where the controllers of a process are initialized, one after the other.
+/// Initializes the controllers of a process one after another, and then starts their watches.
 pub struct Initializer {
     api: Api,
     registry: Registry,
@@ -31,7 +31,9 @@ pub struct Initializer {
     dry_run: bool,
 }
 
-/// Handed to [`Controller::initialize`].
+/// Lets a controller request stores, and declare permissions and webhooks.
+///
+/// The manager passes it to [`Controller::initialize`].
 pub struct Setup<'a> {
     initializer: &'a mut Initializer,
     needs: Needs,
@@ -40,7 +42,7 @@ pub struct Setup<'a> {
 }
 
 impl Initializer {
-    /// An initializer for the cluster behind `api`.
+    /// Creates an initializer for the cluster that `api` connects to.
     pub fn new(api: Api, registry: &Registry, dry_run: bool) -> Result<Self> {
         Ok(Self {
             informers: InformerFactory::new(api.clone()),
@@ -81,7 +83,7 @@ impl Initializer {
         Ok(needs)
     }
 
-    /// Starts the watches that were asked for.
+    /// Starts the watches that the controllers requested, and returns the informers and webhooks.
     pub fn start(self, tasks: &mut JoinSet<()>) -> Result<(Informers, Webhooks)> {
         for factory in self.remote_informers {
             factory.start(tasks)?;
@@ -91,26 +93,31 @@ impl Initializer {
 }
 
 impl Setup<'_> {
-    /// The client, for reading live outside of [`Controller::run`]. It refuses to write, since every
-    /// replica has it. It shares no connection with another controller, whose thread might block.
+    /// Returns a read-only client, for reading from the API server outside [`Controller::run`].
+    ///
+    /// The client rejects writes, because replicas that do not hold the Lease have it too. It has
+    /// its own connections, so that it is not affected if another controller's thread blocks.
     pub fn api(&self) -> &Api {
         self.api
             .get_or_init(|| self.initializer.api.with_own_connections().with_interceptor(ReadOnly))
     }
 
-    /// Whether the process runs with `--dry-run`.
+    /// Returns `true` if the process runs with `--dry-run`.
     pub fn is_dry_run(&self) -> bool {
         self.initializer.dry_run
     }
 
-    /// Keeps a dry run from starting the controller or calling its webhooks, and reports it as not
-    /// judged. This is for a controller that acts other than through its [`Context`](crate::Context).
-    /// Stores that it asks for are still watched, which [`is_dry_run`](Self::is_dry_run) can avoid.
+    /// Excludes the controller from dry runs, which then report it as not judged.
+    ///
+    /// A dry run neither starts the controller nor calls its webhooks. Use this if the controller
+    /// has effects that do not go through its [`Context`](crate::Context). Stores that the
+    /// controller requests are still watched. To avoid that, check [`is_dry_run`](Self::is_dry_run)
+    /// first.
     pub fn skip_in_dry_run(&mut self, reason: impl Into<String>) {
         self.needs.skipped = self.is_dry_run().then(|| reason.into());
     }
 
-    /// Where the controller registers metrics of its own.
+    /// Returns the Prometheus registry, in which the controller can register its own metrics.
     pub fn registry(&self) -> &Registry {
         &self.initializer.registry
     }

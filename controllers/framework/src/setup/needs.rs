@@ -1,4 +1,4 @@
-//! What a controller has declared, and whether it is there yet.
+//! A controller's declared requirements, and whether its stores and inputs are ready.
 
 use std::{collections::BTreeSet, future::pending};
 
@@ -9,33 +9,33 @@ use tokio::sync::watch;
 
 use crate::{Permission, Setup, Webhook};
 
-/// What one controller has declared.
+/// The permissions, webhooks, stores and inputs that one controller declared through its [`Setup`].
 #[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct Needs {
-    /// What its role must allow.
+    /// The RBAC permissions that the controller needs.
     pub permissions: BTreeSet<Permission>,
-    /// The admission requests that it wants to see.
+    /// The admission webhooks that the controller serves.
     pub webhooks: Vec<Webhook>,
-    /// A flag that was given, and that does nothing unless the webhooks are served.
+    /// A flag that the user set and that requires the webhook server, if there is one.
     pub webhook_server_for: Option<&'static str>,
-    /// Why this dry run must not start it, if there is a reason.
+    /// The reason why a dry run must not start the controller. It is `None` outside a dry run.
     pub skipped: Option<String>,
     pub(super) stores: Vec<Dependency>,
     inputs: Vec<watch::Receiver<InputState>>,
 }
 
-/// How far the first read of a file has come, for a controller that cannot run without it.
+/// The progress of the first read of a file that a controller needs before it can run.
 #[derive(Clone, PartialEq)]
 #[non_exhaustive]
 pub enum InputState {
-    /// It takes a few seconds at most, and the process is not ready meanwhile.
+    /// The file is being read, which takes a few seconds at most. The process is not ready yet.
     Loading,
-    /// It takes longer, for this reason.
+    /// The read is taking longer than usual, for the given reason.
     Delayed(String),
-    /// Someone must mend the file.
+    /// The file is unusable for the given reason, and a user must fix it.
     Broken(String),
-    /// This state is final.
+    /// The file has been read. The state does not change after this.
     Loaded,
 }
 
@@ -46,14 +46,15 @@ pub(super) struct Dependency {
 }
 
 impl Setup<'_> {
-    /// Makes the controller wait for an input, as it waits for its stores.
+    /// Makes the controller wait until an input, such as a file, is [loaded](InputState::Loaded),
+    /// just as it waits for its stores to sync.
     pub fn input(&mut self, state: watch::Receiver<InputState>) {
         self.needs.inputs.push(state);
     }
 }
 
 impl Needs {
-    /// The state of the store, or other input, that is furthest from usable.
+    /// Returns the worst state among the controller's stores and inputs.
     pub fn stores_state(&self) -> StoreState {
         let states = self.stores.iter().map(|store| match store.status.state() {
             StoreState::Syncing(Some(error)) | StoreState::Interrupted(error) if store.remote => {
@@ -81,7 +82,7 @@ impl Needs {
         states.chain(inputs).max_by_key(distance).unwrap_or(StoreState::Current)
     }
 
-    /// What keeps its stores and other inputs from being usable, and will not pass by waiting.
+    /// Returns the problems with the controller's stores and inputs that waiting will not resolve.
     pub fn obstacles(&self) -> BTreeSet<String> {
         let stores = self.stores.iter().filter_map(|store| match store.status.state() {
             StoreState::Blocked(reason) | StoreState::Failed(reason) => Some(reason),
@@ -107,7 +108,8 @@ impl Needs {
         select_all(stores.chain(inputs).chain([pending().boxed()])).await;
     }
 
-    /// Waits for the first read of the files that the controller needs, and says if one is broken.
+    /// Waits for the first read of each file that the controller needs. Returns an error if a file
+    /// is unusable.
     pub async fn check_inputs(&self) -> Result<()> {
         for mut input in self.inputs.clone() {
             let is_read =

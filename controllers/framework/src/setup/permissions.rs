@@ -1,27 +1,27 @@
-//! What a controller's role must allow.
+//! The RBAC permissions that a controller declares.
 
 use shared_informers::{Resource, Scope, Text};
 
 use crate::Setup;
 
-/// One verb on one resource.
+/// The RBAC permission to use one verb on one resource.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub struct Permission {
-    /// `None` for the whole cluster.
+    /// The namespace in which the permission applies, or `None` for the whole cluster.
     pub namespace: Option<Text>,
     /// The API group.
     pub group: &'static str,
-    /// The plural name, with any subresource.
+    /// The plural name of the resource, with the subresource if there is one, as in `pods/status`.
     pub resource: String,
-    /// `None` for every object.
+    /// The name of the only object to which the permission applies, or `None` for all objects.
     pub name: Option<Text>,
-    /// Such as `patch`.
+    /// The verb, such as `patch`.
     pub verb: &'static str,
 }
 
 impl Permission {
-    /// Each of `verbs` on the objects in a scope.
+    /// Returns one permission for each of `verbs`, limited to the objects in `scope`.
     pub fn each(resource: &Resource, scope: &Scope, verbs: &[&'static str]) -> Vec<Self> {
         let (namespace, name) = match scope {
             Scope::Namespace(namespace) => (Some(namespace), None),
@@ -42,12 +42,14 @@ impl Permission {
 }
 
 impl Setup<'_> {
-    /// Declares what the controller does to a type besides watching it.
+    /// Declares that the controller uses these verbs on a type, in the whole cluster.
+    ///
+    /// Requesting a store already declares `list` and `watch`.
     pub fn permit(&mut self, resource: &Resource, verbs: &[&'static str]) {
         self.permit_within(resource, &Scope::All, verbs);
     }
 
-    /// The same for only some objects of the type.
+    /// Like [`Self::permit`], but only for the objects in `scope`.
     pub fn permit_within(&mut self, resource: &Resource, scope: &Scope, verbs: &[&'static str]) {
         self.needs.permissions.extend(Permission::each(resource, scope, verbs));
     }
@@ -57,7 +59,8 @@ impl Setup<'_> {
         self.permit_subresource(resource, "status", &["patch"]);
     }
 
-    /// Declares what the controller does to a subresource, such as `create` on a pod's `eviction`.
+    /// Declares that the controller uses these verbs on a subresource, such as `create` on a pod's
+    /// `eviction`.
     pub fn permit_subresource(
         &mut self,
         resource: &Resource,
@@ -67,7 +70,7 @@ impl Setup<'_> {
         self.permit_subresource_within(resource, subresource, &Scope::All, verbs);
     }
 
-    /// The same for only some objects of the type.
+    /// Like [`Self::permit_subresource`], but only for the objects in `scope`.
     pub fn permit_subresource_within(
         &mut self,
         resource: &Resource,

@@ -7,18 +7,22 @@ use super::needs::Dependency;
 use crate::Setup;
 
 impl Setup<'_> {
-    /// The shared store of all objects of a type. [`Kind::keeping`] says what is read of them.
+    /// Returns the shared store of all objects of a type.
+    ///
+    /// Use [`Kind::keeping`] to declare the labels, annotations and optional fields that you read.
     pub fn store<R: Record>(&mut self, kind: Kind<R>) -> Store<R> {
         self.scoped_store(kind, Scope::All)
     }
 
-    /// The shared store of some objects of a type.
+    /// Returns the shared store of the objects of a type that are in `scope`.
     pub fn scoped_store<R: Record>(&mut self, kind: Kind<R>, scope: Scope) -> Store<R> {
         self.filtered_store(kind, scope, Filter::all())
     }
 
-    /// A store of the objects that pass a filter. It shares its watch with every other store of the
-    /// type and scope, and shows only its own objects.
+    /// Returns a store of the objects in `scope` that pass a filter.
+    ///
+    /// The store shares its watch with all other stores of the same type and scope, but shows only
+    /// the objects that pass its own filter.
     pub fn filtered_store<R: Record>(
         &mut self,
         kind: Kind<R>,
@@ -31,7 +35,9 @@ impl Setup<'_> {
         store
     }
 
-    /// A store of another cluster's objects. That cluster being away leaves the process ready.
+    /// Returns a store of objects in another cluster.
+    ///
+    /// If that cluster is unreachable, the process still counts as ready.
     pub fn remote_store<R: Record>(
         &mut self,
         cluster: kube::Config,
@@ -42,7 +48,8 @@ impl Setup<'_> {
         Ok(self.remote_store_from(api, kind, scope))
     }
 
-    /// The same with a client from [`Api::for_cluster`], which the controller can then use too.
+    /// Like [`Self::remote_store`], but takes a client from [`Api::for_cluster`], so that the
+    /// controller can use the same client for other requests.
     pub fn remote_store_from<R: Record>(
         &mut self,
         api: Api,

@@ -6,49 +6,51 @@ use webhook_server::{Operation, Request, Verdict};
 
 use crate::Setup;
 
-/// Which admission requests go to which path.
+/// The configuration of an admission webhook: which requests the API server sends to which path.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Webhook {
-    /// Its path on the webhook server.
+    /// The URL path on the webhook server.
     pub path: &'static str,
-    /// Whether it may change the object.
+    /// Whether the webhook may change the object.
     pub mutating: bool,
-    /// The type that it judges.
+    /// The type whose admission requests the webhook receives.
     pub resource: &'static Resource,
-    /// The verbs that it judges.
+    /// The operations for which the API server calls the webhook.
     pub operations: &'static [Operation],
-    /// The first part of its name in a webhook configuration. By default, that is made from its path.
+    /// The first part of the webhook's name in its configuration. By default, it is derived from
+    /// the path.
     pub name: Option<&'static str>,
-    /// What becomes of a request when the webhook does not answer.
+    /// What the API server does with a request if the webhook does not respond.
     pub failure_policy: FailurePolicy,
-    /// The API server sends only the requests that meet all of these.
+    /// The conditions that a request must all meet for the API server to call the webhook.
     pub match_conditions: Vec<MatchCondition>,
-    /// Whether the requests of the manager's own service account are left out.
+    /// Whether the API server skips the webhook for requests from the manager's service account.
     pub skips_own_requests: bool,
 }
 
-/// What becomes of a request when its webhook does not answer.
+/// What the API server does with a request if the webhook does not respond.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub enum FailurePolicy {
-    /// It goes through. This is the default, so that no workload depends on the manager by accident.
+    /// The request is allowed. This is the default, so that no workload depends on the manager by
+    /// accident.
     Ignore,
-    /// It is refused.
+    /// The request is rejected.
     Fail,
 }
 
-/// A test that the API server makes before it calls a webhook.
+/// A condition that the API server evaluates to decide whether to call a webhook.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct MatchCondition {
-    /// What the API server calls it in errors and metrics.
+    /// The name of the condition in the API server's errors and metrics.
     pub name: &'static str,
     /// A CEL expression over `object`, `oldObject` and `request`.
     pub expression: String,
 }
 
 impl Webhook {
-    /// A webhook that may change objects.
+    /// Creates a mutating webhook, which may change objects.
     pub const fn mutating(
         path: &'static str,
         resource: &'static Resource,
@@ -59,7 +61,7 @@ impl Webhook {
         webhook
     }
 
-    /// A webhook that may refuse requests.
+    /// Creates a validating webhook, which may reject requests.
     pub const fn validating(
         path: &'static str,
         resource: &'static Resource,
@@ -77,18 +79,20 @@ impl Webhook {
         }
     }
 
-    /// The same webhook under a name, which must be a DNS label.
+    /// Sets the webhook's name, which must be a DNS label.
     pub fn named(self, name: &'static str) -> Self {
         Self { name: Some(name), ..self }
     }
 
-    /// The same webhook with another failure policy.
+    /// Sets the failure policy. The default is [`FailurePolicy::Ignore`].
     pub fn with_failure_policy(self, failure_policy: FailurePolicy) -> Self {
         Self { failure_policy, ..self }
     }
 
-    /// The same webhook, called only if this CEL expression is true as well. A handler must not rely
-    /// on that, since a cluster's configuration may differ from the printed one.
+    /// Adds a CEL expression that must be true for the API server to call the webhook.
+    ///
+    /// The handler must not rely on the condition, because the webhook configuration in a cluster
+    /// may differ from the one that the manager prints.
     pub fn with_match_condition(
         mut self,
         name: &'static str,
@@ -98,14 +102,15 @@ impl Webhook {
         self
     }
 
-    /// The same webhook, not called for what the manager itself writes.
+    /// Makes the API server skip the webhook for the manager's own requests.
     pub fn skipping_own_requests(self) -> Self {
         Self { skips_own_requests: true, ..self }
     }
 }
 
 impl Setup<'_> {
-    /// Registers a webhook. It answers 503 until the controller's stores have synced.
+    /// Registers a webhook and its handler. The webhook responds with HTTP 503 until the
+    /// controller's stores have synced.
     pub fn webhook(
         &mut self,
         webhook: Webhook,
@@ -114,7 +119,10 @@ impl Setup<'_> {
         self.async_webhook(webhook, move |request| std::future::ready(handler(request)));
     }
 
-    /// The same for one that reads live. The API server waits meanwhile, so it needs a time limit.
+    /// Like [`Self::webhook`], but for an async handler, such as one that reads from the API
+    /// server.
+    ///
+    /// The admission request waits for the handler, so the handler must set itself a time limit.
     pub fn async_webhook<F: Future<Output = Verdict> + Send + 'static>(
         &mut self,
         webhook: Webhook,
@@ -124,18 +132,22 @@ impl Setup<'_> {
         self.needs.webhooks.push(webhook);
     }
 
-    /// Sends further requests to a path at which this controller has a handler, for example under
-    /// another failure policy. The webhook needs a [name](Webhook::named) of its own.
+    /// Declares another webhook for a path at which this controller already has a handler.
+    ///
+    /// Use this to send further requests to the handler, for example with a different failure
+    /// policy. The webhook needs a distinct [name](Webhook::named).
     pub fn additional_webhook(&mut self, webhook: Webhook) {
         self.needs.webhooks.push(webhook);
     }
 
-    /// Makes it an error to start with this flag and without `--webhook-address`, except in a dry run.
+    /// Declares that `flag`, which the user has set, requires the webhook server.
+    ///
+    /// Starting without `--webhook-address` is then an error, except in a dry run.
     pub fn require_webhook_server(&mut self, flag: &'static str) {
         self.needs.webhook_server_for = Some(flag);
     }
 
-    /// Registers a path on the webhook server that always answers 200.
+    /// Registers a path on the webhook server that always responds with HTTP 200.
     pub fn webhook_probe(&mut self, path: &'static str) {
         self.initializer.webhooks.add_probe(path);
     }

@@ -16,10 +16,11 @@ use crate::preview::{Pass, PlannedChange, Previewer};
 const MOST_REMEMBERED_IN_DRY_RUN: usize = 500_000;
 const MOST_FIELDS_IN_A_LINE: usize = 30;
 
-/// What the controllers of a dry run share.
+/// The state that all controllers share in a dry run.
 pub(crate) struct DryRun {
     pub(crate) previewer: Previewer,
-    /// Hashes of the changes that were seen to. The cluster never gets them, so they recur.
+    /// Hashes of the changes that were already handled. A dry run never makes a change, so the
+    /// controller keeps planning it.
     seen: Mutex<HashSet<u64>>,
 }
 
@@ -29,7 +30,7 @@ pub(crate) struct ChangeLog {
     pub(super) controller: &'static str,
     pub(super) changes: IntCounterVec,
     pub(crate) dry_run: Option<Arc<DryRun>>,
-    /// In the `plan` command, this gets the changes in place of the log.
+    /// Under the `plan` command, changes are added to this pass instead of being logged.
     pub(crate) pass: Option<Pass>,
 }
 
@@ -44,16 +45,18 @@ impl ChangeLog {
         self.dry_run.is_some()
     }
 
-    /// Notes a change that was made to an `object` such as `Pod default/web`.
+    /// Logs and counts a change that was made. `object` is text such as `Pod default/web`.
     pub(crate) fn made(&self, verb: &str, plural: &str, object: &str, reason: &str) {
         let controller = self.controller;
         self.changes.with_label_values(&[controller, verb, plural, "false"]).inc();
         info!(controller, object, reason, "{verb}");
     }
 
-    /// Notes a change that a dry run would make, unless one with the same `id` came before. Only
-    /// then is `preview` awaited, which reads the object. One that turns out to have no effect is
-    /// passed over for as long as the object has that `version`.
+    /// Logs and counts a change that a dry run would make, once for each `id`.
+    ///
+    /// `preview` reads the object, so it is awaited only for a new `id`. If the preview shows that
+    /// the change has no effect, the change is skipped for as long as the object has this
+    /// `version`.
     pub(crate) async fn planned(
         &self,
         (id, version): (impl Hash, Option<&str>),

@@ -1,4 +1,5 @@
-//! Tells a lost race from a change that can never pass. The API server answers both with 404 or 409.
+//! Distinguishes a lost race from a change that can never succeed. The API server responds to both
+//! with 404 or 409.
 
 use std::{
     collections::HashMap,
@@ -13,13 +14,13 @@ use tokio::time::Instant;
 use super::request::Answer;
 use crate::{Change, Operation, plan::Target};
 
-/// No race, and no lag of a healthy store, lasts this long.
+/// A conflict that lasts this long cannot be explained by a race or by the lag of a healthy store.
 const LONG: Duration = Duration::from_secs(10);
-/// Longer than the queue's longest backoff.
+/// This exceeds the queue's longest backoff, so that a streak survives from one retry to the next.
 const FORGET_AFTER: Duration = Duration::from_secs(3 * 60);
 const MOST_STREAKS: usize = 100_000;
 
-/// The changes that have met conflicts since they last succeeded.
+/// Tracks each change's streak: the conflicts that it has had since it last succeeded.
 #[derive(Default)]
 pub(super) struct Conflicts {
     hasher: RandomState,
@@ -41,7 +42,8 @@ pub(super) struct Streak {
 }
 
 impl Conflicts {
-    /// Take it before a name is generated, or no two tries would be alike.
+    /// Identifies a change across retries. Call this before generating a name for the object, or
+    /// each retry would get a different ID.
     pub(super) fn id(&self, change: &Change) -> u64 {
         let Target { resource, key, uid, .. } = &change.target;
         self.hasher.hash_one((resource, key, uid, change.operation, &change.subject().uid))
@@ -51,7 +53,7 @@ impl Conflicts {
         self.state.lock().streaks.remove(&id);
     }
 
-    /// Returns the streak if it is worth a look at the live object.
+    /// Records a conflict. Returns the streak if it is suspicious enough to read the live object.
     pub(super) fn note_conflict(&self, id: u64, change: &Change, code: u16) -> Option<Streak> {
         let (mut state, now) = (self.state.lock(), Instant::now());
         if state.swept.is_none_or(|swept| now - swept > FORGET_AFTER) {
@@ -62,7 +64,8 @@ impl Conflicts {
         if state.streaks.len() >= MOST_STREAKS {
             state.streaks.clear();
         }
-        // A 409 on a new version is a new race, but a new version explains no 404.
+        // A 409 on a new resourceVersion is a new race, and starts a new streak. A 404 does not
+        // depend on the resourceVersion, so its streak continues.
         let version = change.target.version.clone().filter(|_| code == 409);
         let new = Streak { version, count: 0, first: now, last: now };
         let streak = state.streaks.entry(id).or_insert_with(|| new.clone());
@@ -84,7 +87,8 @@ impl Streak {
     }
 }
 
-/// Why deciding again will not help, given the `live` object. `None` if it may.
+/// Returns why the conflict is permanent, given the `live` object, or `None` if a retry may
+/// succeed.
 pub(super) fn diagnose(change: &Change, code: u16, live: Option<&Answer>) -> Option<&'static str> {
     use Operation::*;
     let Target { uid, version, .. } = &change.target;

@@ -14,15 +14,17 @@ use super::versions::Stores;
 use crate::{Change, Operation};
 
 pub(super) const MOST_UNSEEN: usize = 100_000;
-/// A key with an unseen creation is rechecked more often, so by then no plan wants it any more.
+/// A key with an unseen creation is requeued more often than this. So if no plan has asked for a
+/// group for this long, the controller no longer wants it.
 const FORGET_AFTER: Duration = Duration::from_secs(2 * 3600);
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
-/// What the API server's own generated names are made of, and how long they may be.
+/// The characters and lengths that the API server uses when it generates a name.
 const LETTERS: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
 const RANDOM_LETTERS: usize = 5;
 const LONGEST_PREFIX: usize = 63 - RANDOM_LETTERS;
 
-/// One controller's creations, grouped so that any of a group can stand for another.
+/// One controller's creations that no store shows yet. They are kept in groups of interchangeable
+/// objects, such as pods with the same `generateName` and owners.
 #[derive(Default)]
 pub(super) struct Creations {
     hasher: RandomState,
@@ -40,21 +42,22 @@ struct Group {
     resource: &'static Resource,
     members: HashMap<ObjectKey, Creation>,
     last_wanted: Instant,
-    /// The stores have shown a member, but perhaps only after the next plan was decided.
+    /// Whether a member has appeared in a store since the last plan ended. The next plan may have
+    /// been computed either before or after that.
     has_news: bool,
 }
 
 #[derive(Clone)]
 pub(super) struct Creation {
     pub(super) key: ObjectKey,
-    /// `None` until the API server says that the object exists.
+    /// The UID, which is `None` until the API server confirms that the object exists.
     pub(super) uid: Option<Text>,
     pub(super) sent: Instant,
 }
 
 impl Creations {
-    /// The group of a creation. With a name, it takes the same object to be a repeat. With a
-    /// `generateName`, it takes the same prefix and owners.
+    /// Returns the group of a creation, or `None` for any other change. Named objects are grouped
+    /// by key and body. Objects with a `generateName` are grouped by prefix and owners.
     pub(super) fn group_of(&self, change: &Change) -> Option<u64> {
         (change.operation == Operation::Create).then(|| {
             let place = (change.resource(), change.key());
@@ -69,8 +72,11 @@ impl Creations {
         })
     }
 
-    /// The members of a group that a new plan cannot have seen, with the surest last. `None` if the
-    /// plan may or may not have seen one, and so must be decided again.
+    /// Returns the members of a group that a new plan cannot have seen. Those that are confirmed to
+    /// exist come last.
+    ///
+    /// Returns `None` if it is unclear whether the plan saw a member. The plan must then be
+    /// recomputed.
     pub(super) fn unseen(&self, group: u64, stores: &dyn Stores) -> Option<Vec<Creation>> {
         let State { groups, len, .. } = &mut *self.state.lock();
         let Some(group) = groups.get_mut(&group) else { return Some(Vec::new()) };
@@ -81,7 +87,7 @@ impl Creations {
         (!std::mem::take(&mut group.has_news)).then_some(unseen)
     }
 
-    /// Returns false if there is no room.
+    /// Adds a creation to a group, or updates its UID. Returns `false` if `MOST_UNSEEN` is reached.
     pub(super) fn remember(&self, group: u64, change: &Change, uid: Option<Text>) -> bool {
         let (State { groups, len, .. }, now) = (&mut *self.state.lock(), Instant::now());
         let group = groups.entry(group).or_insert_with(|| Group {
@@ -108,15 +114,15 @@ impl Creations {
         *len -= usize::from(forgotten.is_some());
     }
 
-    /// At the end of a plan, forgets what the next decision will see. Returns the oldest object
-    /// that exists and that it will not see.
+    /// Forgets the members that the next decision will see. This is called at the end of a plan.
+    /// Returns the oldest member that is confirmed to exist and that no store shows.
     pub(super) fn settle(&self, id: u64, stores: &dyn Stores) -> Option<Creation> {
         let State { groups, len, .. } = &mut *self.state.lock();
         let group = groups.get_mut(&id)?;
         *len -= group.members.len();
         group.members.retain(|key, creation| {
             let versions = stores.versions_of(group.resource, key);
-            // With no store, the decision reads from the API server.
+            // If no store covers the object, the decision reads it from the API server and sees it.
             let is_unwatched = versions.is_empty() && creation.uid.is_some();
             !is_unwatched && versions.iter().all(Option::is_none)
         });
@@ -130,7 +136,8 @@ impl Creations {
         existing.min_by_key(|creation| creation.sent).cloned()
     }
 
-    /// Notices what the stores show late, before it can leave a filtered one again.
+    /// Forgets the objects that have appeared in a store since their plan ended. This cannot wait
+    /// for the group's next plan, because by then an object may have left a filtered store again.
     pub(super) fn sweep(&self, stores: &dyn Stores) {
         let State { groups, len, swept } = &mut *self.state.lock();
         if groups.is_empty() || swept.is_some_and(|swept| swept.elapsed() < SWEEP_EVERY) {
@@ -146,7 +153,7 @@ impl Creations {
 }
 
 impl Group {
-    /// Returns how many there were.
+    /// Removes the members that a store shows, and returns their number.
     fn drop_shown(&mut self, stores: &dyn Stores) -> usize {
         let is_shown = |key: &ObjectKey, _: &mut Creation| {
             stores.versions_of(self.resource, key).iter().any(Option::is_some)
@@ -157,8 +164,8 @@ impl Group {
     }
 }
 
-/// A name for an object with a `generateName`. It is chosen here and not by the API server, so that
-/// the object can be found if the answer is lost.
+/// Generates a name for an object with a `generateName`. The writer does this instead of the API
+/// server, so that it can find the object if the response is lost.
 pub(super) fn generate_name(change: &Change) -> Option<Text> {
     let object = change.body();
     let prefix = object["metadata"]["generateName"].as_str().filter(|prefix| !prefix.is_empty())?;

@@ -1,4 +1,4 @@
-//! What a dry run does with a plan in place of applying it.
+//! Logs a plan instead of applying it, in a dry run.
 
 use futures::{StreamExt, stream};
 use serde_json::Value;
@@ -15,7 +15,7 @@ impl Writer {
     pub(super) async fn log_only(&self, plan: &Plan) -> Vec<ChangeResult> {
         let (mut nameless, mut logs) = (0, Vec::new());
         for change in plan.changes() {
-            // Objects with a `generateName` differ only in their place in the plan.
+            // Objects with a `generateName` have no name yet, so their position identifies them.
             let is_nameless = change.key().name.is_empty();
             nameless += usize::from(is_nameless);
             logs.push(self.log_one(change, is_nameless.then_some(nameless)));
@@ -27,7 +27,8 @@ impl Writer {
         let key = ObjectKey::new(change.key().namespace.clone(), change.name_or_prefix());
         let object = Target { key, ..change.target.clone() }.to_string();
         let place = place.map(|place| (place, &change.subject().uid));
-        // A new object may have a new key each time, and a status follows every pod.
+        // Values count only for patches, updates and applies. Other bodies vary too often: a new
+        // object may contain a newly generated key, and a status changes with every pod.
         let is_setting =
             matches!(change.operation, Operation::Patch | Operation::Update | Operation::Apply);
         let outline = outline(&change.body(), is_setting && !self.is_planning());
@@ -47,7 +48,7 @@ impl Writer {
     /// Moves a plan's Warnings and forecasts to the report of the `plan` command.
     pub(super) async fn hand_remarks_to(&self, pass: &Pass, plan: &mut Plan) {
         let Some(dry_run) = &self.log.dry_run else { return };
-        // A problem that only an edit can mend has been judged, and its Warning says so.
+        // A `Plan::fail` is reported through its Warning. It must not also count as not judged.
         plan.failure = None;
         let (reader, mut remarks) = ((&dry_run.previewer, &self.sender), Vec::new());
         for Event { about, reason, message, .. } in plan.warnings.drain(..) {
@@ -60,7 +61,8 @@ impl Writer {
     }
 }
 
-/// What tells a body from another. Times and versions are left out, since they differ at each look.
+/// Returns a fingerprint of a body: its field names, and with `has_values` also its values.
+/// Timestamps and resourceVersions are omitted, since they differ in every reconcile.
 fn outline(body: &Value, has_values: bool) -> String {
     let is_time = |text: &[u8]| matches!(text, [b'T', _, _, b':', _, _, b':']);
     match body {

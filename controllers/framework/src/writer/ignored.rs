@@ -1,7 +1,8 @@
-//! Remembers writes that the API server accepted and did not keep, so that they are not repeated.
+//! Remembers writes that the API server accepted but did not store, so that they are not repeated.
 //!
-//! A CRD prunes the fields that it lacks, and puts defaults back. A mutating webhook can do either.
-//! The controller then sees the same difference again, and plans the same write.
+//! The API server prunes the fields that a CRD's schema lacks, and restores the schema's defaults.
+//! A mutating webhook can do the same. The controller then sees the same difference again, and
+//! would plan the same write for ever.
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
@@ -17,10 +18,10 @@ use tracing::warn;
 use super::request::Answer;
 use crate::{Change, Operation, plan::Target};
 
-/// The CRD may have been upgraded by then.
+/// An ignored write is sent again after this time, in case the CRD has been upgraded.
 const TRY_AGAIN_AFTER: Duration = Duration::from_secs(10 * 60);
 const MOST_WRITES: usize = 50_000;
-/// The names of labels and annotations are fields too, so there is no end of them.
+/// Limits the warnings. Label and annotation keys count as fields, so field sets are unbounded.
 const MOST_LOG_LINES: usize = 100;
 const MOST_NAMED_FIELDS: usize = 10;
 
@@ -30,7 +31,8 @@ pub(super) struct IgnoredWrites {
     state: Mutex<State>,
 }
 
-/// A cause is some fields of one type in one namespace. One of its writes is tried again for all.
+/// Groups the ignored writes by cause, which is a set of fields of one type in one namespace. Only
+/// one write of each cause is sent again, and its result applies to all of them.
 #[derive(Default)]
 struct State {
     cause_of_write: HashMap<u64, u64>,
@@ -45,7 +47,8 @@ struct Cause {
 }
 
 impl IgnoredWrites {
-    /// Whether this very write left this very version as it was, and is not due for another try.
+    /// Returns `true` if the same write to the same resourceVersion was ignored before, and is not
+    /// due to be sent again.
     pub(super) fn has(&self, change: &Change) -> bool {
         let State { cause_of_write, causes, .. } = &mut *self.state.lock();
         if cause_of_write.is_empty() {
@@ -61,15 +64,16 @@ impl IgnoredWrites {
         cause.trial != Some(id)
     }
 
-    /// The first of the stages that may leave such writes out. An earlier one must send them, since
-    /// their condition is what keeps the stages after it from acting on a stale store.
+    /// Returns the index of the first stage that may skip ignored writes. Earlier stages must send
+    /// them, because their preconditions keep later stages from acting on a stale store.
     pub(super) fn first_free_stage(&self, stages: &[Vec<Change>]) -> usize {
-        // From the front, so that a trial falls into an early stage and makes few others guards.
+        // `has` picks a cause's trial write. Going from the front puts the trial in an early stage,
+        // so that few stages before it have to send their ignored writes.
         let needed = stages.iter().enumerate().filter(|(_, it)| !it.iter().all(|it| self.has(it)));
         needed.fold(0, |_, (number, _)| number)
     }
 
-    /// Takes the answer to a write, and returns whether the server ignored what that asked for.
+    /// Examines the response to a write. Returns `true` if the API server ignored the write.
     pub(super) fn note(&self, change: &Change, answer: &Answer, controller: &str) -> bool {
         let Target { resource, key, version, .. } = &change.target;
         if version.is_none() || answer.resource_version != *version {
@@ -103,7 +107,8 @@ impl IgnoredWrites {
         true
     }
 
-    /// The server now keeps what it once ignored, so the other writes of that cause are sent too.
+    /// Forgets the cause of a write that has now taken effect, so that the other writes with that
+    /// cause are sent too.
     fn end_trial(&self, change: &Change) {
         let State { cause_of_write, causes, .. } = &mut *self.state.lock();
         if !cause_of_write.is_empty()
@@ -119,7 +124,7 @@ impl IgnoredWrites {
     }
 }
 
-/// The paths at which the `stored` object is not as the change has it.
+/// Returns the paths at which the `stored` object differs from what the change sent.
 fn fields_not_kept(change: &Change, stored: &[u8]) -> BTreeSet<String> {
     let (sent, mut fields) = (change.body(), BTreeSet::new());
     // A deletion and a change to a finalizer have no fields.
@@ -133,7 +138,8 @@ fn compare(how: Operation, path: &str, sent: &Value, stored: &Value, out: &mut B
     use Operation::*;
     match (sent, stored) {
         (Value::Object(members), Value::Object(_) | Value::Null) => {
-            // An update removes a field by leaving it out. The server adds to the metadata.
+            // An update removes a field by omitting it, so extra stored fields are differences. The
+            // top level and the metadata are exempt, because the server adds fields there.
             let removes = how == Update && !matches!(path, "" | ".metadata");
             let others =
                 stored.as_object().filter(|_| removes).into_iter().flat_map(|it| it.keys());
@@ -142,7 +148,7 @@ fn compare(how: Operation, path: &str, sent: &Value, stored: &Value, out: &mut B
             }
         }
         (Value::Array(items), Value::Null) if items.is_empty() => {}
-        // These merge lists, so the stored one may have more.
+        // These operations merge lists, so the stored list may have additional items.
         (Value::Array(items), Value::Array(kept))
             if matches!(how, PatchCondition | Apply | ApplyStatus) =>
         {

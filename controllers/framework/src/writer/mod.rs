@@ -1,4 +1,4 @@
-//! Applies plans. It alone knows about dry runs, conflicts, throttling and Events.
+//! Applies plans, and handles dry runs, conflicts, throttling and Events on behalf of controllers.
 
 mod change_log;
 mod conflicts;
@@ -38,9 +38,11 @@ use crate::{
     plan::Event, preview::Pass,
 };
 
-/// The name under which the API server records our fields in `managedFields`.
+/// The field manager under which the API server records the manager's writes in `managedFields`.
+///
+/// A server-side apply uses this name followed by `/` and the controller's name.
 pub const FIELD_MANAGER: &str = "controller-manager";
-/// Events expire after an hour, and the problem may well outlast that.
+/// Events expire after an hour, so a Warning is repeated for as long as its problem lasts.
 const REPEAT_WARNINGS_AFTER: Duration = Duration::from_secs(30 * 60);
 
 pub(crate) struct Shared {
@@ -49,7 +51,8 @@ pub(crate) struct Shared {
     recorder: Recorder,
     pub(crate) metrics: Metrics,
     dry_run: Option<Arc<DryRun>>,
-    /// By controller. They outlast a term, since a store may still lag in the next.
+    /// The unseen creations of each controller. They are kept when the controller loses its Lease,
+    /// because a store may still lag when the controller acquires the Lease again.
     creations: Mutex<HashMap<&'static str, Arc<Creations>>>,
 }
 
@@ -66,10 +69,11 @@ impl Shared {
     }
 }
 
-/// One controller's way to change the cluster.
+/// Applies one controller's [`Plan`]s to the cluster.
 pub struct Writer {
     shared: Arc<Shared>,
-    /// What changes are sent on. The writer checks the Lease and logs them itself.
+    /// The client for plans. It bypasses the `Gate`, because the writer checks the Lease and logs
+    /// the changes itself.
     sender: Api,
     gated: Api,
     log: ChangeLog,
@@ -91,7 +95,7 @@ impl Writer {
         guard: LeaseGuard,
         pass: Option<Pass>,
     ) -> Self {
-        // A pass writes nothing, whichever runtime it is given.
+        // A pass must never write, even if the `Runtime` was not started as a dry run.
         let own = || pass.as_ref().map(|_| DryRun::new(&shared.informers));
         let (changes, dry_run) =
             (shared.metrics.changes.clone(), shared.dry_run.clone().or_else(own));
@@ -114,38 +118,42 @@ impl Writer {
         }
     }
 
-    /// The client, mainly for reading objects live before a deletion. A write through it fails once
-    /// the Lease is lost, and a dry run logs it and answers it locally.
+    /// Returns the controller's client, which is mainly for live reads before a deletion.
+    ///
+    /// A write through this client fails once the Lease is lost. In a dry run, the write is logged
+    /// and gets a simulated response.
     pub fn api(&self) -> &Api {
         &self.gated
     }
 
-    /// A kube-rs client under the same rules and rate limit as [`Self::api`].
+    /// Returns a kube-rs client with the same rules and rate limit as [`Self::api`].
     pub fn client(&self) -> kube::Client {
         self.gated.kube_client()
     }
 
-    /// Whether changes are only logged.
+    /// Returns `true` if changes are only logged, and not made.
     pub fn is_dry_run(&self) -> bool {
         self.log.is_dry_run()
     }
 
-    /// Whether this is the `plan` command: a dry run that ends once each key has been looked at.
-    /// A controller that waits before it acts should then skip the wait, or its change is missed.
+    /// Returns `true` under the `plan` command, a dry run that ends once every key is reconciled.
+    ///
+    /// A controller that normally waits before it acts should then skip the wait. Otherwise the
+    /// report misses the change.
     pub fn is_planning(&self) -> bool {
         self.log.pass.is_some()
     }
 
     /// Records the plan's Warnings and makes its changes, stopping after a stage that fails.
     ///
-    /// It then waits up to 5 s for the stores to show the changes, so that the next decision does
-    /// not repeat them. If a change fails, the error is a [`WriteError`], with a [`Retry`] as its
-    /// context if the usual backoff does not fit.
+    /// The writer then waits up to 5 s for the stores to show the changes, so that the next
+    /// decision does not repeat them. If a change fails, the error is a [`WriteError`]. It has a
+    /// [`Retry`] as its context if the usual backoff does not apply.
     pub async fn apply(&self, plan: Plan) -> Outcome {
         self.apply_with_receipt(plan, &mut Receipt::default()).await
     }
 
-    /// The same, and adds what became of each change to `receipt`.
+    /// Like [`Self::apply`], but also adds the result of each change to `receipt`.
     pub async fn apply_with_receipt(&self, mut plan: Plan, receipt: &mut Receipt) -> Outcome {
         let terminal = plan.recheck.map_or(Retry::Never, Retry::After);
         if !plan.warnings.is_empty() {
@@ -162,7 +170,7 @@ impl Writer {
         } else if plan.stages.is_empty() {
             Vec::new()
         } else {
-            // Boxed, so that the many reconciles which write nothing stay small.
+            // Boxed, to keep the future small for the many reconciles that write nothing.
             let execution = Box::pin(Execution::new(self, false).run(plan.take_stages()));
             let (results, recheck) = execution.await;
             recheck.inspect(|delay| plan.recheck_in(*delay));
@@ -177,9 +185,12 @@ impl Writer {
         }
     }
 
-    /// Takes the changes that the API server has recently ignored out of a plan, and returns whether
-    /// there were any. That saves the live reads that they would need. Unlike [`Self::apply`], it
-    /// takes them from every stage, so later ones must not rest on their conditions.
+    /// Removes the changes that the API server has recently ignored from a plan. Returns `true` if
+    /// any were removed.
+    ///
+    /// Call this before checking a plan with live reads, to avoid the reads for those changes.
+    /// Unlike [`Self::apply`], this method removes them from every stage, so later stages must not
+    /// rely on their preconditions.
     pub fn remove_ignored(&self, plan: &mut Plan) -> bool {
         let before = plan.changes().count();
         for stage in &mut plan.stages {
@@ -189,7 +200,10 @@ impl Writer {
         plan.changes().count() < before
     }
 
-    /// Asks the API server whether it would allow these changes, and makes none of them.
+    /// Checks with a server-side dry run whether the API server would allow these changes, and adds
+    /// the results to `receipt`.
+    ///
+    /// If the manager itself is in a dry run, this sends nothing and returns `Ok`.
     pub async fn probe(
         &self,
         changes: Vec<&Change>,

@@ -1,4 +1,4 @@
-//! Pauses a controller's writes while the API server itself turns them all away.
+//! Pauses a controller's writes while the API server is rejecting them with HTTP 429.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::receipt::is_overload;
 
-/// When this many objects in a row are turned away, the fault is not theirs.
+/// If this many different objects in a row get a 429, the cause is the server and not one object.
 const OBJECTS_BEFORE_A_PAUSE: usize = 3;
 const DEFAULT_PAUSE: Duration = Duration::from_secs(1);
 

@@ -1,4 +1,4 @@
-//! What became of a plan, and of each of its changes.
+//! The results of applying a plan.
 
 use std::{collections::HashSet, time::Duration};
 
@@ -6,22 +6,23 @@ use shared_informers::{ApiError, ObjectKey, Resource, Text};
 
 use crate::{Change, Operation, Retry};
 
-/// Why a plan was not applied in full.
+/// The error returned when a plan was not applied in full.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum WriteError {
-    /// An object changed since the decision was made. Deciding again is all that it takes.
+    /// An object has changed since the decision was made. The next reconcile decides again.
     #[error("an object changed meanwhile")]
     Outdated,
     /// The controller's Lease may have passed to another replica.
     #[error("this replica no longer leads")]
     NotLeading,
-    /// The API server refused a change, or did not answer.
+    /// The API server rejected a change, or did not respond.
     #[error("{0}")]
     Failed(String),
 }
 
-/// What became of the changes of a plan.
+/// The results of a plan's changes, filled in by
+/// [`Writer::apply_with_receipt`](crate::Writer::apply_with_receipt).
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct Receipt {
@@ -29,70 +30,71 @@ pub struct Receipt {
     pub results: Vec<ChangeResult>,
     /// The objects that were written.
     pub written: HashSet<ObjectKey>,
-    /// The objects that the API server would not let us write, as opposed to being unable to.
+    /// The objects whose change was [rejected](ChangeStatus::Refused). Changes that failed because
+    /// the API server was unavailable are not included.
     pub refused: HashSet<ObjectKey>,
 }
 
-/// What became of one change.
+/// The result of one change.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ChangeResult {
     /// The type of the object.
     pub resource: &'static Resource,
-    /// The object, under its generated name if it got one.
+    /// The object's key, including the generated name if the object got one.
     pub key: ObjectKey,
-    /// What the change was to do.
+    /// The kind of write that the change was.
     pub operation: Operation,
-    /// How it went.
+    /// Whether the change was made, and if not, why.
     pub status: ChangeStatus,
     is_terminal: bool,
 }
 
-/// How a change went.
+/// Whether a change was made, and if not, why.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum ChangeStatus {
-    /// The API server made it.
+    /// The API server made the change.
     #[non_exhaustive]
     Written {
-        /// The object's UID. The answer to a deletion may lack it.
+        /// The object's UID. The response to a deletion may lack it.
         uid: Option<Text>,
-        /// The object's new version, or `None` if it is gone.
+        /// The object's new resourceVersion, or `None` if the object is gone.
         resource_version: Option<Text>,
     },
-    /// Nothing had to be written, as when an earlier plan created the object, or the API server
-    /// keeps none of what the change would alter.
+    /// Nothing had to be written. For example, an earlier plan has created the object, or the API
+    /// server ignores the fields that the change would set.
     AlreadyDone,
-    /// A dry run logged it, or the API server said that it would allow it.
+    /// A dry run logged the change, or the API server confirmed that it would allow the change.
     DryRun,
-    /// It was not tried, because other changes failed.
+    /// The change was not attempted, because other changes failed.
     Skipped,
     /// The object changed since the decision was made.
     Outdated,
-    /// It was not tried, because the Lease may have passed to another replica.
+    /// The change was not attempted, because the Lease may have passed to another replica.
     NotLeading,
-    /// The API server or a webhook refused this change. A Warning says so.
+    /// The API server or a webhook rejected the change. The writer records a Warning about it.
     #[non_exhaustive]
     Refused {
         /// The HTTP status code.
         code: u16,
-        /// The change and the server's explanation.
+        /// A description of the change, with the server's error message.
         message: String,
-        /// How long the server asked to be left alone.
+        /// The delay from the response's `Retry-After` header, if any.
         retry_after: Option<Duration>,
     },
-    /// The API server is overloaded or did not answer. The change may have been made all the same.
+    /// The API server is overloaded or did not respond. The change may still have been made.
     #[non_exhaustive]
     Failed {
-        /// The change and what went wrong.
+        /// A description of the change and of the error.
         message: String,
-        /// How long the server asked to be left alone.
+        /// The delay from the response's `Retry-After` header, if any.
         retry_after: Option<Duration>,
     },
 }
 
 impl ChangeStatus {
-    /// Whether later stages may go ahead.
+    /// Returns `true` if the change counts as successful, so that later stages may start.
     pub fn is_success(&self) -> bool {
         matches!(self, Self::Written { .. } | Self::AlreadyDone | Self::DryRun)
     }
@@ -106,7 +108,8 @@ impl ChangeStatus {
         let message = format!("cannot {} {}: {error}", change.verb(), change.target);
         let retry_after = error.retry_after();
         match error.code() {
-            // Outages are not this object's fault. A webhook that is down gives 500.
+            // Codes from 502 up mean an outage, which is not specific to this object. A 500 counts
+            // as a rejection, because that is the code for an unreachable webhook.
             Some(code @ ..502) if !is_overload(error) => {
                 Self::Refused { code, message, retry_after }
             }
@@ -115,8 +118,8 @@ impl ChangeStatus {
     }
 }
 
-/// Whether the API server itself has too many requests. It passes on a webhook's 429 with these
-/// words in front.
+/// Returns `true` for a 429 from the API server itself. When the API server passes on a webhook's
+/// 429, the message starts with "admission webhook".
 pub(super) fn is_overload(error: &ApiError) -> bool {
     matches!(error, ApiError::Status { code: 429, message, .. }
         if !message.starts_with("admission webhook"))
@@ -136,8 +139,8 @@ impl ChangeResult {
 }
 
 impl Receipt {
-    /// Adds the results of a plan. Returns the gravest error among them, and how it is retried if
-    /// not with backoff. `terminal` is that for an error which no retry can fix.
+    /// Adds the results of a plan. Returns the most serious error among them, with a `Retry` if the
+    /// usual backoff does not apply. `terminal` is the `Retry` for errors that retrying cannot fix.
     pub(super) fn add(
         &mut self,
         results: Vec<ChangeResult>,

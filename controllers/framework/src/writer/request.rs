@@ -1,4 +1,4 @@
-//! The HTTP request that makes a change, and the part of its answer that matters.
+//! Builds the HTTP request for a change, and parses the response.
 
 use http::Method;
 use serde::{Deserialize, de::IgnoredAny};
@@ -20,7 +20,8 @@ pub(super) struct Request {
     body: Vec<u8>,
 }
 
-/// The metadata of an object. A Status, which answers some deletions, has none of this.
+/// The metadata of the object in a response. Some deletions return a Status instead, in which case
+/// the metadata fields are empty.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Answer {
@@ -40,7 +41,7 @@ impl Answer {
     }
 }
 
-/// The path of a list that has one object at most.
+/// Returns the path that lists one object, using a field selector on its name.
 pub(crate) fn path_of_list_of_one(resource: &Resource, key: &ObjectKey) -> String {
     let name = key.name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
     let name: String = form_urlencoded::byte_serialize(name.as_bytes()).collect();
@@ -50,7 +51,7 @@ pub(crate) fn path_of_list_of_one(resource: &Resource, key: &ObjectKey) -> Strin
 pub(crate) fn field_manager(change: &Change, controller: &str) -> String {
     match (change.field_manager, change.operation) {
         (Some(name), _) => name.into(),
-        // Under one name, controllers would remove each other's fields.
+        // If controllers shared a field manager, their applies would remove each other's fields.
         (None, Operation::Apply | Operation::ApplyStatus) => {
             format!("{FIELD_MANAGER}/{controller}")
         }
@@ -59,15 +60,16 @@ pub(crate) fn field_manager(change: &Change, controller: &str) -> String {
 }
 
 impl Request {
-    /// With `by_list`, the read needs the verb `list` and not `get`. It costs the server the same.
+    /// Builds a request that reads one object. With `by_list`, it needs the verb `list` instead of
+    /// `get`, at the same cost to the API server.
     pub(super) fn read(Target { resource, key, .. }: &Target, by_list: bool) -> Self {
         let path =
             if by_list { path_of_list_of_one(resource, key) } else { resource.object_path(key) };
         Self { method: Method::GET, path, content_type: JSON, body: Vec::new() }
     }
 
-    /// `finalizers` is the whole list that a change to one of them leaves. With `dry_run`, the API
-    /// server judges the request and stores nothing.
+    /// Builds the request for a change. For a change to a finalizer, `finalizers` is the complete
+    /// new list. With `dry_run`, the API server checks the request and stores nothing.
     pub(super) fn write(
         change: &Change,
         finalizers: &[String],
@@ -90,7 +92,7 @@ impl Request {
             Delete | DeleteGracefully => (Method::DELETE, JSON),
         };
         if method == Method::DELETE {
-            // The server ignores the query of a deletion that has a body.
+            // The server ignores the query parameters of a deletion that has a body.
             let options = json!({
                 "preconditions": {"uid": uid, "resourceVersion": version},
                 "propagationPolicy": change.propagation,

@@ -1,4 +1,4 @@
-//! Makes one change, and reads its fate from the API server's answer.
+//! Sends one change, and derives its status from the API server's response.
 
 use shared_informers::{ApiError, Text};
 
@@ -14,10 +14,10 @@ use crate::{
     plan::{Event, Target},
 };
 
-/// Why a request brought no object.
+/// The reason why a request returned no object.
 enum Failure {
     Api(ApiError),
-    /// The change's fate was clear without one.
+    /// The change's status was determined without sending the write.
     Settled(ChangeStatus),
 }
 
@@ -52,7 +52,8 @@ impl Execution<'_> {
                     creations.remember(group, change, live.uid);
                     return ChangeStatus::AlreadyDone;
                 }
-                // Its request may still arrive. Under the same name, only one of the two can pass.
+                // The earlier request may still be in flight. Reuse its name, so that at most one
+                // of the two requests succeeds.
                 Ok(None) if earlier.uid.is_none() => {
                     change.target = target;
                     return self.write_and_remember(change, group, streak).await;
@@ -64,7 +65,7 @@ impl Execution<'_> {
         let name = change.key().name.is_empty().then(|| generate_name(change)).flatten();
         let Some(name) = name else { return self.write_and_remember(change, group, streak).await };
         change.target.key.name = name;
-        // Before the request, since the answer may be lost or the reconcile cancelled.
+        // Remember the name first, since the response may be lost or the reconcile cancelled.
         if !creations.remember(group, change, None) {
             let cause = format!("the stores are yet to show {MOST_UNSEEN} earlier creations");
             return ChangeStatus::refused(change, 507, &cause);
@@ -77,7 +78,7 @@ impl Execution<'_> {
             creations.forget(group, change.key());
         }
         if !status.is_success() {
-            // A Warning under a new name each time would never count as a repeat.
+            // Remove the random name from the message, or the Warning could not be deduplicated.
             let name = std::mem::take(&mut change.target.key.name);
             return without_name(status, &name, change);
         }
@@ -92,7 +93,7 @@ impl Execution<'_> {
         status
     }
 
-    /// Conflicts count towards the `streak`, if there is one.
+    /// Sends a change and returns its status. Conflicts are added to `streak`, if one is given.
     pub(super) async fn write(&self, change: &Change, streak: Option<u64>) -> ChangeStatus {
         use Operation::*;
         let Change { target, operation, .. } = change;
@@ -113,9 +114,9 @@ impl Execution<'_> {
         };
         let status = match (error.code(), operation) {
             (Some(404), DeleteGracefully | RemoveFinalizer) => ChangeStatus::AlreadyDone,
-            // Its namespace or its type is missing.
+            // The namespace or the type does not exist.
             (Some(404), Create | Apply) => return ChangeStatus::of_error(change, &error),
-            // The plan may delete the object that has the name.
+            // An earlier stage of the plan may delete the object that has this name.
             (Some(409), Create) if self.is_probe => ChangeStatus::DryRun,
             (Some(code @ (404 | 409)), _) => match self.why_hopeless(change, streak, code).await {
                 Some(why) => {
@@ -129,7 +130,8 @@ impl Execution<'_> {
         status
     }
 
-    /// `before` is what the stores showed before a write that had no condition.
+    /// Logs a successful write, records its Events, and notes the new resourceVersion. For a write
+    /// without a precondition, `before` has the versions that the stores showed beforehand.
     fn note_written(
         &self,
         change: &Change,
@@ -146,13 +148,14 @@ impl Execution<'_> {
         change.events.iter().for_each(|event| self.writer.record(event.clone()));
         let mut history = self.history.lock();
         let is_gone = match operation {
-            // A finalizer or a grace period keeps it, and later stages may count on its absence.
+            // A finalizer or a grace period keeps the object, but later stages may need it gone.
             Operation::Delete if answer.is_terminating() => {
                 history.note_outdated(target);
                 return ChangeStatus::Outdated;
             }
             Operation::Delete | Operation::DeleteGracefully => !answer.is_terminating(),
-            // When the last finalizer goes, the server deletes the object instead of writing it.
+            // When the last finalizer of a terminating object is removed, the server deletes the
+            // object and returns it with an unchanged resourceVersion.
             Operation::RemoveFinalizer => answer.resource_version == target.version,
             _ => false,
         };
@@ -167,7 +170,7 @@ impl Execution<'_> {
         ChangeStatus::Written { uid: answer.uid, resource_version }
     }
 
-    /// Why a conflict will not end by itself, if that is clear by now.
+    /// Returns why a conflict is permanent, or `None` if that is not established yet.
     async fn why_hopeless(
         &self,
         change: &Change,
@@ -194,7 +197,8 @@ impl Execution<'_> {
         self.exchange(&change.target, request).await
     }
 
-    /// The list that a change to one finalizer leaves. Records do not keep the others.
+    /// Returns the complete list of finalizers after the change. This reads the object, because
+    /// records do not keep its other finalizers.
     async fn finalizers(&self, change: &Change) -> Result<Vec<String>, Failure> {
         let target = &change.target;
         let Answer { mut finalizers, resource_version, .. } = self.get(target).await?;
@@ -219,7 +223,7 @@ impl Execution<'_> {
     }
 
     async fn get(&self, target: &Target) -> Result<Answer, Failure> {
-        // A controller that has a store may list, but need not be allowed to get.
+        // A controller with a store has the verb `list`, but may lack `get`.
         let is_watched = !self.writer.stores.versions_of(target.resource, &target.key).is_empty();
         self.exchange(target, Request::read(target, is_watched)).await
     }
@@ -238,7 +242,7 @@ impl Execution<'_> {
     }
 }
 
-/// Puts the object's `generateName` in place of a generated `name`.
+/// Replaces the generated `name` in the status's message with the object's `generateName`.
 fn without_name(mut status: ChangeStatus, name: &str, change: &Change) -> ChangeStatus {
     if let ChangeStatus::Refused { message, .. } | ChangeStatus::Failed { message, .. } =
         &mut status

@@ -1,4 +1,4 @@
-//! Bounds a controller's requests in flight, and shares them between namespaces.
+//! Limits a controller's concurrent requests, and shares them fairly between namespaces.
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -9,11 +9,13 @@ use parking_lot::Mutex;
 use shared_informers::Text;
 use tokio::sync::oneshot;
 
-/// Per controller, so that one whose writes hang holds no other up. Each takes a connection.
+/// The limit is per controller, so that one controller's hanging writes do not block the others.
+/// Each request in flight uses one connection.
 const SLOTS: usize = 16;
-/// A namespace stops at three quarters of the slots that the others leave it: 12, then 3, then 1.
+/// A namespace may hold up to three quarters of the slots that other namespaces leave free. If the
+/// requests of three namespaces hang in turn, they hold 12, 3 and 1 slots.
 const HELD_PER_FREE_SLOT: usize = 3;
-/// As many as one namespace can get, since a plan may span several.
+/// A plan may span several namespaces, so it is limited to the slots that one namespace can get.
 pub(super) const SLOTS_PER_PLAN: usize = SLOTS * HELD_PER_FREE_SLOT / (HELD_PER_FREE_SLOT + 1);
 
 #[derive(Clone, Default)]
@@ -26,7 +28,7 @@ struct State {
     waiting: VecDeque<(Text, oneshot::Sender<Slot>)>,
 }
 
-/// The right to send one request. Dropping it passes it on.
+/// A permit to send one request. Dropping it frees the slot for the next waiter.
 pub(super) struct Slot {
     slots: Slots,
     namespace: Text,
@@ -42,7 +44,8 @@ impl Slots {
 
     fn hand_out(&self) {
         loop {
-            // The lock is released first, since a slot that nobody takes comes straight back.
+            // Release the lock before sending. If the waiter is gone, the slot is dropped, and
+            // dropping it takes the lock.
             let Some((namespace, sender)) = self.0.lock().next() else { return };
             sender.send(Slot { slots: self.clone(), namespace }).ok();
         }
@@ -50,7 +53,7 @@ impl Slots {
 }
 
 impl State {
-    /// Takes a slot for the first waiter of the namespace that holds the fewest.
+    /// Takes a slot for the first waiter of the namespace that holds the fewest slots.
     fn next(&mut self) -> Option<(Text, oneshot::Sender<Slot>)> {
         self.waiting.retain(|(_, sender)| !sender.is_closed());
         let held = |(namespace, _): &(Text, _)| self.held.get(namespace).copied().unwrap_or(0);

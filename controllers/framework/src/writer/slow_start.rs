@@ -9,7 +9,7 @@ const MOST_FRUITLESS_BATCHES: usize = 5;
 pub(super) struct SlowStart<T> {
     waiting: VecDeque<T>,
     size: usize,
-    /// How many batches in a row were refused whole.
+    /// The number of consecutive batches in which every creation was rejected.
     fruitless: usize,
     is_backwards: bool,
 }
@@ -19,7 +19,7 @@ impl<T> SlowStart<T> {
         Self { waiting: items.into(), size: 1, fruitless: 0, is_backwards: false }
     }
 
-    /// `None` when all were tried, or trying more seems to be of no use.
+    /// Returns the next batch, or `None` if no items are left or too many batches have failed.
     pub(super) fn next_batch(&mut self) -> Option<Vec<T>> {
         if self.waiting.is_empty() || self.fruitless >= MOST_FRUITLESS_BATCHES {
             return None;
@@ -35,8 +35,9 @@ impl<T> SlowStart<T> {
             self.size = SLOTS_PER_PLAN.min(2 * self.size);
             return;
         }
-        // Neighbours tend to share a fault, as the pods of one template do. So go on from the other
-        // end, and after that both ways from a random place, which no order of bad ones can starve.
+        // Adjacent items tend to fail for the same reason, as the pods of one template do. So
+        // continue from the other end, and after that in both directions from a random position.
+        // That way, no arrangement of bad items can starve the good ones.
         self.size = 1;
         if self.is_backwards {
             self.waiting.rotate_left(fastrand::usize(..=self.waiting.len()));

@@ -1,4 +1,4 @@
-//! Takes a plan through its stages, and decides which changes go out when.
+//! Runs a plan's stages in order, and schedules the changes within each stage.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -18,30 +18,32 @@ use crate::{
     plan::{Event, Target},
 };
 
-/// After this many changes in a row that find the API server unable, the rest are not tried.
+/// Once this many changes in a row find the API server overloaded or unreachable, the rest of the
+/// plan is skipped.
 const MOST_FAILURES_IN_A_ROW: usize = 5;
 const WARN_OF_UNSEEN_AFTER: Duration = Duration::from_secs(60);
 
-/// One plan on its way to the API server.
+/// The state of one plan while it is being applied.
 pub(super) struct Execution<'a> {
     pub(super) writer: &'a Writer,
     pub(super) history: Mutex<History>,
-    /// For each group of creations in the plan, what earlier plans made of it.
+    /// For each group of creations in the plan, the objects of earlier plans that no store shows.
     pub(super) unseen: Mutex<HashMap<u64, Unseen>>,
-    /// The API server only judges the changes.
+    /// Whether the changes are sent as a server-side dry run.
     pub(super) is_probe: bool,
     slots: Semaphore,
     failures_in_a_row: Mutex<usize>,
 }
 
 pub(super) struct Unseen {
-    /// Each stands for one of the plan's creations.
+    /// The earlier creations that have not been matched yet. Each replaces one creation of the
+    /// plan.
     pub(super) unclaimed: Vec<Creation>,
     object: Target,
     subject: Option<Target>,
 }
 
-/// A change and its place in its stage.
+/// A change and its index within its stage.
 type Numbered = (usize, Change);
 
 impl<'a> Execution<'a> {
@@ -56,7 +58,8 @@ impl<'a> Execution<'a> {
         }
     }
 
-    /// Returns a result for each change, and when to look again for creations that no store shows.
+    /// Applies the stages. Returns a result for each change, and a requeue delay if there are
+    /// created objects that no store shows yet.
     pub(super) async fn run(
         self,
         stages: Vec<Vec<Change>>,
@@ -88,7 +91,8 @@ impl<'a> Execution<'a> {
         self.report(change, status)
     }
 
-    /// Looks up what earlier plans made of a creation. False if the plan must be decided again.
+    /// Looks up the earlier creations that this change may repeat. Returns `false` if the plan must
+    /// be recomputed.
     fn recall(&self, change: &Change) -> bool {
         let Writer { creations, stores, .. } = self.writer;
         let mut unseen = self.unseen.lock();
@@ -118,9 +122,11 @@ impl<'a> Execution<'a> {
         self.unseen.lock().drain().filter_map(recheck).min()
     }
 
-    /// With `is_guard`, later stages rest on its conditions, so even ignored writes are sent.
+    /// Makes the changes of one stage. `is_guard` means that later stages rely on this stage's
+    /// preconditions, so even writes that the server is known to ignore are sent.
     async fn run_stage(&self, stage: Vec<Change>, is_guard: bool) -> Vec<ChangeResult> {
-        // Creations of one type in one namespace share a quota. Any other change stands alone.
+        // Creations of one type in one namespace share a quota, so they form one slow-start series.
+        // Every other change is a separate series.
         let (mut series, mut by_quota) = (Vec::<Vec<Numbered>>::new(), HashMap::new());
         for (place, mut change) in stage.into_iter().enumerate() {
             self.history.lock().update(&mut change.target);

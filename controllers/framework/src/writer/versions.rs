@@ -1,4 +1,4 @@
-//! Follows the versions of a plan's objects, and waits for the stores to show them.
+//! Tracks the resourceVersions of a plan's objects, and waits for the stores to show the writes.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -8,19 +8,20 @@ use tokio::time::timeout;
 
 use crate::plan::Target;
 
-/// A filtered store never shows some writes, and a stale one may take minutes.
+/// The wait is limited, because a filtered store never shows some writes, and a stale store may
+/// take minutes.
 pub(super) const LONGEST_WAIT_FOR_STORES: Duration = Duration::from_secs(5);
 
-/// What the writer needs to know of a controller's stores. A version of `None` is "absent".
+/// The writer's view of a controller's stores. A version of `None` means that the object is absent.
 #[async_trait]
 pub(super) trait Stores: Send + Sync {
-    /// The object's version in each store that covers it.
+    /// Returns the object's resourceVersion in each store that covers it.
     fn versions_of(&self, resource: &Resource, key: &ObjectKey) -> Vec<Option<Text>>;
 
-    /// Waits until none of them has one of these.
+    /// Waits until no store has the object at one of the `outdated` versions.
     async fn moved_past(&self, resource: &Resource, key: &ObjectKey, outdated: &[Option<Text>]);
 
-    /// Which of them will show a new object, if that can be told from its JSON.
+    /// Returns the stores that will show a new object, if its JSON is enough to determine them.
     fn holders(&self, _resource: &Resource, _json: &[u8]) -> Option<Holders> {
         None
     }
@@ -46,15 +47,15 @@ pub(super) struct History(HashMap<(&'static Resource, ObjectKey), Versions>);
 
 #[derive(Default)]
 struct Versions {
-    /// What the last conditional write left.
+    /// The resourceVersion that the latest write with a precondition produced.
     latest: Option<Text>,
-    /// Those that a store must move past.
+    /// The versions that the stores must move past before the plan returns.
     outdated: Vec<Option<Text>>,
     holders: Option<Holders>,
 }
 
 impl History {
-    /// Moves a condition on to the version that an earlier stage wrote.
+    /// Moves the target's precondition to the resourceVersion that an earlier stage wrote.
     pub(super) fn update(&self, target: &mut Target) {
         let versions = self.0.get(&(target.resource, target.key.clone()));
         if let (Some(version), Some(Versions { latest: Some(latest), .. })) =
@@ -69,8 +70,8 @@ impl History {
         self.of(target).latest.clone_from(version);
     }
 
-    /// For a write that had no condition. Later stages must not build on it, since it may have
-    /// passed over somebody else's.
+    /// Records a write without moving the preconditions of later stages. This is for a write that
+    /// had no precondition, and so may have overwritten a version that the decision never saw.
     pub(super) fn note_replaced(
         &mut self,
         target: &Target,

@@ -11,8 +11,8 @@ pub(super) fn generated() -> Change {
 
 type Names = Arc<Mutex<HashSet<String>>>;
 
-/// A server that keeps the names of the pods. `first` replaces its first answer to a creation, and
-/// says whether that takes effect. The store shows nothing.
+/// Returns a mock server that stores the names of created pods, with a store that stays empty.
+/// `first` overrides the response to the first creation, and says whether that pod is stored.
 fn keeping_names(first: Option<(Reply, bool)>) -> (Fixture, Names) {
     let (names, first) = (Names::default(), Mutex::new(first));
     let stored = names.clone();

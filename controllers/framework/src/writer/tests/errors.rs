@@ -1,6 +1,6 @@
 use super::*;
 
-/// Repeats a change for a minute, and returns when it first failed as more than outdated.
+/// Repeats a change for a minute. Returns the time until its first error other than `Outdated`.
 async fn first_error(fixture: &Fixture, change: impl Fn() -> Change) -> Option<Duration> {
     let began = Instant::now();
     while began.elapsed() < SECOND * 60 {

@@ -1,8 +1,8 @@
-//! Writes that the API server accepts and does not keep.
+//! Tests of writes that the API server accepts but does not store.
 
 use super::*;
 
-/// The scripted server keeps no spec.
+/// The mock server never stores a spec, so it ignores this change.
 fn pruned(key: &str) -> Change {
     Change::patch(&meta(key), json!({"spec": {"new": 1}}), "a test").announced_as("Changed")
 }

@@ -1,5 +1,5 @@
-//! The writer's timing and bookkeeping, on paused time and over a scripted transport. What the API
-//! server makes of each kind of change is tested against a real one.
+//! Tests of the writer's timing and bookkeeping, with a paused clock and a mock transport. The
+//! end-to-end tests check each kind of change against a real API server.
 
 mod creations;
 mod errors;
