@@ -1,5 +1,5 @@
-//! The manager with one more controller, which turns a Node's label into the role that
-//! `kubectl get nodes` shows.
+//! An example of a native controller, added to the manager's built-in controllers. It turns the
+//! value of a Node's label into the role that `kubectl get nodes` shows.
 
 use std::process::ExitCode;
 

@@ -1,6 +1,7 @@
-//! The framework and every built-in controller, under one name.
+//! Re-exports the controller framework and every built-in controller.
 //!
-//! This crate compiles them all. A controller of your own needs only `controllers-framework`.
+//! Depending on this crate compiles all the built-in controllers. To write your own controller, you
+//! need only `controllers-framework`.
 
 pub use controllers_cloud_node as cloud_node;
 pub use controllers_framework::*;

@@ -1,7 +1,7 @@
-//! An ordinary kube-runtime controller. Nothing here knows about the manager.
+//! An ordinary kube-runtime controller, which does not depend on the manager.
 //!
-//! A Roster keeps a ConfigMap of its own name, which lists the pods that are labelled
-//! `example.com/roster: <name>`, each with its node.
+//! For each Roster, the controller maintains a ConfigMap with the same name. The ConfigMap lists
+//! the pods that are labelled `example.com/roster: <name>`, each with its node.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 

@@ -1,4 +1,4 @@
-//! The manager, hosting an ordinary kube-runtime controller beside the built-in ones.
+//! An example that hosts an ordinary kube-runtime controller beside the built-in controllers.
 
 mod controller;
 

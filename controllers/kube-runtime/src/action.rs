@@ -1,4 +1,4 @@
-//! From kube-runtime's `Action` to the queue's `Outcome`.
+//! Converts kube-runtime's `Action` into the queue's `Outcome`.
 
 use std::{fmt::Display, time::Duration};
 
@@ -6,17 +6,18 @@ use anyhow::{Context, Result, anyhow};
 use controllers_framework::{Outcome, Retry};
 use kube::runtime::controller::Action;
 
-/// What `reconcile` asked for.
+/// Converts the action that a successful `reconcile` returned.
 pub(crate) fn succeeded(action: &Action) -> Outcome {
     requeue_after(action)
 }
 
-/// What `error_policy` asked for. It alone decides about the retry.
+/// Converts an error and the action of `error_policy`. The queue adds no backoff of its own.
 pub(crate) fn failed(error: impl Display, action: &Action) -> Outcome {
     Err(anyhow!("{error}").context(requeue_after(action)?.map_or(Retry::Never, Retry::After)))
 }
 
-/// An `Action` has no getter. Its `Debug` text, as in `Some(1.5s)`, is the one way to read it.
+/// Returns an action's requeue delay. `Action` has no getter, so this parses its `Debug` output,
+/// which contains text such as `Some(1.5s)`.
 fn requeue_after(action: &Action) -> Result<Option<Duration>> {
     if *action == Action::await_change() {
         return Ok(None);

@@ -21,11 +21,14 @@ use crate::{
 };
 
 const DEFAULT_CONCURRENCY: usize = 16;
-/// What kube-runtime's `Recorder` writes.
+/// The Event type that kube-runtime's `Recorder` writes.
 const EVENTS: shared_informers::Resource =
     shared_informers::Resource::new("events.k8s.io", "v1", "Event", "events");
 
-/// A type of k8s-openapi, one from `#[derive(CustomResource)]`, or a `DynamicObject`.
+/// A Kubernetes type that a hosted controller can watch.
+///
+/// It is implemented for the types of k8s-openapi, for types from `#[derive(CustomResource)]`, and
+/// for `DynamicObject`.
 pub trait Object: Resource + Clone + DeserializeOwned + Send + Sync + 'static {}
 
 impl<K: Resource + Clone + DeserializeOwned + Send + Sync + 'static> Object for K {}
@@ -33,12 +36,14 @@ impl<K: Resource + Clone + DeserializeOwned + Send + Sync + 'static> Object for 
 type Declaration = Box<dyn FnOnce(&mut Setup<'_>) -> Result<()> + Send + Sync>;
 type Watch<K> = Box<dyn FnOnce(&mut Setup<'_>, &Store<Whole<K>>) -> Result<Trigger> + Send + Sync>;
 
-/// Builds a [`Controller`] from a kube-runtime reconciler of `K`, much as
-/// `kube::runtime::Controller` is built. `controller-manager/examples/roster` is a whole example.
+/// Builds a [`Controller`] from a kube-runtime reconciler of `K`.
 ///
-/// For `--print-requirements`, it declares that the reconciler may read and update each `K` and
-/// its status, do anything to the types that it [owns](Self::owns), and record Events. Declare the
-/// rest with [`permit`](Self::permit).
+/// The methods mirror those of `kube::runtime::Controller`. See
+/// `controller-manager/examples/roster` for a complete example.
+///
+/// For `--print-requirements`, the builder declares the permissions to read and update each `K` and
+/// its status, to read and write the types that the controller [owns](Self::owns), and to record
+/// Events. Declare any other permissions with [`permit`](Self::permit).
 #[must_use]
 pub struct Hosted<K> {
     name: &'static str,
@@ -51,8 +56,10 @@ pub struct Hosted<K> {
 }
 
 impl<K: Object> Hosted<K> {
-    /// Reconciles these objects. `name` is what `--controllers`, logs and metrics call it. It is
-    /// part of its Lease's name, so write `my-operator` and not `my_operator`.
+    /// Creates a builder for a controller that reconciles `objects`.
+    ///
+    /// `name` identifies the controller in `--controllers`, logs and metrics. It also becomes part
+    /// of the Lease's name, so write `my-operator`, not `my_operator`.
     pub fn new(name: &'static str, objects: impl Into<Objects>) -> Self
     where
         K::DynamicType: Default,
@@ -60,7 +67,7 @@ impl<K: Object> Hosted<K> {
         Self::new_with(name, objects, &K::DynamicType::default())
     }
 
-    /// The same for a type that is known only at run time.
+    /// Like [`Self::new`], but for a type that is known only at run time.
     pub fn new_with(
         name: &'static str,
         objects: impl Into<Objects>,
@@ -77,12 +84,14 @@ impl<K: Object> Hosted<K> {
         }
     }
 
-    /// Also reconciles the owners of each of these objects when it changes. Only their metadata is kept.
+    /// Watches objects that a `K` owns, and reconciles the owner whenever one of them changes.
+    ///
+    /// Only the metadata of the owned objects is cached.
     pub fn owns<Child: Object<DynamicType = ()>>(self, objects: impl Into<Objects>) -> Self {
         self.owns_with::<Child>(objects, &())
     }
 
-    /// The same for a type that is known only at run time.
+    /// Like [`Self::owns`], but for a type that is known only at run time.
     pub fn owns_with<Child: Object>(
         self,
         objects: impl Into<Objects>,
@@ -97,8 +106,10 @@ impl<K: Object> Hosted<K> {
         })
     }
 
-    /// When one of these objects changes, reconciles what `mapper` gives for it before and after.
-    /// If the mapper falls 1,024 changes behind, it misses them and every `K` is reconciled.
+    /// Watches related objects, and reconciles each `K` that `mapper` returns for a changed object.
+    ///
+    /// The mapper is called for both the old and the new version of the object. If it falls 1,024
+    /// changes behind, those changes are dropped and every `K` is reconciled instead.
     pub fn watches<Other: Object<DynamicType = ()>, I: IntoIterator<Item = ObjectRef<K>>>(
         self,
         objects: impl Into<Objects>,
@@ -107,7 +118,7 @@ impl<K: Object> Hosted<K> {
         self.watches_with(objects, &(), mapper)
     }
 
-    /// The same for a type that is known only at run time.
+    /// Like [`Self::watches`], but for a type that is known only at run time.
     pub fn watches_with<Other: Object, I: IntoIterator<Item = ObjectRef<K>>>(
         self,
         objects: impl Into<Objects>,
@@ -123,8 +134,9 @@ impl<K: Object> Hosted<K> {
         })
     }
 
-    /// Reconciles each object that a stream names, as when something outside Kubernetes changes.
-    /// `make_stream` is called each time that this replica starts to lead.
+    /// Reconciles each object that a stream yields, for example to react to an external system.
+    ///
+    /// `make_stream` is called each time that this replica acquires the controller's Lease.
     pub fn reconcile_on<S: Stream<Item = ObjectRef<K>> + Send + 'static>(
         self,
         make_stream: impl Fn() -> S + Send + Sync + 'static,
@@ -133,7 +145,8 @@ impl<K: Object> Hosted<K> {
         self.watch(|_, reconciled| Ok(triggers::streamed(reconciled.clone(), wanted)))
     }
 
-    /// The same, but each item of the stream reconciles all objects.
+    /// Like [`Self::reconcile_on`], but each item of the stream triggers a reconcile of all
+    /// objects.
     pub fn reconcile_all_on<S: Stream<Item = ()> + Send + 'static>(
         self,
         make_stream: impl Fn() -> S + Send + Sync + 'static,
@@ -142,10 +155,11 @@ impl<K: Object> Hosted<K> {
         self.watch(|_, reconciled| Ok(triggers::streamed(reconciled.clone(), wanted)))
     }
 
-    /// Fills a store from `reflector::store()` while this replica leads, for a context or a mapper
-    /// that reads one. It costs a second copy of each object, but no second watch. If the same
-    /// type and scope is [watched](Self::watches) or reconciled, the store shows each change before
-    /// the reconcile that it causes.
+    /// Fills a store from `reflector::store()` while this replica holds the controller's Lease.
+    ///
+    /// Use this if your context or a mapper reads such a store. It costs a second copy of each
+    /// object, but no second watch. If the controller also [watches](Self::watches) or reconciles
+    /// the same type and scope, the store shows each change before the resulting reconcile starts.
     pub fn reflects<Other: Object<DynamicType = ()>>(
         self,
         objects: impl Into<Objects>,
@@ -154,7 +168,7 @@ impl<K: Object> Hosted<K> {
         self.reflects_with(objects, &(), writer)
     }
 
-    /// The same for a type that is known only at run time.
+    /// Like [`Self::reflects`], but for a type that is known only at run time.
     pub fn reflects_with<Other: Object<DynamicType: Clone + Eq + Hash + Send + Sync>>(
         mut self,
         objects: impl Into<Objects>,
@@ -164,7 +178,8 @@ impl<K: Object> Hosted<K> {
         let (objects, kind) = (objects.into(), Kind::<Whole<Other>>::of_dynamic(of_type));
         self =
             self.watch(move |setup, _| Ok(triggers::mirror(objects.store(kind, setup)?, writer)));
-        // Subscribers hear of a change in the order in which they subscribed.
+        // Subscribers are notified in the order in which they subscribed. Put this one first, so
+        // that the store is updated before a reconcile is triggered.
         self.watches.rotate_right(1);
         self
     }
@@ -178,8 +193,8 @@ impl<K: Object> Hosted<K> {
         })
     }
 
-    /// Declares anything else that a [`Controller`] can: webhooks, metrics, stores of compact
-    /// records, or narrower permissions.
+    /// Runs `declare` during initialization, to declare anything else that a [`Controller`] can:
+    /// webhooks, metrics, stores of compact records, or narrower permissions.
     pub fn on_setup(
         mut self,
         declare: impl FnOnce(&mut Setup<'_>) -> Result<()> + Send + Sync + 'static,
@@ -188,19 +203,22 @@ impl<K: Object> Hosted<K> {
         self
     }
 
-    /// Sets how many objects are reconciled at once. The default is 16, and 0 is no limit.
+    /// Sets how many objects are reconciled at once. The default is 16, and 0 means no limit.
     pub fn concurrency(self, concurrency: u16) -> Self {
         Self { concurrency: if concurrency == 0 { usize::MAX } else { concurrency.into() }, ..self }
     }
 
     /// Promises that the reconciler changes nothing except through the client that it is given.
-    /// Only then does a dry run start it. Otherwise it is reported as not judged.
+    ///
+    /// Without this promise, a dry run does not start the controller, and reports it as not judged.
     pub fn safe_in_dry_run(self) -> Self {
         Self { is_safe_in_dry_run: true, ..self }
     }
 
-    /// Makes the controller. `make_context` is called each time that this replica starts to lead,
-    /// with a client that can write only until it stops.
+    /// Builds the controller from its `reconcile` and `error_policy` functions.
+    ///
+    /// `make_context` is called each time that this replica acquires the controller's Lease. It
+    /// receives a client whose writes fail once the Lease is lost.
     pub fn build<C, E, RF, MF>(
         self,
         reconcile: impl Fn(Arc<K>, Arc<C>) -> RF + Send + Sync + 'static,
@@ -237,7 +255,7 @@ impl<K: Object> Hosted<K> {
         let (resource, scope) = (self.kind.resource, &self.objects.scope);
         setup.permit_within(resource, scope, &["get", "patch", "update"]);
         setup.permit_subresource_within(resource, "status", scope, &["get", "patch", "update"]);
-        // An owner reference with `blockOwnerDeletion` may need it.
+        // Setting `blockOwnerDeletion` in an owner reference may require this permission.
         setup.permit_subresource_within(resource, "finalizers", scope, &["update"]);
         setup.permit(&EVENTS, &["create", "patch"]);
         let objects = self.objects.store(self.kind, setup)?;

@@ -1,7 +1,8 @@
 //! Runs ordinary kube-runtime reconcilers in controller-manager.
 //!
 //! [`Hosted`] takes the place of `kube::runtime::Controller`. The `reconcile` and `error_policy`
-//! functions stay as they are, and get a Lease, metrics, readiness and the manager's shared watches.
+//! functions run unchanged. The manager provides leader election, metrics, a readiness check and
+//! shared watches.
 
 mod action;
 mod builder;

@@ -3,8 +3,10 @@ use controllers_framework::Setup;
 use kube::runtime::watcher;
 use shared_informers::{Filter, Kind, Record, Scope, Store};
 
-/// Which objects of a type are watched. A `watcher::Config` converts to those of the whole cluster
-/// that its selectors match. Its other settings do not apply, since the watch is shared.
+/// Selects which objects of a type a hosted controller watches.
+///
+/// A `watcher::Config` converts into the objects that match its label and field selectors, in all
+/// namespaces. Its other settings have no effect, because the watch is shared.
 #[derive(Clone)]
 pub struct Objects {
     pub(crate) scope: Scope,
@@ -12,7 +14,7 @@ pub struct Objects {
 }
 
 impl Objects {
-    /// The objects of one namespace that the selectors of `config` match.
+    /// Selects the objects in one namespace that match the selectors of `config`.
     pub fn namespaced(namespace: &str, config: watcher::Config) -> Self {
         Self { scope: Scope::Namespace(namespace.into()), config }
     }

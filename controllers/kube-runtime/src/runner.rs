@@ -1,4 +1,4 @@
-//! One term of leadership of a hosted controller.
+//! Runs a hosted controller for as long as this replica holds its Lease.
 
 use std::{fmt::Display, sync::Arc};
 

@@ -1,5 +1,5 @@
-//! Gives each reconcile a task, as kube-runtime does. In one shared task, a call of
-//! `block_in_place` would stop all other reconciles and their timeouts.
+//! Runs each reconcile in its own Tokio task, as kube-runtime does. If reconciles shared a task,
+//! one call of `block_in_place` would stop all the others and their timeouts.
 
 use std::collections::HashSet;
 
@@ -9,14 +9,14 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-/// The objects whose reconcile has a task. A cancelled task lives on while it blocks, and the queue
-/// no longer counts it.
+/// Tracks the objects that have a running reconcile task. The queue's own count is not enough,
+/// because a task that is cancelled while it blocks keeps running after the queue has released it.
 pub(crate) struct Tasks {
     running: watch::Sender<HashSet<ObjectKey>>,
     concurrency: usize,
 }
 
-/// One object's place among the tasks, until it is dropped.
+/// A permit to run a reconcile task for one object. Dropping it frees the slot.
 pub(crate) struct Slot {
     running: watch::Sender<HashSet<ObjectKey>>,
     key: ObjectKey,
@@ -27,7 +27,7 @@ impl Tasks {
         Self { running: watch::Sender::default(), concurrency }
     }
 
-    /// Waits until there is room, and no task for this object.
+    /// Waits until the concurrency limit allows another task, and this object has no running task.
     pub(crate) async fn slot(&self, key: ObjectKey) -> Result<Slot> {
         let take =
             |running: &mut HashSet<_>| self.has_room(running, &key) && running.insert(key.clone());
@@ -38,7 +38,7 @@ impl Tasks {
         Ok(Slot { running: self.running.clone(), key })
     }
 
-    /// As in the queue, the last quarter is kept for namespaces that have none.
+    /// As in the queue, the last quarter of the slots is reserved for namespaces without a task.
     fn has_room(&self, running: &HashSet<ObjectKey>, key: &ObjectKey) -> bool {
         let free = self.concurrency - running.len();
         let is_first = || running.iter().all(|other| other.namespace != key.namespace);
@@ -47,7 +47,7 @@ impl Tasks {
 }
 
 impl Slot {
-    /// Dropping the future cancels the task.
+    /// Runs the reconcile in a new task. Dropping the future cancels the task.
     pub(crate) async fn run<T: Send + 'static>(
         self,
         reconcile: impl Future<Output = T> + Send + 'static,

@@ -1,4 +1,5 @@
-//! What a hosted controller follows besides its own objects, for one term of leadership.
+//! The triggers of a hosted controller: owned objects, related objects, streams and reflected
+//! stores.
 
 use std::{
     hash::Hash,
@@ -25,10 +26,11 @@ use tokio::sync::broadcast;
 
 use crate::builder::Object;
 
-/// Each keeps an object in memory, which may be gone from the cluster.
+/// Limits a mapper's backlog. Each entry keeps an object in memory, even one that has been deleted.
 const MOST_UNMAPPED_CHANGES: usize = 1024;
 
-/// Subscribes at once, and returns a future that follows the store until it is dropped.
+/// Starts a trigger when the Lease is acquired. The function subscribes at once, and the trigger
+/// stays active until the returned future is dropped.
 pub(crate) type Trigger = Box<dyn Fn(&Queue<ObjectKey>) -> BoxFuture<'static, ()> + Send + Sync>;
 
 fn hold(subscription: Subscription) -> BoxFuture<'static, ()> {
@@ -43,7 +45,7 @@ pub(crate) fn owners<C: Object, K: Record>(children: Store<Whole<C>>, owners: St
     Box::new(move |queue| hold(queue.follow_owners(&children, &owners, owners_of)))
 }
 
-/// Which objects are to be reconciled.
+/// The objects that a trigger asks to reconcile.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Wanted {
     These(Vec<ObjectKey>),
@@ -57,7 +59,8 @@ impl Wanted {
     }
 }
 
-/// Adds those of the `reconciled` objects that a stream asks for. Each term gets a new stream.
+/// Returns a trigger that queues the objects that a stream asks for, if they are in `reconciled`.
+/// The trigger creates a new stream each time that it starts.
 pub(crate) fn streamed<K: Record, S: Stream<Item = Wanted> + Send + 'static>(
     reconciled: Store<K>,
     make_stream: impl Fn() -> S + Send + Sync + 'static,
@@ -65,7 +68,7 @@ pub(crate) fn streamed<K: Record, S: Stream<Item = Wanted> + Send + 'static>(
     Box::new(move |queue| {
         let (queue, reconciled) = (queue.clone(), reconciled.clone());
         Box::pin(make_stream().for_each(move |wanted| {
-            // Like kube-runtime, this ignores a namespace that is given for a cluster-scoped object.
+            // Like kube-runtime, ignore a namespace that is given for a cluster-scoped object.
             let find = |key: ObjectKey| {
                 reconciled.get(&key).or_else(|| reconciled.get(&ObjectKey::cluster(key.name)))
             };
@@ -79,11 +82,11 @@ pub(crate) fn streamed<K: Record, S: Stream<Item = Wanted> + Send + 'static>(
     })
 }
 
-/// What `mapper` gives for the object before and after each change. It may be slow, so it runs on
-/// the controller's thread and not on the reflectors'.
+/// Returns a stream of the results of `mapper` for the old and new version of each changed object.
+/// The mapper may be slow, so it runs on the controller's thread and not on the watch thread.
 ///
-/// No version can be passed over, since a reconcile may have seen it. A mapper that falls too far
-/// behind is therefore taken to want everything.
+/// No version may be skipped, since a reconcile may have seen it. So if the mapper falls too far
+/// behind, the stream asks to reconcile all objects.
 pub(crate) fn mapped<O: Object, M: Fn(&O) -> Wanted + Send + Sync>(
     store: &Store<Whole<O>>,
     mapper: Arc<M>,
@@ -100,7 +103,7 @@ pub(crate) fn mapped<O: Object, M: Fn(&O) -> Wanted + Send + Sync>(
         Some((change, (changes, subscription)))
     });
     changes.flat_map(move |change| {
-        // A panic is logged, and one bad object must not hold up the others.
+        // The panic hook logs a panic. Catch it, so that one bad object does not block the others.
         let map = |object: Arc<O>| catch_unwind(AssertUnwindSafe(|| mapper(&object))).ok();
         stream::iter(
             match change {
@@ -113,14 +116,14 @@ pub(crate) fn mapped<O: Object, M: Fn(&O) -> Wanted + Send + Sync>(
     })
 }
 
-/// Keeps a kube-runtime store equal to one of ours.
+/// Returns a trigger that copies the contents of a shared store into a kube-runtime store.
 pub(crate) fn mirror<O>(store: Store<Whole<O>>, writer: reflector::store::Writer<O>) -> Trigger
 where
     O: Object + Resource<DynamicType: Clone + Eq + Hash + Send + Sync>,
 {
     let writer = Arc::new(Mutex::new(writer));
     Box::new(move |_| {
-        // No reconcile runs yet, so none sees it empty.
+        // Clear the store. No reconcile is running yet, so none can see it empty.
         [Event::Init, Event::InitDone].iter().for_each(|it| writer.lock().apply_watcher_event(it));
         let writer = writer.clone();
         hold(store.subscribe(move |update| {
