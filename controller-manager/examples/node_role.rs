@@ -57,7 +57,7 @@ fn decide(node: &Node, label: &str) -> Plan {
     let Some(role) = node.labels.get(label) else { return plan };
     let key = format!("node-role.kubernetes.io/{role}");
     if !is_label_key(&key) {
-        plan.warn(&node.meta, "InvalidRole", format!("{label} is {role:?}, which names no role"));
+        plan.warn(&node.meta, "InvalidRole", format!("{label} is {role:?}, not a valid role name"));
     } else if node.labels.get(&key).is_none() {
         let patch = json!({"metadata": {"labels": {key: ""}}});
         plan.then([Change::patch(&node.meta, patch, format!("its role is {role}"))]);

@@ -191,7 +191,7 @@ mod tests {
         let error = async |declare| manifests(declare).await.unwrap_err();
         assert_eq!(
             error(|setup| setup.additional_webhook(CHECK)).await,
-            "outsider: nothing handles /v1/Check_pods"
+            "outsider: the webhook path /v1/Check_pods has no handler"
         );
         assert_eq!(
             error(|setup| (0..2).for_each(|_| setup.webhook(CHECK, |_| Verdict::allow()))).await,

@@ -79,13 +79,13 @@ where
     }
 
     fn initialize(&mut self, setup: &mut Setup<'_>) -> Result<()> {
-        let initialize = self.initialize.take().context("it was initialized already")?;
+        let initialize = self.initialize.take().context("the controller is already initialized")?;
         self.runnable = Some(initialize(setup)?);
         Ok(())
     }
 
     async fn run(&self, context: Context) -> Result<()> {
-        self.runnable.as_ref().context("it was not initialized")?.run(context).await
+        self.runnable.as_ref().context("the controller is not initialized")?.run(context).await
     }
 }
 

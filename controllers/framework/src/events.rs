@@ -93,7 +93,7 @@ impl Recorder {
         guard: LeaseGuard,
     ) {
         if self.unsent.try_send(Unsent { event, occurrence, controller, guard }).is_err() {
-            debug!("dropping an Event: too many wait to be sent");
+            debug!("dropping an Event: too many Events are waiting to be sent");
         }
     }
 }

@@ -33,6 +33,6 @@ fn the_example_gets_flags_a_lease_events_and_dry_runs_from_the_framework() -> Re
         "b",
         "--role-from-label=team",
     ]))?;
-    assert!(text.contains("! node-role: Node b: team is \"\", which names no role"), "{text}");
+    assert!(text.contains("! node-role: Node b: team is \"\", not a valid role name"), "{text}");
     Ok(())
 }

@@ -111,7 +111,7 @@ fn continuous_sync_rides_out_rotated_credentials_and_a_management_cluster_that_i
     kube.wait_for("Node", "inherited", POOL_OF_NODE, "a")?;
 
     management.kill_api_server();
-    manager.wait_for_state("nodepool-label waiting: the other cluster is away")?;
+    manager.wait_for_state("nodepool-label waiting: the other cluster is unavailable")?;
     manager.stop("TERM")?;
     let manager = Manager::start(&hosted, &flags)?;
     let pod = kube.create(pod("p", json!({})))?;

@@ -25,7 +25,7 @@ pub(super) async fn answer(
     api: &Api,
 ) -> kube::Result<Answer> {
     if write.verb == "connect" || write.plural.is_empty() || write.subresource == "proxy" {
-        return Ok((refusal("a dry run cannot answer this"), None));
+        return Ok((refusal("a dry run cannot simulate this request"), None));
     }
     let (head, body) = request.into_parts();
     let body = body.collect_bytes().await?;
@@ -62,7 +62,7 @@ pub(super) async fn answer(
     let current: Value = serde_json::from_slice(&current).map_err(kube::Error::SerdeError)?;
     let conditions = &given[if gives_status { "preconditions" } else { "metadata" }];
     if let Some(field) = unmet(conditions, &current) {
-        let message = format!("{write} has another {field}");
+        let message = format!("the {field} of {write} does not match the precondition");
         return Ok((failure(StatusCode::CONFLICT, "Conflict", &message), None));
     } else if gives_status {
         let mut after = current.clone();

@@ -12,7 +12,7 @@ pub fn parse_endpoint(text: &str) -> Result<Uri> {
             && url.host().is_some_and(|host| !host.is_empty())
             && url.query().is_none()
     };
-    url.parse().ok().filter(is_usable).context("the endpoint is no HTTP or HTTPS URL")
+    url.parse().ok().filter(is_usable).context("the endpoint is not a valid HTTP or HTTPS URL")
 }
 
 #[cfg(test)]

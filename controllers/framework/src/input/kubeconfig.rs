@@ -93,7 +93,9 @@ fn resolve(file: Kubeconfig, Overrides { server, context }: Overrides<'_>) -> Re
 
     let mut config = Config::new(match (server, &cluster.server) {
         (Some(server), _) => server.clone(),
-        (None, Some(server)) => server.parse().context("its server is no URL")?,
+        (None, Some(server)) => {
+            server.parse().context("the cluster's server is not a valid URL")?
+        }
         (None, None) => return Err(KubeconfigError::MissingClusterUrl.into()),
     });
     config.proxy_url = match cluster.proxy_url.as_deref().filter(|url| !url.is_empty()) {

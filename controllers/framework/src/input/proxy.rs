@@ -34,7 +34,7 @@ pub(super) fn parse(text: &str) -> Result<Uri> {
     let (scheme, rest) = text.trim().split_once("://").unwrap_or(("http", text.trim()));
     let url = format!("http://{rest}").parse::<Uri>().ok();
     let authority = url.as_ref().and_then(Uri::authority).filter(|it| !it.host().is_empty());
-    let authority = authority.context("the proxy's address is no URL")?;
+    let authority = authority.context("the proxy's address is not a valid URL")?;
     let url = match scheme.to_ascii_lowercase().as_str() {
         scheme @ ("http" | "https") => format!("{scheme}://{authority}"),
         // With either scheme, Go lets the proxy resolve host names, which `socks5h` means here.
@@ -97,7 +97,7 @@ mod tests {
         }
         assert_eq!(proxy_for("https://a.test", " ", ""), Ok(None));
         for (given, expected) in [
-            ("http://me:hunter2@[", "HTTPS_PROXY: the proxy's address is no URL"),
+            ("http://me:hunter2@[", "HTTPS_PROXY: the proxy's address is not a valid URL"),
             ("ftp://me:hunter2@p", "HTTPS_PROXY: the proxy's scheme must be http, https or socks5"),
         ] {
             assert_eq!(proxy_for("https://a.test", given, ""), Err(expected.into()));

@@ -95,7 +95,7 @@ impl<'a, K: Clone + Eq + Hash + Display> Schedule<'a, K> {
         let (metrics, retry) = (self.metrics, error.downcast_ref::<Retry>());
         let controller = metrics.controller;
         if is_routine(error) {
-            debug!(controller, %key, %error, "looking again");
+            debug!(controller, %key, %error, "requeuing the key");
             metrics.requeued.inc();
         } else {
             let message =

@@ -69,7 +69,10 @@ impl Initializer {
         let Setup { needs, handlers, .. } = setup;
         for Webhook { path, .. } in &needs.webhooks {
             ensure!(path.starts_with('/'), "the webhook path {path} must start with /");
-            ensure!(handlers.iter().any(|(known, _)| known == path), "nothing handles {path}");
+            ensure!(
+                handlers.iter().any(|(known, _)| known == path),
+                "the webhook path {path} has no handler"
+            );
         }
         for (path, handler) in handlers {
             ensure!(self.webhook_paths.insert(path), "two webhooks have the path {path}");

@@ -58,7 +58,7 @@ impl Needs {
     pub fn stores_state(&self) -> StoreState {
         let states = self.stores.iter().map(|store| match store.status.state() {
             StoreState::Syncing(Some(error)) | StoreState::Interrupted(error) if store.remote => {
-                StoreState::Blocked(format!("the other cluster is away: {error}"))
+                StoreState::Blocked(format!("the other cluster is unavailable: {error}"))
             }
             StoreState::Syncing(None) if store.remote => {
                 StoreState::Blocked("the other cluster has not answered yet".into())
@@ -87,7 +87,7 @@ impl Needs {
         let stores = self.stores.iter().filter_map(|store| match store.status.state() {
             StoreState::Blocked(reason) | StoreState::Failed(reason) => Some(reason),
             StoreState::Syncing(Some(error)) if store.remote => {
-                Some(format!("the other cluster is away: {error}"))
+                Some(format!("the other cluster is unavailable: {error}"))
             }
             _ => None,
         });

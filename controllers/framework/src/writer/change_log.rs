@@ -87,7 +87,9 @@ impl ChangeLog {
         if fields.len() > lines.len() {
             lines.push(format!("and {} more", fields.len() - lines.len()));
         }
-        lines.extend(error.map(|error| format!("not known: {error}")));
+        lines.extend(
+            error.map(|error| format!("unknown, because the object cannot be read: {error}")),
+        );
         let fields = (!lines.is_empty()).then(|| lines.join("; "));
         let workload = workload.map(|workload| workload.to_string());
         info!(controller, object, reason, workload, fields, "would {verb}");

@@ -95,7 +95,9 @@ pub(super) fn diagnose(change: &Change, code: u16, live: Option<&Answer>) -> Opt
     if change.operation == Create {
         return match live {
             Some(live) if live.is_terminating() => None,
-            Some(_) => Some("another object has its name, and the controller does not see it"),
+            Some(_) => Some(
+                "another object has its name, and the controller's cache does not show that object",
+            ),
             None => Some(KEEPS_FAILING),
         };
     }
@@ -104,10 +106,10 @@ pub(super) fn diagnose(change: &Change, code: u16, live: Option<&Answer>) -> Opt
         (404, PatchStatus | PatchCondition | ApplyStatus) => {
             Some("the object exists, so its type has no status subresource")
         }
-        (404, _) => Some("the object exists"),
+        (404, _) => Some("the object exists, so a retry is unlikely to help"),
         _ => (version.is_none() || live.resource_version == *version)
-            .then_some("the object has not changed"),
+            .then_some("the object has not changed, so a retry is unlikely to help"),
     }
 }
 
-pub(super) const KEEPS_FAILING: &str = "every try ends this way";
+pub(super) const KEEPS_FAILING: &str = "every retry has failed in the same way";

@@ -11,7 +11,7 @@ use crate::{Change, Operation, Retry};
 #[non_exhaustive]
 pub enum WriteError {
     /// An object has changed since the decision was made. The next reconcile decides again.
-    #[error("an object changed meanwhile")]
+    #[error("an object changed after the controller read it")]
     Outdated,
     /// The controller's Lease may have passed to another replica.
     #[error("this replica no longer leads")]

@@ -67,7 +67,7 @@ impl Execution<'_> {
         change.target.key.name = name;
         // Remember the name first, since the response may be lost or the reconcile cancelled.
         if !creations.remember(group, change, None) {
-            let cause = format!("the stores are yet to show {MOST_UNSEEN} earlier creations");
+            let cause = format!("{MOST_UNSEEN} objects created earlier are not in the cache yet");
             return ChangeStatus::refused(change, 507, &cause);
         }
         let status = self.write_and_remember(change, group, streak).await;

@@ -111,8 +111,8 @@ impl<'a> Execution<'a> {
             let object = Target { key, uid, ..object };
             if sent.elapsed() >= WARN_OF_UNSEEN_AFTER {
                 let message = format!(
-                    "{object} was created, but the controller does not see it. Its store is \
-                     stale, or a selector leaves the object out"
+                    "{object} was created, but the controller does not see it. Its cache is \
+                     stale, or a selector excludes the object"
                 );
                 let about = subject.unwrap_or(object);
                 self.writer.record(Event::warning(about, "CreationNotSeen", message));

@@ -239,7 +239,7 @@ mod tests {
             ("[ServiceOverride \"1\"]\nURL=x", "[ServiceOverride \"1\"]: it has no Service"),
             (
                 "[ServiceOverride \"a\"]\nService=ec2\nRegion=r\nURL=ftp://x",
-                "[ServiceOverride \"a\"]: the endpoint is no HTTP",
+                "[ServiceOverride \"a\"]: the endpoint is not a valid HTTP",
             ),
             (
                 "[ServiceOverride \"a\"]\nService=ec2\nRegion=r\nURL=x\n\

@@ -27,10 +27,10 @@ async fn a_conflict_is_an_error_once_it_is_clear_that_it_cannot_pass() {
     let status: fn() -> Change = || Change::patch_status(&meta("a"), json!({}), "");
     for (change, code, live, seconds, explanation) in [
         (status, 404, json!({}), 1, "no status subresource"),
-        (status, 404, json!(403), 10, "every try"),
+        (status, 404, json!(403), 10, "every retry"),
         (|| patch("a"), 409, json!({"resourceVersion": "1"}), 1, "has not changed"),
         (|| create("a"), 409, json!({}), 10, "another object has its name"),
-        (|| create("a"), 409, json!(404), 10, "every try"),
+        (|| create("a"), 409, json!(404), 10, "every retry"),
     ] {
         let fixture = answering(code, live);
         assert_eq!(first_error(&fixture, change).await, Some(SECOND * seconds), "{explanation}");
