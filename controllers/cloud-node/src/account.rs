@@ -1,4 +1,5 @@
-//! Whether "not found" can be believed, since a wrong account or project gives the same answer.
+//! Checks whether the provider's "not found" can be trusted. Credentials for the wrong account or
+//! project give the same answer as an instance that is gone.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -19,11 +20,11 @@ type Answers = HashMap<Query, Lookup>;
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Doubt {
     pub(super) reason: String,
-    /// Whether a failed call is behind it, so that nothing is known of the account.
+    /// Whether a failed call caused the doubt, in which case nothing is known about the account.
     pub(super) is_failure: bool,
 }
 
-/// What to check when an account is in doubt.
+/// Returns advice for the user on what to check when an account is in doubt.
 pub(super) fn advice(account: &str) -> String {
     match account {
         "" => "Check the account, project and region".into(),
@@ -31,7 +32,8 @@ pub(super) fn advice(account: &str) -> String {
     }
 }
 
-/// If there is no doubt, the plan warns of the Ready Nodes that are missed.
+/// Checks an account, first against the cached Nodes and then against a live list. On success,
+/// returns a plan with a Warning for each Ready Node whose instance is not found.
 pub(super) async fn check(
     provider: &dyn Provider,
     account: &str,
@@ -40,14 +42,16 @@ pub(super) async fn check(
 ) -> Result<Plan, Doubt> {
     stored.retain(|node| of(provider, node) == account);
     let mut answers = Answers::new();
-    // Doubt only keeps Nodes, so the store is enough for it. That spares a list each minute.
+    // A failed check only prevents deletions, so it may safely rely on the cache. That saves
+    // listing the Nodes every minute.
     look_up(provider, &stored, &mut answers).await;
     judge(&stored, &answers)?;
     // A stale store may lack the very Nodes that show the account to be wrong.
     check_live(provider, account, api, answers).await
 }
 
-/// The check against a live list of the Nodes. `answers` need not be asked for again.
+/// Checks an account against a live list of the Nodes. Queries that are already in `answers` are
+/// not sent again.
 pub(super) async fn check_live(
     provider: &dyn Provider,
     account: &str,
@@ -64,13 +68,14 @@ pub(super) async fn check_live(
     judge(&live, &answers)
 }
 
-/// The account that a Node's instance is in.
+/// Returns the account that a Node's instance belongs to.
 pub(super) fn of(provider: &dyn Provider, node: &Node) -> &'static str {
     provider.account(node.provider_id.as_deref().unwrap_or_default())
 }
 
 async fn look_up(provider: &dyn Provider, nodes: &[Arc<Node>], answers: &mut Answers) {
-    // By ID only: another account may well have instances with the same names.
+    // Nodes are looked up by ID only, because a wrong account may have instances with the same
+    // names.
     let is_new = |query: &Query| query.provider_id.is_some() && !answers.contains_key(query);
     let queries: Vec<_> = nodes.iter().map(|node| Query::from(&**node)).filter(is_new).collect();
     let lookups = provider.look_up(&queries, Purpose::Monitor).await;
@@ -112,7 +117,8 @@ fn judge(nodes: &[Arc<Node>], answers: &Answers) -> Result<Plan, Doubt> {
     Ok(plan)
 }
 
-/// Gives an admin the time to correct an ID before the Node's next reboot costs it its place.
+/// Warns about a Ready Node whose instance is not found. An admin can then correct the ID before
+/// the Node next stops being Ready, for example in a reboot, and is deleted.
 pub(super) fn warn_if_missed(node: &Node, lookup: &Lookup, plan: &mut Plan) {
     if *lookup == Lookup::NotFound
         && node.readiness == Readiness::Ready
@@ -131,7 +137,8 @@ mod tests {
 
     use super::{super::provider::Instance, *};
 
-    /// Takes the number of Nodes with each Ready status and answer. Gives the number of Warnings.
+    /// Judges groups of Nodes, each given as (count, Ready status, answer). Returns the number of
+    /// Warnings.
     fn verdict(groups: &[(usize, &str, &Lookup)]) -> Result<usize, Doubt> {
         let (mut nodes, mut answers) = (Vec::new(), Answers::new());
         for (count, ready, lookup) in groups {

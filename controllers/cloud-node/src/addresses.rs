@@ -9,7 +9,8 @@ use crate::{kinds::keys, provider::Instance};
 const HOSTNAME: &str = "Hostname";
 const INTERNAL_IP: &str = "InternalIP";
 
-/// `None` if they are right already.
+/// Returns the addresses that the Node should have, or `None` if it already has them. Fails if the
+/// kubelet's `--node-ip` is invalid, or is unknown to the provider and not allowed.
 pub(super) fn wanted(
     node: &Node,
     instance: &Instance,
@@ -41,7 +42,8 @@ pub(super) fn wanted(
     Ok((*node.addresses != unique).then_some(unique))
 }
 
-/// A provider that knows no IP is no evidence against those that the Node has.
+/// Returns the addresses for a Node whose provider knows no IP. The Node keeps its own IPs, since
+/// nothing shows that they are wrong.
 fn with_kubelets_ips(node: &Node, names: &[Address], node_ips: &[IpAddr]) -> Vec<Address> {
     let is_present =
         |ip: &IpAddr| node.addresses.iter().any(|known| parse_ip(&known.address) == Some(*ip));

@@ -1,4 +1,4 @@
-//! Turns many workers' single look-ups into few calls.
+//! Combines the single look-ups of many workers into a few calls to the provider.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -11,22 +11,24 @@ use tokio::{
 
 use super::provider::{Lookup, Provider, Purpose, Query};
 
-/// How long the first Node of a batch waits for company.
+/// How long the first query of a batch waits for more queries to arrive.
 const GATHERING_TIME: Duration = Duration::from_millis(250);
 const PAUSE_BETWEEN_BATCHES: Duration = Duration::from_millis(750);
-/// An older answer is no evidence any more.
+/// An answer that is older than this is too stale to act on.
 const ANSWER_LASTS: Duration = Duration::from_secs(10);
 
 type Request = (Query, oneshot::Sender<Lookup>);
 
-/// Its backlog is bounded by the number of workers, each of which waits for its answer.
+/// Batches look-ups. The channel needs no bound, because each worker waits for its answer before it
+/// sends another query.
 pub(super) struct Batcher {
     requests: mpsc::UnboundedSender<Request>,
     offered: Mutex<HashMap<Query, (Lookup, Instant)>>,
 }
 
 impl Batcher {
-    /// The future does the look-ups, and must be polled for as long as the batcher is used.
+    /// Returns the batcher and a future that performs its look-ups. The caller must poll the future
+    /// for as long as it uses the batcher.
     pub(super) fn new(
         provider: &dyn Provider,
         purpose: Purpose,
@@ -49,8 +51,8 @@ impl Batcher {
         (Self { requests: sender, offered: Mutex::default() }, serve)
     }
 
-    /// Hands over answers that were just received, in place of all earlier ones. Each saves one
-    /// look-up, if that comes soon.
+    /// Stores answers that the caller has just received, replacing all stored answers. Each can
+    /// serve one look-up within [`ANSWER_LASTS`].
     pub(super) fn offer(&self, answers: impl IntoIterator<Item = (Query, Lookup)>) {
         let dated = answers.into_iter().map(|(query, lookup)| (query, (lookup, Instant::now())));
         *self.offered.lock() = dated.collect();

@@ -1,5 +1,5 @@
-//! Keeps a new Node from taking, by a merely similar name, the instance of another Node. A
-//! `providerID` cannot be changed afterwards.
+//! Prevents a new Node from taking another Node's instance because of a similar name. The mistake
+//! would be permanent, since a `providerID` cannot be changed.
 
 use std::collections::HashMap;
 
@@ -12,7 +12,8 @@ use crate::{
     provider::{Instance, Lookup, Provider, Purpose, Query},
 };
 
-/// A provider whose answers are checked against a live list of the Nodes, one list for a batch.
+/// Wraps a provider, and checks its matches by similar name against the Nodes on the API server. It
+/// lists the Nodes at most once for each batch.
 pub(super) struct Unclaimed<'a> {
     pub(super) provider: &'a dyn Provider,
     pub(super) api: &'a Api,
@@ -43,7 +44,9 @@ fn similar(answer: &Lookup) -> Option<(&Instance, &str)> {
     Some((instance, instance.similar_name.as_deref()?))
 }
 
-/// A Node that is about to take the instance has no ID yet, so its name counts as a claim too.
+/// Turns a match by similar name into [`Lookup::Unmatched`] if another Node claims the instance. A
+/// Node that is about to take the instance has no ID yet, so a matching name also counts as a
+/// claim.
 fn refuse_claimed(
     provider: &dyn Provider,
     nodes: &[Node],

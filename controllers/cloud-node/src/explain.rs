@@ -1,4 +1,5 @@
-//! What `explain` says of a Node that is uninitialized, or is down and not deleted.
+//! The findings of the `explain` command for a Node that is uninitialized, or is down and not
+//! deleted.
 
 use std::{collections::HashSet, time::Duration};
 
@@ -23,18 +24,22 @@ use crate::{
     provider::{Lookup, Provider, Purpose},
 };
 
-/// The check of the account looks up every Node. This many take one call on AWS.
+/// The account check looks up every Node, so it is skipped in larger clusters. On AWS, this many
+/// Nodes fit in one call.
 const MOST_NODES_TO_CHECK: usize = 200;
 const ASK_THE_PROVIDER: &str = "If the manager runs with --cloud-provider, pass its provider's \
                                 flags to this command too, and the provider is asked.";
 
-/// Says why a Node is uninitialized, or is down and not deleted.
+/// Adds findings to `answer` that say why a Node is uninitialized, or is down and not deleted.
+///
+/// It adds nothing if the question is not about a Node. The provider is asked only if the flags
+/// include `--cloud-provider`, and a failure of the provider becomes a finding, not an error.
 pub async fn explain(flags: Flags, question: &Question, answer: &mut Explanation) -> Result<()> {
     explain_with(flags, question, answer).await
 }
 
-/// The same with the providers of `P`, for a module that is made with
-/// [`build_with`](crate::build_with).
+/// Explains a Node as [`explain`](fn@explain) does, but also accepts the providers of the factory
+/// `P`. Use it together with [`build_with`](crate::build_with).
 pub async fn explain_with<P: ProviderFactory>(
     flags: FlagsWith<P>,
     question: &Question,
@@ -83,7 +88,8 @@ struct Inquiry<'a> {
     node: &'a Node,
     question: &'a Question,
     answer: &'a mut Explanation,
-    /// How to learn more, unless that has been tried or said.
+    /// The advice to pass the provider's flags. It is `None` once it has been shown, or if the
+    /// provider failed to start.
     hint: Option<&'static str>,
 }
 
@@ -231,7 +237,7 @@ impl Inquiry<'_> {
         self.reports(Lifecycle::NAME, self.node.readiness_since).await;
     }
 
-    /// `None` if the provider fails, which is then among the findings.
+    /// Looks up the Node's instance. If the provider fails, adds a finding and returns `None`.
     async fn look_up(&mut self, provider: &dyn Provider, purpose: Purpose) -> Option<Lookup> {
         match provider.look_up(&[self.node.into()], purpose).await.pop()? {
             Lookup::Error(error) => {
@@ -245,8 +251,8 @@ impl Inquiry<'_> {
         }
     }
 
-    /// Adds the newest Warning of each reason, unless it is from before `since`. Returns how many
-    /// there are, if that is known.
+    /// Adds the controller's newest Warning for each reason, unless it is older than `since`.
+    /// Returns how many were added, or `None` if the Events cannot be read.
     async fn reports(&mut self, controller: &str, since: Option<Timestamp>) -> Option<usize> {
         let mut warnings = match self.question.reported_by(controller).await {
             Ok(warnings) => warnings,
@@ -282,12 +288,13 @@ fn unchecked(reason: String) -> Doubt {
     Doubt { reason, is_failure: true }
 }
 
-/// Such as `1h 5m`.
+/// Formats a duration, for example as `1h 5m`.
 fn spelled(duration: Duration) -> String {
     format!("{:#}", SignedDuration::try_from(duration).unwrap_or(SignedDuration::MAX))
 }
 
-/// A list of one Node also says how many more there are.
+/// Returns whether the cluster has at most [`MOST_NODES_TO_CHECK`] Nodes. Listing one Node is
+/// enough, because the response says how many more there are.
 async fn is_small(api: &Api) -> Result<bool> {
     let page = api.get(&format!("{}?limit=1", NODES.resource.collection_path(""))).await;
     let page: Value = serde_json::from_slice(&page.context("the Nodes cannot be listed")?)?;

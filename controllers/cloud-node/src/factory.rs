@@ -1,4 +1,4 @@
-//! From `--cloud-provider` to a provider.
+//! Builds the provider that `--cloud-provider` names.
 
 use std::{path::Path, sync::Arc};
 
@@ -7,7 +7,9 @@ use clap::builder::{PossibleValue, PossibleValuesParser};
 
 use crate::{metrics::Metrics, provider::Provider, providers};
 
-/// Adds providers of your own to `--cloud-provider`. The type's fields are further flags.
+/// Adds your own providers to the choices of `--cloud-provider`.
+///
+/// The fields of the implementing type become additional command-line flags.
 ///
 /// ```
 /// use std::{path::Path, sync::Arc};
@@ -40,23 +42,25 @@ use crate::{metrics::Metrics, provider::Provider, providers};
 ///     }
 /// }
 ///
-/// // This goes to `Module::new`, with `controllers_cloud_node::NAMES`.
+/// // Pass this to `Module::new`, together with `controllers_cloud_node::NAMES`.
 /// let build = controllers_cloud_node::build_with::<Acme>;
 /// ```
 pub trait ProviderFactory: clap::Args + 'static {
-    /// The values of `--cloud-provider` that it builds. One that is a built-in provider's name
-    /// replaces that provider.
+    /// The values of `--cloud-provider` that this factory builds. Using the name of a built-in
+    /// provider replaces that provider.
     const NAMES: &[&str];
 
-    /// Whether the built-in providers stay among the choices.
+    /// Whether the built-in providers remain valid values of `--cloud-provider`.
     const KEEPS_BUILT_IN: bool = true;
 
-    /// Makes the provider with one of those names. `config` is `--cloud-config`. It runs once, on
-    /// every replica, and an error ends the process.
+    /// Builds the provider called `name`, which is one of [`NAMES`](Self::NAMES).
+    ///
+    /// `config` is the value of `--cloud-config`. This runs once on every replica, and an error
+    /// makes the process exit.
     fn build(self, name: &str, config: Option<&Path>) -> Result<Arc<dyn Provider>>;
 }
 
-/// Adds no provider and no flag.
+/// A [`ProviderFactory`] that adds no providers and no flags, leaving only the built-in providers.
 #[derive(clap::Args)]
 #[non_exhaustive]
 pub struct BuiltInOnly {}

@@ -1,4 +1,5 @@
-//! Stands between the controllers and a provider, so that a wrong provider deletes no Node.
+//! Wraps a provider and turns its panics, timeouts and malformed answers into errors, so that
+//! these faults cannot cause a Node to be deleted.
 
 use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
@@ -28,7 +29,7 @@ impl Provider for Guarded {
             Ok(Ok(answers)) if answers.len() == queries.len() => {
                 return answers.into_iter().map(checked).collect();
             }
-            // After a gap, each answer would be taken for another Node's.
+            // If one answer is missing, every later answer would be applied to the wrong Node.
             Ok(Ok(answers)) => {
                 format!("it gave {} answers to {} queries", answers.len(), queries.len())
             }

@@ -29,10 +29,11 @@ use super::{
 };
 use crate::kinds::NODES;
 
-/// Workers mostly wait for the batcher, so this is the largest batch, not a load on anyone.
+/// Workers mostly wait for the batcher, so this number sets the largest batch and adds little load.
 const WORKERS: usize = 1000;
 const REVISION_PERIOD: Duration = Duration::from_secs(2);
-/// A new Node has many writers. One lost race is no reason to ask the cloud again.
+/// Many clients write to a new Node, so conflicts are common. A write is tried this many times
+/// before the cloud is asked again.
 const WRITE_ATTEMPTS: usize = 5;
 
 pub(super) struct CloudNode {
@@ -46,7 +47,8 @@ pub(super) struct CloudNode {
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Task {
     Initialize(ObjectKey),
-    /// Each Node's writes are a task of their own, so that a refused one is retried alone.
+    /// Refreshes one Node. Each Node has its own task, so that a refused write is retried without
+    /// the other Nodes.
     Refresh(ObjectKey),
     RefreshAll,
     CheckRevision,
@@ -62,7 +64,7 @@ impl fmt::Display for Task {
     }
 }
 
-/// One term of leadership.
+/// The controller's state for as long as this replica is the leader.
 struct Term<'a> {
     controller: &'a CloudNode,
     nodes: &'a Store<Node>,
@@ -116,7 +118,8 @@ impl Runnable for CloudNode {
             if node.has_taint(UNINITIALIZED) || node_plan::modernize_labels(node).is_some() {
                 Some(Task::Initialize(update.key.clone()))
             } else {
-                // This covers our own first write, which may have raced with an edit.
+                // This also fires for the write that initialised the Node, which may have raced
+                // with an edit of the inventory.
                 (follows_labels && update.old.is_some_and(is_relabelled))
                     .then(|| Task::Refresh(update.key.clone()))
             }
@@ -173,7 +176,8 @@ impl Term<'_> {
                     );
                     self.check_provider_id(&node, &mut plan);
                     self.writer.apply(plan).await?;
-                    // The error is only there to be retried. For a plan, the Warning is the verdict.
+                    // The error only serves to trigger a retry. The `plan` command does not need
+                    // one, because the Warning is its result.
                     if self.writer.is_planning() {
                         return lookup.check().map(|()| None);
                     }
@@ -195,7 +199,8 @@ impl Term<'_> {
         Err(WriteError::Outdated.into())
     }
 
-    /// The newest record of a Node, unless an answer about the older one no longer applies to it.
+    /// Returns the newest cached version of a Node. Returns `None` if its UID or provider ID has
+    /// changed, because an earlier answer from the provider then no longer applies.
     fn same_node(&self, node: &Node) -> Option<Arc<Node>> {
         self.nodes.get(&node.meta.key).filter(|newest| {
             newest.meta.uid == node.meta.uid && newest.provider_id == node.provider_id

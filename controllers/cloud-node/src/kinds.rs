@@ -1,4 +1,4 @@
-//! The types that are read, and what is kept of their objects.
+//! The resource types that the controllers watch, and the fields that are cached for them.
 
 use shared_informers::{
     Fields, Kind,
@@ -13,7 +13,8 @@ pub(crate) mod keys {
     pub(crate) const INVENTORY_LABELS: &str = "controller-manager.internal/inventory-labels";
 }
 
-/// The inventory may name any label, and our record of them is as long as they are.
+/// Caches all labels in full, since the inventory may name any label. The annotation that lists
+/// those labels can be just as long, so it is cached in full too.
 pub(crate) const NODES: Kind<Node> = records::NODES.keeping(
     Fields::NONE
         .whole_labels(&["*"])

@@ -1,4 +1,5 @@
-//! Which of an instance's labels go on its Node. None is ever removed, since pods depend on them.
+//! Decides which of an instance's labels go on its Node. No label is ever removed, since pods may
+//! depend on it.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +10,7 @@ use shared_informers::records::Node;
 use super::provider::{Instance, REGION_LABEL};
 use crate::kinds::keys;
 
-/// Each under its present and its old key.
+/// Each standard label has a current key and a deprecated key, in that order.
 const INSTANCE_TYPE: [&str; 2] =
     ["node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type"];
 const ZONE: [&str; 2] = ["topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone"];
@@ -18,21 +19,23 @@ const STANDARD: [[&str; 2]; 3] = [INSTANCE_TYPE, ZONE, REGION];
 
 pub(super) type Labels<'a> = BTreeMap<&'a str, &'a str>;
 
-/// The labels that a new Node gets from a cloud, where the standard ones replace the kubelet's.
+/// Returns the labels that a new Node gets from a cloud. Only the standard labels replace existing
+/// values.
 pub(super) fn initial<'a>(node: &Node, instance: &'a Instance) -> Labels<'a> {
     let mut labels = wanted(instance);
     labels.retain(|key, _| is_standard(key) || node.labels.get(key).is_none());
     labels
 }
 
-/// The present form of each label of which a Node has only the old one.
+/// Returns the current key and the value of each standard label for which the Node has only the
+/// deprecated key.
 pub(super) fn modernized(node: &Node) -> Labels<'_> {
     let missing = STANDARD.into_iter().filter(|[present, _]| node.labels.get(present).is_none());
     missing.filter_map(|[present, old]| Some((present, node.labels.get(old)?.as_str()))).collect()
 }
 
-/// The patch of `metadata` by which a Node follows its entry in the inventory, if it needs one.
-/// What cannot be followed becomes Warnings in `plan`.
+/// Returns the `metadata` patch that brings a Node's labels in line with its inventory entry, if a
+/// patch is needed. Differences that cannot be applied are added to `plan` as Warnings.
 pub(super) fn follow(
     node: &Node,
     instance: &Instance,
@@ -40,10 +43,11 @@ pub(super) fn follow(
     plan: &mut Plan,
 ) -> Option<Value> {
     let (wanted, annotation) = (wanted(instance), node.annotations.get(keys::INVENTORY_LABELS));
-    // A Node with a record was initialised before, and may be running pods in spite of its taint.
+    // A Node with the annotation was initialised before, and may be running pods despite its taint.
     let is_new = is_initializing && annotation.is_none();
     let stored: Option<Map<_, _>> = annotation.and_then(|json| serde_json::from_str(json).ok());
-    // A value that is not the Node's own says nothing, whoever has edited which of the two.
+    // A label counts as set by this manager only while its value matches the annotation. If they
+    // differ, someone has edited one of the two.
     let mut ours: Labels<'_> = stored
         .iter()
         .flatten()
@@ -142,7 +146,8 @@ mod tests {
         json!({"labels": labels, "annotations": {keys::INVENTORY_LABELS: annotation}})
     }
 
-    /// The Node's metadata afterwards, and the Warnings. A second look must write nothing.
+    /// Returns the Node's patched metadata and the Warnings. Asserts that a second pass writes
+    /// nothing.
     fn followed(before: Value, entry: &Instance, is_initializing: bool) -> (Value, Vec<&str>) {
         let node = |metadata: &Value| record(NODES, &json!({"metadata": metadata}));
         let mut plan = Plan::default();
@@ -191,7 +196,7 @@ mod tests {
             let expected = (before.clone(), vec!["LabelNotChanged"]);
             assert_eq!(followed(before.clone(), &b, is_initializing), expected);
         }
-        // On a new Node, it replaces the kubelet's.
+        // On a new Node, the entry's zone replaces the kubelet's.
         assert_eq!(followed(only_old, &b, true).0["labels"], json!({zone: "b", old_zone: "b"}));
     }
 

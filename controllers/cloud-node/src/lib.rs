@@ -1,5 +1,8 @@
-//! The two node controllers of a cloud-controller-manager: `cloud-node` initialises Nodes and
-//! keeps their addresses current, and `cloud-node-lifecycle` follows their instances' end.
+//! The two node controllers of a cloud-controller-manager.
+//!
+//! `cloud-node` initialises new Nodes and keeps their addresses current. `cloud-node-lifecycle`
+//! taints a Node whose instance (its machine) is stopped, and deletes a Node whose instance is
+//! gone.
 //!
 //! For a cloud that is not built in, implement [`Provider`] and [`ProviderFactory`].
 
@@ -45,19 +48,20 @@ pub const NAMES: &[&[&str]] = &[
 
 const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 
-/// The flags of `cloud-node` and `cloud-node-lifecycle`.
+/// The flags of `cloud-node` and `cloud-node-lifecycle`, with only the built-in providers.
 pub type Flags = FlagsWith<BuiltInOnly>;
 
-/// The same flags, with the providers and flags of `P`.
+/// The flags of `cloud-node` and `cloud-node-lifecycle`, extended with the providers and flags of
+/// the factory `P`.
 #[derive(clap::Args)]
 #[group(id = "cloud-node")]
 #[command(next_help_heading = "cloud-node and cloud-node-lifecycle")]
 pub struct FlagsWith<P: ProviderFactory> {
-    /// Who knows the instances behind the Nodes. Without it, these controllers do not run
+    /// The source of information about the Nodes' machines. These controllers run only if it is set
     #[arg(long, value_name = "NAME", value_parser = factory::names::<P>())]
     cloud_provider: Option<String>,
 
-    /// The inventory of the static provider, or the INI file of aws
+    /// The inventory file for the static provider, or the INI file for aws
     #[arg(long, value_name = "FILE", requires = "cloud_provider")]
     cloud_config: Option<OsString>,
 
@@ -73,7 +77,7 @@ pub struct FlagsWith<P: ProviderFactory> {
     #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = positive_duration)]
     node_monitor_period: Duration,
 
-    /// How long an instance must stay unfound before its Node is deleted
+    /// How long the provider must keep answering "not found" before a Node is deleted
     #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = positive_duration)]
     node_deletion_grace: Duration,
 
@@ -81,12 +85,16 @@ pub struct FlagsWith<P: ProviderFactory> {
     factory: P,
 }
 
-/// Makes both controllers, which share one provider and so one rate limit.
+/// Builds both controllers with the built-in provider that `--cloud-provider` names.
+///
+/// The controllers share one provider, and therefore one rate limit. Without `--cloud-provider`,
+/// this returns [`Built::Needs`]. It fails if the provider's settings are missing or invalid.
 pub fn build(flags: Flags) -> Result<Built> {
     build_with(flags)
 }
 
-/// Makes both controllers, with the providers of `P` among the choices of `--cloud-provider`.
+/// Builds both controllers as [`build`] does, but also accepts the providers of the factory `P` as
+/// values of `--cloud-provider`.
 pub fn build_with<P: ProviderFactory>(flags: FlagsWith<P>) -> Result<Built> {
     let (refresh_period, period) = (flags.node_status_update_frequency, flags.node_monitor_period);
     let Some(Cloud { provider, metrics, rules, grace }) = Cloud::of(flags)? else {
@@ -102,7 +110,7 @@ pub fn build_with<P: ProviderFactory>(flags: FlagsWith<P>) -> Result<Built> {
     Ok(Built::Controllers(vec![Box::new(cloud_node), Box::new(lifecycle)]))
 }
 
-/// The provider, and the flags that decisions go by.
+/// The provider, together with the flags that affect the controllers' decisions.
 struct Cloud {
     provider: Arc<dyn Provider>,
     metrics: Metrics,
@@ -111,10 +119,10 @@ struct Cloud {
 }
 
 impl Cloud {
-    /// `None` without `--cloud-provider`.
+    /// Builds the provider that the flags name. Returns `None` without `--cloud-provider`.
     fn of<P: ProviderFactory>(flags: FlagsWith<P>) -> Result<Option<Self>> {
         let Some(name) = flags.cloud_provider else { return Ok(None) };
-        // Installers pass an empty value for no file.
+        // Some installers pass an empty value to mean that there is no file.
         let config = flags.cloud_config.as_deref().filter(|path| !path.is_empty()).map(Path::new);
         let metrics = Metrics::new()?;
         let provider = if P::NAMES.contains(&name.as_str()) {

@@ -29,9 +29,9 @@ use crate::kinds::NODES;
 
 /// Checking the account looks up every Node, so its result is used for a while.
 const ACCOUNT_CHECK_LASTS: Duration = Duration::from_secs(60);
-/// Workers mostly wait for the batcher, and must not keep the monitor waiting too.
+/// Workers mostly wait for the batcher. There are many, so that one is free for the monitor task.
 const WORKERS: usize = 1000;
-/// Each takes a connection.
+/// Limits concurrent live reads of Nodes, because each read takes a connection.
 const MOST_READS_AT_ONCE: usize = 16;
 
 pub(super) struct Lifecycle {
@@ -42,7 +42,8 @@ pub(super) struct Lifecycle {
     nodes: Store<Node>,
 }
 
-/// Each Node's write is a task of its own, so that a refused one is retried alone.
+/// Each Node's write is a separate task, so that a refused write is retried without the other
+/// Nodes.
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Task {
     Monitor,
@@ -60,7 +61,7 @@ impl fmt::Display for Task {
     }
 }
 
-/// One term of leadership.
+/// The controller's state for as long as this replica is the leader.
 struct Term<'a> {
     controller: &'a Lifecycle,
     nodes: &'a Store<Node>,
@@ -71,13 +72,14 @@ struct Term<'a> {
     state: Mutex<State>,
 }
 
-/// Lost with the Lease, which only makes the next leader wait again.
+/// This state is lost when the leader changes. That is safe, because the next leader only starts
+/// the grace period again.
 #[derive(Default)]
 struct State {
     unfound_since: HashMap<Text, Instant>,
     /// The Nodes with an unfinished task. Adding one again would cut its backoff short.
     retiring: HashSet<ObjectKey>,
-    /// When each account was last checked, and the doubt that this found.
+    /// When each account was last checked, and why the check failed, if it did.
     account_checks: HashMap<&'static str, (Instant, Option<Doubt>)>,
     pace: Pace,
     last_error: Option<String>,
@@ -85,7 +87,7 @@ struct State {
 
 impl Drop for Term<'_> {
     fn drop(&mut self) {
-        // A replica that no longer leads holds no deletion.
+        // A replica that is no longer the leader must not report held deletions.
         self.controller.metrics.deletions_held.set(0);
     }
 }
@@ -120,7 +122,8 @@ impl Runnable for Lifecycle {
             reads: Semaphore::new(MOST_READS_AT_ONCE),
             state: Mutex::default(),
         };
-        // This takes no call, so that a slow provider keeps no pod off a node that is back.
+        // The shutdown taint is removed without asking the provider, so that a slow provider cannot
+        // keep pods off a node that is Ready again.
         let _subscription = term.queue.follow(nodes, |update| {
             update.new.and_then(unmark_if_ready).map(|_| Task::Unmark(update.key.clone()))
         });
@@ -149,7 +152,8 @@ impl Term<'_> {
         }
     }
 
-    /// Finds the Nodes to retire. It writes to none, so none can hold it up.
+    /// Finds the Nodes to taint or delete, and queues a task for each. It writes to no Node itself,
+    /// so one refused write cannot delay the other Nodes.
     async fn monitor(&self) -> Outcome {
         let mut down = self.nodes.all();
         down.retain(|node| node.readiness != Readiness::Ready);
@@ -157,7 +161,8 @@ impl Term<'_> {
         let Lifecycle { provider, grace, metrics, .. } = self.controller;
         let is_planning = self.writer.is_planning();
         let is_due = self.state.lock().is_due(&queries, provider.longest_monitor_period(), *grace);
-        // A plan that is retried must not pass for judged because of the pace.
+        // The `plan` command ignores the pace. Otherwise its retry after a failure would skip the
+        // look-up and appear to succeed.
         if !is_due && !is_planning {
             return Ok(None);
         }
@@ -211,7 +216,8 @@ impl Term<'_> {
         }
     }
 
-    /// Judges the Node again, from a new answer and a live read.
+    /// Taints or deletes a Node, if a current answer and a live read of the Node both still call
+    /// for that.
     async fn retire(&self, key: &ObjectKey) -> Result<()> {
         let Some(node) = self.nodes.get(key) else { return Ok(()) };
         let query = Query::from(&*node);
@@ -253,7 +259,8 @@ impl Term<'_> {
 
     async fn doubt(&self, account: &'static str) -> Result<Option<Doubt>> {
         let Lifecycle { provider, grace, .. } = self.controller;
-        // Never longer than the grace, so that it dates from when the instance was already unfound.
+        // A check is reused for no longer than the grace period. This ensures that it was made when
+        // the instance was already missing.
         let is_recent = |(at, _): &&(Instant, _)| at.elapsed() < ACCOUNT_CHECK_LASTS.min(*grace);
         if let Some((_, doubt)) = self.state.lock().account_checks.get(account).filter(is_recent) {
             return Ok(doubt.clone());
@@ -270,14 +277,16 @@ impl Term<'_> {
 }
 
 impl State {
-    /// Whether the account was found to be right while the Node's instance was already unfound.
+    /// Returns whether the account passed a check at a time when the Node's instance was already
+    /// missing.
     fn is_gone(&self, node: &Node, account: &str) -> bool {
         let (check, since) =
             (self.account_checks.get(account), self.unfound_since.get(&node.meta.uid));
         matches!((check, since), (Some((checked, None)), Some(since)) if checked >= since)
     }
 
-    /// A slower pace must not make the grace period any longer.
+    /// Returns whether a look-up is due. One is due at the end of each grace period, so that a
+    /// slower pace does not delay a deletion.
     fn is_due(&self, queries: &[Query], longest: Duration, grace: Duration) -> bool {
         self.pace.is_due(queries, longest, self.unfound_since.values().map(|since| *since + grace))
     }

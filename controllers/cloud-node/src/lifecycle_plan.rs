@@ -1,4 +1,5 @@
-//! The decisions of `cloud-node-lifecycle`. Deleting a Node kills its pods, so most are to wait.
+//! The decisions of `cloud-node-lifecycle`. Deleting a Node also deletes its pods, so the Node is
+//! kept in every unclear case.
 
 use std::time::Duration;
 
@@ -14,11 +15,12 @@ pub(super) enum Action {
     Keep,
     MarkShutDown,
     Delete,
-    /// Only if the check of the account leaves no doubt.
+    /// Delete the Node, but only if the account check passes.
     DeleteIfAccountIsRight,
 }
 
-/// `unfound_for` is how long the provider has not found the instance, without a break.
+/// Decides what to do with a Node. `unfound_for` is how long the provider has answered "not found"
+/// without interruption.
 pub(super) fn decide(
     node: &Node,
     lookup: &Lookup,
@@ -37,8 +39,9 @@ pub(super) fn decide(
     }
 }
 
-/// The write that an action takes. `None` if that is done. `skipped_grace` is for the `plan`
-/// command, which cannot wait.
+/// Returns the write that carries out an action, or `None` if no write is needed. The `plan`
+/// command cannot wait for the grace period, so it passes that period as `skipped_grace` for the
+/// reason to mention.
 pub(super) fn change(
     node: &Node,
     action: &Action,

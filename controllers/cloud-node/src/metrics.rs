@@ -3,7 +3,8 @@ use prometheus::{
     histogram_opts, opts,
 };
 
-/// Made before there is a registry, since the provider is too.
+/// The metrics of both controllers. They are created before the registry exists, because the
+/// provider needs them that early.
 #[derive(Clone)]
 pub(super) struct Metrics {
     pub(super) calls: IntCounterVec,
@@ -41,7 +42,8 @@ impl Metrics {
         })
     }
 
-    /// Both controllers call this, and either may run alone.
+    /// Registers the metrics unless they are already registered. Both controllers call this, since
+    /// either may run alone.
     pub(super) fn register(&self, registry: &Registry) -> prometheus::Result<()> {
         let collectors: [Box<dyn Collector>; 4] = [
             Box::new(self.calls.clone()),

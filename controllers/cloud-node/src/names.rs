@@ -5,27 +5,30 @@ use std::{collections::HashMap, net::IpAddr};
 
 use crate::provider::Lookup;
 
-/// Says whether two names may stand for one machine. Both must have the same first label.
+/// Returns whether two names may refer to the same machine. A rule is only tried on names with the
+/// same first DNS label.
 pub(super) type Rule = fn(&str, &str) -> bool;
 
-/// The name up to its first dot. An IP address is kept whole.
+/// Returns the name up to its first dot. An IP address is returned whole.
 pub(super) fn first_label(name: &str) -> &str {
     name.split_once('.').filter(|_| name.parse::<IpAddr>().is_err()).map_or(name, |parts| parts.0)
 }
 
-/// The names are the same but for case, or one is the other without its domain.
+/// Returns whether the names are equal, or one is the other without its domain. Case is ignored.
 pub(super) fn are_similar(one: &str, other: &str) -> bool {
     [(one, other), (first_label(one), other), (one, first_label(other))]
         .iter()
         .any(|(one, other)| one.eq_ignore_ascii_case(other))
 }
 
-/// The same, or both are one EC2 name such as `ip-10-0-0-1`, whose domain a VPC may replace.
+/// Like [`are_similar`], but also matches an EC2 name such as `ip-10-0-0-1` under two different
+/// domains, because a VPC may replace the domain.
 pub(super) fn are_similar_on_aws(one: &str, other: &str) -> bool {
     are_similar(one, other) || (one.starts_with("ip-") && first_label(one) == first_label(other))
 }
 
-/// For each wanted name, up to two of the candidates with a similar name. It takes one pass.
+/// Returns up to two candidates with a similar name for each wanted name, in one pass over the
+/// candidates. Two are enough to show that a match is ambiguous.
 pub(super) fn find_similar<'w, 'c, T: Clone>(
     wanted: impl IntoIterator<Item = &'w str>,
     candidates: impl IntoIterator<Item = (&'c str, T)>,
@@ -48,7 +51,8 @@ pub(super) fn find_similar<'w, 'c, T: Clone>(
     found
 }
 
-/// The answer for the only one of `similar`, or `None` if there is none.
+/// Returns the answer for the single candidate in `similar`. Returns [`Lookup::Unmatched`] if there
+/// are several, and `None` if there is none.
 pub(super) fn only<T>(similar: &[(&str, T)], describe: impl Fn(&T) -> Lookup) -> Option<Lookup> {
     match similar {
         [] => None,

@@ -9,17 +9,17 @@ use super::{
     provider::{Instance, Lookup},
 };
 
-/// What the provider and the flags allow.
+/// The settings from the provider and the flags that affect these decisions.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Rules {
     pub(super) follows_labels: bool,
     pub(super) allows_unknown_node_ip: bool,
 }
 
-/// An error says why the Node must stay tainted.
+/// Returns the writes that initialise a Node, or the reason why the Node must stay tainted.
 pub(super) fn initialize(node: &Node, instance: &Instance, rules: Rules) -> Result<Plan, String> {
     let mut plan = Plan::default();
-    // First, so that no pod starts on a node without addresses.
+    // The addresses are written first, so that no pod starts on a node without addresses.
     plan.then(set_addresses(node, instance, rules)?);
 
     let metadata = if rules.follows_labels {
@@ -41,7 +41,8 @@ pub(super) fn initialize(node: &Node, instance: &Instance, rules: Rules) -> Resu
 pub(super) fn refresh(node: &Node, lookup: &Lookup, rules: Rules) -> Plan {
     let mut plan = Plan::default();
     account::warn_if_missed(node, lookup, &mut plan);
-    // A stopped instance has given up its public address, which is no news worth a write.
+    // A stopped instance lacks its public address only until it starts, so its addresses are not
+    // refreshed.
     if let Lookup::Running(instance) = lookup {
         match set_addresses(node, instance, rules) {
             Ok(change) => plan.then(change),
@@ -79,7 +80,7 @@ fn set_addresses(node: &Node, instance: &Instance, rules: Rules) -> Result<Optio
     }))
 }
 
-/// Adds the present form of a label of which a Node has only the old one.
+/// Adds the current key of each standard label for which the Node has only the deprecated key.
 pub(super) fn modernize_labels(node: &Node) -> Option<Change> {
     let labels = labels::modernized(node);
     (!labels.is_empty()).then(|| {

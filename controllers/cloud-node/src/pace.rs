@@ -1,4 +1,4 @@
-//! When to ask about the Nodes that are not Ready, for a cloud whose requests are scarce.
+//! Decides when to look up the Nodes that are not Ready, for a cloud with a low rate limit.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use crate::provider::{Lookup, Query};
 
-/// All Nodes are asked about together, since one list may answer for all of them.
+/// One schedule for all Nodes, since a single list call may answer for all of them.
 #[derive(Default)]
 pub(super) struct Pace {
     last: Option<Round>,
@@ -23,8 +23,10 @@ struct Round {
 }
 
 impl Pace {
+    /// Returns whether the next look-up is due.
+    ///
     /// The pause is half of the time for which the answers have stayed the same, up to `longest`.
-    /// It ends early for a Node that has just gone down, and at each of the `deadlines`.
+    /// It ends early when the set of Nodes that are down changes, and at each of the `deadlines`.
     pub(super) fn is_due(
         &self,
         queries: &[Query],
@@ -39,16 +41,18 @@ impl Pace {
             || deadlines.any(|deadline| last.at < deadline && deadline <= now)
     }
 
-    /// `at` is when the look-up began.
+    /// Records the answers of a look-up that began at `at`.
     pub(super) fn note(&mut self, at: Instant, queries: Vec<Query>, lookups: &[Lookup]) {
-        // A failure is no news, and asking more often would only keep a used-up budget empty.
+        // An error does not count as a changed answer. Asking more often after errors would only
+        // keep the rate limit exhausted.
         let kind = |query: &Query, lookup: &Lookup| {
             let known = self.last.as_ref().and_then(|last| last.answers.get(query).copied());
             known.filter(|_| matches!(lookup, Lookup::Error(_))).unwrap_or(discriminant(lookup))
         };
         let kinds = Vec::from_iter(queries.iter().zip(lookups).map(|(query, it)| kind(query, it)));
         let answers: HashMap<_, _> = queries.into_iter().zip(kinds).collect();
-        // A Node that has come back says nothing about the others.
+        // A Node that is Ready again drops out of the queries. That does not count as a change,
+        // since it says nothing about the other Nodes.
         let is_same = |last: &Round| {
             answers.iter().all(|(query, answer)| last.answers.get(query) == Some(answer))
         };
@@ -63,7 +67,7 @@ mod tests {
 
     const MINUTE: Duration = Duration::from_secs(60);
 
-    /// The seconds at which it asks, with the default `--node-monitor-period`.
+    /// Returns the seconds at which look-ups happen, with the default `--node-monitor-period`.
     async fn rounds(down: impl Fn(u64) -> Vec<(&'static str, Lookup)>, deadline: u64) -> Vec<u64> {
         let (mut pace, start, mut asked) = (Pace::default(), Instant::now(), Vec::new());
         for second in (0..3720).step_by(5) {

@@ -1,4 +1,4 @@
-//! All that the controllers know of a cloud.
+//! The interface between the controllers and a cloud.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -11,99 +11,123 @@ use shared_informers::{
 
 pub(super) const REGION_LABEL: &str = "topology.kubernetes.io/region";
 
-/// Knows the instances behind a cluster's Nodes. Only [`look_up`](Self::look_up) is required, and
-/// any method that is added later will have a default.
+/// A source of information about the instances (machines) behind a cluster's Nodes.
 ///
-/// Both controllers share one provider, and may call it at the same time from different runtimes.
-/// A runtime ends when its controller loses the Lease, so keep nothing that needs a task which a
-/// look-up spawned. A reqwest client is fine.
+/// Only [`look_up`](Self::look_up) is required. Any method that is added in a later version will
+/// have a default implementation.
+///
+/// Both controllers share one provider, and may call it at the same time from different Tokio
+/// runtimes. A controller's runtime shuts down when the controller loses its leader election Lease.
+/// So do not keep state that depends on a task that was spawned during a look-up. Keeping a reqwest
+/// client is fine.
 #[async_trait]
 pub trait Provider: Send + Sync {
-    /// Declares stores, permissions or inputs that the provider needs. It is called once for each
-    /// of the two controllers that is selected.
+    /// Declares the stores (informer caches), permissions or inputs that the provider needs.
+    ///
+    /// This is called once for each of the two controllers that is selected.
     fn initialize(&self, _setup: &mut Setup<'_>) {}
 
-    /// The `explain` command calls this in place of [`initialize`](Self::initialize), since it has
-    /// no stores and waits for no input. An error says why the provider cannot answer.
+    /// Prepares the provider for the `explain` command.
+    ///
+    /// That command has no stores and waits for no input, so it calls this method instead of
+    /// [`initialize`](Self::initialize). Return an error to say why the provider cannot answer.
     async fn initialize_for_explain(&self, _api: &Api) -> anyhow::Result<()> {
         Ok(())
     }
 
-    /// Gives one answer for each query, in the same order, from as few calls as the cloud allows.
-    /// The queries may cover every Node of the cluster.
+    /// Returns one answer for each query, in the same order.
     ///
-    /// If it gives another number of answers, panics or runs past its time limit, all its answers
-    /// count as [`Lookup::Error`].
+    /// The queries may cover every Node of the cluster, so use as few calls as the cloud allows.
+    ///
+    /// If this method returns the wrong number of answers, panics or exceeds
+    /// [`time_limit`](Self::time_limit), every answer in the batch counts as [`Lookup::Error`].
     async fn look_up(&self, queries: &[Query], purpose: Purpose) -> Vec<Lookup>;
 
-    /// For a provider whose [`Lookup::NotFound`] may come from a cache. It is asked just before the
-    /// Node is deleted for that, and returns whether the cloud itself says so now.
+    /// Returns whether the cloud confirms, right now, that the instance does not exist.
+    ///
+    /// This is called just before a Node is deleted because of [`Lookup::NotFound`]. Implement it
+    /// if that answer may come from a cache. The default returns `true`.
     async fn confirm_not_found(&self, _query: &Query) -> bool {
         true
     }
 
-    /// How long a look-up may take before it is dropped. The default is a minute.
+    /// Returns how long a look-up may take before it is cancelled. The default is a minute.
     fn time_limit(&self) -> Duration {
         Duration::from_secs(60)
     }
 
-    /// A number that changes when answers are known to have changed. Waiting Nodes are then
-    /// retried at once. It is polled, so it must make no call.
+    /// Returns a number that changes whenever the provider knows that its answers have changed.
+    ///
+    /// After a change, `cloud-node` immediately retries the uninitialized Nodes and refreshes the
+    /// others. This method is polled, so it must not call the cloud.
     fn revision(&self) -> u64 {
         0
     }
 
-    /// Whether people edit the instances' labels, so that initialised Nodes must follow them.
-    /// Otherwise labels are set once.
+    /// Returns whether later changes to an instance's labels should be applied to its Node.
+    ///
+    /// The default is `false`, which means that labels are set only when a Node is initialised.
     fn has_editable_labels(&self) -> bool {
         false
     }
 
-    /// The provider ID that goes with a Node's name, if that is known without a call. A Node with
-    /// another ID gets a Warning.
+    /// Returns the provider ID that belongs to a Node's name, if that is known without a call.
+    ///
+    /// A Node that has a different ID gets the Warning `ProviderIDMismatch`.
     fn id_for_name(&self, _name: &str) -> Option<String> {
         None
     }
 
-    /// For a cloud whose requests are scarce. While the answers about the Nodes that are not Ready
-    /// stay the same, the time between look-ups grows from `--node-monitor-period` up to this.
+    /// Returns the longest pause between look-ups of the Nodes that are not Ready.
+    ///
+    /// Implement this for a cloud with a low rate limit. While the answers stay the same, the pause
+    /// grows from `--node-monitor-period` up to this value. With the default of zero, it never
+    /// grows.
     fn longest_monitor_period(&self) -> Duration {
         Duration::ZERO
     }
 
-    /// The name of the account that an ID belongs to, if the provider uses several sets of
-    /// credentials. Each is checked by itself before a Node is deleted for being not found.
+    /// Returns the name of the account that a provider ID belongs to.
+    ///
+    /// Implement this if the provider uses several sets of credentials. Before a Node is deleted
+    /// because of [`Lookup::NotFound`], the controller checks that the Node's account finds the
+    /// other Nodes of that same account.
     fn account(&self, _provider_id: &str) -> &'static str {
         ""
     }
 
-    /// One spelling for all the IDs that name the same instance. It is only compared.
+    /// Returns a normal form of a provider ID, which is equal for all IDs of the same instance.
+    ///
+    /// The result is only compared, and is never written to a Node.
     fn canonical_id(&self, provider_id: &str) -> String {
         provider_id.into()
     }
 }
 
-/// A Node, to be found by its provider ID if it has one, and otherwise by name.
+/// A request to find one Node's instance: by provider ID if the Node has one, and otherwise by
+/// name.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Query {
     /// The Node's name.
     pub name: Text,
-    /// Its `spec.providerID`, which may be another provider's.
+    /// The Node's `spec.providerID`, which may belong to another provider.
     pub provider_id: Option<Text>,
-    /// Its label `topology.kubernetes.io/region`.
+    /// The value of the Node's label `topology.kubernetes.io/region`.
     pub region: Option<Text>,
-    /// Whether it is Ready. If so, the provider need not find out whether the instance is stopped.
+    /// Whether the Node is Ready. If so, the provider need not check whether the instance is
+    /// stopped.
     pub is_ready: bool,
 }
 
 impl Query {
-    /// Makes a query by name, as a provider's tests need.
+    /// Creates a query for a Node that has no provider ID and is not Ready. Use it to test a
+    /// provider.
     pub fn new(name: &str) -> Self {
         Self { name: name.into(), provider_id: None, region: None, is_ready: false }
     }
 
-    /// Makes it a query by provider ID.
+    /// Sets the provider ID, so that the instance is looked up by ID instead of by name.
     pub fn with_provider_id(self, id: &str) -> Self {
         Self { provider_id: Some(id.into()), ..self }
     }
@@ -124,14 +148,14 @@ impl From<&Node> for Query {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Purpose {
-    /// A new Node is set up from it, so it must have all [`Instance::labels`].
+    /// The answer is used to initialise a new Node, so it must include all [`Instance::labels`].
     Initialize,
-    /// It may cost a Node its addresses or its existence, so it must be current. Labels that take
-    /// more calls may be left out.
+    /// The answer may change a Node's addresses or delete the Node, so it must be current. It may
+    /// leave out labels that would take extra calls.
     Monitor,
 }
 
-/// What a provider knows of one Node's instance.
+/// A provider's answer about one Node's instance.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Lookup {
@@ -145,10 +169,11 @@ pub enum Lookup {
     /// The cloud answered, and does not know the instance. A wrong account would also explain that,
     /// so a Node that is not Ready is deleted only after a grace period and a check of the account.
     NotFound,
-    /// The Node is not this provider's to judge, for this reason. Nothing happens to it.
+    /// The provider is not responsible for this Node, and the text says why. The Node is left
+    /// alone.
     Unknown(&'static str),
-    /// Some instance has the Node's name or a similar one, and cannot be taken for its instance, for
-    /// this reason. Nothing happens to the Node.
+    /// An instance has the Node's name or a similar name, but cannot safely be matched to the Node.
+    /// The text says why. The Node is left alone.
     Unmatched(String),
     /// The look-up failed. Nothing happens to the Node. The text may go into logs and Events, so it
     /// must hold no credentials.
@@ -156,7 +181,7 @@ pub enum Lookup {
 }
 
 impl Lookup {
-    /// An error if the look-up failed.
+    /// Returns an error if the look-up failed.
     pub(super) fn check(&self) -> anyhow::Result<()> {
         match self {
             Self::Error(error) => anyhow::bail!("the provider failed: {error}"),
@@ -164,7 +189,7 @@ impl Lookup {
         }
     }
 
-    /// The instance, or why there is none to initialise a Node from.
+    /// Returns the instance, or the reason why there is none to initialise a Node from.
     pub(super) fn instance(&self) -> Result<&Instance, String> {
         match self {
             Self::Running(instance) | Self::Stopped(instance) => Ok(instance),
@@ -177,11 +202,13 @@ impl Lookup {
     }
 }
 
-/// A machine, as its Node should describe it. Start from [`Instance::new`], and set what is known.
+/// The details of a machine that go on its Node.
+///
+/// Start from [`Instance::new`], and set the fields that you know.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Instance {
-    /// It becomes the `spec.providerID` of a Node that has none, which can never be changed.
+    /// The value for `spec.providerID`, if the Node has none yet. It cannot be changed afterwards.
     pub provider_id: String,
     /// The value for the label `node.kubernetes.io/instance-type`.
     pub instance_type: Option<String>,
@@ -191,19 +218,22 @@ pub struct Instance {
     pub region: Option<String>,
     /// The Node's addresses, in order.
     pub addresses: Vec<Address>,
-    /// Further labels. Those under `kubernetes.io` or `k8s.io` are dropped.
+    /// Additional labels for the Node. Keys under `kubernetes.io` or `k8s.io` are dropped.
     pub labels: BTreeMap<String, String>,
-    /// Whether it may have internal IPs that the provider does not know. The Node then keeps those
-    /// that it has, and its kubelet's `--node-ip` is accepted.
+    /// Whether the machine may have internal IPs that the provider does not know. If so, the Node
+    /// keeps its existing `InternalIP` addresses, and its kubelet's `--node-ip` is accepted.
     pub keeps_internal_ips: bool,
-    /// The instance's own name, if it was found by one that is only similar, such as `web-1` for
-    /// `web-1.example.com`. That is for [`Purpose::Initialize`] alone. The Node is then initialised
-    /// only if no other Node has the instance, or a name that fits it too.
+    /// The instance's own name, if it is only similar to the Node's name, such as `web-1` for the
+    /// Node `web-1.example.com`.
+    ///
+    /// Match similar names only for [`Purpose::Initialize`]. When this is set, the Node is
+    /// initialised only if no other Node already has the instance, and no other Node without a
+    /// provider ID has a name that also matches.
     pub similar_name: Option<String>,
 }
 
 impl Instance {
-    /// Makes an instance of which only the ID is known.
+    /// Creates an instance with this provider ID and no other details.
     pub fn new(provider_id: impl Into<String>) -> Self {
         Self { provider_id: provider_id.into(), ..Self::default() }
     }

@@ -14,7 +14,7 @@ use rustls::{
 
 use super::*;
 
-/// Answers one request with this status, and gives the request's first line.
+/// Answers one request with this status, and returns the request's first line.
 fn answer(mut stream: impl Read + Write, status: &str) -> Option<String> {
     let lines = BufReader::new(&mut stream).lines().map_while(Result::ok);
     let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();

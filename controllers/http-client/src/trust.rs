@@ -1,4 +1,4 @@
-//! Trusts the certificates of one PEM file, as CAs or as a server's own.
+//! Trusts the certificates in one PEM file, either as CAs or as a server's own certificate.
 
 use std::sync::Arc;
 
@@ -16,7 +16,8 @@ use rustls::{
 };
 use x509_parser::parse_x509_certificate;
 
-/// Most self-signed certificates are marked as a CA, and rustls lets no server use such a one.
+/// Also accepts a server certificate that is itself in the trusted list. Most self-signed
+/// certificates are marked as a CA, and rustls's own verifier rejects those for a server.
 #[derive(Debug)]
 struct Verifier {
     trusted: Vec<CertificateDer<'static>>,

@@ -1,4 +1,4 @@
-//! The types that are read, and what is kept of their objects.
+//! The resource types that the controller watches, and the fields that are cached for them.
 
 use shared_informers::{
     Fields, Kind,
@@ -23,7 +23,8 @@ pub(crate) mod keys {
     pub(crate) const NODE_POOL_APPLIED: &str = "controller-manager.internal/nodepool-applied";
 }
 
-/// A Machine may name any label, and our record of them is as long as they are.
+/// Caches all labels in full, since a Machine may name any label. The annotation that lists those
+/// labels can be just as long, so it is cached in full too.
 pub(crate) const NODES: Kind<Node> = records::NODES.keeping(
     Fields::NONE
         .whole_labels(&["*"])
@@ -31,7 +32,8 @@ pub(crate) const NODES: Kind<Node> = records::NODES.keeping(
         .whole_annotations(&[keys::NODE_POOL_APPLIED]),
 );
 
-/// A label or taint that was left out here would be taken off the Node.
+/// Caches the labels and taints in full. Any that were missing from the cache would look as if the
+/// Machine had dropped them, and would be removed from the Node.
 pub(crate) const MACHINES: Kind<Machine> = records::MACHINES.keeping(
     Fields::NONE
         .whole_labels(&["managed.hypershift.openshift.io.*"])

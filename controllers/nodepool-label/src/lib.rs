@@ -1,4 +1,8 @@
-//! Labels each Node with the HyperShift NodePool that made it.
+//! The `nodepool-label` controller, which labels each Node with the HyperShift NodePool that
+//! created it.
+//!
+//! It reads the NodePool's name, labels and taints from the Node's Cluster API Machine, which may
+//! be in a separate management cluster.
 
 mod kinds;
 mod plan;
@@ -28,7 +32,7 @@ const RECHECK_STALE_AFTER: Duration = Duration::from_secs(60);
 #[group(id = "nodepool-label")]
 #[command(next_help_heading = "nodepool-label")]
 pub struct Flags {
-    /// The cluster that holds the Machines [default: this one]
+    /// The kubeconfig of the cluster that holds the Machines [default: the Nodes' cluster]
     #[arg(long, value_name = "FILE")]
     management_kubeconfig: Option<PathBuf>,
 
@@ -41,7 +45,9 @@ pub struct Flags {
     nodepool_sync: SyncMode,
 }
 
-/// Makes the `nodepool-label` controller.
+/// Builds the `nodepool-label` controller.
+///
+/// Fails if the file that `--management-kubeconfig` names is unreadable or invalid.
 pub fn build(flags: Flags) -> Result<Built> {
     let read = |path: PathBuf| kubeconfig::from_file(&path).map(|config| (config, path));
     let management = flags.management_kubeconfig.map(read).transpose();
@@ -68,7 +74,8 @@ fn machine_of(node: &Node) -> Option<ObjectKey> {
     Some(ObjectKey::new(annotation(keys::MACHINE_NAMESPACE)?, annotation(keys::MACHINE_NAME)?))
 }
 
-/// Most clusters have no Cluster API. Unlike a missing permission, that is no cause for an alert.
+/// Returns whether the Machine CRD is missing. Most clusters have no Cluster API, so this should
+/// not raise an alert, whereas a missing permission should.
 fn lacks_its_crd(store: &StoreStatus) -> bool {
     matches!(store.state(), StoreState::Blocked(reason) if reason.ends_with("is not installed"))
 }
@@ -103,8 +110,8 @@ impl NodePoolLabel {
         Ok(Self { sync, nodes_by_machine, nodes, machines, management })
     }
 
-    /// A taint that is added, or a label that is taken away, can cost a pod its node. So whatever
-    /// is written comes from a live read of the Machine.
+    /// Plans the changes to a Node. Adding a taint or removing a label can evict pods, so every
+    /// write is based on a live read of the Machine.
     async fn plan(&self, node: &ObjectKey) -> Result<Plan> {
         let Some(node) = self.nodes.get(node) else { return Ok(Plan::default()) };
         let Some(machine) = machine_of(&node).and_then(|key| self.machines.get(&key)) else {
@@ -114,14 +121,15 @@ impl NodePoolLabel {
         if plan.changes().next().is_none() {
             return Ok(plan);
         }
-        // As a list, since the role need not allow `get`.
+        // The Machine is read with `list`, so that the role does not have to allow `get`.
         let key = &machine.meta.key;
         let live = self.management.list_live(MACHINES, &Scope::Object(key.clone()), "").await;
         let live = live.with_context(|| format!("cannot read Machine {key}"))?;
         let mut plan =
             live.first().map(|live| plan::plan(&node, live, self.sync)).unwrap_or_default();
         if live.first() != Some(&*machine) {
-            // A relist would not announce a change that was taken back meanwhile.
+            // The cache is behind. If the Machine changes back before a relist, no event will
+            // arrive, so the Node is checked again later.
             plan.recheck_in(RECHECK_STALE_AFTER);
         }
         Ok(plan)

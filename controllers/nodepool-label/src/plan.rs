@@ -1,4 +1,4 @@
-//! What a Machine means for its Node.
+//! Decides which labels and taints a Node gets from its Machine.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,23 +17,23 @@ use crate::kinds::keys;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub(super) enum SyncMode {
-    /// As HyperShift promises, so that admins can change them afterwards
+    /// Apply them once, as HyperShift does, so that admins can change them afterwards
     Once,
-    /// Later edits arrive too, and what the Machine drops is removed
+    /// Also apply later edits, and remove what is removed from the Machine
     Continuous,
 }
 
-/// The value of [`keys::NODE_POOL_APPLIED`]: what we put on the Node or adopted, and so may take off
-/// again.
+/// The value of [`keys::NODE_POOL_APPLIED`]: the labels and taints that this controller added or
+/// adopted, and may therefore remove again.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 struct Applied {
     labels: BTreeSet<Text>,
-    /// Each as `key:effect`.
+    /// Each taint is written as `key:effect`.
     taints: BTreeSet<String>,
 }
 
-/// `None` removes a key.
+/// Changes to labels or annotations, in which `None` removes the key.
 type Edits<'a> = BTreeMap<&'a str, Option<&'a str>>;
 
 pub(super) fn plan(node: &Node, machine: &Machine, sync: SyncMode) -> Plan {
@@ -59,10 +59,12 @@ pub(super) fn plan(node: &Node, machine: &Machine, sync: SyncMode) -> Plan {
     let (mut applied, mut taints) = (recorded.clone(), node.taints.to_vec());
     let (mut labels, mut annotations) = (Edits::new(), Edits::new());
     let is_synced = node.annotations.has(keys::LABELS_SYNCED, "true");
-    // HyperShift applies all that the Machine has, and keeps no record of it.
+    // A synced Node without the annotation was synced by HyperShift, which applies everything on
+    // the Machine and keeps no list of it.
     let adopts = is_synced && stored.is_none() && sync == SyncMode::Continuous;
     let syncs = !is_synced || sync == SyncMode::Continuous;
-    // Even an empty record says that nothing more is to be adopted.
+    // The annotation is written even if it lists nothing, because its presence prevents a later
+    // adoption.
     let mut writes_record = syncs;
     if syncs {
         let (wanted, invalid): (BTreeMap<_, _>, BTreeMap<_, _>) =
@@ -94,7 +96,7 @@ pub(super) fn plan(node: &Node, machine: &Machine, sync: SyncMode) -> Plan {
                     "InvalidTaints",
                     format!("{} cannot be read: {problem}", keys::NODE_POOL_TAINTS),
                 );
-                // There is only one adoption, so it waits until it can take the taints too.
+                // Adoption happens only once, so it waits until the taints can be adopted too.
                 writes_record = !adopts;
             }
         }
@@ -200,7 +202,7 @@ mod tests {
         })
     }
 
-    /// The Node afterwards, and the Warnings. A second look must find nothing to do.
+    /// Returns the patched Node and the Warnings. Asserts that a second pass finds nothing to do.
     fn synced(node: Value, machine: &Value, sync: SyncMode) -> (Value, Vec<&'static str>) {
         let plan_for = |node: &Value| plan(&record(NODES, node), &record(MACHINES, machine), sync);
         let node = merged(node, &json!({"metadata": {"name": "n"}}));
@@ -255,7 +257,8 @@ mod tests {
         assert_eq!(node["spec"]["taints"], json!([theirs]));
     }
 
-    /// As HyperShift leaves a Node, with a label and a taint that its Machine no longer has.
+    /// Returns a Node that HyperShift has synced, with a label and a taint that its Machine no
+    /// longer has.
     fn synced_by_hypershift() -> Value {
         json!({
             "metadata": {

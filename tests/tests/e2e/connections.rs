@@ -1,4 +1,4 @@
-//! The way to the API server: proxies, and credentials that expire.
+//! Tests how the manager connects to the API server: proxies, and credentials that expire.
 
 use std::{
     fs,
@@ -43,7 +43,8 @@ async fn tunnel(client: TcpStream, backend: String, asked: Arc<Mutex<String>>) -
     Ok(())
 }
 
-/// The manager's kubeconfig, with changes to its cluster and another user.
+/// Writes the manager's kubeconfig with `changes` merged into its cluster, and optionally another
+/// user. Returns the path.
 fn kubeconfig(cluster: &ControlPlane, changes: Value, user: Option<Value>) -> Result<String> {
     let path = cluster.kubeconfig(User::Manager)?;
     let mut config: Value = serde_json::from_slice(&fs::read(&path)?)?;
@@ -120,7 +121,7 @@ fn a_plugins_certificate_is_renewed_and_a_refused_one_makes_the_replica_unready(
         "interactiveMode": "Never",
     }});
 
-    // With less than a minute left, a certificate is due at once.
+    // A certificate with less than a minute left is renewed at once.
     issue("first", 59)?;
     let config = kubeconfig(&cluster, json!({}), Some(plugin))?;
     let manager =

@@ -1,4 +1,4 @@
-//! What every call to a cloud goes through: a time limit, a size limit, backoff and a count.
+//! Applies a time limit, a size limit and backoff to every call to a cloud, and counts the calls.
 
 use std::time::Duration;
 
@@ -22,7 +22,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 pub(super) enum CallError {
     #[error("throttled")]
     Throttled,
-    /// With the cloud's own error code.
+    /// The cloud rejected the call, with its own error code.
     #[error("{code}: {message:.200}")]
     Refused { code: String, message: String },
     #[error("{0:#}")]
@@ -37,7 +37,7 @@ struct FailedCall {
     error: CallError,
 }
 
-/// The cloud's own error code, if it refused a call.
+/// Returns the cloud's own error code, if the cloud rejected the call.
 pub(super) fn refusal_code(error: &anyhow::Error) -> Option<&str> {
     match &error.downcast_ref::<FailedCall>()?.error {
         CallError::Refused { code, .. } => Some(code),
@@ -48,7 +48,7 @@ pub(super) fn refusal_code(error: &anyhow::Error) -> Option<&str> {
 pub(super) struct Caller {
     provider: &'static str,
     calls: IntCounterVec,
-    /// Shared by all calls: a limit that one has hit applies to the others too.
+    /// The pause is shared, because a rate limit that one call has hit applies to the others too.
     pause: Mutex<Pause>,
 }
 
@@ -91,7 +91,7 @@ impl Caller {
         Err(FailedCall { operation, error: CallError::Throttled }.into())
     }
 
-    /// Counts one attempt, and puts its name into any error.
+    /// Counts one attempt in the metrics, and adds the operation's name to any error.
     pub(super) fn finish<T>(
         &self,
         operation: &'static str,

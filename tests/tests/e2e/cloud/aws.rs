@@ -203,6 +203,6 @@ fn a_refused_refresh_is_retried_for_its_node_alone() -> Result<()> {
     kube.wait_for("Node", "n0", "/status/addresses/0/address", "198.18.0.0")?;
     manager.settle()?;
     drop(policy);
-    // Had the retries asked about it, it would have its new name.
+    // If the retries for n0 had also looked up n1, n1 would have its new name by now.
     kube.check("Node", "n1", "/status/addresses/3/address", "ip-1.ec2.internal").map(drop)
 }

@@ -64,7 +64,7 @@ fn without_a_cluster_id_the_other_nodes_show_which_instances_are_ours() -> Resul
     join("ip-5.a")?;
     let manager = start(&cluster, &ec2, &[])?;
     kube.wait_for_event("ip-5.a", "and the other Nodes for dev and prod")?;
-    // This makes it the only Node of a batch.
+    // The edit triggers a look-up in which this Node is alone in its batch.
     kube.patch("Node", "ip-5.a", labelled(json!({"again": "1"})))?;
     holds_for(3, "neither is initialised", || {
         cluster.writes()?.is_empty().then_some(()).context("one is")

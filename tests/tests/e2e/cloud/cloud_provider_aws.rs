@@ -1,4 +1,4 @@
-//! kubernetes/cloud-provider-aws judges, on the same moto instances.
+//! Compares this manager with kubernetes/cloud-provider-aws, on the same moto instances.
 
 use std::{collections::BTreeMap, path::Path};
 
@@ -6,7 +6,7 @@ use tests::Process;
 
 use super::{conformance::*, moto::Moto, *};
 
-/// With a VPC, a subnet and a cluster ID, upstream does not look for an instance of its own.
+/// With a VPC, a subnet and a cluster ID, upstream does not look for the instance that it runs on.
 const CLOUD_CONFIG: &str =
     "[Global]\nRegion=us-east-1\nVPC=vpc-1\nSubnetID=subnet-1\nKubernetesClusterID=test\n";
 
@@ -77,7 +77,7 @@ fn wait_until_initialized(kube: &Kube) -> Result<()> {
     })
 }
 
-/// All that either program may have written.
+/// Returns every field of each Node that either program may have written.
 fn contents(kube: &Kube) -> Result<BTreeMap<String, Value>> {
     let content = |node: &Value| {
         let (metadata, status) = (&node["metadata"], &node["status"]);
@@ -125,7 +125,7 @@ fn upstream_makes_the_same_nodes_and_each_carries_on_after_the_other() -> Result
     rehearsal.settle()?;
     assert_eq!(rehearsal.changes(&[])?, 0.0);
 
-    // They change places.
+    // The two managers swap clusters.
     drop((rehearsal, theirs));
     ours.stop("TERM")?;
     let before = contents(&left.kube)?;

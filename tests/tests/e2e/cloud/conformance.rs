@@ -1,9 +1,9 @@
-//! What every provider must do.
+//! The checks that every provider must pass.
 
 use super::*;
 
 pub struct Machine {
-    /// The name by which the provider finds it.
+    /// The name by which the provider finds the machine.
     pub name: String,
     pub provider_id: String,
     pub internal_ip: String,

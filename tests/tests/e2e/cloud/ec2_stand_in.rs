@@ -1,4 +1,5 @@
-//! What moto lacks: topology, throttling, short pages, and interfaces in reverse order.
+//! A mock of EC2 for what moto lacks: topology, throttling, short pages, and interfaces in reverse
+//! order.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -17,13 +18,14 @@ pub struct Ec2 {
 
 #[derive(Default)]
 pub struct State {
-    /// By number. Instance 7 is `i-7`, and by default `ip-7.ec2.internal`.
+    /// The instances by number. Instance 7 has the ID `i-7`, and by default the name
+    /// `ip-7.ec2.internal`.
     pub instances: BTreeMap<u32, Instance>,
-    /// By action, the error code to answer with.
+    /// The error code to answer with, for each action that should fail.
     pub failures: BTreeMap<&'static str, &'static str>,
     /// Each call's action and access key.
     pub calls: Vec<(String, String)>,
-    /// By action, the headers of its last call.
+    /// The headers of the last call of each action.
     pub headers: BTreeMap<String, http::HeaderMap>,
 }
 
@@ -31,7 +33,7 @@ pub struct State {
 pub struct Instance {
     pub name: Option<&'static str>,
     pub tag: Option<(&'static str, &'static str)>,
-    /// By default `p5.48xlarge`.
+    /// The instance type, which defaults to `p5.48xlarge`.
     pub instance_type: Option<&'static str>,
     pub is_terminated: bool,
     pub is_stopped: bool,

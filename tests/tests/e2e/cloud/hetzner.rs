@@ -97,7 +97,8 @@ fn an_answer_that_stays_the_same_is_asked_for_less_and_less() -> Result<()> {
     wait_for_taints(kube, "server-1", &[SHUTDOWN])?;
     let rounds = ["cloud-node-lifecycle"];
     manager.wait_for_metric("controller_runtime_reconcile_total", &rounds, 150.0)?;
-    // Each pause is half of the time so far, so even 60 s would take fewer than this.
+    // Each pause is half of the time so far, so even a 60 s run would stay below the limit asserted
+    // here.
     let calls = hetzner.state().calls.len();
     assert!(calls < 35, "{calls}");
     Ok(())

@@ -48,7 +48,7 @@ impl Hetzner {
                     _ => failure(401, "unauthorized"),
                 };
             let mut response = answer(status, body)?;
-            // One request comes back each second.
+            // The quota refills by one request each second.
             let reset = jiff::Timestamp::now().as_second() + i64::from(3600 - remaining);
             for (name, value) in [
                 ("ratelimit-limit", 3600),

@@ -1,4 +1,4 @@
-//! The `static` provider, and through it what does not depend on the provider.
+//! Tests the `static` provider, and uses it to test behaviour that is the same for all providers.
 
 use tests::Scratch;
 

@@ -131,7 +131,7 @@ fn a_half_written_inventory_is_read_neither_at_the_start_nor_later() -> Result<(
     let kube = &cluster.kube;
     let mut manager = None;
     for name in ["at-the-start", "later"] {
-        // Each part of it is a valid inventory, with the wrong zone.
+        // The half-written file is a valid inventory, but has the wrong zone.
         let mut file = File::create(inventory.files.path("inventory"))?;
         write!(file, "instances:\n- name: {name}\n  zone: hall")?;
         std::thread::scope(|scope| {
@@ -168,7 +168,7 @@ fn a_broken_inventory_makes_only_the_cloud_controllers_wait() -> Result<()> {
     kube.wait_for("Node", "a", POOL_OF_NODE, "gpus")?;
     for controller in ["cloud-node", "cloud-node-lifecycle"] {
         manager.wait_for_state(&format!("[+]{controller} waiting: cannot use the inventory"))?;
-        // A replica whose file is good could take it.
+        // The Lease must stay free, so that a replica with a valid file could take it.
         assert!(!kube.exists("Lease", &format!("controller-manager-{controller}"))?);
     }
     manager.wait_for_state("adresses")?;

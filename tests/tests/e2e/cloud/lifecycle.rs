@@ -116,7 +116,8 @@ fn a_node_that_cannot_be_written_is_retried_alone_and_on_new_answers() -> Result
     let errors = "controller_runtime_reconcile_errors_total";
     manager.wait_for_metric(errors, &["lifecycle"], 1.0)?;
     let (checks, failures) = (count("requeue_after")?, count("error")?);
-    // Only a check of all Nodes that went through asks for the next.
+    // Only a successful check of all Nodes schedules the next one, so `requeue_after` counts those
+    // checks.
     eventually("more checks than retries", || {
         let lead = (count("requeue_after")? - checks) - (count("error")? - failures);
         (lead >= 3.0).then_some(()).with_context(|| format!("they lead by {lead}"))

@@ -22,7 +22,7 @@ use crate::support::*;
 
 const SHUTDOWN: &str = "node.cloudprovider.kubernetes.io/shutdown";
 
-/// Both controllers, quicker than by default.
+/// Returns a command that runs both controllers with shorter periods than the defaults.
 pub fn command(cluster: &ControlPlane) -> Result<Command> {
     let mut command = Manager::command(cluster, User::Manager)?;
     command.args([
@@ -33,7 +33,7 @@ pub fn command(cluster: &ControlPlane) -> Result<Command> {
     Ok(command)
 }
 
-/// With dummy keys and a loopback endpoint, so that the SDK's chain goes nowhere else.
+/// Selects AWS with dummy keys and a loopback endpoint, so that the SDK contacts nothing else.
 pub fn use_aws<'a>(command: &'a mut Command, endpoint: &str) -> &'a mut Command {
     let variables = [
         ("AWS_ACCESS_KEY_ID", "dummy"),
@@ -62,7 +62,8 @@ fn deletions(cluster: &ControlPlane) -> Result<Vec<String>> {
         .collect())
 }
 
-/// A new admission webhook takes a moment to come into force.
+/// Waits until writes to the Node are refused, since a new admission webhook takes a moment to come
+/// into force.
 fn wait_until_refused(cluster: &ControlPlane, node: &str) -> Result<()> {
     let (other, path) = (cluster.client(User::Rival)?, Kube::path("Node", node)?);
     eventually("the policy", || {

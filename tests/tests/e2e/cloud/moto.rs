@@ -22,7 +22,8 @@ fn field(xml: &str, name: &str) -> Result<String> {
 }
 
 impl Moto {
-    /// Its user has the policy in the manual. moto answers `DescribeInstanceTopology` with 500.
+    /// Starts moto with a user that has the IAM policy from the manual. moto answers
+    /// `DescribeInstanceTopology` with 500.
     pub fn start() -> Result<Self> {
         let port = free_port()?.to_string();
         let mut command = Command::new(moto_server()?);

@@ -9,7 +9,8 @@ use super::{
 
 const NAMES: [&str; 6] = ["a.x.test", "b.x.test", "b.y.test", "c.x.test", "d.x.test", "e.x.test"];
 
-/// The provider has instances with those names, and `id` gives the provider ID of each.
+/// Checks how names are matched. The provider must have instances called [`NAMES`], and `id`
+/// returns the provider ID of each.
 fn check(cluster: &ControlPlane, command: &mut Command, id: fn(u32) -> String) -> Result<()> {
     let kube = &cluster.kube;
     kube.create(node("holder", with_id(&id(3).replace("us-east-1a", ""))))?;

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use super::{conformance::Cloud, hetzner_stand_in::Hetzner, *};
 use crate::support::server::{Server, answer};
 
-/// `me:secret`
+/// The `Authorization` header for the user `me` with the password `secret`.
 const LOGIN: &str = "Basic bWU6c2VjcmV0";
 
 struct Robot {
@@ -120,7 +120,8 @@ fn dedicated_servers_are_initialised_stopped_and_deleted_in_few_requests() -> Re
     assert_eq!(deletions(&cluster)?, ["gone"]);
     assert_eq!(robot.state.lock().calls, [""; 0], "the list and the power states are kept");
 
-    // The lists that this Node causes lack the servers that decide about the next two.
+    // This Node makes the manager cache both lists of servers. The servers that matter for the next
+    // two Nodes are added afterwards, so the manager must list again.
     robot.state.lock().servers.insert(8, "twin.a.test");
     kube.create(uninitialized_node("unknown", json!({})))?;
     kube.wait_for_event("unknown", "does not find its instance")?;
@@ -131,7 +132,8 @@ fn dedicated_servers_are_initialised_stopped_and_deleted_in_few_requests() -> Re
     kube.wait_for("Node", "web", "/spec/providerID", "hrobot://7")?;
     kube.wait_for_event("twin", "both twin.b.test and twin.a.test")?;
 
-    // The cache lacks this one for longer than the grace period.
+    // This server is missing from the cached list for longer than the grace period, but its Node
+    // must not be deleted.
     robot.state.lock().servers.insert(10, "late");
     kube.create_all([down("late", "hrobot://10"), down("later", "hrobot://11")])?;
     kube.wait_to_go("Node", "later")?;

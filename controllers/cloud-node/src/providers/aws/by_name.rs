@@ -1,5 +1,5 @@
-//! Finds instances by their private DNS names. Those repeat between VPCs, so tags decide which
-//! instances can be this cluster's.
+//! Finds instances by their private DNS names. Different VPCs can use the same names, so tags
+//! decide which instances may belong to this cluster.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -36,9 +36,10 @@ const INFERENCE_LASTS: Duration = Duration::from_secs(60);
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Cluster {
     Configured(String),
-    /// The IDs that are most common among the other Nodes' instances. It is empty if they have none.
+    /// The cluster IDs that are most common in the tags of the other Nodes' instances. The set is
+    /// empty if those instances have no cluster tag.
     Inferred(BTreeSet<String>),
-    /// There is no other Node to go by.
+    /// There is no other Node to infer the cluster from.
     Unknown,
 }
 
@@ -59,7 +60,7 @@ impl Cluster {
         }
     }
 
-    /// Why an instance is not this cluster's.
+    /// Returns the reason why an instance does not belong to this cluster, or `None` if it may.
     fn objection(&self, instance: &Ec2Instance) -> Option<String> {
         let (id, tags) = (&instance.instance_id, instance.clusters());
         match self {
@@ -134,7 +135,8 @@ impl Aws {
     async fn search(&self, session: &Session, wanted: &[&str], purpose: Purpose) -> Result<Found> {
         let mut exact = self.describe(session, BY_NAME, wanted).await?;
         exact.retain(|instance| !instance.is_terminated());
-        // An EC2 name has a domain, so only a bare name or an `ip-` name can be similar to one.
+        // An EC2 name always has a domain, so only a Node name that lacks a domain or starts with
+        // `ip-` can be similar to it.
         let is_loose = |name: &&&str| {
             purpose == Purpose::Initialize
                 && (name.starts_with("ip-") || !name.contains('.'))
@@ -148,7 +150,8 @@ impl Aws {
         Ok(Found { exact, similar })
     }
 
-    /// Inferring it takes a call, which is spared unless an instance `has_tags`.
+    /// Returns what is known about this cluster's tag. Inferring the tag takes a call, which is
+    /// skipped unless some candidate instance has a cluster tag (`has_tags`).
     async fn cluster(&self, session: &Session, has_tags: bool) -> Result<Cluster> {
         if let Some(id) = &self.config.cluster_id {
             return Ok(Cluster::Configured(id.clone()));
@@ -181,7 +184,8 @@ impl Aws {
             *self.inferred.lock() = Some((Instant::now(), cluster.clone()));
             return Ok(cluster);
         }
-        // The first Nodes of a cluster have only each other to go by, whichever batch they are in.
+        // No Node was found by ID, as in a new cluster. So the tag is inferred from all the Nodes
+        // that are found by name, including those in other batches.
         let names = wanted(BY_NAME);
         let found = self.search(session, &names, Purpose::Initialize).await?;
         let candidates = names.iter().map(|name| found.candidates(name));

@@ -29,10 +29,10 @@ pub(super) struct Config {
     overrides: Vec<ServiceOverride>,
 }
 
-/// Another address for one service in one region.
+/// A custom endpoint for one service in one region.
 #[derive(Debug, PartialEq)]
 pub(super) struct ServiceOverride {
-    /// In lower case.
+    /// The service's name, in lower case.
     service: String,
     region: String,
     pub(super) url: String,
@@ -40,7 +40,7 @@ pub(super) struct ServiceOverride {
     pub(super) signing_name: Option<String>,
 }
 
-/// These are for load balancers and routes.
+/// Upstream's keys for load balancers and routes, which are ignored without a warning.
 const OTHER_KEYS: &str = "VPC SubnetID RouteTableID ElbSecurityGroup NLBSecurityGroupMode \
     DisableSecurityGroupIngress DisableStrictZoneCheck ClusterServiceLoadBalancerHealthProbeMode \
     ClusterServiceSharedLoadBalancerHealthProbePort ClusterServiceSharedLoadBalancerHealthProbePath";
@@ -50,7 +50,8 @@ type Settings = BTreeMap<String, Option<String>>;
 impl Config {
     pub(super) fn parse(text: &str) -> Result<Self> {
         let (mut config, mut overrides) = (Self::default(), BTreeMap::<String, Settings>::new());
-        // The inner value is the label of a `[ServiceOverride]`.
+        // `None` before the first section, `Some(None)` in `[Global]`, and `Some(Some(label))` in a
+        // `[ServiceOverride]`.
         let mut section: Option<Option<String>> = None;
         for (line, number) in text.lines().zip(1..) {
             let mut read = || {
@@ -91,7 +92,8 @@ impl Config {
         self.overrides.iter().find(|it| it.service == service && it.region == region)
     }
 
-    /// A misspelt region would otherwise send the calls to the public endpoint unnoticed.
+    /// Warns about services that have overrides only for other regions. A misspelt region would
+    /// otherwise send the calls to the public endpoint unnoticed.
     pub(super) fn warn_of_unused_overrides(&self, region: &str) {
         for unused in
             self.overrides.iter().filter(|it| self.override_for(&it.service, region).is_none())
@@ -112,7 +114,7 @@ impl Config {
                 "ignoring the override for ec2imds; set AWS_EC2_METADATA_SERVICE_ENDPOINT instead"
             );
         }
-        // The others are for load balancers and volumes.
+        // Upstream uses the other services for load balancers and volumes.
         if service != "ec2" && service != "sts" {
             info!("passing over the override for {service:.40}: only ec2 and sts are called");
             return Ok(());
@@ -157,7 +159,8 @@ impl Config {
     }
 }
 
-/// `us-east-1` for `us-east-1a`, and for a local zone such as `us-east-1-bos-1a`.
+/// Returns a zone's region: `us-east-1` for `us-east-1a`, and also for a local zone such as
+/// `us-east-1-bos-1a`.
 pub(super) fn region_of_zone(zone: &str) -> Option<String> {
     let number = zone.find(|c: char| c.is_ascii_digit())?;
     let end = zone[number..]

@@ -33,7 +33,7 @@ impl CachedCredentials {
                 let mut sts = aws_sdk_sts::config::Builder::from(sdk)
                     .identity_cache(IdentityCache::no_cache());
                 if let Some(service) = config.override_for("sts", region) {
-                    // The SDK refuses to combine these with an address of one's own.
+                    // The SDK does not allow FIPS or dual-stack together with a custom endpoint.
                     sts = sts.endpoint_url(&service.url).use_fips(false).use_dual_stack(false);
                     sts = sts.region(aws_config::Region::new(service.signing_region.clone()));
                 }
@@ -63,7 +63,7 @@ impl Source {
             Self::Chain(chain) => return Ok(chain.provide_credentials().await?),
             Self::Role { sts, role, source_arn } => (sts, role, source_arn.clone()),
         };
-        // A role's trust policy may ask for these, as aws:SourceAccount and aws:SourceArn.
+        // A role's trust policy may require these headers, as aws:SourceAccount and aws:SourceArn.
         let account = role.split(':').nth(4).map(String::from);
         let headers = [("x-amz-source-account", account), ("x-amz-source-arn", source_arn)];
         let call = sts.assume_role().role_arn(role).role_session_name("controller-manager");

@@ -1,5 +1,5 @@
-//! The labels that take calls of their own. They are set only once, so a Node that should have one
-//! waits while its call fails, and no other Node does.
+//! Adds the labels that need extra calls to EC2. Labels are set only once, so if such a call fails,
+//! the Nodes that should get its labels wait. Other Nodes are initialised without them.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -20,7 +20,8 @@ use crate::provider::{Instance, Lookup};
 
 const MOST_TOPOLOGY_IDS: usize = 100;
 const NO_TOPOLOGY_FOR: Duration = Duration::from_secs(24 * 3600);
-/// The families that are known to have a topology. Others get one too if EC2 reports it.
+/// The instance families that are known to have a topology. Other types also get topology labels if
+/// EC2 reports any.
 const TOPOLOGY_TYPES: &str = "^(p|trn|hpc)[0-9]";
 
 pub(super) fn topology_types(config: &Config) -> Result<Regex> {
@@ -33,7 +34,8 @@ pub(super) fn topology_types(config: &Config) -> Result<Regex> {
 }
 
 fn compile(pattern: &str) -> Result<Regex> {
-    // Each Unicode class takes kilobytes before the compiler's own limit applies.
+    // The length is limited because each Unicode class takes kilobytes of memory before the regex
+    // compiler's own size limit applies.
     ensure!(pattern.len() <= 4 << 10, "it is over 4 KiB");
     Ok(Regex::new(pattern)?)
 }
@@ -65,7 +67,8 @@ impl Aws {
         let has_topology = |instance: &Instance| {
             instance.instance_type.as_ref().is_some_and(|name| self.topology_types.is_match(name))
         };
-        // Those that would wait go first, since a failure ends the calls.
+        // The types that would have to wait are asked about first, since no more calls are made
+        // after a failure.
         answers.sort_by_key(|answer| !answer.instance().is_ok_and(has_topology));
         for start in (0..answers.len()).step_by(MOST_TOPOLOGY_IDS) {
             let rest = &mut answers[start..];

@@ -1,4 +1,4 @@
-//! The `aws` provider, which gives the same Node as kubernetes/cloud-provider-aws.
+//! The `aws` provider, which sets up a Node in the same way as kubernetes/cloud-provider-aws.
 
 mod by_name;
 mod config;
@@ -57,7 +57,8 @@ pub(crate) struct Aws {
     warning_of_no_cluster_id: Once,
 }
 
-/// A filter of `DescribeInstances` and its value. One unknown `InstanceId` would fail a whole call.
+/// A filter of `DescribeInstances` and its value. Filters are used instead of the `InstanceId`
+/// parameter, with which one unknown ID would fail the whole call.
 type Wanted<'a> = (&'static str, &'a str);
 const BY_ID: &str = "instance-id";
 const BY_NAME: &str = "private-dns-name";
@@ -154,7 +155,7 @@ impl Aws {
             match found {
                 Ok(found) => answers.extend(found.into_iter().map(|it| ((filter, it.0), it.1))),
                 Err(error) => {
-                    // The next batch would fare no better.
+                    // The remaining batches would most likely fail too, so they are not sent.
                     for wanted in &wanted {
                         answers.entry(*wanted).or_insert_with(|| Lookup::Error(error.to_string()));
                     }
@@ -199,12 +200,13 @@ impl Provider for Aws {
         Ok(())
     }
 
-    /// An ID may come with or without its zone.
+    /// Returns the bare instance ID, since a provider ID may come with or without its zone.
     fn canonical_id(&self, provider_id: &str) -> String {
         provider_id.rsplit('/').next().unwrap_or_default().into()
     }
 
-    /// Each call has a limit of its own, and a large cluster's calls may wait for the rate limit.
+    /// A look-up has no overall time limit. Each call has its own timeout, and a large cluster's
+    /// calls may have to wait for the rate limit.
     fn time_limit(&self) -> Duration {
         Duration::MAX
     }
@@ -240,7 +242,8 @@ fn numbered<'a>(name: &str, values: impl Iterator<Item = &'a str>) -> Vec<(Strin
     values.zip(1..).map(|(value, number)| (format!("{name}.{number}"), value.into())).collect()
 }
 
-/// An error says why the Node is not this provider's to judge.
+/// Returns the filter that finds a Node's instance, or the reason why this provider is not
+/// responsible for the Node.
 fn identify<'a>(query: &'a Query, region: &str) -> Result<Wanted<'a>, &'static str> {
     let (zone, id) = match query.provider_id.as_deref() {
         None if query.name.starts_with("i-") => {

@@ -1,4 +1,4 @@
-//! The fields of EC2's answers that make a Node.
+//! The fields of EC2's responses that are needed to set up a Node.
 
 use std::collections::BTreeSet;
 
@@ -19,7 +19,8 @@ impl<T> Default for Items<T> {
     }
 }
 
-/// One page of any of the three answers.
+/// One page of a response to `DescribeInstances`, `DescribeInstanceTopology` or
+/// `DescribeAvailabilityZones`.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Page<T> {
@@ -43,7 +44,7 @@ pub(super) struct Reservation {
 #[serde(rename_all = "camelCase")]
 pub(super) struct Topology {
     pub(super) instance_id: String,
-    /// From the top of the network down.
+    /// The network nodes above the instance, from the top layer down.
     #[serde(default)]
     pub(super) network_node_set: Items<String>,
 }
@@ -122,7 +123,7 @@ impl Ec2Instance {
         self.instance_state.name == "terminated"
     }
 
-    /// The IDs of the clusters that it is tagged for.
+    /// Returns the IDs of the clusters that the instance is tagged for.
     pub(super) fn clusters(&self) -> BTreeSet<&str> {
         let tags = self.tag_set.item.iter();
         tags.filter_map(|tag| match tag.key.as_str() {
@@ -164,7 +165,8 @@ impl Ec2Instance {
                 ("ExternalDNS", &self.dns_name),
             ]);
         }
-        // The kubelet's `Hostname` stays, as it does under upstream's manager.
+        // An IPv6-only Node gets no `Hostname` here, so it keeps the kubelet's, as it does with
+        // upstream's manager.
         if !families.is_empty() && !families.contains(&Family::V4) {
             addresses.push(("InternalDNS", &self.private_dns_name));
         }

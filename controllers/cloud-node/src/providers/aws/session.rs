@@ -78,7 +78,8 @@ impl Session {
         let response = exchange(&self.client, self.signed(body.into_bytes()).await?).await?;
         let (status, body) = (response.status(), response.body().as_slice());
         if status.is_success() {
-            // Each field of an answer is optional, so a proxy's page would read as "no instances".
+            // Every field of a response is optional, so without this check a page from a proxy
+            // would be parsed as "no instances".
             let opening = String::from_utf8_lossy(&body[..body.len().min(256)]);
             let answer = opening
                 .contains(&format!("<{action}Response"))
@@ -139,7 +140,8 @@ async fn endpoint(sdk: &SdkConfig, region: &str) -> Result<String> {
     if let Some(url) = configured.or(sdk.endpoint_url().map(Into::into)) {
         return Ok(url);
     }
-    // The SDK knows each partition's domain, and EC2's hosts are named as those of STS are.
+    // The STS SDK knows each partition's domain, and EC2's hostnames follow the same pattern as
+    // those of STS.
     let parameters = Params::builder()
         .region(region)
         .use_fips(sdk.use_fips().unwrap_or_default())
@@ -152,7 +154,8 @@ async fn endpoint(sdk: &SdkConfig, region: &str) -> Result<String> {
     Ok(sts.url().replacen("//sts", "//ec2", 1))
 }
 
-/// EC2 wraps its error in a list. The layer that checks signatures may not.
+/// An error response. EC2 wraps the error in a list, but the layer that checks signatures may
+/// return it unwrapped.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Failure {

@@ -20,7 +20,7 @@ use crate::providers::caller::exchange;
 #[derive(Clone, Debug)]
 struct Connector {
     trust: Trust,
-    /// The SDK sets one for the metadata service, which is silent outside EC2.
+    /// The SDK sets a time limit for the metadata service, which never answers outside EC2.
     time_limit: Option<Duration>,
 }
 

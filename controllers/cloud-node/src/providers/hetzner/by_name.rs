@@ -10,16 +10,16 @@ use crate::{
     provider::{Lookup, Purpose},
 };
 
-/// A Node that waits is asked about at least once a minute.
+/// A waiting Node is looked up at least once a minute, so an entry this old is no longer needed.
 const FORGET_AFTER: Duration = Duration::from_secs(120);
 
-/// When each waiting Node was first and last asked about. A server has its name before its kubelet
-/// registers, so a list from after the first time cannot lack the right one.
+/// The times at which each waiting Node was first and last looked up. A server is named before its
+/// kubelet registers, so any list that was read after the first look-up includes that server.
 #[derive(Default)]
 pub(super) struct Waiting(HashMap<String, (Instant, Instant)>);
 
 impl Waiting {
-    /// When the newest of these was first asked about.
+    /// Records a look-up of these names, and returns the latest of their first look-up times.
     fn note(&mut self, names: &[&str]) -> Option<Instant> {
         let now = Instant::now();
         self.0.retain(|_, (_, last)| now - *last < FORGET_AFTER);
@@ -37,7 +37,8 @@ fn unfound<'a>(answers: &HashMap<&'a str, Lookup>) -> Vec<&'a str> {
 }
 
 impl Hetzner {
-    /// Completes `answers`, which has Cloud's for the exact names of the Nodes without an ID.
+    /// Adds dedicated servers and similar names to `answers`. On entry, `answers` has the Cloud
+    /// API's results for the exact names of the Nodes without an ID.
     pub(super) async fn find_by_name(&self, answers: &mut HashMap<&str, Lookup>, purpose: Purpose) {
         let new = if purpose == Purpose::Initialize { unfound(answers) } else { Vec::new() };
         let since = self.waiting.lock().note(&new);

@@ -23,18 +23,20 @@ use crate::{
     provider::{Instance, Lookup},
 };
 
-/// For this long, a list without a name like a Node's spares the next one.
+/// If the list of servers has no name similar to a Node's, the servers are not listed again for
+/// that Node for this long.
 const NAMES_LAST: Duration = Duration::from_secs(300);
-/// Nodes have carried these as their zones since before Hetzner dropped data centres from its API.
+/// The zone of each location. Hetzner has dropped data centres from its API, but existing Nodes
+/// still have these names as their zones.
 const ZONES: [&str; 6] = ["nbg1-dc3", "hel1-dc2", "fsn1-dc14", "ash-dc1", "hil-dc1", "sin-dc1"];
 
 pub(super) struct Cloud {
     api: CloudApi,
     options: Options,
     network_id: OnceCell<Option<u64>>,
-    /// What a list of all servers cost last time.
+    /// The number of requests that the last list of all servers took.
     pages: AtomicUsize,
-    /// When that list was read, and its names.
+    /// When the last list of all servers was read, and the names in it.
     names: Mutex<Option<(Instant, Vec<String>)>>,
 }
 
@@ -72,8 +74,9 @@ impl Cloud {
         })
     }
 
-    /// The servers with a name like one of these, by their own names. The API cannot search for
-    /// that, so it takes a list of all, from after `since`.
+    /// Returns the name and answer of each server whose name is similar to a `wanted` name. The API
+    /// cannot search by similar names, so this needs a list of all servers that was read after
+    /// `since`.
     pub(super) async fn servers_to_search(
         &self,
         wanted: &[&str],

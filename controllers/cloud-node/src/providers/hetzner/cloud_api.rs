@@ -18,10 +18,11 @@ use crate::{
     providers::caller::{CallError, Caller, refusal_code},
 };
 
-/// With the burst, no hour has more than half of a project's 3,600 requests.
+/// Rate and burst together keep the manager within half of a project's 3,600 requests an hour.
 const BUDGET: Quota =
     Quota::per_hour(NonZeroU32::new(1700).unwrap()).allow_burst(NonZeroU32::new(100).unwrap());
-/// Below this many requests left, the project's other tools get most of what comes back.
+/// When fewer requests than this remain, the manager slows down and leaves most of the refilled
+/// quota to the project's other tools.
 const LOW_WATER: u64 = 100;
 const MOST_PAGES: u32 = 2000;
 
@@ -96,7 +97,7 @@ impl CloudApi {
         })
     }
 
-    /// All servers, and the number of pages that they took.
+    /// Returns all servers, and the number of pages that the list took.
     pub(super) async fn all_servers(&self) -> Result<(Vec<Server>, usize)> {
         let mut servers = Vec::new();
         for page in 1..=MOST_PAGES {
@@ -167,8 +168,8 @@ fn by_name(path: &str, name: &str) -> String {
     format!("{path}?name={}", form_urlencoded::byte_serialize(name.as_bytes()).collect::<String>())
 }
 
-/// When little is left, waits for five requests to come back for each one made. They come back
-/// evenly until `RateLimit-Reset`.
+/// Returns how long to pause when the quota is low: the time in which five requests are refilled.
+/// The quota refills evenly until `RateLimit-Reset`.
 fn pause_asked_by(headers: &HeaderMap, now: i64) -> Option<Duration> {
     let number = |name| headers.get(name)?.to_str().ok()?.parse::<u64>().ok();
     let remaining = number("ratelimit-remaining").filter(|remaining| *remaining < LOW_WATER)?;

@@ -1,4 +1,4 @@
-//! The `hetzner` provider, which gives the same Node as hcloud-cloud-controller-manager.
+//! The `hetzner` provider, which sets up a Node in the same way as hcloud-cloud-controller-manager.
 
 mod by_name;
 mod cloud;
@@ -74,7 +74,8 @@ impl Hetzner {
 
 #[async_trait]
 impl Provider for Hetzner {
-    /// Each call has a limit of its own, and a large cluster's calls may wait for the rate limit.
+    /// A look-up has no overall time limit. Each call has its own timeout, and a large cluster's
+    /// calls may have to wait for the rate limit.
     fn time_limit(&self) -> Duration {
         Duration::MAX
     }
@@ -138,7 +139,7 @@ impl Provider for Hetzner {
     }
 }
 
-/// A server's name, and then its public addresses.
+/// Returns a server's name as its `Hostname`, followed by its public addresses.
 fn addresses(
     name: &str,
     ipv4: Option<Ipv4Addr>,
@@ -151,7 +152,7 @@ fn addresses(
     [Address::new("Hostname", name)].into_iter().chain(public).collect()
 }
 
-/// Hetzner's images give a server the first address of its IPv6 network.
+/// Returns the first address of an IPv6 network, which Hetzner's images assign to the server.
 fn first_address(network: &str) -> Option<Ipv6Addr> {
     let network: Ipv6Addr = network.split('/').next()?.parse().ok()?;
     Some(Ipv6Addr::from_bits(network.to_bits() | 1))
@@ -166,7 +167,7 @@ async fn get(
     exchange(client, request.body(Vec::new())?).await
 }
 
-/// Both APIs report an error in the same form.
+/// Parses an error response. The Cloud API and Robot use the same format.
 fn refusal(response: &Response<Vec<u8>>) -> CallError {
     #[derive(Deserialize)]
     struct Failure {

@@ -1,4 +1,4 @@
-//! Dedicated servers, which Hetzner's Robot knows.
+//! Dedicated servers, which Hetzner manages through its Robot web service.
 
 use std::{
     collections::{HashMap, hash_map::Entry},
@@ -21,9 +21,11 @@ use crate::{
     provider::{Instance, Lookup, Purpose, Query},
 };
 
-/// Nodes that are deleted together share a list that is this new.
+/// A list this new is current enough to confirm a deletion, so Nodes that are deleted together
+/// share one list.
 const CURRENT_FOR: Duration = Duration::from_secs(3);
-/// How soon a server that the list lacks, or a power state, is asked for again.
+/// How long to wait before asking again for a power state, or for a server that was not in the
+/// list.
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(60);
 
 pub(super) struct Robot {
@@ -56,7 +58,8 @@ impl Robot {
         })
     }
 
-    /// All servers, from a list that is no older than `age` says of the one at hand.
+    /// Returns all servers. `age` receives the cached list and returns how old that list may be. An
+    /// older list is read again.
     async fn servers(&self, age: impl Fn(&[Server]) -> Duration) -> Result<Arc<[Server]>> {
         let mut list = self.list.lock().await;
         match &*list {
@@ -67,7 +70,9 @@ impl Robot {
         }
     }
 
-    /// It says so at most once a minute, or a deletion that is refused would use up the budget.
+    /// Returns whether a current list confirms that the server does not exist. For each server it
+    /// checks at most once a minute, and otherwise returns `false`. Without that limit, retrying a
+    /// refused deletion would use up the request budget.
     pub(super) async fn lacks_now(&self, number: u64) -> bool {
         {
             let mut recent = self.confirmations.lock();
@@ -79,8 +84,8 @@ impl Robot {
         servers.is_ok_and(|servers| servers.iter().all(|server| server.number != number))
     }
 
-    /// The servers among which to look for the `new` Nodes, from a list that was read after `since`.
-    /// If Robot fails, it gives the last list, if there is one, and the error.
+    /// Returns the servers among which to search for the `new` Nodes, from a list that was read
+    /// after `since`. If Robot fails, returns the last list, if there is one, and the error.
     pub(super) async fn servers_to_search(
         &self,
         new: &[&str],
@@ -97,7 +102,8 @@ impl Robot {
         }
     }
 
-    /// One answer for each query, which comes with the number in its provider ID.
+    /// Returns one answer for each query. Each query is paired with the server number from its
+    /// provider ID.
     pub(super) async fn by_number(
         &self,
         wanted: &[(u64, &Query)],
@@ -124,7 +130,7 @@ impl Robot {
         }
         let answer = |(number, query): &(u64, &Query)| match find(&servers, *number) {
             None => Lookup::NotFound,
-            // It may serve another cluster now, or someone may have only renamed it.
+            // The server may belong to another cluster now, or someone may only have renamed it.
             Some(at) if !names::are_similar(&servers[at].name, &query.name) => {
                 Lookup::Unknown("its dedicated server has another name in Robot")
             }
@@ -144,7 +150,8 @@ impl Robot {
         self.power.lock().get(&number).filter(|(at, _)| at.elapsed() < 2 * ASK_AGAIN_AFTER)?.1
     }
 
-    /// Each server takes a request. If they run out, those that waited longest go first next time.
+    /// Reads the power states of the servers whose Nodes are not Ready, with one request each. If
+    /// the budget runs out, the servers that have waited longest go first next time.
     async fn update_power(&self, mut servers: Vec<(u64, &Query)>) {
         let asked_at = |number: &u64| self.power.lock().get(number).map(|(at, _)| *at);
         servers.sort_by_cached_key(|(number, query)| (!query.is_ready, asked_at(number)));
@@ -179,7 +186,7 @@ impl Robot {
     }
 }
 
-/// A product's name as a label value.
+/// Converts a product's name to a valid label value.
 fn instance_type(product: &str) -> Option<String> {
     let allowed = |c: &char| c.is_ascii_alphanumeric() || "-_.".contains(*c);
     let name: String = product.replace(' ', "-").chars().filter(allowed).take(63).collect();

@@ -1,6 +1,7 @@
 //! The part of Hetzner's Robot web service that the provider uses.
 //!
-//! Its limits are so low that no call waits for them. It fails at once, and holds up no Cloud server.
+//! Robot's rate limits are so low that a call never waits for them. The call fails at once instead,
+//! so that it does not delay the look-ups of Cloud servers.
 
 use std::{
     net::{Ipv4Addr, Ipv6Addr},
@@ -27,7 +28,8 @@ use crate::{
 /// An account may list its servers 200 times an hour, and ask for a power state 500 times.
 const LISTS: Quota = per_hour(130, 20);
 const POWER_STATES: Quota = per_hour(200, 50);
-/// A few failed logins get the caller's address blocked, and other tools there with it.
+/// After a few failed logins, Robot blocks the caller's IP address, which also locks out other
+/// tools at that address.
 const PAUSE_AFTER_FAILED_LOGIN: Duration = Duration::from_secs(600);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(30);
 
@@ -38,7 +40,7 @@ const fn per_hour(rate: u32, burst: u32) -> Quota {
     }
 }
 
-/// The error of a call that a pause or the budget kept from being made.
+/// The error for a call that was not sent, because of a pause or an exhausted budget.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub(super) struct NotSent(String);
@@ -111,7 +113,7 @@ impl RobotApi {
         Ok(entries.into_iter().flatten().map(|entry| entry.server).collect())
     }
 
-    /// Some models cannot tell, and count as on.
+    /// Returns whether the server is powered off. Models that cannot report this count as on.
     pub(super) async fn is_off(&self, number: u64) -> Result<bool> {
         #[derive(Deserialize)]
         struct Answer {
@@ -126,7 +128,8 @@ impl RobotApi {
         Ok(answer.is_some_and(|it| it.reset.operating_status.as_deref() == Some("shut off")))
     }
 
-    /// `None` if Robot says that there is no such thing, as it does for an empty list.
+    /// Makes one call. Returns `None` if Robot answers "not found", which it also does for an empty
+    /// list.
     async fn get<T: DeserializeOwned>(&self, route: &Route, path: &str) -> Result<Option<T>> {
         if let Some((_, failure)) = route.pause.lock().as_ref().filter(|it| Instant::now() < it.0) {
             return Err(NotSent(failure.clone()).into());

@@ -65,7 +65,8 @@ impl Settings {
 }
 
 fn robot() -> Result<Option<RobotSettings>> {
-    // Hetzner's manager runs without them, for load balancers alone.
+    // Missing credentials are not an error, because Hetzner's manager accepts that setup for load
+    // balancers alone.
     let (Some(user), Some(password)) = (secret("ROBOT_USER")?, secret("ROBOT_PASSWORD")?) else {
         warn!("ROBOT_ENABLED needs ROBOT_USER and ROBOT_PASSWORD; dedicated servers stay tainted");
         return Ok(None);
@@ -81,7 +82,8 @@ fn robot() -> Result<Option<RobotSettings>> {
     }))
 }
 
-/// A Secret that was made with `echo` ends in a line break.
+/// Returns a variable's value, unless it is empty. Trailing line breaks are removed, since a Secret
+/// that was created with `echo` ends in one.
 fn variable(name: &str) -> Option<String> {
     let value = env::var(name).ok()?;
     Some(value.trim_end_matches(['\r', '\n']).to_owned()).filter(|value| !value.is_empty())
@@ -91,7 +93,7 @@ fn lower_case(name: &str) -> Option<String> {
     variable(name).map(|value| value.to_ascii_lowercase())
 }
 
-/// The variable itself, or the file that `<name>_FILE` names.
+/// Returns the variable's value, or else the contents of the file that `<name>_FILE` names.
 fn secret(name: &str) -> Result<Option<String>> {
     let of_file = format!("{name}_FILE");
     match (variable(name), variable(&of_file)) {

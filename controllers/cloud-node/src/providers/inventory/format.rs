@@ -19,7 +19,8 @@ struct File {
     instances: Option<Instances>,
 }
 
-/// Each entry is checked and packed as it is read, since all of them at once would be large.
+/// Validates and packs each entry as it is parsed, since holding all parsed entries at once would
+/// take too much memory.
 #[derive(Default, PartialEq)]
 struct Instances {
     inventory: Inventory,

@@ -18,7 +18,8 @@ use crate::{
     provider::{Lookup, Provider, Purpose, Query},
 };
 
-/// Together these are a little longer than it takes to see that a single write has ended.
+/// The pauses while waiting for an edit to finish. In total they are a little longer than the time
+/// for which the file must stay unchanged.
 const PAUSES_FOR_AN_EDIT: [Duration; 8] = [Duration::from_millis(500); 8];
 
 pub(crate) struct Static(Arc<Reloader>);
@@ -60,7 +61,8 @@ impl Provider for Static {
     }
 
     async fn look_up(&self, queries: &[Query], purpose: Purpose) -> Vec<Lookup> {
-        // A Node keeps its first zone for good, and the edit under way may be the one that sets it.
+        // A Node's zone is never changed later, so a new Node waits for an edit in progress, which
+        // may set that zone.
         let snapshot = match purpose {
             Purpose::Initialize => self.reload_after_edit().await,
             Purpose::Monitor => self.reload().await,
@@ -69,7 +71,8 @@ impl Provider for Static {
         match (&snapshot.condition, purpose) {
             (Condition::Changing, _) => unknown("the inventory is still changing"),
             (_, Purpose::Initialize) => snapshot.last_good.answer_new(queries),
-            // The broken edit may be the one that takes back `state: terminated`.
+            // The last good inventory is not used here, since the broken edit may have been meant
+            // to undo `state: terminated`.
             (Condition::Broken(_), _) => unknown("the inventory is broken"),
             _ => queries.iter().map(|query| snapshot.last_good.answer(query)).collect(),
         }

@@ -1,4 +1,4 @@
-//! Follows the inventory's file on every replica, so that a standby is as current as the leader.
+//! Reloads the inventory on every replica, so that a standby is as up to date as the leader.
 
 use std::{
     path::{Path, PathBuf},
@@ -21,14 +21,15 @@ use super::{format, table::Inventory};
 
 const LARGEST_FILE_MIB: u64 = 8;
 const POLL_PERIOD: Duration = Duration::from_secs(1);
-/// A pod's files are always new when it starts, which is not worth a warning.
+/// A pod's files are newly written when it starts, so the first read has to wait. A delay shorter
+/// than this is not reported.
 const USUAL_FIRST_READ: Duration = Duration::from_secs(5);
 
 pub(super) struct Reloader {
     path: PathBuf,
     calls: IntCounterVec,
     started: Instant,
-    /// Locked for as long as the file system takes, so only threads that may block touch it.
+    /// This lock is held during file I/O, so only threads that may block should take it.
     reader: Mutex<Reader>,
     snapshot: Mutex<Snapshot>,
     first_read: watch::Sender<InputState>,
@@ -37,19 +38,19 @@ pub(super) struct Reloader {
 #[derive(Default)]
 struct Reader {
     edits: EditDetector,
-    /// An I/O error may pass without an edit.
+    /// Set after an I/O error, which may clear up without the file being edited.
     should_retry: bool,
 }
 
 #[derive(Clone, Default)]
 pub(super) struct Snapshot {
     pub(super) last_good: Arc<Inventory>,
-    /// The number of good reads.
+    /// The number of times that a valid inventory has been read.
     pub(super) revision: u64,
     pub(super) condition: Condition,
 }
 
-/// What the file is like now.
+/// The current state of the file.
 #[derive(Clone, Default, PartialEq)]
 pub(super) enum Condition {
     #[default]
@@ -59,7 +60,7 @@ pub(super) enum Condition {
 }
 
 impl Reloader {
-    /// Its thread ends once it is dropped.
+    /// Starts a thread that polls the file. The thread ends when the reloader is dropped.
     pub(super) fn start(path: &Path, calls: IntCounterVec) -> Result<Arc<Self>> {
         let reloader = Arc::new(Self {
             path: path.into(),

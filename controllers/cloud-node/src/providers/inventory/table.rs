@@ -13,7 +13,8 @@ use crate::{
     provider::{Instance, Lookup, Query},
 };
 
-/// Ends each field. Only an ID or an address could hold one, and no real one does.
+/// Terminates each field. Only an ID or an address could contain this character, and no real one
+/// does.
 const SEPARATOR: char = '\0';
 const NAME: usize = 0;
 const ID: usize = 1;
@@ -111,7 +112,7 @@ impl Inventory {
         listed.map_or_else(Lookup::Unknown, |row| self.lookup(row))
     }
 
-    /// The same for new Nodes, whose names may also be similar to an entry's.
+    /// Answers queries for new Nodes, which may also match an entry with a similar name.
     pub(super) fn answer_new(&self, queries: &[Query]) -> Vec<Lookup> {
         let is_unlisted =
             |query: &&Query| query.provider_id.is_none() && self.find(NAME, &query.name).is_none();
