@@ -124,8 +124,8 @@ pub(super) fn warn_if_missed(node: &Node, lookup: &Lookup, plan: &mut Plan) {
         && node.readiness == Readiness::Ready
         && node.provider_id.is_some()
     {
-        let message = "it is Ready, but the provider does not find its instance. Check its \
-                       providerID: the Node may be deleted if it stops being Ready";
+        let message = "the Node is Ready, but the provider does not find its instance. Check its \
+                       providerID, because the Node may be deleted if it stops being Ready";
         plan.warn(&node.meta, "InstanceNotFound", message);
     }
 }

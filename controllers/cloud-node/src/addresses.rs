@@ -67,8 +67,8 @@ fn arrange(node: &Node, provided: &[Address], node_ips: &[IpAddr]) -> Result<Vec
         if first.len() == known {
             let offered: Vec<_> = provided.iter().map(|address| address.address.as_str()).collect();
             return Err(format!(
-                "its kubelet's node IP {ip} is not among the provider's addresses: {}. If that \
-                 is as it should be, set --allow-unknown-node-ip",
+                "its kubelet's node IP {ip} is not among the provider's addresses: {}. Correct \
+                 the kubelet's --node-ip, or set --allow-unknown-node-ip if the IP is intended",
                 offered.join(", ")
             ));
         }
@@ -114,7 +114,11 @@ fn node_ips(node: &Node) -> Result<Vec<IpAddr>, String> {
     // `0.0.0.0` and `::` only tell the kubelet which family to prefer.
     let ips = ips.map(|ips| ips.into_iter().filter(|ip| !ip.is_unspecified()).collect());
     ips.ok_or_else(|| {
-        format!("{} is {text:?}, and not one IP or one of each family", keys::PROVIDED_NODE_IP)
+        format!(
+            "the annotation {} is {text:?}, which is not one IP or a pair of an IPv4 and an IPv6 \
+             address. Correct the kubelet's --node-ip",
+            keys::PROVIDED_NODE_IP
+        )
     })
 }
 

@@ -29,8 +29,10 @@ impl Provider for Unclaimed<'_> {
         match self.api.list_live(NODES, &Scope::All, "").await {
             Ok(nodes) => refuse_claimed(self.provider, &nodes, queries, &mut answers),
             Err(error) => {
-                let problem =
-                    format!("a similar name cannot be checked against the other Nodes: {error}");
+                let problem = format!(
+                    "an instance has a similar name, but the Nodes cannot be listed to check that \
+                     no other Node has that instance: {error}"
+                );
                 let unchecked = answers.iter_mut().filter(|answer| similar(answer).is_some());
                 unchecked.for_each(|answer| *answer = Lookup::Error(problem.clone()));
             }
@@ -66,7 +68,7 @@ fn refuse_claimed(
         let rival = rivals.find(|node| names::are_similar_on_aws(node.meta.name(), name));
         let claim = match (holder, rival) {
             (Some(node), _) => format!("the Node {} has it already", node.meta.name()),
-            (_, Some(node)) => format!("so has the Node {}", node.meta.name()),
+            (_, Some(node)) => format!("the Node {} could also match it", node.meta.name()),
             (None, None) => continue,
         };
         *answer = Lookup::Unmatched(format!("the instance {name} has a similar name, but {claim}"));

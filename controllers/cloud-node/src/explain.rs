@@ -27,8 +27,8 @@ use crate::{
 /// The account check looks up every Node, so it is skipped in larger clusters. On AWS, this many
 /// Nodes fit in one call.
 const MOST_NODES_TO_CHECK: usize = 200;
-const ASK_THE_PROVIDER: &str = "If the manager runs with --cloud-provider, pass its provider's \
-                                flags to this command too, and the provider is asked.";
+const ASK_THE_PROVIDER: &str = "If the manager runs with --cloud-provider, pass the same provider \
+                                flags to this command, so that it can look up the instance.";
 
 /// Adds findings to `answer` that say why a Node is uninitialized, or is down and not deleted.
 ///
@@ -50,7 +50,9 @@ pub async fn explain_with<P: ProviderFactory>(
         let object: Value = serde_json::from_slice(question.json())?;
         let finalizers = &object["metadata"]["finalizers"];
         let message = format!("It is being deleted, and waits for the finalizers {finalizers}.");
-        answer.problem("NodeDeleted", message).advise("Check the controllers that own those.");
+        answer
+            .problem("NodeDeleted", message)
+            .advise("Check the controllers that are responsible for those finalizers.");
         return Ok(());
     }
     let is_new = node.has_taint(UNINITIALIZED);
@@ -100,10 +102,11 @@ impl Inquiry<'_> {
         let Some(Cloud { provider, rules, .. }) = cloud else {
             self.answer.problem("Uninitialized", format!("{taint}."));
             if self.reports(CloudNode::NAME, None).await == Some(0) {
-                let message = "This manager has no Warning on it.";
+                let message = "This manager has recorded no Warning for the Node.";
                 self.answer.fact("NoReport", message).advise(
-                    "Check that a cloud controller runs. In a cluster that is to have none, start \
-                     the kubelet without --cloud-provider=external and register the Node again.",
+                    "Check that cloud-node or another cloud controller is running. If the cluster \
+                     should not have one, start the kubelet without --cloud-provider=external and \
+                     register the Node again.",
                 );
             }
             return self.not_asked();
@@ -121,7 +124,8 @@ impl Inquiry<'_> {
             Ok(id) => {
                 let message = format!("{taint}, though the provider finds its instance {id}.");
                 self.answer.problem("Uninitialized", message).advise(
-                    "If that lasts for over a minute, check that cloud-node runs with these flags.",
+                    "If the taint stays for more than a minute, check that cloud-node is running \
+                     with the same flags as this command.",
                 );
                 self.reports(CloudNode::NAME, None).await;
             }
@@ -154,7 +158,8 @@ impl Inquiry<'_> {
         };
         self.answer.problem("NodeDown", message);
         let by_hand = format!(
-            "Only if its machine is gone for good, run `kubectl delete node {name}`. That deletes its pods too, protected or not."
+            "If you are sure that its machine is permanently gone, run \
+             `kubectl delete node {name}`. That also deletes its pods, even protected ones."
         );
         let lookup = match cloud {
             Some(cloud) => self.look_up(&*cloud.provider, Purpose::Monitor).await,
@@ -162,7 +167,8 @@ impl Inquiry<'_> {
         };
         let (Some(cloud), Some(lookup)) = (cloud, lookup) else {
             if node.has_taint(SHUTDOWN) {
-                let message = "It is tainted as shut down. The Node of a stopped instance is kept.";
+                let message =
+                    "It has the shutdown taint. A stopped instance's Node is not deleted.";
                 self.answer.fact("InstanceStopped", message);
             } else if node.provider_id.is_none() {
                 let message = "It has no providerID, so this manager never deletes it.";
@@ -179,19 +185,19 @@ impl Inquiry<'_> {
         let (reason, cause) = match (decide(node, &lookup, cloud.grace, cloud.grace), &lookup) {
             (Action::DeleteIfAccountIsRight, _) => return self.unfound(cloud).await,
             (Action::Delete, _) => {
-                let message = "Its instance is terminated, so it is due to be deleted at once.";
-                let advice = "Check that cloud-node-lifecycle runs.";
+                let message = "Its instance is terminated, so the Node should be deleted at once.";
+                let advice = "Check that cloud-node-lifecycle is running.";
                 self.answer.problem("InstanceTerminated", message).advise(advice);
                 self.reports(Lifecycle::NAME, node.readiness_since).await;
                 return;
             }
             (Action::MarkShutDown, _) => {
-                let message = "It is kept, since its instance is stopped and may come back.";
+                let message = "It is not deleted, since its instance is stopped and may come back.";
                 let advice = "Start the instance, or terminate it to have the Node deleted.";
                 return self.answer.problem("InstanceStopped", message).advise(advice);
             }
             (Action::Keep, Lookup::Running(_)) => {
-                let message = "It is kept, since the provider says that its instance is running.";
+                let message = "It is not deleted, since the provider says its instance is running.";
                 let advice = "Check its kubelet and its network.";
                 return self.answer.problem("InstanceRunning", message).advise(advice);
             }
@@ -199,10 +205,12 @@ impl Inquiry<'_> {
                 None => ("NoProviderID", "it has no providerID"),
                 Some(_) => ("NeverInitialized", "it was never initialised"),
             },
-            (Action::Keep, _) => ("InstanceUnknown", "the provider cannot judge it"),
+            (Action::Keep, _) => {
+                ("InstanceUnknown", "the provider cannot say whether its instance exists")
+            }
         };
         let finding = lookup.instance().err().unwrap_or_default();
-        let message = format!("It is kept, since {cause}: {finding}.");
+        let message = format!("It is not deleted, since {cause}: {finding}.");
         self.answer.problem(reason, message).advise(by_hand);
     }
 
@@ -214,25 +222,29 @@ impl Inquiry<'_> {
             Err(error) => Err(unchecked(format!("{error:#}"))),
         };
         let due = format!(
-            "Its instance is not found. It is deleted once that has lasted for {} \
-             (--node-deletion-grace)",
+            "Its instance is not found. The Node will be deleted once the instance has been \
+             missing for {} (--node-deletion-grace)",
             spelled(*grace)
         );
         match check {
             Err(Doubt { reason, is_failure: false }) => {
-                let message = format!("Its instance is not found, but {reason}. So it is kept.");
+                let message = format!(
+                    "Its instance is not found, but {reason}. The credentials may be for the \
+                     wrong account, so the Node is not deleted."
+                );
                 let advice = format!("{}.", account::advice(account));
                 return self.answer.problem("DeletionHeld", message).advise(advice);
             }
             Err(Doubt { reason, .. }) => {
-                self.answer.problem("InstanceNotFound", format!("{due}, if the account is right."));
+                self.answer
+                    .problem("InstanceNotFound", format!("{due}, if the account check passes."));
                 let message = format!("The account was not checked, since {reason}.");
                 self.answer.unknown("AccountNotChecked", message);
             }
             Ok(_) => self
                 .answer
-                .problem("InstanceNotFound", format!("{due}, as the account looks right."))
-                .advise("If it stays for longer, check that cloud-node-lifecycle runs."),
+                .problem("InstanceNotFound", format!("{due}. The account check has passed."))
+                .advise("If the Node stays longer, check that cloud-node-lifecycle is running."),
         }
         self.reports(Lifecycle::NAME, self.node.readiness_since).await;
     }
@@ -257,7 +269,7 @@ impl Inquiry<'_> {
         let mut warnings = match self.question.reported_by(controller).await {
             Ok(warnings) => warnings,
             Err(error) => {
-                let message = format!("What {controller} has reported is not known: {error:#}.");
+                let message = format!("The Warnings from {controller} cannot be read: {error:#}.");
                 self.answer.unknown("NotChecked", message);
                 return None;
             }
@@ -266,7 +278,7 @@ impl Inquiry<'_> {
         warnings.retain(|it| Some(it.at) >= since && reasons.insert(it.reason.clone()));
         for warning in &warnings {
             let (age, text) = (self.age(warning.at), warning.message.trim_end_matches('.'));
-            let message = format!("The running {controller} reported {age} ago: {text}.");
+            let message = format!("The {controller} controller reported {age} ago: {text}.");
             self.answer.problem(&warning.reason, message);
         }
         Some(warnings.len())

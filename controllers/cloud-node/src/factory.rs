@@ -103,7 +103,8 @@ pub(super) fn built_in(
         "hetzner" | "hcloud" => {
             anyhow::ensure!(
                 config.is_none(),
-                "hetzner reads HCLOUD_* variables, and no --cloud-config"
+                "--cloud-provider=hetzner takes no --cloud-config. Set the HCLOUD_* environment \
+                 variables instead"
             );
             Arc::new(providers::Hetzner::from_environment(metrics)?)
         }

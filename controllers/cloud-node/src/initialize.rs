@@ -240,7 +240,7 @@ impl Term<'_> {
         if let Some(Lookup::Error(error)) =
             lookups.iter().find(|lookup| matches!(lookup, Lookup::Error(_)))
         {
-            warn!(controller = CloudNode::NAME, error, "cannot refresh all addresses");
+            warn!(controller = CloudNode::NAME, error, "cannot refresh some Nodes' addresses");
         }
         let verdict =
             lookups.iter().filter(|_| self.writer.is_planning()).try_for_each(Lookup::check);

@@ -64,13 +64,13 @@ pub(super) fn follow(
             Some(forms) => forms
                 .into_iter()
                 .find_map(other_value)
-                .map(|present| (present, "a zone or region is never changed")),
+                .map(|present| (present, "this manager never changes a zone or region")),
             None => other_value(key)
                 .filter(|_| !ours.contains_key(key))
-                .map(|present| (present, "this manager did not set it")),
+                .map(|present| (present, "this manager did not set that label")),
         };
         if let Some((present, why)) = obstacle {
-            unchanged.push(format!("{key} stays {present:?} and not {value:?}, since {why}"));
+            unchanged.push(format!("{key} stays {present:?} instead of {value:?}, since {why}"));
         } else {
             ours.insert(key, value);
             changes.extend((!node.labels.has(key, value)).then_some((key, value)));
@@ -80,10 +80,11 @@ pub(super) fn follow(
     let left_over = ours.keys().copied().filter(|key| !wanted.contains_key(key));
     let dropped = instance.labels.keys().map(String::as_str).filter(|key| is_reserved(key));
     for (reason, what, items) in [
-        ("LabelNotChanged", "it differs from the inventory", unchanged.join("; ")),
+        ("LabelNotChanged", "its labels differ from the inventory", unchanged.join("; ")),
         (
             "LabelNotRemoved",
-            "it keeps labels that have left the inventory, since pods may depend on them",
+            "these labels are no longer in the inventory, but stay until you remove them, since \
+             pods may depend on them",
             Vec::from_iter(left_over).join(", "),
         ),
         (

@@ -198,8 +198,11 @@ impl Term<'_> {
             if is_planning && is_failure {
                 verdict = Err(anyhow!("cannot check the account: {reason}"));
             }
-            let message =
-                format!("its instance is not found, but {reason}. {}", account::advice(account));
+            let message = format!(
+                "its instance is not found, but {reason}. {}. The Node is not deleted until the \
+                 account check passes",
+                account::advice(account)
+            );
             nodes.iter().for_each(|node| plan.warn(&node.meta, "DeletionHeld", &message));
             held += nodes.len();
         }

@@ -58,8 +58,8 @@ pub(super) fn change(
         Action::DeleteIfAccountIsRight => match skipped_grace {
             None => delete("its instance no longer exists"),
             Some(grace) => delete(&format!(
-                "its instance is not found and the account looks right, so it goes if that lasts \
-                 for --node-deletion-grace ({grace:?})"
+                "its instance is not found and the account check passed, so the Node will be \
+                 deleted if the instance stays missing for --node-deletion-grace ({grace:?})"
             )),
         },
     }

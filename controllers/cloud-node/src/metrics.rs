@@ -28,8 +28,8 @@ impl Metrics {
             )?,
             deletions_held: IntGauge::new(
                 "controller_manager_cloud_node_deletions_held",
-                "Nodes whose instances are not found, kept because the account may be the wrong \
-                 one.",
+                "Nodes whose instances are not found, but that are not deleted because the \
+                 credentials may be for the wrong account.",
             )?,
             first_look_delay: delay(
                 "node_controller_initial_node_sync_delay_seconds",

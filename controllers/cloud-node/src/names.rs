@@ -64,7 +64,8 @@ pub(super) fn only<T>(similar: &[(&str, T)], describe: impl Fn(&T) -> Lookup) ->
             Some(lookup)
         }
         [(one, _), (other, _), ..] => Some(Lookup::Unmatched(format!(
-            "no instance has its exact name, and both {one} and {other} have a similar one"
+            "no instance has its exact name, and both {one} and {other} have a similar name. Set \
+             the Node's spec.providerID to choose one"
         ))),
     }
 }

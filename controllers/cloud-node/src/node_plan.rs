@@ -53,7 +53,7 @@ pub(super) fn refresh(node: &Node, lookup: &Lookup, rules: Rules) -> Plan {
         && let Ok(instance) = lookup.instance()
         && let Some(metadata) = labels::follow(node, instance, false, &mut plan)
     {
-        let reason = format!("it follows the inventory's labels: {}", metadata["labels"]);
+        let reason = format!("its labels are synced with the inventory: {}", metadata["labels"]);
         plan.then([Change::patch(&node.meta, json!({"metadata": metadata}), reason)]);
     }
     plan
@@ -87,7 +87,7 @@ pub(super) fn modernize_labels(node: &Node) -> Option<Change> {
         Change::patch(
             &node.meta,
             json!({"metadata": {"labels": labels}}),
-            "it has only the old form of a label",
+            "it has a standard label only under its deprecated key",
         )
     })
 }

@@ -75,9 +75,8 @@ impl HttpClient {
         let client = match proxy {
             None => client.no_proxy(),
             // The original error is dropped, because it could contain the proxy's password.
-            Some(url) => {
-                client.proxy(Proxy::all(url.to_string()).ok().context("HTTPS_PROXY is no URL")?)
-            }
+            Some(url) => client
+                .proxy(Proxy::all(url.to_string()).ok().context("HTTPS_PROXY is not a valid URL")?),
         };
         let client =
             client.build().map_err(|error| anyhow!("cannot set up TLS: {}", cause(error)))?;

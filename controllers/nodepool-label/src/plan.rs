@@ -45,7 +45,10 @@ pub(super) fn plan(node: &Node, machine: &Machine, sync: SyncMode) -> Plan {
         plan.warn(
             &node.meta,
             "MachineOfAnotherNode",
-            format!("it names Machine {machine_key}, which belongs to Node {other}"),
+            format!(
+                "its annotations name Machine {machine_key}, which belongs to Node {other}, so no \
+                 labels or taints are applied"
+            ),
         );
         return plan;
     }
@@ -71,7 +74,7 @@ pub(super) fn plan(node: &Node, machine: &Machine, sync: SyncMode) -> Plan {
             wanted_labels(machine).partition(|(key, _)| is_label_key(key));
         invalid
             .keys()
-            .for_each(|key| warn("InvalidLabel", format!("{key:?} is no valid label key")));
+            .for_each(|key| warn("InvalidLabel", format!("{key:?} is not a valid label key")));
         for (key, value) in wanted.iter().filter(|(key, value)| !node.labels.has(key, value)) {
             labels.insert(key, Some(value));
             applied.labels.insert((*key).into());
@@ -94,7 +97,7 @@ pub(super) fn plan(node: &Node, machine: &Machine, sync: SyncMode) -> Plan {
             Err(problem) => {
                 warn(
                     "InvalidTaints",
-                    format!("{} cannot be read: {problem}", keys::NODE_POOL_TAINTS),
+                    format!("the annotation {} is invalid: {problem}", keys::NODE_POOL_TAINTS),
                 );
                 // Adoption happens only once, so it waits until the taints can be adopted too.
                 writes_record = !adopts;
@@ -105,7 +108,7 @@ pub(super) fn plan(node: &Node, machine: &Machine, sync: SyncMode) -> Plan {
     if pool.is_empty() || !is_label_value(pool) {
         warn(
             "InvalidNodePoolName",
-            format!("the NodePool's name {pool:?} is no valid label value"),
+            format!("the NodePool's name {pool:?} is not a valid label value"),
         );
     } else if !node.labels.has(keys::NODE_POOL, pool) {
         labels.insert(keys::NODE_POOL, Some(pool));
@@ -124,7 +127,7 @@ pub(super) fn plan(node: &Node, machine: &Machine, sync: SyncMode) -> Plan {
     plan.then([Change::patch(
         &node.meta,
         patch,
-        format!("Machine {machine_key} puts it in NodePool {pool}, with its labels and taints"),
+        format!("its labels and taints are synced from Machine {machine_key} of NodePool {pool}"),
     )]);
     plan
 }

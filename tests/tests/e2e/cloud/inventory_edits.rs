@@ -95,10 +95,10 @@ fn edits_reach_the_labels_that_are_ours_and_the_rest_get_warnings() -> Result<()
     for (name, warning) in [
         (
             "edited",
-            r#"LabelNotChanged it differs from the inventory: example.com/rack stays "theirs" and not "r2""#,
+            r#"LabelNotChanged its labels differ from the inventory: example.com/rack stays "theirs" instead of "r2""#,
         ),
-        ("old-other", r#"example.com/rack stays "theirs" and not "r2""#),
-        ("moved", r#"topology.kubernetes.io/zone stays "hall-a" and not "hall-b""#),
+        ("old-other", r#"example.com/rack stays "theirs" instead of "r2""#),
+        ("moved", r#"topology.kubernetes.io/zone stays "hall-a" instead of "hall-b""#),
         ("trimmed", "Warning LabelNotRemoved"),
         ("trimmed", "Warning LabelDropped"),
         (

@@ -52,7 +52,7 @@ fn a_node_that_is_uninitialized_or_dead_gets_the_reason() -> Result<()> {
         ("running", "InstanceRunning", "kubelet"),
         ("stopped", "InstanceStopped", "may come back"),
         ("terminated", "InstanceTerminated", "deleted at once"),
-        ("unfound", "InstanceNotFound", "2m (--node-deletion-grace), as the account looks right"),
+        ("unfound", "InstanceNotFound", "2m (--node-deletion-grace). The account check has passed"),
         ("foreign", "InstanceUnknown", "kubectl delete node foreign"),
         ("bare", "NoProviderID", "no providerID"),
         ("stranger", "NotInitialized", "does not find its instance"),

@@ -64,15 +64,16 @@ impl Cluster {
     fn objection(&self, instance: &Ec2Instance) -> Option<String> {
         let (id, tags) = (&instance.instance_id, instance.clusters());
         match self {
-            Self::Configured(own) if !tags.contains(own.as_str()) => {
-                Some(format!("{id} has its name, but not the tag kubernetes.io/cluster/{own}"))
-            }
+            Self::Configured(own) if !tags.contains(own.as_str()) => Some(format!(
+                "the instance {id} has the Node's name, but not the tag kubernetes.io/cluster/{own}"
+            )),
             Self::Inferred(own)
                 if own.is_empty() || !own.iter().all(|own| tags.contains(own.as_str())) =>
             {
                 Some(format!(
-                    "{id} has its name, but is tagged for the cluster {}, and the other Nodes for \
-                     {}. If it belongs here, set KubernetesClusterID in --cloud-config",
+                    "the instance {id} has the Node's name, but is tagged for the cluster {}, and \
+                     the other Nodes for {}. If the instance belongs to this cluster, set \
+                     KubernetesClusterID in --cloud-config",
                     tags.first()?,
                     own.iter()
                         .cloned()

@@ -116,7 +116,7 @@ impl Config {
         }
         // Upstream uses the other services for load balancers and volumes.
         if service != "ec2" && service != "sts" {
-            info!("passing over the override for {service:.40}: only ec2 and sts are called");
+            info!("ignoring the override for {service:.40}: only ec2 and sts are called");
             return Ok(());
         }
         let (region, url) = (require("Region")?, parse_endpoint(&require("URL")?)?.to_string());
@@ -149,7 +149,7 @@ impl Config {
                 self.families.push(match value.unwrap_or_default().to_ascii_lowercase().as_str() {
                     "ipv4" => Family::V4,
                     "ipv6" => Family::V6,
-                    _ => bail!("NodeIPFamilies takes ipv4 or ipv6, one a line"),
+                    _ => bail!("NodeIPFamilies takes ipv4 or ipv6. For both, repeat the key"),
                 })
             }
             _ if OTHER_KEYS.split_whitespace().any(|known| known.eq_ignore_ascii_case(key)) => {}

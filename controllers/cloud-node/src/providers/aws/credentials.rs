@@ -73,7 +73,7 @@ impl Source {
             }
             Ok::<_, aws_smithy_runtime_api::http::HttpError>(request)
         });
-        let given = call.send().await?.credentials.context("STS gave none")?;
+        let given = call.send().await?.credentials.context("STS returned no credentials")?;
         Ok(Credentials::new(
             given.access_key_id,
             given.secret_access_key,

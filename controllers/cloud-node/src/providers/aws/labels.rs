@@ -77,10 +77,18 @@ impl Aws {
                 continue;
             };
             if refusal_code(&error).is_some_and(is_lasting_refusal) {
-                warn!(%error, "new Nodes get no network labels for a day");
+                warn!(
+                    %error,
+                    "EC2 refuses DescribeInstanceTopology, so for a day new Nodes get no \
+                     network topology labels"
+                );
                 *self.topology_refused_at.lock() = Some(Instant::now());
             } else {
-                warn!(%error, "types that have a topology wait; others get no network labels");
+                warn!(
+                    %error,
+                    "cannot read the network topology. Nodes whose instance type has a topology \
+                     stay tainted for now, and the others get no network topology labels"
+                );
                 hold_back(rest, has_topology, &error);
             }
             return;

@@ -254,7 +254,7 @@ fn identify<'a>(query: &'a Query, region: &str) -> Result<Wanted<'a>, &'static s
         Some(url) => {
             let path = url
                 .strip_prefix("aws://")
-                .ok_or("its providerID is another provider's")?
+                .ok_or("its providerID belongs to a provider other than AWS")?
                 .trim_start_matches('/');
             path.split_once('/').unwrap_or(("", path))
         }
@@ -263,11 +263,11 @@ fn identify<'a>(query: &'a Query, region: &str) -> Result<Wanted<'a>, &'static s
     if !id.strip_prefix("i-").is_some_and(|rest| {
         (1..64).contains(&rest.len()) && rest.bytes().all(|c| c.is_ascii_alphanumeric())
     }) {
-        return Err("its ID is not that of an EC2 instance");
+        return Err("its providerID or name does not contain a valid EC2 instance ID");
     }
     let its_region = region_of_zone(zone).or(query.region.as_ref().map(ToString::to_string));
     if its_region.is_some_and(|its_region| its_region != region) {
-        return Err("it is in another region");
+        return Err("it is in a different AWS region than the manager uses");
     }
     Ok((BY_ID, id))
 }

@@ -86,7 +86,7 @@ impl Session {
                 .then(|| quick_xml::de::from_reader(body).ok());
             return Ok(answer
                 .flatten()
-                .with_context(|| format!("the answer to {action} is not EC2's"))?);
+                .with_context(|| format!("the response to {action} is not valid EC2 XML"))?);
         }
         let failure = quick_xml::de::from_reader::<_, Failure>(body).ok();
         Err(

@@ -86,7 +86,7 @@ struct Pagination {
 impl CloudApi {
     pub(super) fn new(endpoint: &Uri, token: &str, metrics: &Metrics) -> Result<Self> {
         let mut authorization = HeaderValue::try_from(format!("Bearer {token}"))
-            .context("the token is not one line")?;
+            .context("the token contains a line break or another invalid character")?;
         authorization.set_sensitive(true);
         let client = HttpClient::new(endpoint, Trust::System)?;
         Ok(Self {
@@ -155,7 +155,7 @@ impl CloudApi {
             );
             match response.status() {
                 StatusCode::OK => Ok(serde_json::from_slice(response.body())
-                    .context("the answer is not the API's")?),
+                    .context("cannot parse the API's response")?),
                 StatusCode::TOO_MANY_REQUESTS => Err(CallError::Throttled),
                 _ => Err(refusal(&response)),
             }

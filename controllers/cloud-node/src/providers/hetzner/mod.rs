@@ -105,15 +105,14 @@ impl Provider for Hetzner {
         self.find_by_name(&mut by_name, purpose).await;
 
         let mut from_robot = from_robot.into_iter();
-        let answer = |query: &Query| {
-            match Id::of(query) {
+        let answer = |query: &Query| match Id::of(query) {
             Some(Id::Cloud(id)) => from_cloud.get(&Wanted::Id(id)).cloned(),
             Some(Id::Robot(_)) => from_robot.next().or(Some(Lookup::Unknown(
-                "it is a dedicated server, which takes ROBOT_ENABLED, ROBOT_USER and ROBOT_PASSWORD",
+                "it is a dedicated server, and looking those up requires ROBOT_ENABLED, \
+                 ROBOT_USER and ROBOT_PASSWORD",
             ))),
             None if query.provider_id.is_none() => by_name.get(query.name.as_str()).cloned(),
             None => None,
-        }
         };
         let foreign = Lookup::Unknown("its providerID is not that of a Hetzner server");
         queries.iter().map(answer).map(|answer| answer.unwrap_or(foreign.clone())).collect()

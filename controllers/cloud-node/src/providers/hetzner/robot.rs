@@ -132,7 +132,7 @@ impl Robot {
             None => Lookup::NotFound,
             // The server may belong to another cluster now, or someone may only have renamed it.
             Some(at) if !names::are_similar(&servers[at].name, &query.name) => {
-                Lookup::Unknown("its dedicated server has another name in Robot")
+                Lookup::Unknown("its dedicated server has a different name in Robot")
             }
             Some(at) if query.is_ready || purpose != Purpose::Monitor => {
                 Lookup::Running(self.describe(&servers[at]))
@@ -140,7 +140,7 @@ impl Robot {
             Some(at) => match self.is_off(*number) {
                 Some(true) => Lookup::Stopped(self.describe(&servers[at])),
                 Some(false) => Lookup::Running(self.describe(&servers[at])),
-                None => Lookup::Error("Robot has not told whether the server is on".into()),
+                None => Lookup::Error("Robot has not yet reported the power state".into()),
             },
         };
         wanted.iter().map(answer).collect()

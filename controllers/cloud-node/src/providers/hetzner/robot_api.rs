@@ -135,7 +135,7 @@ impl RobotApi {
             return Err(NotSent(failure.clone()).into());
         }
         if route.budget.check().is_err() {
-            return Err(NotSent("this hour's requests to Robot are used up".into()).into());
+            return Err(NotSent("the hourly budget of requests to Robot is used up".into()).into());
         }
         let (mut pause, mut login_failed) = (PAUSE_AFTER_FAILURE, false);
         let attempt = async {
@@ -143,7 +143,7 @@ impl RobotApi {
             match response.status() {
                 StatusCode::OK => {
                     let answer = serde_json::from_slice(response.body());
-                    return Ok(Some(answer.context("the answer is not Robot's")?));
+                    return Ok(Some(answer.context("cannot parse Robot's response")?));
                 }
                 StatusCode::UNAUTHORIZED => {
                     (pause, login_failed) = (PAUSE_AFTER_FAILED_LOGIN, true)

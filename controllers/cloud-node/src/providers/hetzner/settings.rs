@@ -49,7 +49,8 @@ impl Settings {
         for name in ["HCLOUD_LOAD_BALANCERS_ENABLED", "HCLOUD_NETWORK_ROUTES_ENABLED"] {
             if switch(name, false).unwrap_or_default() {
                 warn!(
-                    "{name} has no effect: only Hetzner's manager does load balancers and routes"
+                    "{name} has no effect. For load balancers and routes, run \
+                     hcloud-cloud-controller-manager"
                 );
             }
         }

@@ -44,8 +44,8 @@ struct Entry {
 pub(super) fn parse(text: &str) -> Result<Inventory> {
     // An editor may leave the file empty for a moment.
     let instances = parse_yaml::<Option<File>>(text)?.and_then(|file| file.instances);
-    let Instances { inventory, first_error } =
-        instances.context("it has no list under instances. For none, write instances: []")?;
+    let Instances { inventory, first_error } = instances
+        .context("it has no list under instances. For an empty inventory, write instances: []")?;
     first_error.map_or(Ok(inventory), |error| Err(anyhow!(error)))
 }
 
@@ -79,7 +79,7 @@ impl<'de> de::Visitor<'de> for Instances {
 
 impl Instances {
     fn add(&mut self, name: &str, entry: Entry) -> Result<()> {
-        ensure!(is_dns_subdomain(name), "no Node can have this name");
+        ensure!(is_dns_subdomain(name), "this is not a valid Node name");
         let given = |text: Option<String>| text.filter(|text| !text.is_empty());
         let instance = Instance {
             provider_id: given(entry.provider_id).unwrap_or_else(|| format!("static://{name}")),
@@ -97,19 +97,19 @@ impl Instances {
         ] {
             ensure!(
                 value.as_deref().is_none_or(is_label_value),
-                "its {field} is no valid label value"
+                "its {field} is not a valid label value"
             );
         }
         for (key, value) in &instance.labels {
             ensure!(
                 is_label_key(key) && is_label_value(value),
-                "{key:?}: {value:?} is no valid label"
+                "{key:?}: {value:?} is not a valid label"
             );
         }
         for Address { kind, address } in &instance.addresses {
             match kind.as_str() {
                 "InternalIP" | "ExternalIP" => {
-                    ensure!(address.parse::<IpAddr>().is_ok(), "{address:?} is no IP address")
+                    ensure!(address.parse::<IpAddr>().is_ok(), "{address:?} is not an IP address")
                 }
                 "Hostname" | "InternalDNS" | "ExternalDNS" => {
                     ensure!(!address.is_empty(), "its {kind} is empty")
@@ -174,16 +174,16 @@ mod tests {
             ("instances:\n- name: a\n  zome: x\n", "line 3"),
             ("instances:\n- name: a\n  state: gone\n", "line 3"),
             ("instances:\n- zone: a\n", "name"),
-            ("instances: [{name: Edge_1}]", "instance 1 (Edge_1): no Node can have this name"),
+            ("instances: [{name: Edge_1}]", "instance 1 (Edge_1): this is not a valid Node name"),
             (
                 "instances: [{name: a}, {name: b, providerID: 'static://a'}]",
                 "instance 2 (b): instance 1 has the same",
             ),
-            ("instances: [{name: a, zone: hall a}]", "its zone is no valid label value"),
-            ("instances: [{name: a, labels: {a b: c}}]", "is no valid label"),
+            ("instances: [{name: a, zone: hall a}]", "its zone is not a valid label value"),
+            ("instances: [{name: a, labels: {a b: c}}]", "is not a valid label"),
             (
                 "instances: [{name: a, addresses: [{type: InternalIP, address: 192.0.2}]}]",
-                "is no IP address",
+                "is not an IP address",
             ),
             (
                 "instances: [{name: a, addresses: [{type: IP, address: 192.0.2.1}]}]",

@@ -73,7 +73,7 @@ impl Provider for Static {
             (_, Purpose::Initialize) => snapshot.last_good.answer_new(queries),
             // The last good inventory is not used here, since the broken edit may have been meant
             // to undo `state: terminated`.
-            (Condition::Broken(_), _) => unknown("the inventory is broken"),
+            (Condition::Broken(_), _) => unknown("the inventory is invalid or unreadable"),
             _ => queries.iter().map(|query| snapshot.last_good.answer(query)).collect(),
         }
     }
