@@ -17,7 +17,7 @@ use crate::kinds::{CRON_JOBS, DEPLOYMENTS, JOBS, PODS, keys};
 
 const SIZE: &str = keys::GROUP_MIN_MEMBER;
 
-/// Both a Warning and a finding of `explain`.
+/// A problem with a setting. The controller reports it as a Warning, and `explain` as a finding.
 pub(super) struct Cause {
     pub(super) about: Meta,
     pub(super) reason: &'static str,
@@ -108,7 +108,7 @@ fn other_queue_of_a_job(situation: &Situation) -> Option<Cause> {
 
 fn incomplete_gang(situation: &Situation, workload: &Workload) -> Option<Cause> {
     let (size, about) = (situation.size(), &workload.meta);
-    // An owner at 0 is only starting or stopping.
+    // A workload with 0 replicas is only starting or stopping, so it gets no Warning.
     if let Some(pods) = rollout::full_size(workload).filter(|pods| (1..size).contains(pods)) {
         return Some(too_few_pods(about, size, pods));
     }
@@ -125,7 +125,8 @@ fn incomplete_gang(situation: &Situation, workload: &Workload) -> Option<Cause> 
         let advice = "delete the PodGroup, which is then made again for those pods";
         return Some(Cause::new(about, "MinMemberAboveReplicas", message, advice));
     }
-    // The size of any other owner may count pods beside this workload's.
+    // Only a CronJob's size is reported as too large. Any other owner's size may rightly count pods
+    // outside this workload.
     let asked = situation.asked_size();
     if asked > size && situation.size_source().is_some_and(|(it, _)| it.resource == CRON_JOBS) {
         let message =
@@ -156,7 +157,9 @@ fn incomplete_gang(situation: &Situation, workload: &Workload) -> Option<Cause> 
     Some(Cause::new(about, "RolloutStalled", message, rollout::advice(size)))
 }
 
-/// The same size in both places is harmless, and some operators copy annotations to their pods.
+/// Reports a size annotation on a pod, where it has no effect.
+///
+/// A size that equals the owner's is harmless, and some operators copy annotations to their pods.
 fn size_on_pod(situation: &Situation, pod: &Pod) -> Option<Cause> {
     let text = pod.annotations.get(SIZE)?;
     let present = situation.group.as_ref().map(|group| group.min_member);
@@ -164,7 +167,7 @@ fn size_on_pod(situation: &Situation, pod: &Pod) -> Option<Cause> {
     {
         return None;
     }
-    // An owner that was not read may have it too. Those of a group that runs are not.
+    // An unread owner may have the same size, and the owners of a running group are not read.
     if situation.lineage.gap.is_some() || (situation.runs() && situation.workload.is_none()) {
         return None;
     }
@@ -203,12 +206,12 @@ fn size_on_pod(situation: &Situation, pod: &Pod) -> Option<Cause> {
 }
 
 fn misplaced_on_owners(situation: &Situation) -> impl Iterator<Item = Cause> {
-    // Among pods of several roles, one that has gone may have brought the limit.
+    // If pods have different roles, the group's limit may have come from a pod that is gone.
     let has_limit = !situation.follows_newest_pod()
         && situation.group.as_ref().is_some_and(|group| group.network_topology.is_some());
     let keys = [keys::TOPOLOGY_MODE, keys::TOPOLOGY_HIGHEST_TIER, keys::GROUP_NAME];
     keys.into_iter().filter(move |key| !has_limit || *key == keys::GROUP_NAME).filter_map(|key| {
-        // Until one of a JobSet's Jobs has a pod, nothing shows what its template has.
+        // A Job's pod template is not cached, so a JobSet's Job is checked only once it has a pod.
         let is_judged = |owner: &Meta| {
             let home = GroupId::owned_by(owner);
             owner.resource != JOBS.resource

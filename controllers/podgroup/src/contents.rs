@@ -1,4 +1,4 @@
-//! What a group should hold, given one of its pods and its owners.
+//! Computes the spec, labels and annotations that a group should have, from its pods and owners.
 
 use std::collections::BTreeMap;
 
@@ -33,7 +33,7 @@ const OF_PODS: [&str; 5] = [
 ];
 
 impl Contents {
-    /// Bad values of the pod become Warnings in `plan`.
+    /// Computes the contents from `pod`, and adds a Warning to `plan` for each invalid value on it.
     pub(super) fn new(pod: &Pod, situation: &Situation, plan: &mut Plan) -> Self {
         let kept = situation.group.as_ref().filter(|_| situation.keeps_inheritance());
         let min_member = match kept {
@@ -44,7 +44,7 @@ impl Contents {
         for (key, value) in kept.iter().flat_map(|group| group.annotations.iter()) {
             annotations.entry(key.clone()).or_insert_with(|| value.clone());
         }
-        // Of the last two, which set a disruption budget, only one counts.
+        // The last two keys both set a disruption budget, so only the first one present is copied.
         let (hints, budgets) = OF_PODS.split_at(3);
         annotations.extend(pick(&pod.annotations, hints));
         annotations.extend(pick(&pod.annotations, budgets).next());
@@ -56,7 +56,7 @@ impl Contents {
         let min_resources = if situation.follows_newest_pod() || situation.size_source().is_none() {
             total([&*pod.usage], min_member)
         } else {
-            // By name within a second, since an order that changed would rewrite the group.
+            // Ties are broken by name, because an unstable order would keep rewriting the group.
             let mut pods = Vec::from_iter(&situation.members);
             pods.sort_by_key(|pod| (pod.created, pod.meta.name()));
             total(pods.iter().take(min_member as usize).map(|pod| &*pod.usage), 1)
@@ -73,7 +73,8 @@ impl Contents {
         }
     }
 
-    /// Among pods of several roles none speaks for the rest, so what the first one gave stays.
+    /// Keeps the values that the group took from its first pod. When pods have different roles, no
+    /// later pod represents the whole group.
     pub(super) fn keep_what_pods_gave(&mut self, group: &PodGroup, situation: &Situation) {
         let is_of_a_pod = |(key, value): &(Text, Text)| {
             situation.members.iter().any(|pod| pod.annotations.has(key, value))
@@ -86,14 +87,15 @@ impl Contents {
         self.pods_queue = None;
     }
 
-    /// No pod starts before the gang is whole, so the sum need not be written for each that appears.
+    /// Keeps the group's `minResources` while the gang is incomplete. No pod can start yet, so this
+    /// saves a write for each pod that appears.
     pub(super) fn keep_sum_of_incomplete_gang(&mut self, group: &PodGroup, pods: usize) {
         if group.min_member == self.min_member && pods < self.min_member as usize {
             self.min_resources = Resources::clone(&group.min_resources);
         }
     }
 
-    /// The queue of a new group.
+    /// Returns the queue for a new group: the pod's, or else an owner's.
     pub(super) fn queue(&self) -> Option<&Text> {
         self.pods_queue.as_ref().or(self.owners_queue.as_ref())
     }
@@ -129,12 +131,12 @@ fn pick(pairs: &Pairs, keys: &[&str]) -> impl Iterator<Item = (Text, Text)> {
     keys.iter().filter_map(|key| Some(((*key).into(), pairs.get(key)?.clone())))
 }
 
-/// A count as Go's 32-bit fields hold it.
+/// Parses a count from 0 to `i32::MAX`, the range that Volcano's 32-bit fields can hold.
 pub(super) fn parse_count(text: &str) -> Option<u32> {
     text.parse::<i32>().ok()?.try_into().ok()
 }
 
-/// The owners' annotations, with a nearer owner's over a higher one's.
+/// Returns the annotations that the group inherits. A nearer owner overrides a higher one.
 fn inherited(situation: &Situation) -> BTreeMap<Text, Text> {
     let all = situation.sources().rev().flat_map(|(_, pairs)| pairs.iter());
     let volcanos = all.filter(|(key, _)| key.starts_with(keys::VOLCANO_PREFIX));
@@ -143,7 +145,7 @@ fn inherited(situation: &Situation) -> BTreeMap<Text, Text> {
     volcanos.map(|(key, value)| (key.clone(), value.clone())).chain(mark).collect()
 }
 
-/// What `count` pods of each of these usages need.
+/// Adds up `usages`, counting each `count` times.
 fn total<'a>(usages: impl IntoIterator<Item = &'a Resources>, count: u32) -> Resources {
     let mut total = Resources::new();
     for (name, amount) in usages.into_iter().flatten().filter(|_| count > 0) {

@@ -1,4 +1,4 @@
-//! For `plan`: how an owner's next group would differ from the one that it has.
+//! Forecasts for the `plan` command: how an owner's next group would differ from its current one.
 
 use controllers_framework::Plan;
 use shared_informers::Text;
@@ -13,7 +13,8 @@ use super::{
 };
 use crate::kinds::{POD_GROUPS, keys};
 
-/// The queue that a new group would go to, unless none is to come or its owner is not known.
+/// Returns the queue of the owner's next group, or `None` if there will be no such group or the
+/// owner is unknown.
 pub(super) fn next_queue(situation: &Situation) -> Option<Text> {
     let has_next = match situation.owner() {
         Some(owner) => situation.workload.is_some() || workload_kind(owner).is_none(),
@@ -29,8 +30,9 @@ pub(super) fn next_queue(situation: &Situation) -> Option<Text> {
     Some(contents.queue().cloned().unwrap_or_else(|| DEFAULT_QUEUE.into()))
 }
 
-/// `state` is that of the [next queue](next_queue), or `None` if no queue can have its name. What
-/// `plan` changes now is not said again.
+/// Adds forecasts to `plan`, but none for a change that `plan` already contains.
+///
+/// `state` is the state of the [next queue](next_queue), or `None` if the queue's name is too long.
 pub(super) fn forecast(
     situation: &Situation,
     queue: &Text,

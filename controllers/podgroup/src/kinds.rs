@@ -1,4 +1,4 @@
-//! The types that are read, and what is kept of their objects.
+//! The resource types that this controller reads, and the fields that it caches for each.
 
 use shared_informers::{
     Fields, Kind, Resource,
@@ -31,17 +31,18 @@ pub(crate) mod keys {
     pub(crate) const TOPOLOGY_HIGHEST_TIER: &str = "volcano.sh/network-topology-highest-tier";
     /// A pod's label: its StatefulSet's revision.
     pub(crate) const REVISION_HASH: &str = "controller-revision-hash";
-    /// On a group: `Kind/name` of the highest listed owner whose annotations it has taken.
+    /// On a group: the highest listed owner that the group inherited from, as `Kind/name`.
     pub(crate) const INHERITED_FROM: &str = "controller-manager.internal/inherited-from";
     /// On a pod: the JobSet that its Job was made for.
     pub(crate) const JOB_SET_NAME: &str = "jobset.sigs.k8s.io/jobset-name";
-    /// On a group across Jobs: `JobSet/name`. It stays when the owner reference is removed.
+    /// On a JobSet's shared group: `JobSet/name`. Unlike the owner reference, it survives
+    /// orphaning.
     pub(crate) const SHARED_BY: &str = "controller-manager.internal/shared-by";
     /// On a ReplicaSet: its Deployment's replicas.
     pub(crate) const DESIRED_REPLICAS: &str = "deployment.kubernetes.io/desired-replicas";
     /// On a ReplicaSet: its Deployment's replicas plus the surge.
     pub(crate) const MAX_REPLICAS: &str = "deployment.kubernetes.io/max-replicas";
-    /// On a ReplicaSet: a number that is highest for its Deployment's present template.
+    /// On a ReplicaSet: its revision. The Deployment's current template has the highest one.
     pub(crate) const REVISION: &str = "deployment.kubernetes.io/revision";
 }
 
@@ -86,7 +87,8 @@ pub(crate) const STATEFUL_SETS: Kind<Workload> = records::STATEFUL_SETS.keeping(
 pub(crate) const DAEMON_SETS: Kind<Workload> = records::DAEMON_SETS.keeping(OF_OWNERS);
 pub(crate) const JOBS: Kind<Workload> = records::JOBS.keeping(OF_OWNERS);
 
-// The manager knows these from owner references, and reads them only if they are listed.
+// These types appear in owner references. The controller reads their objects only if they are in
+// `--podgroup-owner-kinds`.
 pub(crate) const DEPLOYMENTS: &Resource = &Resource::new("apps", "v1", "Deployment", "deployments");
 pub(crate) const CRON_JOBS: &Resource = &Resource::new("batch", "v1", "CronJob", "cronjobs");
 pub(crate) const JOB_SETS: &Resource =

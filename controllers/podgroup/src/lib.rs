@@ -1,4 +1,9 @@
-//! Gives ordinary pods the PodGroup that Volcano's scheduler needs.
+//! The `podgroup` controller, which gives ordinary pods the PodGroup that Volcano's scheduler
+//! needs.
+//!
+//! It creates a PodGroup named `podgroup-<UID>` for each pod's controlling owner, annotates the
+//! pods with that name, keeps the group up to date, and deletes the group when no pod needs it. It
+//! replaces Volcano's `pg-controller`.
 
 mod causes;
 mod contents;
@@ -40,7 +45,7 @@ use self::{
 };
 use crate::kinds::{JOB_SETS, JOBS, POD_GROUPS, PODS};
 
-/// The flags of `podgroup`.
+/// The command-line flags of the `podgroup` controller.
 #[derive(clap::Args)]
 #[group(id = "podgroup")]
 #[command(next_help_heading = "podgroup")]
@@ -49,16 +54,16 @@ pub struct Flags {
     #[arg(long, value_name = "NAME", value_delimiter = ',', default_value = "volcano")]
     scheduler_name: Vec<String>,
 
-    /// Take a group's size, queue and annotations from the workload that owns its pods
+    /// Take a PodGroup's size, queue and annotations from the workload that owns its pods
     #[arg(long, default_value_t = true)]
     inherit_owner_annotations: bool,
 
-    /// Further types of owner that give a group its size, queue and annotations, such as
-    /// workflows.argoproj.io. Repeatable or comma-separated
+    /// Additional owner types whose annotations set a PodGroup's size, queue and annotations, such
+    /// as workflows.argoproj.io. Repeatable or comma-separated
     #[arg(long, value_name = "TYPES", value_delimiter = ',')]
     podgroup_owner_kinds: Vec<String>,
 
-    /// The types of workload that are watched. One of another type is read when its pods change
+    /// The workload types to watch. A workload of any other type is read only when its pods change
     #[arg(
         long,
         value_name = "TYPES",
@@ -69,12 +74,17 @@ pub struct Flags {
     )]
     watch_workloads: Vec<String>,
 
-    /// How many groups are worked on at once
+    /// How many PodGroups are reconciled at once
     #[arg(long, value_name = "N", default_value = "16")]
     worker_threads_for_podgroup: NonZeroUsize,
 }
 
-/// Makes the `podgroup` controller.
+/// Builds the `podgroup` controller from its flags.
+///
+/// # Errors
+///
+/// Fails if `--scheduler-name` is empty, or if `--podgroup-owner-kinds` has an invalid type or
+/// conflicts with `--inherit-owner-annotations` or `--watch-workloads`.
 pub fn build(flags: Flags) -> Result<Built> {
     let schedulers = Schedulers::new(&flags.scheduler_name);
     ensure!(!schedulers.is_empty(), "--scheduler-name names no scheduler");
@@ -116,7 +126,7 @@ impl PodGroupController {
         setup.webhook(webhook::declaration(&schedulers), move |request| {
             webhook::admit(request, &schedulers, |id, owner| known.group_for(id, owner))
         });
-        // Counted for each scrape, which is far rarer than a change to a pod.
+        // The pods are counted at each scrape, because scrapes are far rarer than pod changes.
         let known = stores.clone();
         setup.registry().register(Box::new(PullingGauge::new(
             "controller_manager_pods_without_group",

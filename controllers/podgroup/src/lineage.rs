@@ -1,4 +1,4 @@
-//! The listed owners above a group's pods.
+//! Finds the listed owners above a group's pods: those whose type is in `--podgroup-owner-kinds`.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ use super::{
 };
 use crate::kinds::{PODS, keys};
 
-/// Owner references may form a loop.
+/// The most owners to follow. A limit is needed because owner references may form a loop.
 pub(super) const LONGEST_CHAIN: usize = 6;
 
 /// The metadata of an owner of any type.
@@ -51,7 +51,7 @@ impl Record for Ancestor {
 }
 
 impl Ancestor {
-    /// Such as `Workflow/nightly`.
+    /// Returns `Kind/name`, such as `Workflow/nightly`.
     pub(super) fn reference(&self) -> String {
         format!("{}/{}", self.meta.resource.kind, self.meta.name())
     }
@@ -59,9 +59,9 @@ impl Ancestor {
 
 #[derive(Default)]
 pub(super) struct Lineage {
-    /// Nearest first.
+    /// The listed owners, starting with the one nearest to the pods.
     pub(super) owners: Vec<Arc<Ancestor>>,
-    /// The owner that came next, and could not be had.
+    /// The next owner in the chain, if it is missing or could not be read.
     pub(super) gap: Option<Gap>,
 }
 
@@ -71,8 +71,10 @@ pub(super) enum Gap {
 }
 
 impl Lineage {
-    /// Follows controlling owners up to the first whose type is not listed. It passes through pods
-    /// and workloads, as from a LeaderWorkerSet's workers. What `stores` lacks is read live.
+    /// Follows controlling owners upwards, and stops at the first whose type is not listed.
+    ///
+    /// Pods and workloads need not be listed: a LeaderWorkerSet's workers reach it through both. An
+    /// owner that is not in `stores` is read from the API server.
     pub(super) async fn read(
         situation: &Situation,
         kinds: &OwnerKinds,
@@ -96,7 +98,7 @@ impl Lineage {
         lineage
     }
 
-    /// Adds the owner if its type is listed, and returns the one above it.
+    /// Adds `owner` if its type is listed, and returns its own controlling owner.
     async fn add(
         &mut self,
         id: &GroupId,
@@ -149,12 +151,12 @@ impl Lineage {
         Ok(above)
     }
 
-    /// The nearest owner that has an annotation, and its value.
+    /// Returns the nearest owner that has the annotation `key`, and the annotation's value.
     pub(super) fn find(&self, key: &str) -> Option<(&Meta, &Text)> {
         self.owners.iter().find_map(|owner| Some((&owner.meta, owner.annotations.get(key)?)))
     }
 
-    /// The highest owner that has something for a group.
+    /// Returns the highest owner that has an annotation which a group inherits.
     pub(super) fn highest_giver(&self) -> Option<&Arc<Ancestor>> {
         let is_inherited = |key: &str| {
             [keys::GROUP_MIN_MEMBER, keys::QUEUE_NAME].contains(&key)

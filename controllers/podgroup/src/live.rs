@@ -1,6 +1,7 @@
-//! Replaces what a write rests on with what the API server has now.
+//! Rereads the inputs of a decision from the API server before the controller writes.
 //!
-//! A write is conditional only on the object that is written. The stores of all others may lag.
+//! A write's precondition covers only the object that is written, and the caches of all other
+//! objects may lag.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -23,8 +24,8 @@ use super::{
 };
 use crate::kinds::{JOBS, POD_GROUPS, PODS};
 
-/// Before a group is made: an old size could let part of a gang start, and a group that went with
-/// its owner must stay away.
+/// Rereads the owner before a group is created. An outdated size could let part of a gang start,
+/// and a group that was deleted with its owner must not be recreated.
 pub(super) async fn before_creation(situation: &mut Situation, api: &Api) -> Result<()> {
     reread_workload(situation, api).await?;
     let bare = situation.members.iter().position(|pod| pod.owner.is_none());
@@ -37,7 +38,7 @@ pub(super) async fn before_creation(situation: &mut Situation, api: &Api) -> Res
     Ok(())
 }
 
-/// Before a group follows its newest pod: an old pod or owner would take the group back in time.
+/// Rereads the owner and pods before a group is updated. Outdated ones would restore old values.
 pub(super) async fn before_update(
     situation: &mut Situation,
     stores: &Stores,
@@ -50,7 +51,7 @@ pub(super) async fn before_update(
         let is_member = |pod: &Pod| stores.is_member(&situation.id, pod);
         pods = api.list_live_where(PODS, &namespace, &workload.pod_selector, is_member).await?;
     }
-    // No selector finds a bare pod, or one whose labels were changed.
+    // The selector misses a pod without an owner, and a pod whose labels were changed.
     if let Some(model) = situation.model_pod()
         && !pods.iter().any(|pod| pod.meta.key == model.meta.key)
     {
@@ -61,8 +62,8 @@ pub(super) async fn before_update(
     Ok(())
 }
 
-/// Before a group is changed because it does not run yet. Another scheduler's pod may have started
-/// it, and the stores have none of those.
+/// Confirms that the group is not running, before a change that depends on that. A pod of another
+/// scheduler may have started the group, and such pods are not cached.
 pub(super) async fn before_change_of_waiting_group(
     situation: &mut Situation,
     api: &Api,
@@ -88,8 +89,9 @@ pub(super) async fn is_sized_by_others(id: &GroupId, api: &Api) -> Result<bool> 
     }))
 }
 
-/// Reads in full whatever a group's contents are copied from or compared with, if it is too large
-/// for its record. If one of those is gone, nothing is planned until the stores say so.
+/// Reads in full each object that was too large to cache and that the group's contents depend on.
+///
+/// If such an object no longer exists, nothing is planned until the caches catch up.
 pub(super) async fn unabridge(situation: &mut Situation, stores: &Stores, api: &Api) -> Result<()> {
     if situation.members.is_empty() {
         return Ok(());
@@ -118,7 +120,7 @@ pub(super) async fn unabridge(situation: &mut Situation, stores: &Stores, api: &
         true => pod.is_live() && (id.is_named_by(pod) || named_group(pod).is_none()),
         false => stores.is_member(&id, pod),
     };
-    // A newer version of the model pod may make another one the model.
+    // This is a loop because rereading the model pod may make a different pod the model.
     while let Some(model) = situation.model_pod().filter(|pod| pod.annotations.is_abridged()) {
         let key = model.meta.key.clone();
         let Some(pod) = situation.members.iter_mut().find(|pod| pod.meta.key == key) else { break };
@@ -129,14 +131,14 @@ pub(super) async fn unabridge(situation: &mut Situation, stores: &Stores, api: &
     Ok(())
 }
 
-/// Returns whether the object still exists.
+/// Replaces `record` with the full object, and returns whether the object still exists.
 async fn read_whole<R: Record>(kind: Kind<R>, record: &mut Arc<R>, api: &Api) -> Result<bool> {
     let live = api.read_live(kind.without_limits(), &record.meta().key).await?;
     let live = live.filter(|live| live.meta().uid == record.meta().uid);
     Ok(live.map(|live| *record = Arc::new(live)).is_some())
 }
 
-/// Before adopted pods leave their former group, which must still have no owner.
+/// Confirms that the former group of adopted pods still has no owner, before the pods leave it.
 pub(super) async fn before_moves(situation: &mut Situation, api: &Api) -> Result<()> {
     let named = situation.members.iter().filter_map(|pod| GroupId::visited_by(pod));
     let formers: HashSet<_> = named.filter(|named| *named != situation.id).collect();
@@ -149,7 +151,7 @@ pub(super) async fn before_moves(situation: &mut Situation, api: &Api) -> Result
     Ok(())
 }
 
-/// The owner, if it is a workload and exists.
+/// Reads the owner from the API server, if it is a workload and exists.
 pub(super) async fn workload(
     id: &GroupId,
     owner: &Owner,
@@ -178,8 +180,8 @@ pub(super) async fn reread_owner(usage: &mut Usage, api: &Api) -> Result<()> {
     Ok(())
 }
 
-/// The pods of any scheduler that bear on each of these groups. Any pod may name any group, in an
-/// annotation, so no selector can make this list shorter.
+/// Lists the pods, of any scheduler, that affect each of these groups. Any pod may name any group
+/// in an annotation, so no selector can shorten the list.
 pub(super) async fn pods_by_group(
     namespace: &Text,
     wanted: HashSet<&GroupId>,

@@ -11,8 +11,8 @@ use crate::kinds::{DAEMON_SETS, JOBS, REPLICA_SETS, STATEFUL_SETS, keys};
 
 const NAME_PREFIX: &str = "podgroup-";
 
-/// Volcano keeps such a Job's group itself. It is `<job>-<uid>`, so for a Job that is called
-/// `podgroup` it has one of our names.
+/// Volcano Jobs, whose groups the job controller manages. Such a group is named `<job>-<uid>`, so a
+/// Job called `podgroup` has a group whose name looks like one of this controller's.
 pub(super) const VOLCANO_JOBS: Resource =
     Resource::new("batch.volcano.sh", "v1alpha1", "Job", "jobs");
 
@@ -45,7 +45,7 @@ impl Schedulers {
         self.0.is_empty()
     }
 
-    /// The pods that they place.
+    /// Returns a filter for the pods of these schedulers.
     pub(super) fn filter(&self) -> Filter<Pod> {
         Filter::all().field_in("spec.schedulerName", self.0.iter())
     }
@@ -68,7 +68,7 @@ impl GroupId {
         Self { namespace: owner.key.namespace.clone(), uid: owner.uid.clone() }
     }
 
-    /// The group of a pod's controlling owner, or of the pod itself.
+    /// Returns the pod's home: the group of its controlling owner, or its own if it has no owner.
     pub(super) fn home_of(pod: &Pod) -> Self {
         let uid = pod.owner.as_ref().map_or(&pod.meta.uid, |owner| &owner.uid);
         Self { namespace: pod.meta.key.namespace.clone(), uid: uid.clone() }
@@ -89,7 +89,8 @@ impl GroupId {
         (named != Self::home_of(pod)).then_some(named)
     }
 
-    /// The groups that a pod bears on: its home, and the one that it names.
+    /// Returns the groups that a pod affects: its home, and any other `podgroup-<uid>` that it
+    /// names.
     pub(super) fn all_of(pod: &Pod) -> impl Iterator<Item = Self> + use<> {
         Self::visited_by(pod).into_iter().chain([Self::home_of(pod)])
     }
@@ -116,7 +117,8 @@ impl GroupId {
         pod.node_name.is_some() && self.is_named_by(pod)
     }
 
-    /// Whether a pod whose home this is has not chosen another group.
+    /// Whether a pod whose home is this group belongs in it. A pod that names another group does
+    /// not, unless it was adopted.
     pub(super) fn claims(
         &self,
         pod: &Pod,
@@ -146,18 +148,20 @@ pub(super) fn is_volcanos(pod: &Pod) -> bool {
     pod.owner.as_ref().is_some_and(|owner| owner.is(&VOLCANO_JOBS))
 }
 
-/// Whether the group was made for all Jobs of a JobSet, which may have gone since.
+/// Whether this is a JobSet's shared group. The JobSet may have been deleted since.
 pub(super) fn is_across_jobs(group: &PodGroup) -> bool {
     group.annotations.get(keys::SHARED_BY).is_some()
 }
 
-/// Whether a pod that names the group and has another owner was adopted. A JobSet's pods have had
-/// other owners all along.
+/// Whether the group has lost its owner, which means that a pod with another owner was adopted.
+///
+/// Shared groups are excluded, because their pods were always owned by Jobs and not by the JobSet.
 pub(super) fn is_left_behind(group: &PodGroup) -> bool {
     group.owner.is_none() && !is_across_jobs(group)
 }
 
-/// A hand-written `podgroup-training` has no owner either, and its pods must stay in it.
+/// Distinguishes generated names from a user's `podgroup-training`, which has no owner either but
+/// must keep its pods.
 fn looks_like_uid(text: &str) -> bool {
     text.split('-').map(str::len).eq([8, 4, 4, 4, 12])
         && text.bytes().all(|c| c == b'-' || c.is_ascii_hexdigit())

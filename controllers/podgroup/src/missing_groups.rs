@@ -18,11 +18,12 @@ use super::{
 };
 use crate::kinds::{POD_GROUPS, keys};
 
-/// An operator may make its pods before their group.
+/// The Warning is delayed because an operator may create its pods before their group.
 const WARN_AFTER: Duration = Duration::from_secs(30);
 const REPEAT_AFTER: Duration = Duration::from_secs(300);
 
-/// The group that a pod without a node names, unless that is its own or a Volcano Job's.
+/// Returns the group that an unscheduled pod names, unless it is the pod's own `podgroup-<uid>` or
+/// the pod belongs to a Volcano Job.
 pub(super) fn awaited_by(pod: &Pod) -> Option<ObjectKey> {
     let name = named_group(pod).filter(|_| pod.is_live() && pod.node_name.is_none())?;
     let is_foreign = !is_volcanos(pod) && !GroupId::home_of(pod).is_named_by(pod);
@@ -31,7 +32,7 @@ pub(super) fn awaited_by(pod: &Pod) -> Option<ObjectKey> {
 
 #[derive(Default)]
 pub(super) struct MissingGroups {
-    /// When each is next read live, however many pods appear meanwhile.
+    /// When each group is next read from the API server. New pods do not bring that time forward.
     due: Mutex<HashMap<ObjectKey, Instant>>,
 }
 
@@ -52,7 +53,7 @@ impl MissingGroups {
         if now < due && !writer.is_planning() {
             return Ok(Some(due - now));
         }
-        // The name is a user's text, and the server refuses a path that no object can have.
+        // The name comes from a user, and the API server rejects a request for an invalid name.
         let may_exist = names::is_dns_subdomain(&key.name);
         if !may_exist || api.read_live(POD_GROUPS, &key).await?.is_none() {
             for mut situation in by_owner(pods) {
@@ -78,7 +79,7 @@ fn by_owner(pods: Vec<Arc<Pod>>) -> Vec<Situation> {
     homes.into_iter().map(|(id, pods)| Situation::new(id, None, pods)).collect()
 }
 
-/// One mistake in a template must not become a Warning for each of its pods.
+/// Warns only on the oldest pod, so that one mistake in a template gives one Warning.
 fn warning(situation: &Situation, group: &ObjectKey) -> Plan {
     let mut plan = Plan::default();
     if let Some(pod) = situation.members.iter().min_by_key(|pod| seniority(pod)) {

@@ -1,5 +1,7 @@
-//! The types of `--podgroup-owner-kinds`. They are discovered and watched beside the controller's
-//! work, so one that is not installed or not permitted holds up no other pod.
+//! Discovers and watches the types of `--podgroup-owner-kinds`.
+//!
+//! This runs alongside the reconciles, so a type that is not installed or not permitted does not
+//! block the pods of other owners.
 
 use std::{collections::HashSet, fmt, future::pending, sync::Arc, time::Duration};
 
@@ -25,10 +27,10 @@ use super::{
 };
 use crate::kinds::OF_OWNERS;
 
-/// A pod of a type that was just installed does not wait for this.
+/// How often discovery is retried. A pod whose owner has a new type triggers it at once.
 const DISCOVER_EVERY: Duration = Duration::from_secs(30);
 
-/// Such as `workflows.argoproj.io`.
+/// A type's plural name and API group, such as `workflows.argoproj.io`.
 #[derive(PartialEq)]
 pub(super) struct TypeName {
     plural: String,
@@ -124,7 +126,8 @@ impl OwnerKinds {
         Self { listed: names.into_iter().map(listed).collect(), is_all: false }
     }
 
-    /// For `explain`, which also looks at the owners that the manager passes over.
+    /// Treats every type as listed, so that `explain` also sees the owners that the manager
+    /// ignores.
     pub(super) fn all() -> Self {
         Self { listed: Vec::new(), is_all: true }
     }
@@ -135,14 +138,16 @@ impl OwnerKinds {
 
     pub(super) fn permit(&self, setup: &mut Setup<'_>) {
         for Listed { name: TypeName { plural, group }, .. } in &self.listed {
-            // A role names neither the version nor the kind.
+            // An RBAC rule needs neither the version nor the kind.
             let resource = Resource::new(group.clone().leak(), "", "", plural.clone().leak());
             setup.permit(&resource, &["get", "list", "watch"]);
         }
     }
 
-    /// The owner's type, if that is listed. A type of the same API group that was not installed is
-    /// looked for again first, or the first gang of a new CRD would get a group of 1.
+    /// Returns the owner's type if it is listed.
+    ///
+    /// Listed types of the owner's API group that were not installed are looked up again first.
+    /// Otherwise the first gang of a newly installed CRD would get a group of size 1.
     pub(super) async fn type_of(
         &self,
         owner: &Owner,
@@ -167,14 +172,14 @@ impl OwnerKinds {
         Ok(None)
     }
 
-    /// What the type's store has, if that follows the cluster.
+    /// Returns an owner from its type's cache, if that cache is synced.
     pub(super) fn stored(&self, resource: &Resource, key: &ObjectKey) -> Option<Arc<Ancestor>> {
         let listed = self.listed.iter().find(|listed| listed.name.is(resource))?;
         let store = listed.watched.lock().as_ref()?.store.clone();
         store.get(key).filter(|_| store.status().state().is_synced())
     }
 
-    /// The groups that an owner and all that is under it would own.
+    /// Returns the groups that an owner and all of its descendants would own.
     pub(super) fn groups_under(&self, id: GroupId, stores: &Stores) -> HashSet<GroupId> {
         let (mut all, mut level) = (HashSet::from([id.clone()]), vec![id]);
         for _ in 0..LONGEST_CHAIN {
@@ -266,7 +271,7 @@ impl Listed {
                 }
                 if let StoreState::Blocked(problem) = status.state() {
                     self.complain(problem, &mut said);
-                    // A failure leaves the version as it is until the next round.
+                    // If discovery fails, the current version is kept until the next attempt.
                     drop(self.discover(api).await);
                 }
             }

@@ -1,4 +1,4 @@
-//! The decision for one group.
+//! Decides which changes and Warnings one group needs.
 
 use std::time::Duration;
 
@@ -21,13 +21,16 @@ use super::{
 use crate::kinds::{POD_GROUPS, keys};
 
 const WARN_OF_MISSING_OWNER_AFTER: Duration = Duration::from_secs(30);
-/// We may not read owners of other kinds. If one is gone, its pods follow its group within this.
+/// How long to wait before recreating a group whose owner's type is not read. If that owner was
+/// deleted, the garbage collector removes its pods within this time.
 const GARBAGE_COLLECTION_TIME: Duration = Duration::from_secs(5);
 pub(super) const LONGEST_NAME: usize = 253;
-/// For what no watch announces: a Queue, a permission, or what became of a JobSet's other Jobs.
+/// How often to recheck what no watch reports: a Queue, a permission, or a JobSet's other Jobs.
 const RECHECK_AFTER: Duration = Duration::from_secs(10);
 
-/// A plan for a group that does not exist asks for a recheck exactly when it is kept waiting.
+/// Returns the changes and Warnings for one group.
+///
+/// If the group does not exist, the plan asks for a recheck exactly when its creation is delayed.
 pub(super) fn plan(situation: &Situation) -> Plan {
     let mut plan = changes(situation);
     for cause in causes::of(situation) {
@@ -37,7 +40,7 @@ pub(super) fn plan(situation: &Situation) -> Plan {
     plan
 }
 
-/// The Warning for a new group that its queue does not take, if that is so.
+/// Returns the Warning for a new group that Volcano rejects because of its queue, if it does.
 pub(super) fn refusal(situation: &Situation, queue: &str, state: QueueState) -> Plan {
     let mut plan = Plan::default();
     if let Some((pod, (reason, fault))) = situation.model_pod().zip(state.refusal()) {
@@ -47,7 +50,7 @@ pub(super) fn refusal(situation: &Situation, queue: &str, state: QueueState) -> 
     plan
 }
 
-/// The same for a group that was made all the same, since no webhook checks its queue.
+/// Like [`refusal`], for a group that was created anyway because no webhook checked its queue.
 pub(super) fn unusable_queue(situation: &Situation, queue: &str, state: QueueState) -> Plan {
     let mut plan = Plan::default();
     if let Some((pod, (reason, fault))) = situation.model_pod().zip(state.refusal()) {
@@ -57,7 +60,8 @@ pub(super) fn unusable_queue(situation: &Situation, queue: &str, state: QueueSta
     plan
 }
 
-/// Users look at the object that they wrote, and a pod's Events go out of sight with the pod.
+/// Copies the plan's Warnings to the object that the user wrote. Users look there first, and a
+/// pod's Events are hard to find once the pod is gone.
 pub(super) fn repeat_for_author(situation: &Situation, plan: &mut Plan) {
     if plan.warnings().next().is_none() {
         return;
@@ -71,7 +75,7 @@ pub(super) fn repeat_for_author(situation: &Situation, plan: &mut Plan) {
     copies.into_iter().for_each(|(reason, message)| plan.warn(&author, reason, message));
 }
 
-/// The changes, and the Warnings that arise in working them out.
+/// Like [`plan()`], but without the Warnings from [`causes`] and the copies for the user's object.
 pub(super) fn changes(situation: &Situation) -> Plan {
     let Situation { id, group, members, workload, lineage, waited, .. } = situation;
     let mut plan = Plan::default();
@@ -151,10 +155,10 @@ pub(super) fn changes(situation: &Situation) -> Plan {
                         .on_behalf_of(&pod.meta)
                 }));
             }
-            // Only afterwards, or the scheduler could place the pod without its limit.
+            // Pods join after the update, or the scheduler could place a pod without its limit.
             plan.then(annotations);
         }
-        // It could never be scheduled, and would keep the whole text in our store.
+        // Such a group could never be scheduled, and its long queue name would bloat the cache.
         None if contents.queue().is_some_and(|name| name.len() > LONGEST_NAME) => {
             let message = "no queue can have so long a name, so it gets no PodGroup";
             plan.warn(&pod.meta, "QueueNameTooLong", message);
@@ -172,7 +176,7 @@ pub(super) fn changes(situation: &Situation) -> Plan {
             let group = contents.into_new_group(&owner);
             plan.then([Change::create(POD_GROUPS.resource, id.key(), group, reason)
                 .on_behalf_of(&pod.meta)]);
-            // Only afterwards: Volcano refuses or ignores a pod that names a missing group.
+            // Pods join last, because Volcano rejects or ignores a pod whose group is missing.
             plan.then(annotations);
         }
     }
@@ -192,7 +196,8 @@ fn wait_for(owner: &Owner, pod: &Pod, waited: Duration, plan: &mut Plan) {
     }
 }
 
-/// Volcano checks a group's queue only at its creation, and never schedules one in a missing queue.
+/// Returns the queue that the group may move to. The queue must exist: Volcano checks a queue only
+/// when a group is created, and never schedules a group in a missing queue.
 fn permitted_move(situation: &Situation, pod: &Pod, plan: &mut Plan) -> Option<Text> {
     let name = situation.new_queue()?;
     match situation.state_of_new_queue {
@@ -208,13 +213,13 @@ fn permitted_move(situation: &Situation, pod: &Pod, plan: &mut Plan) -> Option<T
     None
 }
 
-/// A tighter limit than `present` that a member asks for, unless the group already runs.
+/// Returns a member's topology limit if it is tighter than `present` and the group is not running.
 fn tighter_limit<'a>(
     situation: &'a Situation,
     present: Option<&NetworkTopology>,
     plan: &mut Plan,
 ) -> Option<(NetworkTopology, &'a Pod)> {
-    // A group that is made again gets back the limit under which its pods were placed.
+    // A recreated group must get back the limit under which its pods were placed.
     let runs = situation.group.is_some() && situation.runs();
     let mut pods: Vec<_> = situation.members.iter().map(|pod| &**pod).collect();
     // In a running group, only a pod that is still to be placed is worth a Warning.
@@ -226,7 +231,7 @@ fn tighter_limit<'a>(
         plan.warn(&pod.meta, "TopologyLimitIgnored", message);
         return None;
     }
-    // For its Warnings.
+    // This call only adds Warnings for invalid values on the pod.
     topology::of(pod, plan);
     Some((limit, pod))
 }

@@ -8,9 +8,9 @@ use shared_informers::{Api, ObjectKey, Scope, Text, records::QUEUES};
 use tokio::{sync::OnceCell, time::Instant};
 use tracing::debug;
 
-/// What Volcano's CRD gives a group that names no queue.
+/// The queue that Volcano's CRD defaults a group to.
 pub(super) const DEFAULT_QUEUE: &str = "default";
-/// All groups that wait for one queue share a read in this time.
+/// How long a refusal is cached, so that all groups that wait for one queue share a read.
 const REMEMBER_FOR: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -18,7 +18,7 @@ pub(super) enum QueueState {
     Open,
     NotOpen,
     Missing,
-    /// The role or the cluster has no Queues, which says nothing about this one.
+    /// Queues may not be listed or their CRD is missing, so nothing is known about this queue.
     Unknown,
 }
 
@@ -28,7 +28,7 @@ impl QueueState {
         matches!(self, Self::NotOpen | Self::Missing)
     }
 
-    /// The Warning's reason for such a refusal, and what is wrong with the queue.
+    /// If the queue refuses groups, returns the Warning's reason and what is wrong with the queue.
     pub(super) fn refusal(self) -> Option<(&'static str, &'static str)> {
         match self {
             Self::Missing => Some(("QueueMissing", "does not exist")),
@@ -38,11 +38,12 @@ impl QueueState {
     }
 }
 
-/// Remembers only the answers that hold a write back, so a write never rests on an old one.
+/// Reads the state of queues. It caches only the answers that prevent a write, so that no write is
+/// based on an outdated answer.
 #[derive(Default)]
 pub(super) struct Queues {
     refusals: Mutex<HashMap<Text, (QueueState, Instant)>>,
-    /// `plan` writes nothing, so it remembers every answer for good.
+    /// Set only for the `plan` command, which writes nothing and can therefore cache every answer.
     all: Option<Mutex<HashMap<Text, Arc<OnceCell<QueueState>>>>>,
 }
 
@@ -67,7 +68,8 @@ impl Queues {
             Ok([]) => QueueState::Missing,
             Ok([queue, ..]) if queue.open => QueueState::Open,
             Ok(_) => QueueState::NotOpen,
-            // The reader of a plan may lack what the manager has, and would be shown other decisions.
+            // The user of `plan` may lack a permission that the manager has. Ignoring the queue
+            // would then show decisions that the manager would not make.
             Err(error) if error.code() == Some(403) && self.all.is_some() => bail!(
                 "cannot read the queue {name:?}, so grant list on queues.scheduling.volcano.sh: {error}"
             ),

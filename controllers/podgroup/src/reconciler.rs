@@ -1,4 +1,6 @@
-//! Gathers a group's situation from the stores, or from the API server where a mistake would hurt.
+//! Gathers each group's situation and applies the plan for it.
+//!
+//! It reads from the caches, and from the API server where outdated data could cause harm.
 
 use std::{collections::HashMap, fmt, time::Duration};
 
@@ -25,9 +27,11 @@ use super::{
 };
 use crate::kinds::POD_GROUPS;
 
-/// A rollout looks stalled between two steps of its controller, and so does a JobSet between two Jobs.
+/// How long a stall must last to be reported. A healthy rollout looks stalled between two steps,
+/// and so does a JobSet between the creation of two Jobs.
 const STALLED_AFTER: Duration = Duration::from_secs(10);
-/// A queue that came in one file with its workload has no state at first.
+/// How long to wait before checking a new group's queue. A queue that was applied together with its
+/// workload has no state at first.
 const QUEUE_SETTLES_IN: Duration = Duration::from_secs(5);
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -37,7 +41,7 @@ pub(super) enum Key {
     GroupsUnder(GroupId),
     /// A group of any name that pods wait for.
     AwaitedGroup(ObjectKey),
-    /// A new group whose queue may be of no use to it.
+    /// A new group whose queue may be missing or not open.
     QueueOf(GroupId),
     UnusedGroupsIn(Text),
     DueSweeps,
@@ -56,7 +60,7 @@ impl fmt::Display for Key {
     }
 }
 
-/// Lasts for one term of leadership.
+/// The controller's state for one term of leadership.
 pub(super) struct Reconciler<'a> {
     stores: &'a Stores,
     kinds: &'a OwnerKinds,
@@ -65,11 +69,11 @@ pub(super) struct Reconciler<'a> {
     queues: Queues,
     sweeper: Sweeper<'a>,
     missing_groups: MissingGroups,
-    /// Those that were made in a named queue, which is yet to be looked at.
+    /// New groups outside the default queue that await a check of it, with their creation times.
     new_groups: Mutex<Vec<(GroupId, Instant)>>,
-    /// For the groups that are not made yet.
+    /// Since when the creation of each delayed group has been waiting.
     waiting_since: Mutex<HashMap<GroupId, Instant>>,
-    /// For the rollouts and JobSets that look stalled, with their number of pods at that time.
+    /// Since when each rollout or JobSet has looked stalled, with its number of pods at that time.
     stalled_since: Mutex<HashMap<GroupId, (Option<u32>, Instant)>>,
 }
 
@@ -172,7 +176,7 @@ impl<'a> Reconciler<'a> {
         outcome
     }
 
-    /// Also returns how many pods it has gone through.
+    /// Returns the group's situation, and how many pods were examined to gather it.
     async fn gather(&self, id: GroupId) -> Result<(Situation, usize)> {
         let mut situation =
             Situation::new(id.clone(), self.stores.group(&id), self.stores.pods_of(&id));
@@ -183,7 +187,8 @@ impl<'a> Reconciler<'a> {
         situation.members.extend(self.stores.members_across_jobs(&id));
         situation.workload = match situation.owner() {
             Some(owner) if self.stores.watches(owner) => self.stores.workload(&id, owner),
-            // Or a start would read each one, while new gangs wait.
+            // An unwatched owner of scheduled pods is not read. Otherwise a starting manager would
+            // read every such owner while new gangs wait.
             Some(_) if situation.is_placed() => None,
             Some(owner) => live::workload(&id, owner, self.writer.api()).await?,
             None => None,
@@ -203,7 +208,7 @@ impl<'a> Reconciler<'a> {
     }
 
     async fn decide(&self, situation: &mut Situation) -> Result<Plan> {
-        // In a dry run nothing is at stake, and each change to a pod would repeat the reads.
+        // A dry run skips most live reads: it writes nothing, so each pod change would repeat them.
         let (api, is_at_stake) = (self.writer.api(), !self.writer.is_dry_run());
         if is_at_stake {
             live::before_moves(situation, api).await?;
@@ -251,7 +256,7 @@ impl<'a> Reconciler<'a> {
         Ok(plan(situation))
     }
 
-    /// Listed owners have no say in a group that runs.
+    /// Reads the listed owners, unless the group is running and they no longer affect it.
     async fn read_lineage(&self, situation: &mut Situation, is_live: bool) -> Result<()> {
         if situation.group.is_none() || !situation.runs() {
             situation.lineage = self.lineage(situation, is_live).await?;
@@ -274,7 +279,7 @@ impl<'a> Reconciler<'a> {
         }
     }
 
-    /// A failure holds back only the move.
+    /// Reads the queue that the group is asked to move to. A failure delays only that move.
     async fn read_new_queue(&self, situation: &mut Situation) -> Result<()> {
         let Some(name) = situation.new_queue() else { return Ok(()) };
         situation.state_of_new_queue = match self.queues.read(self.writer.api(), name).await {
@@ -304,18 +309,19 @@ impl<'a> Reconciler<'a> {
         }
     }
 
-    /// Names the usual cause of a refused group. The refusal itself is reported either way.
+    /// Adds a Warning if the queue is why a group was rejected, which is the usual cause. The
+    /// rejection itself is reported in any case.
     async fn explain_refusal(&self, situation: &Situation) {
         let Some(queue) = next_queue(situation) else { return };
         let Ok(state) = self.queues.read(self.writer.api(), &queue).await else { return };
         let mut plan = refusal(situation, &queue, state);
         repeat_for_author(situation, &mut plan);
-        // Only a change can fail.
+        // The plan has only Warnings, so applying it cannot fail.
         drop(self.writer.apply(plan).await);
     }
 
-    /// Without Volcano's webhook, a group is made whatever its queue. One that the scheduler has
-    /// admitted costs no read.
+    /// Warns if a new group's queue is missing or not open. Without Volcano's webhook, such a group
+    /// is created anyway. The queue is not read if the scheduler has admitted the group.
     async fn check_queue(&self, id: GroupId) -> Outcome {
         let waiting = self.stores.group(&id).filter(|group| group.pending);
         let Some(queue) = waiting.and_then(|group| group.queue.clone()) else { return Ok(None) };
@@ -331,7 +337,7 @@ impl<'a> Reconciler<'a> {
     }
 
     async fn look_ahead(&self, situation: &mut Situation, plan: &mut Plan) -> Result<()> {
-        // The decision did without this owner, as the manager's does.
+        // The decision skipped this owner, as a running manager does, but the forecast needs it.
         let unread = situation.owner().filter(|owner| !self.stores.watches(owner));
         if let Some(owner) = unread.filter(|_| situation.is_placed()) {
             situation.workload = live::workload(&situation.id, owner, self.writer.api()).await?;

@@ -1,7 +1,7 @@
-//! Whether a Deployment's rollout can make a whole gang.
+//! Checks whether a Deployment's rollout can create all the pods of a gang.
 //!
-//! No pod of a gang is ready before all exist. Until one is ready, the Deployment controller makes
-//! only `maxSurge` plus `maxUnavailable` new pods, whatever the health of the old ones.
+//! No pod of a gang is ready before all exist. Until a new pod is ready, the Deployment controller
+//! creates only `maxSurge` plus `maxUnavailable` new pods, however healthy the old ones are.
 
 use std::sync::Arc;
 
@@ -11,27 +11,30 @@ use shared_informers::records::Workload;
 use super::{contents::parse_count, situation::Situation};
 use crate::kinds::{DEPLOYMENTS, keys};
 
-/// Where a ReplicaSet stands among those of its Deployment.
+/// The state of a ReplicaSet in its Deployment's rollout.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Rollout {
     Unremarkable,
-    /// It is on its way out, and no longer gets its Deployment's annotations.
+    /// A newer ReplicaSet exists, so this one no longer gets its Deployment's annotations.
     Superseded,
-    /// It has fewer replicas than its gang needs, and may yet get more.
+    /// The ReplicaSet has fewer replicas than its gang needs, but may still get more.
     Short,
-    /// It has fewer, and the old ReplicaSets take up the rest of what the Deployment may have.
+    /// The ReplicaSet has too few replicas and cannot get more, because the old ReplicaSets hold
+    /// the rest of the pods that the Deployment may have.
     Stalled,
 }
 
 impl Rollout {
-    /// The ReplicaSet, if it is a Deployment's and has fewer replicas than its gang needs.
+    /// Returns the ReplicaSet if it belongs to a Deployment and has too few replicas for its gang.
     pub(super) fn in_question(situation: &Situation) -> Option<&Workload> {
         let set = situation.workload.as_deref().filter(|set| is_of_deployment(set))?;
         (1..situation.size()).contains(&set.replicas?).then_some(set)
     }
 
-    /// `siblings` are the Deployment's ReplicaSets, with this one, or none if they are not watched.
-    /// The manager may not read the Deployment itself.
+    /// Works out the state from `siblings`, because the manager may not read the Deployment itself.
+    ///
+    /// `siblings` are all of the Deployment's ReplicaSets, including this one. The slice is empty
+    /// if ReplicaSets are not watched.
     pub(super) fn of(situation: &Situation, siblings: &[Arc<Workload>]) -> Self {
         let Some(set) = Self::in_question(situation).filter(|_| !siblings.is_empty()) else {
             return Self::Unremarkable;
@@ -64,7 +67,7 @@ fn count(set: &Workload, key: &str) -> Option<u32> {
     parse_count(set.annotations.get(key)?)
 }
 
-/// `maxSurge` and `maxUnavailable` of a stored Deployment in pods, or `None` for `Recreate`.
+/// Returns a Deployment's `maxSurge` and `maxUnavailable` as pod counts, or `None` for `Recreate`.
 pub(super) fn limits(deployment: &Value) -> Option<(u64, u64)> {
     let spec = &deployment["spec"];
     let (replicas, rolling) = (spec["replicas"].as_u64()?, spec["strategy"].get("rollingUpdate")?);
@@ -74,7 +77,7 @@ pub(super) fn limits(deployment: &Value) -> Option<(u64, u64)> {
     };
     let surge = hundredths(&rolling["maxSurge"])?.div_ceil(100);
     let unavailable = hundredths(&rolling["maxUnavailable"])? / 100;
-    // Kubernetes lets one pod go where rounding would leave no way forward.
+    // If both round to 0, Kubernetes allows one unavailable pod so that the rollout can proceed.
     Some((surge, unavailable.max((surge == 0).into())))
 }
 

@@ -1,4 +1,4 @@
-//! All that the decision for one group rests on.
+//! The inputs to the decision for one group.
 
 use std::{sync::Arc, time::Duration};
 
@@ -26,13 +26,14 @@ pub(super) struct Situation {
     pub(super) has_bound_pod: bool,
     /// The owner, if it is a workload and exists.
     pub(super) workload: Option<Arc<Workload>>,
-    /// The listed owners above the pods. They are not read for a group that runs.
+    /// The listed owners above the pods. They are not read for a running group.
     pub(super) lineage: Lineage,
-    /// The JobSet that owns the group, or whose Job has no group yet.
+    /// The JobSet that owns the group. For a Job that has no group yet, the Job's JobSet.
     pub(super) job_set: Option<JobSet>,
-    /// The group that a Job's other pods are in, since its JobSet went and left it behind.
+    /// The shared group of this Job's pods, if their JobSet was deleted with `--cascade=orphan`.
     pub(super) group_of_former_job_set: Option<GroupId>,
-    /// Whether a [shortfall](Self::shortfall) has lasted. A JobSet's Jobs appear one by one.
+    /// Whether a [shortfall](Self::shortfall) has lasted long enough to report. A brief one is
+    /// normal, because a JobSet's Jobs appear one by one.
     pub(super) has_lasting_shortfall: bool,
     pub(super) rollout: Rollout,
     /// Whether someone else has set the size of a listed owner's group.
@@ -47,11 +48,11 @@ pub(super) struct Situation {
 pub(super) struct JobSet {
     pub(super) owner: Arc<Owner>,
     pub(super) has_group: bool,
-    /// Whether an unfinished Job has a group of its own. The others could not fill the gang.
+    /// Whether an unfinished Job has its own group, so that the other Jobs cannot fill the gang.
     pub(super) is_split: bool,
-    /// Whether a finished Job has one. Its pods do not count for the gang either.
+    /// Whether a finished Job has its own group. Its pods do not count for the gang either.
     pub(super) was_split: bool,
-    /// Those others, unless they have ended, by name.
+    /// The Jobs that have not ended and have no group of their own, sorted by name.
     pub(super) jobs: Vec<Arc<Workload>>,
 }
 
@@ -96,7 +97,7 @@ impl Situation {
         }
     }
 
-    /// Whether the group is missing though pods name it, which happens when their owner goes.
+    /// Whether pods name the group but it does not exist, as happens when their owner is deleted.
     pub(super) fn group_vanished(&self) -> bool {
         self.group.is_none() && self.members.iter().any(|pod| self.id.is_named_by(pod))
     }
@@ -120,7 +121,7 @@ impl Situation {
         self.sharing_owner().or_else(|| self.members.iter().find_map(|pod| pod.owner.as_deref()))
     }
 
-    /// The JobSet, if this is the group across its Jobs.
+    /// Returns the JobSet, if this is the group that its Jobs share.
     pub(super) fn sharing_owner(&self) -> Option<&Owner> {
         self.job_set.as_ref().map(|set| &*set.owner).filter(|owner| owner.uid == self.id.uid)
     }
@@ -134,29 +135,29 @@ impl Situation {
         self.job_set.as_ref().filter(|_| self.is_shared()).map_or(&[], |set| &set.jobs)
     }
 
-    /// Whether this group across Jobs is not made, because they have groups of their own.
+    /// Whether this is a shared group that is not created, because some Jobs have their own groups.
     pub(super) fn is_held_back_by_split(&self) -> bool {
         let is_split =
             self.job_set.as_ref().is_some_and(|set| self.is_split(set) && !set.has_group);
         self.is_shared() && is_split && !self.group_vanished()
     }
 
-    /// Whether the Jobs that are free to share a group could not fill it, for those that went apart.
+    /// Whether some Jobs have their own groups, so that the rest could not fill a shared group.
     fn is_split(&self, set: &JobSet) -> bool {
         let size =
             self.lineage.find(keys::GROUP_MIN_MEMBER).and_then(|(_, text)| parse_count(text));
         set.is_split || (set.was_split && size.is_some_and(|size| set.pods() < size))
     }
 
-    /// How many pods the Jobs of a waiting group run together, if those are too few for it.
+    /// Returns how many pods the Jobs of a waiting shared group run, if that is below its size.
     pub(super) fn shortfall(&self) -> Option<u32> {
         let pods = self.job_set.as_ref().filter(|_| self.is_shared())?.pods();
         let waits = !self.runs() && !self.members.is_empty() && !self.is_for_another_group();
         (waits && (1..self.size()).contains(&pods)).then_some(pods)
     }
 
-    /// Whether the pods go to the other of the two groups that a pod of a JobSet can have. A pod
-    /// never moves between them.
+    /// Whether these pods of a JobSet belong in the shared group rather than this Job's own, or the
+    /// other way round. A pod never moves between the two.
     pub(super) fn is_for_another_group(&self) -> bool {
         let Some(set) = &self.job_set else { return false };
         let shares = set.has_group
@@ -180,7 +181,7 @@ impl Situation {
         workload.chain(above).filter(|_| self.inherit)
     }
 
-    /// The owner that gives the group its size, and what it says.
+    /// Returns the owner that sets the group's size, and the text of its annotation.
     pub(super) fn size_source(&self) -> Option<(&Meta, &Text)> {
         // A JobSet's size is for all of its Jobs together.
         let is_one_job = self.workload.as_deref().and_then(job_set_of).is_some();
@@ -194,8 +195,10 @@ impl Situation {
         self.size_source().and_then(|(_, text)| parse_count(text)).unwrap_or(1)
     }
 
-    /// The size that the group gets. One from above a workload may count the owner's other pods too,
-    /// as an MPIJob's does for its launcher, so it is cut to what the workload can make by itself.
+    /// Returns the size that the group gets.
+    ///
+    /// A size from an owner above the workload may count other pods too: an MPIJob's size also
+    /// reaches its launcher Job. It is therefore capped at what the workload creates by itself.
     pub(super) fn size(&self) -> u32 {
         let workload = self.workload.as_deref();
         let heir = workload.filter(|it| it.annotations.get(keys::GROUP_MIN_MEMBER).is_none());
@@ -220,12 +223,13 @@ impl Situation {
         self.group.as_ref().is_some_and(|it| it.annotations.get(keys::INHERITED_FROM).is_some())
     }
 
-    /// Whether the group is to keep that, whatever its listed owners say now.
+    /// Whether the group keeps what it inherited, whatever its listed owners say now.
     pub(super) fn keeps_inheritance(&self) -> bool {
         self.has_inherited() && (self.runs() || self.lineage.gap.is_some())
     }
 
-    /// Whether this is the waiting group of pods with several roles, and a listed owner sizes it.
+    /// Whether the group still follows a listed owner. This applies only to a group that is not
+    /// running and whose pods have different roles.
     pub(super) fn follows_listed_owner(&self) -> bool {
         let is_read = self.lineage.gap.is_none() && !self.lineage.owners.is_empty();
         let has_a_say = self.has_inherited() || self.lineage.highest_giver().is_some();
@@ -236,7 +240,7 @@ impl Situation {
             && !self.is_sized_by_others
     }
 
-    /// Whether what is planned would be otherwise if one more pod turned out to have a node.
+    /// Whether the plan is valid only while the group is not running.
     pub(super) fn rests_on_waiting(&self) -> bool {
         let inherits = self.has_inherited() || self.lineage.highest_giver().is_some();
         !self.runs() && (inherits || self.owner().and_then(workload_kind).is_none())
@@ -246,8 +250,11 @@ impl Situation {
         self.has_bound_pod || self.group.as_ref().is_some_and(|group| group.started)
     }
 
-    /// Whether the pods have one template, or there is only a bare pod that waits. Other owners have
-    /// pods of several roles, and none of those speaks for the rest. Once a pod runs, it may be one.
+    /// Whether the group's contents follow its newest pod.
+    ///
+    /// They do for a workload, whose pods share a template, and for a pod without an owner until it
+    /// runs. Under any other owner the pods have different roles, and none represents the rest. A
+    /// running pod may have become such an owner, as a Spark driver does.
     pub(super) fn follows_newest_pod(&self) -> bool {
         self.owner().map_or(!self.runs(), |owner| workload_kind(owner).is_some())
     }
@@ -274,14 +281,16 @@ impl Situation {
     }
 }
 
-/// How many pods a workload runs at once. One at 0 is only starting or stopping.
+/// Returns how many pods a workload runs at once. A count of 0 gives `None`, because the workload
+/// is only starting or stopping.
 fn own_pods(workload: &Workload) -> Option<u32> {
     // A Job may have fewer completions than its parallelism.
     let wanted = Some(workload.wanted_pods).filter(|_| workload.meta.resource == JOBS.resource);
     [wanted, rollout::full_size(workload)].into_iter().flatten().find(|pods| *pods > 0)
 }
 
-/// Creation times are whole seconds. Within one, the pod that was written first counts as older.
+/// Returns a key that sorts pods from oldest to newest. Creation times are whole seconds, so the
+/// resourceVersion breaks ties.
 pub(super) fn seniority(pod: &Pod) -> (u32, Option<u64>, &Text) {
     (pod.created, pod.meta.resource_version.parse().ok(), pod.meta.name())
 }

@@ -1,4 +1,6 @@
-//! What the stores know of a group. It may be out of date, and it lacks other schedulers' pods.
+//! The cached pods, groups and workloads, with the lookups that the controller needs.
+//!
+//! The caches may be out of date, and do not contain the pods of other schedulers.
 
 use std::sync::Arc;
 
@@ -28,7 +30,7 @@ pub(super) struct Stores {
     /// The groups that have lost their JobSet, by namespace and [`keys::SHARED_BY`].
     orphaned_groups: Index<PodGroup, ObjectKey>,
     workloads: Vec<(&'static Resource, Store<Workload>)>,
-    /// The Jobs of JobSets, or with listed owners, every workload that has an owner.
+    /// Indexes the Jobs of JobSets. If any owner type is listed, it indexes every owned workload.
     workloads_by_owner: Vec<Index<Workload, GroupId>>,
 }
 
@@ -70,8 +72,8 @@ impl Stores {
         }
     }
 
-    /// Calls `look_at` for each group that there is or should be, and then for each that a change
-    /// bears on.
+    /// Calls `look_at` for each group that exists or should exist, and afterwards for each group
+    /// that a change affects.
     pub(super) fn subscribe(
         &self,
         look_at: impl Fn(GroupId) + Clone + Send + Sync + 'static,
@@ -103,7 +105,7 @@ impl Stores {
     }
 
     /// Calls `look_at` for a group that a pod [waits for](awaited_by), when the pod changes or the
-    /// group goes.
+    /// group is deleted.
     pub(super) fn subscribe_to_awaited(
         &self,
         look_at: impl Fn(ObjectKey) + Clone + Send + Sync + 'static,
@@ -121,7 +123,8 @@ impl Stores {
         [pods, groups]
     }
 
-    /// The pods that wait for this group, unless it exists or is ours to make.
+    /// Returns the pods that wait for this group, or none if the group exists or this controller
+    /// will create it.
     pub(super) fn pods_that_miss(&self, key: &ObjectKey) -> Vec<Arc<Pod>> {
         let is_ours = |id: GroupId| {
             self.jobs_of_set(&id).next().is_some()
@@ -139,8 +142,10 @@ impl Stores {
         self.groups.get(&id.key())
     }
 
-    /// The group that a workload's new pod may join at once: its own, or else its JobSet's if that
-    /// runs. One that waits must first get the pod's topology limit and its share of the resources.
+    /// Returns the group that a workload's new pod may join at admission.
+    ///
+    /// That is the workload's own group, or else its JobSet's shared group if that is running. A
+    /// shared group that is still waiting must first get the pod's topology limit and resources.
     pub(super) fn group_for(&self, id: &GroupId, owner: &Owner) -> Option<Arc<PodGroup>> {
         self.group(id).or_else(|| {
             let job = self.workload(id, owner)?;
@@ -149,8 +154,10 @@ impl Stores {
         })
     }
 
-    /// The group across Jobs that this Job belongs in, if it has lost its JobSet. The Job may have
-    /// no pod left that names the group, and the other Jobs cannot fill the gang without it.
+    /// Returns the shared group that an orphaned Job of a JobSet belongs in.
+    ///
+    /// The Job may have no pod left that names the group, so the pods' JobSet label is used too.
+    /// The other Jobs cannot fill the gang without this Job.
     pub(super) fn group_of_former_job_set(&self, job: &Workload) -> Option<GroupId> {
         if job.meta.resource != JOBS.resource || job_set_of(job).is_some() {
             return None;
@@ -185,8 +192,8 @@ impl Stores {
         self.pods.all().iter().filter(|pod| waits(pod) && !has_group(pod)).count()
     }
 
-    /// The groups that the workloads and pods of this owner would own. A pod counts only if it owns
-    /// something itself.
+    /// Returns the groups that this owner's workloads and pods would own. A pod is included only if
+    /// it owns a workload or a pod itself.
     pub(super) fn children(&self, id: &GroupId) -> Vec<GroupId> {
         let pods = self.pods_by_home.get(id).into_iter().map(|pod| GroupId::owned_by(&pod.meta));
         let owns = |pod: &GroupId| {
@@ -202,7 +209,7 @@ impl Stores {
         self.workloads_by_owner.iter().flat_map(|index| index.get(id))
     }
 
-    /// The workloads that have the same type and owner, with this one.
+    /// Returns all workloads with the same type and owner as `workload`, including itself.
     pub(super) fn siblings(&self, workload: &Workload) -> Vec<Arc<Workload>> {
         let stores = self.workloads.iter().filter(|(it, _)| *it == workload.meta.resource);
         let all = stores.flat_map(|(_, store)| store.all());
@@ -220,7 +227,7 @@ impl Stores {
         self.workloads_of(id).filter(|workload| job_set_of(workload).is_some())
     }
 
-    /// Whether a Job has a group of its own, or has a pod for which that will be made again.
+    /// Whether a Job has its own group, or has a live pod for which that group will be recreated.
     fn is_apart(&self, job: &Workload) -> bool {
         let home = GroupId::owned_by(&job.meta);
         self.group(&home).is_some()
@@ -240,7 +247,7 @@ impl Stores {
         members
     }
 
-    /// Our schedulers' pods that have the group's owner or name the group, in any phase.
+    /// Returns the cached pods, in any phase, that have the group's owner or name the group.
     pub(super) fn pods_of(&self, id: &GroupId) -> Vec<Arc<Pod>> {
         let mut pods = self.pods_by_home.get(id);
         pods.extend(self.visitors.get(id));
@@ -268,23 +275,23 @@ impl Stores {
         self.workloads.iter().any(|(resource, _)| owner.is(resource))
     }
 
-    /// The owner, if it is such a workload and exists.
+    /// Returns the owner from the cache, if it is a workload of a watched type and exists.
     pub(super) fn workload(&self, id: &GroupId, owner: &Owner) -> Option<Arc<Workload>> {
         let (_, store) = self.workloads.iter().find(|(resource, _)| owner.is(resource))?;
         store.get(&id.key_of(owner)).filter(|workload| workload.meta.uid == id.uid)
     }
 
-    /// The evidence against a group, if nothing in the stores keeps it.
+    /// Returns the group's cached usage if the caches show no reason to keep the group.
     pub(super) fn unused(&self, id: &GroupId) -> Option<Usage> {
         let (group, pods) = (self.group(id)?, self.pods_of(id));
-        // A pod that is still to move here would have the group made again at once.
+        // If a pod is about to move into the group, a deleted group would be recreated at once.
         if pods.iter().any(|pod| self.is_member(id, pod))
             || !self.members_across_jobs(id).is_empty()
         {
             return None;
         }
         let owner = group.owner.as_ref()?;
-        // A workload that is not watched counts as ended, until the live read says otherwise.
+        // An unwatched workload counts as ended here. The sweeper reads it before any deletion.
         let owner = if workload_kind(owner).is_some() {
             OwnerState::of_workload(self.workload(id, owner).as_deref(), owner)
         } else if owner.is(PODS.resource) {

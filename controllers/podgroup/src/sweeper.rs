@@ -21,15 +21,16 @@ use super::{
 };
 
 pub(super) const SWEEP_EVERY: Duration = Duration::from_secs(5);
-/// Most groups go with their owners within this time, and cost us no read.
+/// The garbage collector deletes most groups with their owners within this time, which saves reads.
 const GRACE: Duration = Duration::from_secs(2);
-/// For a group that only a live read kept: the stores lag, or another scheduler's pod keeps it.
+/// How long to wait after a live read showed that a group is in use. Either the caches lag, or a
+/// pod of another scheduler names the group.
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// In a dry run the group stays, and another read would tell nothing new.
 const PAUSE_IN_DRY_RUN: Duration = Duration::from_secs(24 * 3600);
-/// A list of pods grows old while its deletions are made.
+/// Limits how outdated a list of pods can become while the deletions based on it are made.
 const MOST_DELETIONS_PER_LIST: usize = 500;
-/// Together these leave workers, and room under a rate limit, for the gangs that wait for a group.
+/// These two limits leave workers, and room under a rate limit, for gangs that wait for a group.
 const MOST_SWEEPS_AT_ONCE: usize = 4;
 const MOST_REQUESTS_AT_ONCE: usize = 3;
 const WAIT_FOR_A_TURN: Duration = Duration::from_millis(200);
@@ -37,7 +38,7 @@ const WAIT_FOR_A_TURN: Duration = Duration::from_millis(200);
 pub(super) struct Sweeper<'a> {
     stores: &'a Stores,
     writer: &'a Writer,
-    /// The groups that nothing in the stores keeps.
+    /// The groups that are unused according to the caches.
     candidates: Mutex<HashMap<GroupId, Candidate>>,
     turns: Semaphore,
 }
@@ -59,13 +60,15 @@ impl<'a> Sweeper<'a> {
         }
     }
 
-    /// To be called after each change that bears on the group.
+    /// Updates whether the group is a candidate for deletion. Call it after each change that
+    /// affects the group.
     pub(super) fn consider(&self, id: &GroupId) {
         if self.stores.unused(id).is_none() {
             self.candidates.lock().remove(id);
             return;
         }
-        // `plan` sweeps once, and a retry that found nothing due would hide the failure.
+        // `plan` sweeps only once and has no delay. With one, a retry would find nothing due and
+        // hide the failure.
         let grace = if self.writer.is_planning() { Duration::ZERO } else { GRACE };
         let (due, mut candidates) = (Instant::now() + grace, self.candidates.lock());
         let new = Candidate { due, pause_after_failure: grace };
@@ -79,7 +82,8 @@ impl<'a> Sweeper<'a> {
         due.map(|(id, _)| id.namespace.clone()).collect()
     }
 
-    /// Each group has its own backoff, so one that cannot be deleted holds up no other.
+    /// Deletes the namespace's unused groups that are due. Each group has its own backoff, so a
+    /// group that cannot be deleted does not block the others.
     pub(super) async fn sweep(&self, namespace: &Text, queues: &Queues) -> Outcome {
         let _turn = match self.turns.try_acquire() {
             Ok(turn) => turn,
@@ -118,7 +122,8 @@ impl<'a> Sweeper<'a> {
         .collect()
     }
 
-    /// Queues come first, so that a group which waits for one costs no other read.
+    /// Drops the groups that their queue keeps. This check comes first, so that those groups cause
+    /// no other reads.
     async fn check_queues(
         &self,
         due: Vec<Usage>,
@@ -181,7 +186,7 @@ impl<'a> Sweeper<'a> {
             usage.pods = pods.remove(&usage.id).unwrap_or_default();
             async move {
                 let mut plan = Plan::default();
-                // The stores may have heard of a pod since the list was made.
+                // A new pod may have reached the cache since the list was read.
                 plan.then(usage.deletion().filter(|_| self.stores.unused(&usage.id).is_some()));
                 self.writer.apply(plan).await.err().map(|error| (usage.id, error))
             }

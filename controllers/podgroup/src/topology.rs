@@ -6,7 +6,7 @@ use shared_informers::records::{NetworkTopology, Pod};
 use super::contents::parse_count;
 use crate::kinds::keys;
 
-/// Bad values become Warnings in `plan`.
+/// Returns the limit that a pod asks for, and adds a Warning to `plan` for each invalid value.
 pub(super) fn of(pod: &Pod, plan: &mut Plan) -> Option<NetworkTopology> {
     let (mode, tier) = (
         pod.annotations.get(keys::TOPOLOGY_MODE),
@@ -35,7 +35,8 @@ pub(super) fn of(pod: &Pod, plan: &mut Plan) -> Option<NetworkTopology> {
     Some(topology)
 }
 
-/// The tightest limit that these pods ask for, with its first pod, if it tightens `present`.
+/// Returns the tightest limit among `pods` and the first pod that asks for it, if that limit is
+/// tighter than `present`.
 pub(super) fn tightest<'a>(
     present: Option<&NetworkTopology>,
     pods: impl IntoIterator<Item = &'a Pod>,
@@ -43,7 +44,7 @@ pub(super) fn tightest<'a>(
     let mut found: Option<(NetworkTopology, &Pod)> = None;
     for pod in pods {
         let so_far = found.as_ref().map(|(limit, _)| limit).or(present);
-        // One mistake in a template must not become a Warning for each of its pods.
+        // The Warnings are discarded, or one mistake in a template would give one for each pod.
         let asked = of(pod, &mut Plan::default());
         if let Some(asked) = asked.filter(|asked| so_far.is_none_or(|old| tightens(asked, old))) {
             found = Some((asked, pod));
@@ -52,7 +53,8 @@ pub(super) fn tightest<'a>(
     found
 }
 
-/// The scheduler enforces only a hard limit that has a tier. A soft one is a preference.
+/// Whether `new` is tighter than `old`. The scheduler enforces only a hard limit that has a tier,
+/// and treats a soft limit as a preference.
 fn tightens(new: &NetworkTopology, old: &NetworkTopology) -> bool {
     // A tier's name cannot be compared with a number.
     let Some(tier) = new.highest_tier_allowed.filter(|_| old.highest_tier_name.is_none()) else {

@@ -1,7 +1,7 @@
-//! The smallest patch that gives an existing group its contents.
+//! Computes the smallest patch that gives an existing group the wanted contents.
 //!
-//! Others write the same object, so a field is removed only if `managedFields` says that we, or
-//! the controller that we replace, set it.
+//! Others write the same object, so a field is removed only if `managedFields` shows that this
+//! manager or Volcano's controller manager set it.
 
 use std::collections::BTreeMap;
 
@@ -16,7 +16,7 @@ pub(super) const OUR_MANAGERS: [&str; 2] = [FIELD_MANAGER, "vc-controller-manage
 
 type Patch = Map<String, Value>;
 
-/// The merge patch and the names of the fields in it, or `None` if the group is right.
+/// Returns the merge patch and the names of its fields, or `None` if the group is up to date.
 pub(super) fn patch(group: &PodGroup, wanted: &Contents) -> Option<(Value, Vec<String>)> {
     let mut metadata = Patch::new();
     nest(&mut metadata, "labels", pairs(group, "labels", &group.labels, &wanted.labels));
@@ -61,7 +61,7 @@ fn nest(parent: &mut Patch, name: &str, child: Patch) {
     }
 }
 
-/// Whether we alone set a field, or with no name, every field of `parent`.
+/// Whether only [`OUR_MANAGERS`] set the field `name`. Without a name, checks all of `parent`.
 fn we_set(group: &PodGroup, parent: &str, name: Option<&str>) -> bool {
     let owners = group.field_owners.iter();
     let mut owners = owners
@@ -72,7 +72,7 @@ fn we_set(group: &PodGroup, parent: &str, name: Option<&str>) -> bool {
 
 fn pairs(group: &PodGroup, parent: &str, present: &Pairs, wanted: &BTreeMap<Text, Text>) -> Patch {
     let set = wanted.iter().filter(|(key, value)| !present.has(key, value));
-    // The record also has the keys that other controllers have declared.
+    // The cached group also has keys that other controllers asked for, which must not be removed.
     let dropped = present
         .iter()
         .filter(|(key, _)| key.starts_with(keys::VOLCANO_PREFIX) || **key == keys::INHERITED_FROM)

@@ -1,4 +1,4 @@
-//! The decision to delete a group that has no pods, and would go on holding its share of a queue.
+//! Decides whether to delete a group without pods, which would otherwise hold its share of a queue.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use super::{
     queues::QueueState,
 };
 
-/// All that can keep a group.
+/// Everything that can be a reason to keep a group.
 pub(super) struct Usage {
     pub(super) id: GroupId,
     pub(super) group: Arc<PodGroup>,
@@ -25,9 +25,9 @@ pub(super) struct Usage {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum OwnerState {
-    /// It is finished, being deleted or gone, and makes no pod again.
+    /// The owner is finished, terminating or gone, so it creates no more pods.
     Ended,
-    /// It may make pods again. An owner that we cannot read is taken to want none for now.
+    /// The owner may create pods again. An owner that is not read is assumed to want none for now.
     MayGoOn { wanted_pods: u32 },
 }
 
@@ -49,7 +49,7 @@ impl OwnerState {
 }
 
 impl Usage {
-    /// `None` if the group is to be kept.
+    /// Returns the change that deletes the group, or `None` if the group must be kept.
     pub(super) fn deletion(&self) -> Option<Change> {
         let Self { id, group, pods, .. } = self;
         let owner = group.owner.as_ref()?;

@@ -28,7 +28,8 @@ pub(super) fn declaration(schedulers: &Schedulers) -> Webhook {
         )
 }
 
-/// Never refuses: the controller annotates whatever this leaves out.
+/// Annotates a new pod if its group exists. It never rejects a pod, because the controller
+/// annotates any pod that is skipped here.
 pub(super) fn admit(
     request: &Request<'_>,
     schedulers: &Schedulers,

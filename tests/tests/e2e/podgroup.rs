@@ -1,4 +1,5 @@
-//! With no workload controller running, so that the test decides the order of events.
+//! Tests `podgroup` with no workload controller running, so that each test decides the order of
+//! events.
 
 use std::fs;
 
@@ -144,7 +145,7 @@ fn a_pod_seen_before_its_owner_or_at_zero_replicas_gets_the_right_size() -> Resu
     kube.create(pod("early", owned_by(&owner)))?;
     let never = merged(owner.clone(), json!({"metadata": {"name": "never", "uid": "1"}}));
     kube.create(pod("orphan", owned_by(&never)))?;
-    // These share the orphan's 30 s of waiting.
+    // These pods are created now, so that their 30 s wait for a Warning overlaps the orphan's.
     let lost =
         merged(owned_by(&kube.create(workload("Job", "lost", 3, json!({})))?), naming("typo"));
     kube.create_all((0..3).map(|n| pod(&format!("lost-{n}"), lost.clone())))?;

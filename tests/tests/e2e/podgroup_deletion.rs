@@ -1,4 +1,4 @@
-//! Groups that have no pods.
+//! Tests when `podgroup` deletes a group that has no pods, and when it keeps one.
 
 use axum::{Router, body::Bytes};
 use http::Method;

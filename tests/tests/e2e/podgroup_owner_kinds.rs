@@ -1,4 +1,4 @@
-//! `--podgroup-owner-kinds`. The test plays the operators.
+//! Tests `--podgroup-owner-kinds`. The tests create the objects that the operators would create.
 
 use parking_lot::Mutex;
 
@@ -47,7 +47,7 @@ fn join(kube: &Kube, name: &str, owner: &Value, gpus: u32, gang: &Value) -> Resu
     kube.get("PodGroup", &group_of(gang))
 }
 
-/// The size, the queue and the GPUs.
+/// Returns a group's size, queue and number of GPUs.
 fn essence(group: &Value) -> Value {
     let spec = &group["spec"];
     json!([spec["minMember"], spec["queue"], spec["minResources"]["nvidia.com/gpu"]])
@@ -106,7 +106,7 @@ fn listed_owners_shape_their_groups_until_those_run() -> Result<()> {
         create_under(kube, &merged(kube.get("Pod", "leader")?, gone), "StatefulSet", "stray", 3)?;
     kube.create(pod("stray-0", owned_by(&stray)))?;
 
-    // An operator's groups, under a name of its own and under ours.
+    // An operator creates two groups: one with its own name, and one named `podgroup-<UID>`.
     let operated = kube.create(owner("Workflow", "operated", asking("2")))?;
     let theirs = kube.create(pod_group(&operated, json!({"spec": {"minMember": 5}})))?;
     assert_eq!(join(kube, "operated-0", &operated, 1, &operated)?, theirs);
@@ -118,7 +118,7 @@ fn listed_owners_shape_their_groups_until_those_run() -> Result<()> {
         assert!(!kube.exists("PodGroup", &group_of(owner))?);
         kube.delete("Pod", pod)?;
     }
-    // A pod with a node starts its group, though the phase lags behind.
+    // A group counts as running once a pod has a node, even if its phase lags behind.
     kube.create(pod(
         "bound",
         merged(owned_by(&workers), json!({"spec": {"nodeName": "n", "containers": containers(4)}})),
@@ -185,7 +185,7 @@ fn a_job_set_with_a_size_has_one_group_across_its_jobs() -> Result<()> {
     manager.settle()?;
     assert_eq!(admit("workers-2")?, Some(json!(group_of(&set))));
 
-    // The group outlasts its pods only while a Job wants more.
+    // A shared group without pods is kept only while one of the Jobs wants more pods.
     kube.delete("Pod", "")?;
     let large = kube.create(owner("JobSet", "large", json!({SIZE: "3"})))?;
     let only = create_under(kube, &large, "Job", "only", 2)?;
@@ -196,7 +196,7 @@ fn a_job_set_with_a_size_has_one_group_across_its_jobs() -> Result<()> {
         kube.patch("Job", job, json!({"spec": {"suspend": true}}))?;
     }
 
-    // Jobs that began with groups of their own stay apart, or the later ones could never start.
+    // Once a Job has its own group, later Jobs get their own too. They could not fill a shared one.
     let late = kube.create(owner("JobSet", "late", json!({QUEUE: "research"})))?;
     let first = create_under(kube, &late, "Job", "first", 1)?;
     assert_eq!(essence(&join(kube, "first-0", &first, 1, &first)?), json!([1, "research", "1"]));
@@ -224,7 +224,7 @@ fn a_job_set_with_a_size_has_one_group_across_its_jobs() -> Result<()> {
     kube.wait_for("Pod", "rest-0", GROUP_OF_POD, group_of(&large))?;
     assert_eq!(kube.list("PodGroup")?.len(), 3);
 
-    // A Job whose group is deleted and not yet made again still keeps the others apart.
+    // The other Jobs get no shared group even while one Job's own group is waiting to be recreated.
     manager.stop("TERM")?;
     tests::unregister_webhooks(&cluster)?;
     for job in [&first, &second] {

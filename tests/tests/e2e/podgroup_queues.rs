@@ -1,4 +1,4 @@
-//! With Volcano's Queue CRD, which the other tests lack.
+//! Tests the rules that depend on Queues. The other `podgroup` tests run without the Queue CRD.
 
 use crate::{
     podgroup::start,
@@ -102,7 +102,7 @@ fn a_role_that_may_not_read_queues_still_moves_and_deletes_groups() -> Result<()
             "verbs": verbs,
         })
     };
-    // What the first release's chart grants.
+    // These are the permissions that the first release's chart grants.
     let rules = [
         rule("", &["events"], &["create", "patch"]),
         rule("", &["pods"], &["get", "list", "watch", "patch"]),
@@ -137,7 +137,8 @@ fn a_role_that_may_not_read_queues_still_moves_and_deletes_groups() -> Result<()
     assert_eq!(manager.metric("controller_runtime_reconcile_errors_total", &["podgroup"])?, 0.0);
     assert_eq!(kube.list("Event")?, [Value::Null; 0]);
 
-    // The manager does not read the unwatched owner of placed pods, so a plan only forecasts its size.
+    // The manager does not read an unwatched owner whose pods are all scheduled, so `plan` shows
+    // the new size only as a forecast.
     let job = kube.create(workload("Job", "placed", 2, json!({})))?;
     kube.create(pod("placed", merged(owned_by(&job), json!({"spec": {"nodeName": "n"}}))))?;
     kube.wait_for("Pod", "placed", GROUP_OF_POD, group_of(&job))?;

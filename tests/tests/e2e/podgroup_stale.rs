@@ -1,4 +1,4 @@
-//! One store lags while the others are current.
+//! Tests `podgroup` while one of its caches lags and the others are current.
 
 use crate::{
     podgroup::{naming, start},
@@ -9,7 +9,7 @@ use crate::{
     },
 };
 
-/// Waits until the manager has read or written something of a gang's, and has come to rest.
+/// Waits until the manager has read or written one of a gang's objects, and is idle again.
 fn wait_for_reaction(cluster: &ControlPlane, manager: &Manager) -> Result<()> {
     eventually("a request", || {
         let reacted = cluster.requests()?.iter().any(|request| {
@@ -86,7 +86,7 @@ fn an_old_owner_or_pod_does_not_take_a_group_back() -> Result<()> {
     kube.create(pod("first", merged(owned_by(&owner), class("system-cluster-critical"))))?;
     kube.wait_for("Pod", "first", GROUP_OF_POD, &*name)?;
 
-    // Each time the group gets what a replica with a current view would have given it.
+    // In each case, the test writes to the group what a replica with current caches would write.
     let lagging = |resource, change: &dyn Fn() -> Result<Value>, group: Value| -> Result<_> {
         manager.settle()?;
         proxy.hold_back(resource);

@@ -1,4 +1,5 @@
-//! Under Kubernetes' real workload controllers, with the webhook called by the real API server.
+//! Tests `podgroup` with Kubernetes' real workload controllers, and with the real API server
+//! calling the webhook.
 
 use std::collections::BTreeSet;
 
@@ -20,7 +21,7 @@ fn start() -> Result<(ControlPlane, Process, Manager)> {
     Ok((cluster, kubernetes, manager))
 }
 
-/// Waits until an app has this many pods, all in one group other than `former`, and returns that.
+/// Waits until an app has this many pods in one group other than `former`, and returns its name.
 pub fn group_of_app(kube: &Kube, app: &str, pods: usize, former: &str) -> Result<String> {
     eventually(&format!("{pods} pods of {app} in one group"), || {
         let all = kube.send(
@@ -156,8 +157,8 @@ fn a_suspended_job_gives_up_its_group_until_it_is_resumed() -> Result<()> {
 fn a_deployment_of_1000_pods_costs_at_most_50_writes() -> Result<()> {
     let (cluster, _kubernetes, manager) = start()?;
     manager.settle()?;
-    // The API server holds each creation for 2 s while its CRD is under 2 s old, and hundreds of
-    // pods would arrive before their group.
+    // While a CRD is under 2 s old, the API server delays each creation of its objects by 2 s.
+    // Hundreds of pods would then be created before their group.
     let crd = cluster.kube.get("CustomResourceDefinition", "podgroups.scheduling.volcano.sh")?;
     let conditions = crd["status"]["conditions"].as_array().unwrap();
     let established = conditions.iter().find(|known| known["type"] == "Established").unwrap();

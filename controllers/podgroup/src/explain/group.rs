@@ -1,4 +1,4 @@
-//! How far a PodGroup has come.
+//! Explains a PodGroup: its phase, what the scheduler reports, and whether it has enough pods.
 
 use anyhow::{Context, Result};
 use controllers_framework::{Explanation, Question, input::names};
@@ -31,7 +31,7 @@ pub(super) async fn explain(
     let condition = conditions.find(|it| it["type"] == "Unschedulable" && it["status"] == "True");
     let words = condition.and_then(|it| it["message"].as_str().or(it["reason"].as_str()));
     schedulers_report(group, words, question, out).await;
-    // A Volcano Job makes its pods only once its group is in the queue.
+    // A Volcano Job creates its pods only once its group has been admitted to the queue.
     if group.pending && group.owner.as_ref().is_some_and(|owner| owner.is(&VOLCANO_JOBS)) {
         return Ok(());
     }
@@ -52,7 +52,7 @@ pub(super) async fn explain(
     Ok(())
 }
 
-/// Why it is not admitted, the scheduler says only in an Event.
+/// Reports what the scheduler says. Only an Event tells why a group was not admitted to its queue.
 async fn schedulers_report(
     group: &PodGroup,
     condition: Option<&str>,
@@ -62,7 +62,8 @@ async fn schedulers_report(
     let mut reports = Vec::from_iter(condition.map(str::to_owned));
     if group.pending {
         match question.events("Unschedulable").await {
-            // It records the condition as an Event too, in turns with the cause.
+            // The scheduler alternates Events that give the cause with Events that only repeat the
+            // condition. The repeats are skipped.
             Ok(events) => reports.extend(
                 events
                     .into_iter()
@@ -87,7 +88,8 @@ async fn schedulers_report(
     }
 }
 
-/// A label selector for the owner's pods. Without one, counting them would take a whole namespace.
+/// Returns a label selector for the owner's pods. Without one the pods are not counted, because
+/// that would mean listing the whole namespace.
 async fn selector(group: &PodGroup, question: &Question) -> Result<Option<String>> {
     let Some(owner) = group.owner.as_ref().filter(|_| group.min_member > 1) else {
         return Ok(None);

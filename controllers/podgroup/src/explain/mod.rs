@@ -26,7 +26,15 @@ use crate::kinds::{DEPLOYMENTS, JOBS, POD_GROUPS, PODS, keys};
 
 const DEFAULT_SCHEDULER: &str = "default-scheduler";
 
-/// Explains a pod, a `batch/v1` Job or a PodGroup.
+/// Adds this controller's findings about a pod, a `batch/v1` Job or a PodGroup to `out`.
+///
+/// The findings say which group a pod is in, where the group's size and queue come from, and what
+/// keeps the gang from starting. Nothing is added for an object of any other type.
+///
+/// # Errors
+///
+/// Fails if an object that the answer depends on cannot be read or decoded, or if
+/// `--podgroup-owner-kinds` is invalid.
 pub async fn explain(flags: Flags, question: &Question, out: &mut Explanation) -> Result<()> {
     if let Some(pod) = question.about(PODS.without_limits())? {
         of_pod(&flags, Arc::new(pod), "It", question, out).await
@@ -39,7 +47,7 @@ pub async fn explain(flags: Flags, question: &Question, out: &mut Explanation) -
     }
 }
 
-/// The pod that has come least far speaks for the Job.
+/// Explains a Job through its pod that has made the least progress.
 async fn of_job(
     flags: &Flags,
     job: &Workload,
@@ -157,8 +165,10 @@ fn membership(pod: &Pod, subject: &str, group: Option<&PodGroup>, out: &mut Expl
     }
 }
 
-/// Gives the situation the owners that the manager reads, and returns those above them. The flag
-/// may not have been passed to `explain`, so the group's own note of its source counts too.
+/// Puts the owners that the manager reads into `situation`, and returns the owners above them.
+///
+/// The user may not have passed `--podgroup-owner-kinds` to `explain`, so the owner in the group's
+/// `inherited-from` annotation also counts as listed.
 async fn read_owners(
     flags: &Flags,
     situation: &mut Situation,
@@ -178,7 +188,7 @@ async fn read_owners(
     let gap = match gap {
         Some(Gap::Unreadable(owner, error)) => {
             let message = format!("Cannot read its owner, {} {}: {error}.", owner.kind, owner.name);
-            // Its ReplicaSet has a Deployment's annotations too.
+            // A Deployment is not needed, because its ReplicaSet has a copy of its annotations.
             let is_needed = !owner.is(DEPLOYMENTS);
             out.unknown("OwnerUnreadable", message);
             is_needed.then_some(Gap::Unreadable(owner, error))

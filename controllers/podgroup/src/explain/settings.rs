@@ -1,4 +1,4 @@
-//! Where a group's contents come from, and what the controller's decision finds wrong with them.
+//! Explains where a group's size and queue come from, and reports problems with their settings.
 
 use std::sync::Arc;
 
@@ -34,7 +34,7 @@ pub(super) const GANG_KEYS: [&str; 5] = [
     keys::GROUP_NAME,
 ];
 
-/// The Warnings about settings that are passed over, and so keep no pod waiting.
+/// The reasons of Warnings about settings that are ignored, and therefore keep no pod waiting.
 const HARMLESS: [&str; 7] = [
     "AnnotationMisplaced",
     "InvalidMinMember",
@@ -45,7 +45,8 @@ const HARMLESS: [&str; 7] = [
     "TopologyLimitIgnored",
 ];
 
-/// `unlisted` are the owners above those that the manager reads.
+/// Adds the findings about the group's settings to `out`. `unlisted` holds the owners above those
+/// that the manager reads.
 pub(super) async fn explain(
     mut situation: Situation,
     mut unlisted: Lineage,
@@ -154,7 +155,7 @@ fn origins(situation: &Situation, group: &PodGroup, out: &mut Explanation) {
     }
 }
 
-/// Reports an owner that asks for what the group lacks, and returns whether there is one.
+/// Reports an unlisted owner whose size or queue is ignored, and returns whether there is one.
 fn unlisted_source(situation: &Situation, unlisted: &Lineage, out: &mut Explanation) -> bool {
     let group = situation.group.as_deref();
     let size = unlisted.find(keys::GROUP_MIN_MEMBER).filter(|(_, text)| {
@@ -170,7 +171,7 @@ fn unlisted_source(situation: &Situation, unlisted: &Lineage, out: &mut Explanat
         (None, Some((owner, queue))) => (owner, format!("the queue {queue}")),
         (None, None) => return false,
     };
-    // The manager gets to an owner only through those below it.
+    // The manager reaches an owner only if the types of the owners below it are listed too.
     let below = unlisted.owners.iter().map(|it| &it.meta).take_while(|it| it.uid != owner.uid);
     let types: Vec<_> = below.chain([owner]).map(|it| it.resource.qualified_name()).collect();
     let (owner, types) = (named(owner), types.join(","));
@@ -183,7 +184,8 @@ fn unlisted_source(situation: &Situation, unlisted: &Lineage, out: &mut Explanat
     true
 }
 
-/// Unlike the manager, `explain` may read the Deployment, and so can tell of its next rollout too.
+/// Checks the Deployment's rollout. Unlike the manager, `explain` reads the Deployment itself, so
+/// it can also warn about the next rollout.
 async fn judge_rollout(
     situation: &mut Situation,
     question: &Question,
@@ -205,7 +207,7 @@ async fn judge_rollout(
     }
     let deployment: Value =
         match api.get(&DEPLOYMENTS.object_path(&situation.id.key_of(owner))).await {
-            // A refusal has been reported with the other owners.
+            // An unreadable Deployment was already reported when the owners were read.
             Err(error) if matches!(error.code(), Some(403 | 404)) => return Ok(()),
             json => serde_json::from_slice(&json?)?,
         };
@@ -239,7 +241,7 @@ fn warnings(plan: &Plan, out: &mut Explanation) {
             "InvalidNetworkTopology" => "Correct the annotation in the pod template.".into(),
             "TopologyLimitIgnored" => "Give the owner's first pod the same limit.".into(),
             "OwnerMissing" => "Delete the pod, or remove its owner reference.".into(),
-            // The reader's own permission is lacking, which has been reported.
+            // The user of `explain` lacks the permission, and that was already reported.
             "OwnerUnreadable" => continue,
             _ => "Correct the setting.".into(),
         };
@@ -273,8 +275,9 @@ async fn no_group_yet(subject: &str, question: &Question, out: &mut Explanation)
     reported.map(drop)
 }
 
-/// Says something only if the pod or an owner is meant for Volcano. Most such pods are not, so an
-/// owner that cannot be read is not worth a line.
+/// Explains a pod of another scheduler, but only if it or an owner has a Volcano annotation.
+///
+/// Most such pods have nothing to do with Volcano, so an unreadable owner is not reported.
 pub(super) async fn of_other_scheduler(
     pod: Arc<Pod>,
     subject: &str,
@@ -322,7 +325,7 @@ pub(super) fn scheduler_not_listed(pod: &Pod, subject: &str, setting: &str, out:
     );
 }
 
-/// Names the Deployment in place of its ReplicaSet.
+/// Returns the kind and name of `source`, or of its Deployment if it is a Deployment's ReplicaSet.
 fn written(situation: &Situation, source: &Meta) -> String {
     let set = situation
         .workload

@@ -16,7 +16,7 @@ fn job(name: &str, patch: Value) -> Arc<Workload> {
     record(JOBS, &merged(merged(job, &owner), &patch))
 }
 
-/// A Job that is called `apart` has a group of its own.
+/// Returns the situation of a JobSet's shared group. A Job named `apart` has its own group.
 fn of(annotations: Value, jobs: Vec<Arc<Workload>>) -> Situation {
     let set = json!({"metadata": {"name": "web", "uid": "u1", "annotations": annotations}});
     let owners = vec![record(Kind::new(JOB_SETS).keeping(OF_OWNERS), &set)];

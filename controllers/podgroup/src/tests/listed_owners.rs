@@ -1,4 +1,4 @@
-//! Owners of `--podgroup-owner-kinds`, and what `plan` says of an owner's next group.
+//! Tests `--podgroup-owner-kinds`, and the forecasts that `plan` gives for an owner's next group.
 
 use clap::{Args, Command, FromArgMatches};
 use shared_informers::{Kind, Resource};

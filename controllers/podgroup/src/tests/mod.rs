@@ -70,7 +70,7 @@ fn created(pod_patch: Value, owner: Value) -> (Value, Vec<&'static str>) {
     (plan.bodies().remove(0), plan.warning_reasons())
 }
 
-/// The group of a default pod, as it is stored.
+/// Adds the group that a default pod would get, with `patch` applied.
 fn with_group(mut situation: Situation, patch: Value) -> Situation {
     let group =
         merged(created(json!({}), json!({})).0, &json!({"metadata": {"name": "podgroup-u1"}}));

@@ -2,7 +2,7 @@
 
 use super::*;
 
-/// `limit` is such as `"hard 1"`, `"soft"` or `""`.
+/// Returns a pod of an MPIJob. Examples of `limit` are `"hard 1"`, `"soft"` and `""`.
 fn role(name: &str, second: u8, limit: &str, patch: Value) -> Arc<Pod> {
     let mut words = limit.split_whitespace();
     let metadata = json!({

@@ -1,4 +1,4 @@
-//! What `podgroup` says of pods, Jobs and PodGroups, and its Warnings for the same causes.
+//! Tests `podgroup`'s findings for pods, Jobs and PodGroups, and its Warnings for the same causes.
 
 use std::fs;
 
@@ -39,7 +39,7 @@ fn the_manuals_example_survives_a_rollout_and_gangs_that_cannot_start_say_why() 
     let cluster = ControlPlane::start()?;
     let kube = &cluster.kube;
     let _kubernetes = cluster.start_controllers("deployment,replicaset,statefulset", &[])?;
-    // Not as the user of `explain`, so that the audit log tells them apart.
+    // The manager runs as a different user from `explain`, so that the audit log tells them apart.
     let mut command = Manager::command(&cluster, User::Rival)?;
     let manager = Manager::spawn(command.arg("--controllers=podgroup"))?.ready()?;
     let about = |pod: &str| explain(&cluster, &format!("pod {pod}"));
