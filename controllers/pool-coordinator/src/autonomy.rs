@@ -1,4 +1,4 @@
-//! What users ask for with OpenYurt's annotations.
+//! Reads the autonomy that users ask for with OpenYurt's annotations.
 
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ pub(super) enum Autonomy {
     Off,
     For(Duration),
     Unlimited,
-    /// The annotation cannot be read, so nothing may change.
+    /// The duration cannot be parsed, so the tolerations of the node's pods must not change.
     Unreadable,
 }
 
@@ -39,7 +39,7 @@ impl Autonomy {
         }
     }
 
-    /// `None` if that depends on a Node which is not known.
+    /// Returns the pod's autonomy, or `None` if it depends on the Node and `node` is `None`.
     pub(super) fn of_pod(pod: &Pod, node: Option<&Node>) -> Option<Self> {
         if pod.annotations.has(keys::POD_AUTONOMY, "node") {
             Some(Self::Unlimited)

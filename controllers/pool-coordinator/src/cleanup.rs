@@ -13,8 +13,16 @@ use crate::kinds::{NODES, PODS_WITH_READINESS};
 
 const ATTEMPTS: usize = 10;
 
-/// For after an uninstall: restores the tolerations that were changed, removes the pool taints, and
-/// lets go of the endpoints that were kept ready.
+/// Undoes the controller's changes, after the manager has been uninstalled.
+///
+/// It restores the pods' original tolerations, removes the `node.openyurt.io/unschedulable` taint,
+/// and releases the endpoints that were kept ready. EndpointSlices are skipped with a warning if
+/// listing them is forbidden.
+///
+/// # Errors
+///
+/// Fails if a list or a write fails. A write that conflicts with another change is retried, for up
+/// to 10 attempts.
 pub async fn cleanup(writer: &Writer) -> Result<()> {
     const REASON: &str = "the manager is uninstalled";
     for _ in 0..ATTEMPTS {

@@ -1,5 +1,5 @@
-//! Remembers for a moment which pools are cut off. Every held pod asks, and each answer takes a walk
-//! over the whole pool.
+//! Briefly caches which pools are cut off. The question is asked for every protected pod, and each
+//! answer requires a pass over the whole pool.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use shared_informers::Text;
 use tokio::time::Instant;
 
-/// 100 ms by default: nothing beside the time that it takes to find a node dead.
+/// Answers last 100 ms by default, which is negligible next to the time to detect a dead node.
 const COUNTS_PER_TIMEOUT: u32 = 400;
 
 pub(super) struct CutOffCache {

@@ -1,4 +1,5 @@
-//! A node whose Lease a peer renews is running, but cannot be given pods.
+//! Handles delegated heartbeats. A node whose Lease is renewed by a peer is still running, but
+//! cannot receive new pods.
 
 use std::time::Duration;
 
@@ -12,7 +13,8 @@ use super::heartbeats::Heartbeat;
 pub(super) const UNSCHEDULABLE: &str = "node.openyurt.io/unschedulable";
 pub(super) const RENEWALS_BEFORE_TAINT: u32 = 4;
 
-/// `watched` is the time on the heartbeat's own clock.
+/// Plans the node's taint and `Ready` condition. `watched` is the current time on the clock that
+/// heartbeats use, `Store::time_watched`.
 pub(super) fn plan(
     node: &Node,
     heartbeat: Option<Heartbeat>,
@@ -24,7 +26,7 @@ pub(super) fn plan(
         plan.then(taints::remove(node, UNSCHEDULABLE, "its heartbeat is no longer delegated"));
         return plan;
     };
-    // The taint carries the count over a restart.
+    // A restart resets the count, but an existing taint shows that it had been reached.
     if heartbeat.delegated_renewals < RENEWALS_BEFORE_TAINT && !node.has_taint(UNSCHEDULABLE) {
         return plan;
     }
@@ -34,7 +36,8 @@ pub(super) fn plan(
         "a peer renews its Lease",
     ));
 
-    // Only a renewal since then overrules Kubernetes, which may have seen them stop before we do.
+    // Kubernetes may notice before we do that the renewals have stopped. So its `Unknown` is
+    // overruled only by a renewal that came after the condition changed.
     let is_renewed_since =
         heartbeat.seen_changing.is_some_and(|seen| Some(seen) >= node.readiness_since);
     if node.readiness == Readiness::Unknown && heartbeat.is_alive(watched) && is_renewed_since {

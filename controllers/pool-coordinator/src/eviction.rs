@@ -13,7 +13,7 @@ use super::{
 #[derive(Clone, Copy, Default)]
 pub(super) struct Liveness {
     pub(super) node_is_alive: bool,
-    /// Too little of the node's pool is alive, or was within the last timeout.
+    /// Too few of the nodes in the pool are alive, now or at some time within the last timeout.
     pub(super) pool_is_cut_off: bool,
 }
 
@@ -34,14 +34,15 @@ pub(super) fn is_outage(taint: &Taint) -> bool {
     OUTAGE_TAINTS.iter().any(|(key, _)| taint.key == *key)
 }
 
-/// Whether one of a node's `NoExecute` taints, other than an outage's, calls for the pod to go.
+/// Whether the pod must be evicted for a `NoExecute` taint other than those of an outage.
 pub(super) fn is_wanted_off(pod: &Pod, taints: &[Taint], now: Timestamp) -> bool {
     let mut others = taints.iter().filter(|taint| !is_outage(taint));
     others.any(|taint| time_tolerated(pod, taint, now).is_some_and(|left| !left.is_positive()))
 }
 
-/// Why the eviction must be denied, if there is a reason. `taints` are the node's `NoExecute` ones,
-/// and `liveness` is `None` if it is in doubt.
+/// Returns why the eviction must be denied, or `None` to allow it.
+///
+/// `taints` are the node's `NoExecute` taints. `liveness` is `None` if it is unknown.
 pub(super) fn objection(
     pod: &Pod,
     node: &Node,
@@ -109,8 +110,8 @@ impl Shield {
     }
 }
 
-/// For a pod that Kubernetes has tried to evict: how long it still tolerates its node's `NoExecute`
-/// taints. `None` if there is no such attempt, or no end to that.
+/// Returns how much longer a pod tolerates its node's `NoExecute` taints. Returns `None` if it
+/// tolerates them forever, or if Kubernetes has not tried to evict it.
 pub(super) fn time_until_overdue(
     pod: &Pod,
     taints: &[Taint],
@@ -120,7 +121,7 @@ pub(super) fn time_until_overdue(
     time_until_evicted(pod, &pod.tolerations, taints, now).filter(|_| was_attempted)
 }
 
-/// How long Kubernetes leaves a pod on its node if it has these tolerations. `None` is for ever.
+/// Returns how long until Kubernetes evicts a pod with these tolerations, or `None` for never.
 pub(super) fn time_until_evicted(
     pod: &Pod,
     tolerations: &[Toleration],
@@ -146,12 +147,12 @@ pub(super) fn is_due_for_outage(pod: &Pod, taints: &[Taint], now: Timestamp) -> 
     })
 }
 
-/// What is left of a toleration. `None` is for ever, which is also the answer when in doubt.
+/// Returns the time left on a toleration, or `None` if it has no limit or its end is unknown.
 fn time_tolerated(pod: &Pod, taint: &Taint, now: Timestamp) -> Option<SignedDuration> {
     time_left(seconds_tolerated(&pod.tolerations, taint)?, pod, taint, now)
 }
 
-/// `None` is for ever.
+/// Returns for how many seconds the taint is tolerated, or `None` if there is no limit.
 pub(super) fn seconds_tolerated(tolerations: &[Toleration], taint: &Taint) -> Option<i64> {
     let toleration = tolerations.iter().find(|toleration| toleration.matches(taint));
     toleration.map_or(Some(0), |toleration| toleration.toleration_seconds)

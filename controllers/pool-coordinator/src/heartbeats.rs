@@ -1,6 +1,7 @@
-//! Which nodes are alive, judged by when their Leases changed on our own clock.
+//! Tracks which nodes are alive, by when their Leases changed on the manager's own clock.
 //!
-//! Times are those of `Store::time_watched`, so a broken watch makes no node look dead.
+//! Times come from `Store::time_watched`, which pauses while the watch is broken. A broken watch
+//! therefore makes no node look dead.
 
 use std::time::Duration;
 
@@ -10,12 +11,12 @@ use shared_informers::{Text, records::Lease};
 
 use crate::{delegation::RENEWALS_BEFORE_TAINT, kinds::keys};
 
-/// Whether a peer renewed it on the node's behalf.
+/// Whether a peer renewed the Lease on the node's behalf.
 pub(super) fn is_delegated(lease: &Lease) -> bool {
     lease.annotations.has(keys::DELEGATE_HEARTBEAT, "true")
 }
 
-/// Whether so little of a pool is alive that its link is taken to be down.
+/// Whether so few of a pool's nodes are alive that its link counts as down.
 pub(super) fn is_too_few(alive: usize, members: usize, min_alive_ratio: f64) -> bool {
     members > 0 && (alive as f64 / members as f64) < min_alive_ratio
 }
@@ -29,12 +30,12 @@ pub(super) struct Heartbeats {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Heartbeat {
     pub(super) renew_time: Option<Timestamp>,
-    /// How many renewals in a row a peer has made. 0 if the Lease lacks the mark.
+    /// How many renewals in a row a peer has made, or 0 if the Lease is not marked as delegated.
     pub(super) delegated_renewals: u32,
-    /// When we last saw it change, by our own wall clock.
+    /// When the manager last saw the Lease change, by its own wall clock.
     pub(super) seen_changing: Option<Timestamp>,
     alive_until: Duration,
-    /// Since when it is known to have been alive without a break.
+    /// Since when the node is known to have been alive without a break.
     alive_since: Duration,
 }
 
@@ -49,15 +50,15 @@ impl Heartbeats {
         Self { timeout, is_glance: false, nodes: HashMap::new() }
     }
 
-    /// For a command that looks once and writes nothing. What a Lease shows now is taken to last for
-    /// as long as the controller would watch it.
+    /// Skips the waiting periods, for a command that reads once and writes nothing. The current
+    /// state of each Lease is assumed to last for as long as the controller would have watched it.
     pub(super) fn judge_at_a_glance(&mut self) {
         self.is_glance = true;
     }
 
     pub(super) fn observe(&mut self, lease: &Lease, now: Duration, wall_clock: Timestamp) {
         let beat = self.nodes.entry(lease.meta.name().clone()).or_insert_with(|| {
-            // Until it changes, there is only the other side's clock to go by.
+            // Until the Lease changes, the only evidence is `renewTime`, from the node's clock.
             let age = lease
                 .renew_time
                 .map(|renewed| wall_clock.duration_since(renewed).try_into().unwrap_or_default());
@@ -101,16 +102,17 @@ impl Heartbeats {
         Some(beat)
     }
 
-    /// Whether a node has been alive for the whole last timeout. Counting only these, a pool's
-    /// share is never above the lowest that it had in that time.
+    /// Whether a node has been alive for the whole last timeout.
+    ///
+    /// Counting only such nodes, a pool's alive share is never above its lowest value in that time.
     pub(super) fn is_steady(&self, node: &str, now: Duration) -> bool {
         self.nodes.get(node).is_some_and(|beat| {
             beat.is_alive(now) && (self.is_glance || beat.alive_since + self.timeout <= now)
         })
     }
 
-    /// Whether a peer went on renewing well after a node stopped. Kubelets renew four times in a
-    /// timeout, so nodes that lose a link together stop within a quarter of one.
+    /// Whether `peer` kept renewing its Lease well after `node` stopped. Kubelets renew four times
+    /// per timeout, so nodes that lose a link together stop within a quarter of a timeout.
     pub(super) fn has_outlived(&self, peer: &str, node: &str) -> bool {
         let end = |name| self.nodes.get(name).map_or(Duration::ZERO, |beat| beat.alive_until);
         end(peer) > end(node) + self.timeout / 2

@@ -1,4 +1,4 @@
-//! The types that are read, and what is kept of their objects.
+//! The resource types that this controller reads, and the fields that it caches for each.
 
 use shared_informers::{
     Fields, Kind,
@@ -33,7 +33,8 @@ pub(crate) mod keys {
     pub(crate) const KEPT_READY: &str = "controller-manager.internal/kept-ready";
 }
 
-// A value that is too long to keep is still present, and cannot be parsed. Both protect a pod.
+// A value that is too long to cache still counts as present, and as impossible to parse. Both err
+// on the side of protecting the pod.
 const OF_PODS: Fields = Fields::NONE.annotations(&[
     keys::POD_AUTONOMY,
     keys::ORIGINAL_NOT_READY,
@@ -43,7 +44,8 @@ const OF_PODS: Fields = Fields::NONE.annotations(&[
 
 pub(crate) const PODS: Kind<Pod> = records::PODS.keeping(OF_PODS.costly(&[Pod::TOLERATIONS]));
 
-/// Only for keeping endpoints ready, since each change of readiness wakes every reader of pods.
+/// Pods with their readiness. The controller watches these only with `--keep-endpoints-ready`,
+/// because each change of readiness wakes every controller that reads pods.
 pub(crate) const PODS_WITH_READINESS: Kind<Pod> =
     records::PODS.keeping(OF_PODS.costly(&[Pod::TOLERATIONS, Pod::READINESS]));
 

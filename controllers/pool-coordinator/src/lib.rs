@@ -1,4 +1,9 @@
-//! Keeps the pods of edge nodes where they are while those nodes are cut off.
+//! The `pool-coordinator` controller, which keeps pods on edge nodes that have lost their link.
+//!
+//! Users ask for this with OpenYurt's autonomy annotations. The controller extends the pods'
+//! tolerations, denies taint evictions in an admission webhook, and can keep the pods' endpoints
+//! ready. A pool is the set of nodes behind one link. Comparing their Leases tells a lost link from
+//! a dead node.
 
 mod autonomy;
 mod cleanup;
@@ -30,7 +35,7 @@ pub use self::{cleanup::cleanup, explain::explain};
 use self::{endpoints::Endpoints, validator::EvictionValidator, view::View};
 use crate::kinds::{LEASES, NODES, PODS, PODS_WITH_READINESS};
 
-/// The flags of `pool-coordinator`.
+/// The command-line flags of the `pool-coordinator` controller.
 #[derive(clap::Args)]
 #[group(id = "pool-coordinator")]
 #[command(next_help_heading = "pool-coordinator")]
@@ -39,11 +44,11 @@ pub struct Flags {
     #[arg(long, value_name = "DURATION", default_value = "40s", value_parser = positive_duration)]
     node_alive_timeout: Duration,
 
-    /// With less than this share of a pool alive, its link is taken to be down
+    /// A pool's link counts as down if less than this share of its nodes is alive
     #[arg(long, value_name = "RATIO", default_value = "0.35", value_parser = ratio)]
     pool_min_alive_ratio: f64,
 
-    /// Users whose taint evictions are judged. Repeatable
+    /// Users whose taint evictions the webhook may deny. Repeatable, and replaces the default
     #[arg(
         long,
         value_name = "USER",
@@ -66,7 +71,7 @@ fn ratio(text: &str) -> Result<f64, &'static str> {
         .ok_or("expected a number from 0 to 1")
 }
 
-/// Makes the `pool-coordinator` controller.
+/// Builds the `pool-coordinator` controller from its flags.
 pub fn build(flags: Flags) -> Result<Built> {
     Ok(Built::one(controller("pool-coordinator", |setup| PoolCoordinator::new(setup, flags))))
 }

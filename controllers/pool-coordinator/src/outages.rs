@@ -56,11 +56,11 @@ impl Metrics {
     }
 }
 
-/// One term of leadership.
+/// The reporting state for one term of leadership.
 struct Reporter<'a> {
     view: &'a View,
     metrics: &'a Metrics,
-    /// Whether each pool was down at the last look.
+    /// Whether each pool was down at the last check.
     pools: BTreeMap<Text, bool>,
     warnings: Warnings,
 }
@@ -74,7 +74,7 @@ pub(super) async fn report(
     let mut reporter =
         Reporter { view, metrics, pools: BTreeMap::new(), warnings: Warnings::default() };
     loop {
-        // Stale stores say nothing about the edge, so the last findings stand.
+        // Stale caches cannot show whether nodes are alive, so the last results are kept.
         if view.is_current() {
             writer.apply(reporter.round()).await?;
         }
@@ -83,7 +83,7 @@ pub(super) async fn report(
     }
 }
 
-/// For the `plan` command, which sends no Event and so needs no portions.
+/// Reports once, for the `plan` command. It sends no Events, so the Warnings are not limited.
 pub(super) async fn report_once(view: &View, metrics: &Metrics, writer: &Writer) -> Result<()> {
     ensure!(view.is_current(), "the store of Nodes or Leases is stale");
     let warnings = Warnings { is_unlimited: true, ..Warnings::default() };
@@ -91,7 +91,8 @@ pub(super) async fn report_once(view: &View, metrics: &Metrics, writer: &Writer)
     writer.apply(plan).await.map(drop)
 }
 
-/// Until we have seen a Lease change, a slow clock on the node makes it look old.
+/// Whether a node is neither alive nor Ready. Readiness counts too, because a slow clock on the
+/// node makes its Lease look old until the manager has seen the Lease change.
 pub(super) fn is_silent(node: &Node, is_alive: bool) -> bool {
     node.readiness != Readiness::Ready && !is_alive
 }
@@ -150,7 +151,7 @@ impl Reporter<'_> {
     }
 }
 
-/// A replica that no longer leads would otherwise go on reporting an outage that has ended.
+/// Resets the metrics, so that a former leader does not keep reporting an outage that has ended.
 impl Drop for Reporter<'_> {
     fn drop(&mut self) {
         self.metrics.pool_down.reset();
@@ -159,10 +160,10 @@ impl Drop for Reporter<'_> {
     }
 }
 
-/// Warns of each object once in a while, for as long as every round finds it in trouble.
+/// Repeats each object's Warning only every [`REPEAT_AFTER`], as long as its problem persists.
 #[derive(Default)]
 struct Warnings {
-    /// By UID, when it was last warned of.
+    /// When each object last got a Warning, by UID.
     earlier: HashMap<Text, Instant>,
     present: HashMap<Text, Instant>,
     plan: Plan,

@@ -1,4 +1,4 @@
-//! The controller's own work: taints, tolerations, and the evictions that Kubernetes gave up on.
+//! Reconciles taints and tolerations, and completes the evictions that Kubernetes gave up on.
 
 use std::{collections::HashMap, fmt, num::NonZeroU32, sync::Arc, time::Duration};
 
@@ -42,7 +42,7 @@ impl fmt::Display for Task {
     }
 }
 
-/// One term of leadership.
+/// The controller's state for one term of leadership.
 struct Term<'a> {
     view: &'a View,
     endpoints: Option<&'a Endpoints>,
@@ -162,7 +162,7 @@ impl Term<'_> {
     }
 
     async fn reconcile_pod(&self, key: ObjectKey) -> Outcome {
-        // Taken out now and put back only if the eviction is still allowed.
+        // The entry is removed now, and put back only if the eviction is still allowed.
         let allowed_since = self.allowed_since.lock().remove(&key);
         let Some(pod) = self.view.pods.get(&key) else { return Ok(None) };
         let node = self.view.node_of(&pod);
@@ -188,7 +188,8 @@ impl Term<'_> {
         self.writer.apply(plan).await
     }
 
-    /// Kubernetes evicts at once when a toleration is cut short, so that rests on a live Node.
+    /// Returns the edit that the pod's tolerations need. Kubernetes may evict at once when a
+    /// toleration is shortened, so such an edit is first confirmed by reading the Node live.
     async fn edit_of_tolerations(
         &self,
         pod: &Pod,
@@ -206,7 +207,8 @@ impl Term<'_> {
                 if live.is_some_and(|live| Autonomy::of_node(&live) == autonomy) {
                     return Ok(Some((edit, autonomy)));
                 }
-                // A relist would not announce a change that was taken back meanwhile.
+                // The cache disagrees with the API server. If the change is reverted before the
+                // cache sees it, no event will follow, so a recheck is scheduled.
                 plan.recheck_in(self.view.alive_timeout);
                 Ok(None)
             }
@@ -233,7 +235,7 @@ impl Term<'_> {
             plan.recheck_in(left.unsigned_abs());
             return Ok(());
         }
-        // A denial for liveness lasts a whole timeout, so looking this often misses none.
+        // A denial based on liveness lasts a whole timeout, so checking this often cannot miss one.
         plan.recheck_in(self.view.alive_timeout / 4);
         if !self.may_evict(pod, node) {
             return Ok(());
@@ -271,7 +273,7 @@ impl Term<'_> {
         Ok(())
     }
 
-    /// Says when these tolerations of a pod on a tainted node run out.
+    /// Adds a forecast of when a pod with these tolerations is evicted from its tainted node.
     fn forecast_eviction(
         &self,
         pod: &Pod,

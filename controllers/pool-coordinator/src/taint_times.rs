@@ -1,5 +1,7 @@
-//! When each `NoExecute` taint was added. `kubectl taint` writes no time, so like Kubernetes we count
-//! a toleration from when we first saw the taint.
+//! Tracks when each `NoExecute` taint was added.
+//!
+//! `kubectl taint` writes no time. Like Kubernetes, the manager then counts a toleration from when
+//! it first saw the taint.
 
 use std::collections::HashMap;
 
@@ -12,7 +14,7 @@ use shared_informers::{
 /// Kubernetes may have seen the taint a moment before we did.
 const HEAD_START: SignedDuration = SignedDuration::from_secs(1);
 
-/// Holds only the Nodes that have such a taint.
+/// The `NoExecute` taints of each Node that has any.
 #[derive(Default)]
 pub(super) struct TaintTimes(HashMap<Text, Vec<Taint>>);
 
@@ -33,7 +35,7 @@ impl TaintTimes {
         self.0.remove(node);
     }
 
-    /// A Node's `NoExecute` taints. One has no time only if it has not been observed yet.
+    /// Returns a Node's `NoExecute` taints. A taint lacks a time only if it was not observed yet.
     pub(super) fn evicting_taints(&self, node: &Node) -> Vec<Taint> {
         let known = self.0.get(node.meta.name()).map_or(&[][..], Vec::as_slice);
         let with_time = |mut taint: Taint| {

@@ -56,7 +56,7 @@ fn disrupted(status: &str, reason: &str) -> Value {
     })
 }
 
-/// Unreachable since second 1000.
+/// Returns a Node that has been unreachable since second 1000.
 fn down(patch: Value, other_taint: Option<&str>) -> Arc<Node> {
     let taints = [UNREACHABLE]
         .into_iter()
@@ -295,7 +295,7 @@ fn only_an_evictors_taint_eviction_is_judged() {
     assert!(!is_judged("evictor", json!({})));
 }
 
-/// Our wall clock reads 1000 more than the watch's.
+/// Observes a Lease at `now` on the watch's clock. The wall clock is 1000 seconds ahead of it.
 fn observe(heartbeats: &mut Heartbeats, now: u64, renew_time: i64, delegated: bool) {
     let metadata =
         json!({"name": "n", "annotations": {keys::DELEGATE_HEARTBEAT: delegated.to_string()}});

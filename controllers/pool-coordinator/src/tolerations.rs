@@ -1,6 +1,6 @@
-//! Tolerations protect a pod even while the manager is down.
+//! Extends and restores a pod's tolerations, which protect it even while the manager is down.
 //!
-//! Kubernetes goes by the first toleration that matches a taint, so that is the one that counts.
+//! Kubernetes uses the first toleration that matches a taint, so only that one counts here.
 
 use std::collections::BTreeMap;
 
@@ -20,9 +20,9 @@ pub(super) const OUTAGE_TAINTS: [(&str, &str); 2] = [
 #[derive(Debug)]
 pub(super) struct Edit {
     pub(super) tolerations: Vec<Toleration>,
-    /// Null removes one.
+    /// The annotations to set. A null value removes the annotation.
     pub(super) annotations: BTreeMap<&'static str, Value>,
-    /// Whether the pod is evicted sooner for it.
+    /// Whether this edit makes Kubernetes evict the pod sooner.
     pub(super) shortens: bool,
 }
 
@@ -36,7 +36,8 @@ impl Edit {
     }
 }
 
-/// `None` if the pod's tolerations are right, or not ours to touch.
+/// Returns the edit that `autonomy` requires, or `None` if the tolerations are already right or
+/// must not be changed.
 pub(super) fn edit(pod: &Pod, autonomy: Autonomy) -> Option<Edit> {
     let is_daemon = pod.owner.as_ref().is_some_and(|owner| owner.is(DAEMON_SETS.resource));
     if is_daemon || pod.annotations.get(keys::MIRROR_POD).is_some() || !pod.is_live() {
@@ -50,7 +51,7 @@ pub(super) fn edit(pod: &Pod, autonomy: Autonomy) -> Option<Edit> {
     for (key, annotation) in OUTAGE_TAINTS {
         let taint = Taint::new(key, "", "NoExecute");
         let first = edit.tolerations.iter().position(|toleration| toleration.matches(&taint));
-        // No toleration is as good as one of 0 seconds. `None` is for ever.
+        // A missing toleration acts like one of 0 seconds. `None` means no time limit.
         let present = first.map_or(Some(0), |first| edit.tolerations[first].toleration_seconds);
         let saved = pod.annotations.get(annotation);
         let wanted = match (autonomy, saved) {
@@ -68,7 +69,7 @@ pub(super) fn edit(pod: &Pod, autonomy: Autonomy) -> Option<Edit> {
             edit.tolerations[*first].key == key && edit.tolerations[*first].effect == "NoExecute"
         }) {
             Some(own) => edit.tolerations[own].toleration_seconds = wanted,
-            // A wildcard covers other taints too, so it stays as it is, behind a new one.
+            // A wildcard covers other taints too, so keep it and insert a toleration before it.
             None => edit
                 .tolerations
                 .insert(first.unwrap_or(edit.tolerations.len()), toleration(&taint, wanted)),

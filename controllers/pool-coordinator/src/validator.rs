@@ -1,4 +1,7 @@
-//! Answers an eviction from a live read, and falls back on the stores only to know whom to protect.
+//! Decides on an eviction by reading the Node from the API server.
+//!
+//! If that read fails, the caches only tell which pods are protected, and their evictions are
+//! denied.
 
 use std::{sync::Arc, time::Duration};
 
@@ -8,9 +11,10 @@ use tokio::{sync::Semaphore, time::timeout};
 use super::{autonomy::is_protected, view::View};
 use crate::kinds::NODES;
 
-/// The chart's webhooks time out after 3 s, and the one for pods with no annotation then allows.
+/// This is below the chart's webhook timeout of 3 s, after which a pod without the autonomy
+/// annotation would be evicted.
 const TIME_LIMIT: Duration = Duration::from_secs(2);
-/// Each takes a connection to the API server.
+/// Reads are limited because each takes a connection to the API server.
 const MOST_READS_AT_ONCE: usize = 8;
 
 pub(super) struct EvictionValidator {

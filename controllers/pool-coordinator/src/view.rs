@@ -1,4 +1,4 @@
-//! What the webhooks and the controller both see. Every replica keeps it.
+//! The cached state that the webhooks and the controller share. Every replica maintains it.
 
 use std::{sync::Arc, time::Duration};
 
@@ -34,7 +34,7 @@ pub(super) struct View {
     nodes_by_pool: Index<Node, Text>,
     min_alive_ratio: f64,
     cut_off_pools: CutOffCache,
-    /// By node, whether it fell silent together with its pool.
+    /// Caches, for each node, whether it went silent together with its pool.
     cut_off_nodes: CutOffCache,
     heartbeats: Arc<RwLock<Heartbeats>>,
     taint_times: Arc<RwLock<TaintTimes>>,
@@ -51,7 +51,7 @@ impl View {
         let (nodes, pods, leases) =
             (setup.store(NODES), setup.store(pods), setup.scoped_store(LEASES, node_leases()));
         let heartbeats = Arc::new(RwLock::new(Heartbeats::new(alive_timeout)));
-        // Not through a queue, which would merge the renewals that have to be counted.
+        // This bypasses the work queue, which would merge renewals that must each be counted.
         let (tracked, clock) = (heartbeats.clone(), leases.clone());
         let renewals = leases.subscribe(move |update| match update.new {
             Some(lease) => tracked.write().observe(lease, clock.time_watched(), Timestamp::now()),
@@ -101,20 +101,21 @@ impl View {
         stores.iter().all(|store| store.state() == StoreState::Current)
     }
 
-    /// Why a pod must not be evicted now, as far as the stores can tell.
+    /// Returns why a pod must not be evicted now, according to the caches.
     pub(super) fn objection(&self, pod: &Pod, node: &Node) -> Option<String> {
         self.objection_given(pod, node, self.knows_liveness(pod, node).then(|| self.liveness(node)))
     }
 
-    /// The same for a Node that was just read live. If the answer rests on the node being dead, its
-    /// Lease is read live too.
+    /// Like [`Self::objection`], for a Node that was just read from the API server. If the eviction
+    /// is allowed only because the node is dead, the Lease is read from there too.
     pub(super) async fn live_objection(
         &self,
         api: &Api,
         pod: &Pod,
         node: &Node,
     ) -> Result<Option<String>, ApiError> {
-        // Taken first: a renewal that the store gets during the read must not pass for an old one.
+        // This is taken before the read. Otherwise a renewal that reaches the cache during the read
+        // would look like an old one.
         let seen = self.heartbeat(node.meta.name()).and_then(|beat| beat.renew_time);
         let objection = self.objection(pod, node);
         if objection.is_some() || self.objection_given(pod, node, None).is_none() {
@@ -144,7 +145,7 @@ impl View {
         heartbeats::is_too_few(alive, members, self.min_alive_ratio)
     }
 
-    /// Whether the stores can tell a `pool` pod's liveness.
+    /// Whether this is a `pool` pod and the caches can tell if its node and pool are alive.
     fn knows_liveness(&self, pod: &Pod, node: &Node) -> bool {
         let is_counted = || self.node_of(pod).is_some_and(|seen| pool_of(&seen) == pool_of(node));
         moves_with_its_pool(pod) && self.is_current() && is_counted()
@@ -159,8 +160,10 @@ impl View {
         }
     }
 
-    /// For the moment in which Kubernetes gives up on a node. Peers that lost the link with it may
-    /// have a few seconds left to count as alive, so only those count that have outlived it.
+    /// Returns the liveness to use at the moment when Kubernetes marks a node as unreachable.
+    ///
+    /// Peers that lost the link together with the node may count as alive for a few more seconds.
+    /// Only peers that renewed their Lease well after the node are therefore counted.
     pub(super) fn early_liveness(&self, pod: &Pod, node: &Node) -> Option<Liveness> {
         let is_cut_off = |name: &Text| {
             pool_of(node).is_some_and(|pool| {
@@ -173,7 +176,7 @@ impl View {
         })
     }
 
-    /// Whether too few of a pool's members are steady and pass a further test.
+    /// Whether too few of a pool's nodes have been alive for a whole timeout and satisfy `counts`.
     fn has_too_few(&self, pool: &Text, counts: impl Fn(&Heartbeats, &str) -> bool) -> bool {
         let now = self.leases.time_watched();
         let (members, heartbeats) = (self.nodes_by_pool.get(pool), self.heartbeats.read());

@@ -1,4 +1,4 @@
-//! Tolerations at a pod's creation, and a say in its eviction.
+//! The admission webhooks that set a new pod's tolerations and allow or deny its eviction.
 
 use std::sync::Arc;
 
@@ -26,7 +26,8 @@ pub(super) fn of_creations() -> Webhook {
         )
 }
 
-/// Two for one path. While the manager is down, only pods that asked for protection keep it.
+/// Declares two webhooks with the same path and different failure policies. While the manager is
+/// down, evictions are then denied for annotated pods and allowed for all others.
 pub(super) fn of_evictions(evictors: &[String]) -> [Webhook; 2] {
     let any = Webhook::validating(EVICTIONS_PATH, PODS.resource, &[Operation::Delete])
         .with_match_condition(
@@ -52,7 +53,8 @@ pub(super) fn of_evictions(evictors: &[String]) -> [Webhook; 2] {
     ]
 }
 
-/// Never refuses: the controller does whatever this leaves out.
+/// Sets a new pod's tolerations. It never rejects a pod, because the controller handles any pod
+/// that is skipped here.
 pub(super) fn mutate(
     request: &Request<'_>,
     node_of: impl Fn(&Pod) -> Option<Arc<Node>>,
@@ -71,14 +73,15 @@ pub(super) fn mutate(
     })
 }
 
-/// The pod that a request evicts for a taint. Nothing else is judged.
+/// Returns the pod if the request is a taint eviction. All other requests are allowed unchecked.
 pub(super) fn pod_under_eviction(request: &Request<'_>, evictors: &[String]) -> Option<Pod> {
     if request.operation != Operation::Delete
         || !evictors.iter().any(|evictor| evictor == request.user())
     {
         return None;
     }
-    // Without service account credentials, rollouts and garbage collection delete as the same user.
+    // The user alone is not enough. If kube-controller-manager runs without service account
+    // credentials, its rollouts and garbage collection delete pods as the same user.
     PODS.decode(request.subject()).ok().filter(|pod| pod.taint_eviction == TaintEviction::Underway)
 }
 

@@ -23,7 +23,7 @@ pub fn only_evicted_for(seconds: u64, kube: &Kube, expected: &[&str]) -> Result<
     })
 }
 
-/// Waits until the webhook gives this reason, on a pod that a dry run leaves in place.
+/// Waits until the webhook gives this answer. The eviction is a dry run, so the pod stays.
 pub fn wait_for_answer(cluster: &ControlPlane, pod: &str, denial: Option<&str>) -> Result<()> {
     let condition =
         json!({"type": "DisruptionTarget", "status": "True", "reason": "DeletionByTaintManager"});
@@ -193,7 +193,7 @@ fn an_eviction_denied_for_a_duration_is_finished_but_not_while_the_watch_is_brok
             .to_string()
             .contains("autonomous for 7200s")
     );
-    // As Kubernetes leaves the condition two minutes later.
+    // Kubernetes resets the condition like this two minutes after a denied eviction.
     kube.patch_status(
         "Pod",
         "attempted",

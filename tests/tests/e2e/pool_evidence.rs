@@ -1,4 +1,4 @@
-//! A protected pod goes only on positive and current evidence.
+//! Tests that a protected pod is evicted only when current data shows that it may be.
 
 use tests::{EVICTION_CONTROLLERS, EVICTION_FLAGS};
 
@@ -151,7 +151,7 @@ fn a_stale_store_cuts_no_toleration_short() -> Result<()> {
     let manager = Manager::start(&cluster, &["--controllers=pool-coordinator", &proxy.flag()])?;
     proxy.hold_back("nodes");
     kube.patch("Node", "turns-autonomous", autonomous())?;
-    // As another replica's webhook admits them.
+    // The pods get the annotations that the webhook of a replica with a current cache would add.
     let former = json!({
         "apps.openyurt.io/original-not-ready-toleration-duration": "300",
         "apps.openyurt.io/original-unreachable-toleration-duration": "300",

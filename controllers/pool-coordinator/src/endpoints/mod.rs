@@ -1,8 +1,8 @@
 //! Keeps a protected pod in its Services while its node is cut off.
 //!
-//! Kubernetes sets `Ready` to false on the pods of a silent node, and then takes them out of their
-//! EndpointSlices. A webhook undoes the second step and marks the slice, and the controller lets
-//! the marked endpoints go when their protection ends.
+//! Kubernetes sets `Ready` to false on the pods of a silent node, and then marks their endpoints as
+//! not ready. A webhook undoes the second step, and marks the slice with the `kept-ready`
+//! annotation. The controller releases the marked endpoints when their protection ends.
 
 mod rules;
 mod slice;
@@ -29,7 +29,7 @@ use crate::{
 
 pub(crate) struct Endpoints {
     view: Arc<View>,
-    /// Only those that are marked.
+    /// Only the slices that have the `kept-ready` annotation.
     pub(crate) slices: Store<Slice>,
     slices_by_namespace: Index<Slice, Text>,
 }
@@ -65,7 +65,8 @@ impl Endpoints {
         keeping.map(|slice| slice.meta.key.clone()).collect()
     }
 
-    /// An endpoint that was let go cannot be taken back, so that rests on live reads.
+    /// Plans the release of the slice's endpoints that are no longer protected. A release cannot be
+    /// undone, so each one is confirmed by reading from the API server.
     pub(crate) async fn plan(&self, api: &Api, key: &ObjectKey) -> Result<Plan> {
         let Some(slice) = self.slices.get(key) else { return Ok(Plan::default()) };
         let mut fates = Vec::new();
@@ -116,7 +117,7 @@ impl Endpoints {
     }
 }
 
-/// Lets every marked endpoint go. `pods` must have their readiness.
+/// Releases every marked endpoint. `pods` must have been read with their readiness.
 pub(crate) fn release_all(slices: &[Slice], pods: &[Pod], why: &str) -> Vec<Change> {
     let known: HashMap<_, _> =
         pods.iter().filter_map(|pod| Some((&pod.meta.uid, rules::fate_of_pod(pod)?))).collect();

@@ -1,4 +1,4 @@
-//! Which endpoints stay ready, and how one is let go.
+//! Decides which endpoints stay ready, and builds the patch that releases the others.
 
 use std::collections::HashMap;
 
@@ -26,7 +26,7 @@ pub(super) enum Fate {
     Drop,
 }
 
-/// The answer if the pod alone gives it.
+/// Returns the endpoint's fate if the pod alone decides it, or `None` if it depends on the Node.
 pub(super) fn fate_of_pod(pod: &Pod) -> Option<Fate> {
     match pod.readiness {
         Some(PodReadiness::Ready) => Some(Fate::Recovered),
@@ -35,7 +35,9 @@ pub(super) fn fate_of_pod(pod: &Pod) -> Option<Fate> {
     }
 }
 
-/// `taints` are the node's `NoExecute` ones, and `liveness` is `None` if it is in doubt.
+/// Decides whether a pod's endpoint stays ready.
+///
+/// `taints` are the node's `NoExecute` taints. `liveness` is `None` if it is unknown.
 pub(super) fn fate(
     pod: &Pod,
     node: &Node,
@@ -51,11 +53,13 @@ pub(super) fn fate(
         return Fate::Drop;
     }
     let silent_since = match node.readiness {
-        // Kubernetes taints nodes at a limited rate, and none while all are down.
+        // The taint may be missing: Kubernetes adds taints at a limited rate, and adds none while
+        // all nodes are down.
         Readiness::Unknown => eviction::down_since(taints, now).or(node.readiness_since),
-        // A node is Ready before its kubelet reports on the pods, and while a peer renews its Lease.
+        // A kept pod can be on a Ready node: the node has just returned and its kubelet has not
+        // reported on the pod yet, or a peer renews its Lease.
         Readiness::Ready if was_kept => None,
-        // A node that calls itself not ready has a link.
+        // A node that reports `Ready=False` itself still has a link.
         _ => return Fate::Drop,
     };
     let is_protected = eviction::shield(pod, node, silent_since.unwrap_or(now), liveness, now)
@@ -69,8 +73,8 @@ pub(super) struct Loss {
     pub(super) position: usize,
     pub(super) pod: Target,
     pub(super) was_kept: bool,
-    /// Kubernetes gives none to an endpoint that is not ready, and kube-proxy ignores all of a
-    /// Service's hints if a ready endpoint lacks them.
+    /// The topology hints to restore. Kubernetes removes them from an endpoint that is not ready,
+    /// and kube-proxy ignores all of a Service's hints if one ready endpoint lacks them.
     pub(super) lost_hints: Option<Value>,
 }
 
@@ -81,8 +85,8 @@ pub(super) fn losses(old: &Slice, new: &Slice) -> Vec<Loss> {
         let (uid, conditions) = (&endpoint.target_ref.uid, &endpoint.conditions);
         let before = ready.get(&(uid, &endpoint.addresses))?;
         let was_kept = old.marked.contains(uid);
-        // Kubernetes drops the mark only when it reuses the slice for other ports. Otherwise,
-        // whoever takes it off means to let the endpoint go.
+        // Kubernetes drops the annotation only when it reuses the slice for other ports. Anyone
+        // else who removes a UID from it intends to release that endpoint.
         let is_released = was_kept && !new.marked.contains(uid) && old.ports == new.ports;
         let is_lost = conditions.ready == Some(false) && conditions.terminating != Some(true);
         (is_lost && !is_released).then(|| Loss {
@@ -95,8 +99,10 @@ pub(super) fn losses(old: &Slice, new: &Slice) -> Vec<Loss> {
     losses.collect()
 }
 
-/// Kubernetes looks at a slice again only when a pod's readiness changes, which it does not when
-/// protection ends. `fates` has one for each of [`Slice::kept`].
+/// Returns the patch that releases endpoints and updates the annotation, if either is needed.
+///
+/// Kubernetes will not do this itself. It revisits a slice when a pod's readiness changes, and that
+/// does not change when protection ends. `fates` has one entry for each of [`Slice::kept`].
 pub(super) fn release(slice: &Slice, fates: &[Fate], why: &str) -> Option<Change> {
     let with = |fate| slice.kept().zip(fates).filter(move |(_, it)| **it == fate).map(|it| it.0);
     let remaining = mark(with(Fate::Keep).map(|(_, pod)| &pod.uid));

@@ -1,4 +1,4 @@
-//! What is kept of an EndpointSlice.
+//! The cached form of an EndpointSlice.
 
 use std::collections::BTreeSet;
 
@@ -62,7 +62,8 @@ impl Target {
 }
 
 impl Endpoint {
-    /// With `publishNotReadyAddresses` any pod is ready, and only `serving` tells the truth.
+    /// Whether this is the endpoint of a ready pod. With `publishNotReadyAddresses` every endpoint
+    /// is `ready`, so `serving` is checked too.
     pub(super) fn is_a_ready_pod(&self) -> bool {
         let Conditions { ready, serving, .. } = self.conditions;
         let Target { kind, name, .. } = &self.target_ref;
@@ -75,7 +76,7 @@ impl Slice {
         !self.marked.is_empty()
     }
 
-    /// The endpoints that may be ready only because of us, each with its position.
+    /// Returns the endpoints that may be ready only because they are kept, with their positions.
     pub(super) fn kept(&self) -> impl Iterator<Item = (usize, &Target)> {
         let is_kept =
             |it: &Endpoint| it.is_a_ready_pod() && self.marked.contains(&it.target_ref.uid);
@@ -86,7 +87,7 @@ impl Slice {
     }
 }
 
-/// The value of [`keys::KEPT_READY`], which is null for none.
+/// Returns the value of [`keys::KEPT_READY`] for these UIDs, or null if there are none.
 pub(super) fn mark<'a>(uids: impl IntoIterator<Item = &'a Text>) -> Value {
     let uids = Vec::from_iter(BTreeSet::from_iter(uids.into_iter().map(Text::as_str)));
     (!uids.is_empty()).then(|| uids.join(",")).into()

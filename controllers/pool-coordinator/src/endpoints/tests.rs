@@ -29,18 +29,18 @@ fn conditions(ready: &str, reason: &str, containers: &str) -> Value {
     ]})
 }
 
-/// As Kubernetes leaves a pod that was ready when its node fell silent.
+/// Returns a pod that was ready when its node went silent, with the status that Kubernetes sets.
 fn pod(name: &str) -> Builder<Pod> {
     testing::pod(name).of_kind(PODS_WITH_READINESS).status(&conditions("False", "", "True"))
 }
 
-/// It has had this status since second 1000.
+/// Returns a Node whose `Ready` condition has had this status since second 1000.
 fn node(status: &str) -> Builder<Node> {
     let ready = json!({"type": "Ready", "status": status, "lastTransitionTime": at(1000)});
     testing::node("n").of_kind(NODES).status(&json!({"conditions": [ready]}))
 }
 
-/// At second 1100: for an endpoint that is about to drop out, and for one that has been kept.
+/// Returns two fates at second 1100: of an endpoint that is about to drop out, and of a kept one.
 fn fates(pod: &Builder<Pod>, node: &Builder<Node>, liveness: Option<Liveness>) -> [Fate; 2] {
     let (pod, node) = (pod.build(), node.build());
     [false, true]
@@ -111,7 +111,7 @@ fn slice(endpoints: impl Into<Value>, mark: Option<&str>) -> Value {
     slice.with(&json!({"endpoints": endpoints.into()})).json().clone()
 }
 
-/// The webhook's patch, as paths and values, if every pod is to be kept.
+/// Returns the webhook's patch, as paths and values, when every endpoint is kept ready.
 fn patch(old: Value, new: Value) -> Value {
     let request = json!({"uid": "1", "operation": "UPDATE", "oldObject": old, "object": new});
     let review = json!({"apiVersion": "admission.k8s.io/v1", "request": request}).to_string();

@@ -1,4 +1,5 @@
-//! Undoes an update that takes a protected pod out of an EndpointSlice. It never refuses one.
+//! The webhook that keeps a protected pod's endpoint ready when Kubernetes updates an
+//! EndpointSlice. It never rejects an update.
 
 use std::{sync::Arc, time::Duration};
 
@@ -17,7 +18,7 @@ use crate::{autonomy::is_protected, kinds::keys};
 
 /// The API server gives up after 3 s, and then stores the slice as Kubernetes wrote it.
 const TIME_LIMIT: Duration = Duration::from_secs(2);
-/// Each takes a connection to the API server.
+/// Reads are limited because each takes a connection to the API server.
 const MOST_READS_AT_ONCE: usize = 8;
 
 struct Keeper {
@@ -29,7 +30,7 @@ struct Keeper {
 pub(super) struct Review {
     slice: Slice,
     pub(super) losses: Vec<Loss>,
-    /// Makes room for the mark in a slice that has no annotations.
+    /// A patch that adds an empty annotations map, if the slice has none.
     prepared: Verdict,
 }
 
@@ -74,7 +75,7 @@ impl Review {
         Some(Self { slice, losses, prepared: Verdict::allow().annotate(request, []) })
     }
 
-    /// `kept` has an answer for each loss.
+    /// Builds the webhook's response. `kept` says for each loss whether to keep the endpoint ready.
     pub(super) fn verdict(self, kept: &[bool]) -> Verdict {
         let kept = self.losses.iter().zip(kept).filter_map(|(loss, is)| is.then_some(loss));
         let kept: Vec<_> = kept.collect();
@@ -107,7 +108,7 @@ impl Keeper {
                 && self.endpoints.is_kept_by_stores(&key, uid, loss.was_kept)
         };
         if loss.was_kept {
-            // Each update of the slice brings up every kept endpoint again.
+            // Each update of the slice rechecks every kept endpoint, so try the caches first.
             if by_stores() {
                 return true;
             }
@@ -118,7 +119,7 @@ impl Keeper {
         {
             return false;
         }
-        // Kubernetes writes the Node, the pod and the slice within moments, ahead of our stores.
+        // Kubernetes writes the Node, the pod and the slice within moments, so the caches may lag.
         let live = async {
             let _slot = self.slots.acquire().await;
             self.endpoints.live_fate(&self.api, &key, uid, loss.was_kept).await

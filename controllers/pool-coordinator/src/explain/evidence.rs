@@ -1,4 +1,5 @@
-//! The reads behind an answer. A command cannot watch, so Leases are judged by their `renewTime`.
+//! Reads the Nodes and Leases that `explain` needs. A command cannot watch Leases change, so it
+//! relies on their `renewTime`.
 
 use std::{collections::HashSet, time::Duration};
 
@@ -23,7 +24,7 @@ use crate::{
     webhooks::EVICTIONS_PATH,
 };
 
-/// No selector finds a pool's Leases. For more than this many, one list of all is cheaper.
+/// No selector finds a pool's Leases. Above this many, listing all Leases is cheaper than GETs.
 const MOST_SINGLE_READS: usize = 20;
 /// The moment of the reads, on the heartbeats' clock.
 const NOW: Duration = Duration::ZERO;
@@ -72,12 +73,12 @@ impl Evidence {
         self.members.len()
     }
 
-    /// How many members renew their Leases, which is what an eviction goes by.
+    /// Returns how many of the pool's nodes renew their Leases. Evictions depend on this count.
     pub(super) fn alive(&self) -> usize {
         self.members.iter().filter(|node| self.is_alive(node.meta.name())).count()
     }
 
-    /// How many do that or are Ready, which is what the Warning `PoolDown` goes by.
+    /// Returns how many are alive or Ready. The Warning `PoolDown` depends on this count.
     pub(super) fn not_silent(&self) -> usize {
         self.members.iter().filter(|it| !is_silent(it, self.is_alive(it.meta.name()))).count()
     }
@@ -100,7 +101,7 @@ impl Evidence {
     }
 }
 
-/// Whether any configuration, under whatever name, calls the path that judges evictions.
+/// Whether any ValidatingWebhookConfiguration, whatever its name, calls the eviction webhook.
 pub(super) async fn has_eviction_webhook(api: &Api) -> Result<bool> {
     let path = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
     let list: Value = serde_json::from_slice(&api.get(path).await?)?;

@@ -24,8 +24,16 @@ use crate::{
     tolerations,
 };
 
-/// Says whether a pod on a node that is cut off is protected, by what, and until when. For such a
-/// Node, it says whether its pool is down.
+/// Adds this controller's findings about a pod or a Node to `answer`.
+///
+/// For a pod on a node that is cut off, they say whether the pod is protected, by what, and until
+/// when. For such a Node, they say whether its pool is down. Invalid autonomy annotations are
+/// reported too. Nothing is added for an object of any other type.
+///
+/// # Errors
+///
+/// Fails if the object cannot be decoded, or if the Nodes or Leases that the answer depends on
+/// cannot be read.
 pub async fn explain(flags: Flags, question: &Question, answer: &mut Explanation) -> Result<()> {
     if let Some(pod) = question.about(PODS_WITH_READINESS)? {
         of_pod(&pod, &flags, question, answer).await?;
@@ -46,7 +54,8 @@ async fn of_pod(
     let node = match pod.node_name.clone().filter(|_| !pod.finished) {
         None => None,
         Some(name) => match api.read_live(NODES, &ObjectKey::cluster(name)).await {
-            // Many users may not read Nodes, and Kubernetes leaves no pod of a silent one Ready.
+            // Many users may not read Nodes. A Ready pod cannot be on a silent node, because
+            // Kubernetes would have marked it as not ready, so the error does not matter.
             Err(_) if pod.readiness == Some(PodReadiness::Ready) => None,
             node => node.context("cannot read its Node")?,
         },
@@ -155,7 +164,7 @@ fn add_mistakes(plan: &Plan, answer: &mut Explanation) {
     }
 }
 
-/// In whole seconds, and zero if `to` is not later.
+/// Returns the time from `from` to `to` in whole seconds, or zero if `to` is not later.
 fn between(from: Timestamp, to: Timestamp) -> SignedDuration {
     SignedDuration::from_secs(to.duration_since(from).as_secs().max(0))
 }

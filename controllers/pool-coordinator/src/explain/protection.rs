@@ -18,11 +18,11 @@ use crate::{
 pub(super) struct Outage<'a> {
     pod: &'a Pod,
     node: &'a Node,
-    /// The node's `NoExecute` taints, with the outage's even if Kubernetes has yet to add it.
+    /// The node's `NoExecute` taints, including the outage taint even if it was not added yet.
     taints: Vec<Taint>,
     is_tainted: bool,
     now: Timestamp,
-    /// Needed only if the verdict [rests on it](Self::rests_on_liveness).
+    /// Needed only if the verdict [depends on liveness](Self::rests_on_liveness).
     pub(super) evidence: Option<Evidence>,
 }
 
@@ -54,9 +54,10 @@ impl<'a> Outage<'a> {
         }
     }
 
-    /// `has_webhook` is `None` unless the verdict [rests on it](Self::rests_on_the_webhook).
+    /// Adds the findings to `answer`. `has_webhook` is `None` unless the verdict [depends on the
+    /// webhook](Self::rests_on_the_webhook).
     pub(super) fn explain(&self, has_webhook: Option<Result<bool>>, answer: &mut Explanation) {
-        // A protection that ends means nothing to a pod whose tolerations never do.
+        // A temporary protection is not worth reporting if the pod tolerates the outage forever.
         let matters = |shield: &Shield| {
             matches!(shield, Shield::AutonomousNode | Shield::OwnAnnotation)
                 || !self.limits(is_outage).is_empty()
@@ -122,7 +123,7 @@ impl<'a> Outage<'a> {
         self.evidence.as_ref().map(|evidence| evidence.liveness(self.node.meta.name()))
     }
 
-    /// By what and until when.
+    /// Describes what protects the pod, and until when.
     fn describe(&self, shield: Shield) -> String {
         let by_pool = format!("by its annotation {}=pool", keys::POD_AUTONOMY);
         match (shield, pool_of(self.node).zip(self.evidence.as_ref())) {
@@ -157,7 +158,8 @@ impl<'a> Outage<'a> {
         taints.filter_map(|taint| Some((taint, seconds(taint)?))).collect()
     }
 
-    /// When Kubernetes evicts the pod for one of the taints that count, if it ever does.
+    /// Describes when Kubernetes evicts the pod for a taint that satisfies `counts`, if it ever
+    /// does.
     fn fate(&self, counts: impl Fn(&Taint) -> bool) -> Option<String> {
         let Self { pod, now, .. } = self;
         let is_there = |taint: &Taint| self.is_tainted || !is_outage(taint);

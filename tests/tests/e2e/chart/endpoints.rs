@@ -13,7 +13,7 @@ fn slice(kube: &Kube) -> Result<Value> {
     slices["items"].get(0).cloned().context("there is no slice")
 }
 
-/// Waits until just these pods are ready endpoints, and so many of them are marked as kept.
+/// Waits until exactly these pods are ready endpoints, and `kept` of them are marked as kept ready.
 fn wait_for_ready(kube: &Kube, expected: &[&str], kept: usize) -> Result<Value> {
     eventually(&format!("the endpoints {expected:?}"), || {
         let slice = slice(kube)?;
@@ -29,7 +29,7 @@ fn wait_for_ready(kube: &Kube, expected: &[&str], kept: usize) -> Result<Value> 
     })
 }
 
-/// Reports as a kubelet does.
+/// Writes a pod's readiness as a kubelet would.
 fn report(kube: &Kube, pod: &str, is_ready: bool) -> Result<()> {
     let (status, reason) = if is_ready { ("True", "") } else { ("False", "ContainersNotReady") };
     let conditions = ["Ready", "ContainersReady"]
@@ -101,20 +101,21 @@ fn pods_that_were_ready_stay_in_their_service_for_as_long_as_they_are_protected(
 
     ["shop-1", "shop-2", "mall-1", "kiosk"].into_iter().for_each(|name| kubelets.cut_off(name));
     let kept = wait_for_ready(kube, &without(&["on-dead-node", "ordinary"]), 6)?;
-    // Kubernetes 1.30 drops that field, and so gives no hints.
+    // Kubernetes 1.30 drops `trafficDistribution`, and so sets no hints.
     let zones = service["spec"].get("trafficDistribution").map(|_| json!([{"name": "z"}]));
     for endpoint in items(&kept["endpoints"]).filter(|it| it["conditions"]["ready"] == true) {
         assert_eq!(endpoint["hints"]["forZones"], json!(zones), "{endpoint}");
     }
     manager.wait_for_metric("controller_manager_pool_endpoints_kept", &[], 6.0)?;
     let reviews = || manager.metric("controller_runtime_webhook_requests_total", &["keep-ready"]);
-    // Kubernetes still retries what met its own stale cache. A fight would take a turn each second.
+    // Kubernetes may still retry writes that failed on its own stale cache. If it were fighting the
+    // webhook, it would write once a second.
     eventually("Kubernetes to leave the slice alone", || {
         let so_far = reviews()?;
         holds_for(2, "it does", || (reviews()? == so_far).then_some(()).context("it wrote again"))
     })?;
 
-    // Kubernetes then writes the slice anew, without the mark.
+    // A change of ports makes Kubernetes rewrite the slice without the `kept-ready` annotation.
     kube.patch("Service", "web", json!({"spec": {"ports": [{"port": 81}]}}))?;
     eventually("the new port", || {
         (slice(kube)?["ports"][0]["port"] == 81).then_some(()).context("not yet")
@@ -134,13 +135,13 @@ fn pods_that_were_ready_stay_in_their_service_for_as_long_as_they_are_protected(
     report(kube, "fails-later", false)?;
     report(kube, "pooled-1", true)?;
     wait_for_ready(kube, &without(&["fails-later"]), 1)?;
-    // Any write of its own would drop the last one too, once the webhook is gone.
+    // Stop Kubernetes first. Without the webhook, its next write would drop the last kept endpoint.
     drop(kubernetes);
     manager.stop("TERM")?;
     check_nothing_was_forbidden(&cluster)?;
 
     wait_for_ready(kube, &["pinned", "pooled-1"], 1)?;
-    // Its patch meets a webhook that does not answer, and goes through.
+    // The patch from `cleanup` succeeds although the webhook is down, because it fails open.
     output(Manager::command(&cluster, User::Admin)?.arg("cleanup"))?;
     wait_for_ready(kube, &["pooled-1"], 0).map(drop)
 }
