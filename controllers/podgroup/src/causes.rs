@@ -56,8 +56,8 @@ pub(super) fn of(situation: &Situation) -> Vec<Cause> {
 
 fn invalid_size(situation: &Situation) -> Option<Cause> {
     let (owner, text) = situation.size_source().filter(|(_, text)| parse_count(text).is_none())?;
-    let message = format!("{SIZE} is {text:?}, which is no whole number from 0 to 2147483647");
-    Some(Cause::new(owner, "InvalidMinMember", message, "correct it, since 1 is used meanwhile"))
+    let message = format!("{SIZE} is {text:?}, which is not a whole number from 0 to 2147483647");
+    Some(Cause::new(owner, "InvalidMinMember", message, "correct it, or the size stays 1"))
 }
 
 fn deferred_size(situation: &Situation) -> Option<Cause> {
@@ -122,7 +122,7 @@ fn incomplete_gang(situation: &Situation, workload: &Workload) -> Option<Cause> 
         let message = format!(
             "its PodGroup keeps the size {kept}, but only {pods} pods run at once, so a new pod cannot be scheduled"
         );
-        let advice = "delete the PodGroup, which is then made again for those pods";
+        let advice = "delete the PodGroup, so that it is recreated with a size that fits";
         return Some(Cause::new(about, "MinMemberAboveReplicas", message, advice));
     }
     // Only a CronJob's size is reported as too large. Any other owner's size may rightly count pods
@@ -137,22 +137,22 @@ fn incomplete_gang(situation: &Situation, workload: &Workload) -> Option<Cause> 
     let advice = "create the StatefulSet again with spec.podManagementPolicy: Parallel";
     if workload.ordered_ready && asked > size && workload.replicas > Some(1) {
         let message = format!(
-            "{SIZE} is {asked}, but OrderedReady starts one pod after the other, so 1 is used"
+            "{SIZE} is {asked}, but OrderedReady starts pods one at a time, so the size is 1"
         );
         return Some(Cause::new(about, "MinMemberIgnored", message, advice));
     }
     if workload.ordered_ready && size > 1 {
         let fate = if situation.runs() { "could not start again" } else { "can never start" };
         let message = format!(
-            "a gang of {size} {fate}, since OrderedReady makes the second pod only once \
+            "a gang of {size} {fate}, since OrderedReady creates the second pod only once \
              the first is ready"
         );
         return Some(Cause::new(about, "OrderedReadyGang", message, advice));
     }
     let pods = workload.replicas.filter(|_| situation.rollout == Rollout::Stalled)?;
     let message = format!(
-        "the rollout has stopped at {pods} new pods until one is ready, but none starts before \
-         its gang has {size}"
+        "the rollout has stopped at {pods} new pods and waits for one to be ready, but none can \
+         start until all {size} pods of the gang exist"
     );
     Some(Cause::new(about, "RolloutStalled", message, rollout::advice(size)))
 }
@@ -223,7 +223,7 @@ fn misplaced_on_owners(situation: &Situation) -> impl Iterator<Item = Cause> {
         if value.is_empty() || situation.members.iter().any(|pod| pod.annotations.has(key, value)) {
             return None;
         }
-        let message = format!("{key} has no effect on the owner of pods");
+        let message = format!("{key} has no effect here, because it is read only from pods");
         let advice = "move it to metadata.annotations of the pod template";
         Some(Cause {
             misplaced: Some(key),

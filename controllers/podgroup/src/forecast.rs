@@ -44,8 +44,8 @@ pub(super) fn forecast(
     let Some(about) = owners.or(situation.model_pod().map(|pod| &pod.meta)) else { return };
     match state.map(QueueState::refusal) {
         None => {
-            let message =
-                "its next PodGroup would not be made, since no queue can have so long a name";
+            let message = "its next PodGroup would not be created, since the queue name is longer \
+                           than 253 characters";
             return plan.forecast(about, message);
         }
         Some(Some((_, fault))) => plan.forecast(

@@ -42,7 +42,7 @@ impl TypeName {
         let mut all = Vec::new();
         for text in texts.iter().map(|text| text.trim()).filter(|text| !text.is_empty()) {
             let name = Self::parse(text)
-                .with_context(|| format!("--podgroup-owner-kinds has {text:?}"))?;
+                .with_context(|| format!("--podgroup-owner-kinds cannot include {text:?}"))?;
             if !all.contains(&name) {
                 all.push(name);
             }
@@ -56,7 +56,10 @@ impl TypeName {
             bail!("expected a plural name and its API group, such as workflows.argoproj.io");
         };
         let name = Self { plural: plural.into(), group: group.into() };
-        ensure!(!WORKLOADS.iter().any(|kind| name.is(kind.resource)), "that type is always read");
+        ensure!(
+            !WORKLOADS.iter().any(|kind| name.is(kind.resource)),
+            "workloads are always read, so they need not be listed"
+        );
         ensure!(!name.is(&VOLCANO_JOBS), "a Volcano Job makes its own PodGroup");
         Ok(name)
     }
@@ -251,7 +254,7 @@ impl Listed {
     ) -> Result<()> {
         loop {
             let kind = self.wait_until_installed(api).await.kind;
-            info!(resource = %self.name, version = kind.resource.version, "found a type of owner");
+            info!(resource = %self.name, version = kind.resource.version, "watching a listed owner type");
             let (mut factory, mut tasks) = (InformerFactory::new(api.clone()), JoinSet::new());
             let (store, changed) = (factory.store(kind, Scope::All), changed.clone());
             let by_owner = store.index(|it| Some(GroupId::above(&it.meta, it.owner.as_ref()?)));

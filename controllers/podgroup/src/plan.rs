@@ -131,7 +131,7 @@ pub(super) fn changes(situation: &Situation) -> Plan {
     let mut contents = Contents::new(pod, situation, &mut plan);
     let update = |group: &PodGroup, contents: &Contents| {
         let (patch, fields) = update::patch(group, contents)?;
-        let reason = format!("its pods call for other {}", fields.join(", "));
+        let reason = format!("its pods need different values for {}", fields.join(", "));
         Some(Change::patch(&group.meta, patch, reason).on_behalf_of(&pod.meta))
     };
     match group {
@@ -160,7 +160,7 @@ pub(super) fn changes(situation: &Situation) -> Plan {
         }
         // Such a group could never be scheduled, and its long queue name would bloat the cache.
         None if contents.queue().is_some_and(|name| name.len() > LONGEST_NAME) => {
-            let message = "no queue can have so long a name, so it gets no PodGroup";
+            let message = "the queue name is longer than 253 characters, so no PodGroup is created";
             plan.warn(&pod.meta, "QueueNameTooLong", message);
         }
         None => {
@@ -227,7 +227,8 @@ fn tighter_limit<'a>(
     pods.sort_by_cached_key(|pod| seniority(pod));
     let (limit, pod) = topology::tightest(present, pods)?;
     if runs {
-        let message = "its PodGroup already runs, so its tighter topology limit is not applied";
+        let message =
+            "the PodGroup is already running, so the pod's tighter topology limit is ignored";
         plan.warn(&pod.meta, "TopologyLimitIgnored", message);
         return None;
     }

@@ -74,7 +74,7 @@ impl Queues {
                 "cannot read the queue {name:?}, so grant list on queues.scheduling.volcano.sh: {error}"
             ),
             Err(error) if matches!(error.code(), Some(403 | 404)) => {
-                debug!(%error, "going on without Queues");
+                debug!(%error, "cannot list Queues, so their state is ignored");
                 QueueState::Unknown
             }
             Err(error) => bail!("cannot read the queue {name:?}: {error}"),

@@ -285,7 +285,9 @@ impl<'a> Reconciler<'a> {
         situation.state_of_new_queue = match self.queues.read(self.writer.api(), name).await {
             Err(error) if self.writer.is_planning() => return Err(error),
             state => state
-                .inspect_err(|error| warn!(group = %situation.id, %error, "not moving a group yet"))
+                .inspect_err(|error| {
+                    warn!(group = %situation.id, %error, "delaying a group's move to another queue")
+                })
                 .ok(),
         };
         Ok(())

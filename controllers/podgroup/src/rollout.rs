@@ -84,6 +84,6 @@ pub(super) fn limits(deployment: &Value) -> Option<(u64, u64)> {
 pub(super) fn advice(size: u32) -> String {
     format!(
         "raise maxSurge and maxUnavailable so that they add up to {size}, or replace spec.strategy \
-         by {{type: Recreate}}, which stops all old pods first"
+         with {{type: Recreate}}, which stops all old pods first"
     )
 }

@@ -27,7 +27,7 @@ pub(super) fn of(pod: &Pod, plan: &mut Plan) -> Option<NetworkTopology> {
         topology.highest_tier_allowed = parse_count(tier).map(u64::from);
         if topology.highest_tier_allowed.is_none() {
             warn(format!(
-                "{} is {tier:?}, which is no tier number; leaving it out",
+                "{} is {tier:?}, which is not a tier number; ignoring it",
                 keys::TOPOLOGY_HIGHEST_TIER
             ));
         }

@@ -70,7 +70,8 @@ pub(super) fn is_protected(pod: &Pod, node: Option<&Node>) -> bool {
 pub(super) fn warn_of_node(node: &Node, plan: &mut Plan) {
     if Autonomy::of_node(node) == Autonomy::Unreadable {
         let message = format!(
-            "{} is no duration such as 30m or 24h, so its pods stay as they are",
+            "{} is not a duration such as 30m or 24h, so the tolerations of the node's pods are \
+             not changed",
             keys::NODE_AUTONOMY_DURATION
         );
         plan.warn(&node.meta, "InvalidAutonomy", message);
@@ -84,7 +85,8 @@ pub(super) fn warn_of_pod(pod: &Pod, node: Option<&Node>, plan: &mut Plan) {
     }
     if let Some(node) = node.filter(|node| lacks_a_pool(pod, node)) {
         let message = format!(
-            "node {} has no label {}, so a lost link counts as its death, and the pod is evicted",
+            "node {} has no label {}, so the pod is evicted even if the node only loses its link; \
+             add that label to put the node in a pool",
             node.meta.name(),
             keys::POOL
         );

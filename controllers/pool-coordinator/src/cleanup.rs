@@ -59,7 +59,7 @@ async fn marked_slices(writer: &Writer) -> Result<Vec<Slice>> {
     match writer.api().list_live_where(SLICES, &Scope::All, &selector, Slice::is_marked).await {
         // A role that was made without --keep-endpoints-ready may not list them.
         Err(error) if error.code() == Some(403) => {
-            warn!(%error, "not looking for endpoints that were kept ready");
+            warn!(%error, "cannot list EndpointSlices, so endpoints that were kept ready are not released");
             Ok(Vec::new())
         }
         slices => slices.context("cannot list the EndpointSlices"),

@@ -98,13 +98,16 @@ impl Shield {
                 format!("the pod is bound to node {name} by its autonomy annotation")
             }
             Self::Duration(duration) => {
-                format!("node {name} is autonomous for {duration:?}, which have not passed")
+                format!("node {name} is autonomous for {duration:?}, and that time has not passed")
             }
-            Self::Doubt => format!("the state of node {name} is in doubt: the stores are stale"),
+            Self::Doubt => format!(
+                "the state of node {name} is in doubt: the manager's cache of Nodes or Leases is \
+                 stale"
+            ),
             Self::NodeAlive => format!("node {name} is alive: its Lease is being renewed"),
             Self::PoolDown => format!(
-                "too little of the pool of node {name} is alive, so its link is down or just \
-                 returning"
+                "too few nodes in the pool of node {name} are alive, so its link is down or has \
+                 only just returned"
             ),
         }
     }

@@ -266,7 +266,8 @@ impl Term<'_> {
                 format!("node {name} is down, and nothing protects the pod any more")
             };
             if is_planning {
-                reason += &format!(". It goes if that lasts for {:?}", self.view.alive_timeout);
+                reason +=
+                    &format!(". It is evicted if that lasts for {:?}", self.view.alive_timeout);
             }
             plan.then([Change::delete(&pod.meta, reason).announced_as("EvictionFinished")]);
         }

@@ -207,7 +207,7 @@ fn the_first_row_of_the_table_that_fits_decides() {
             dead,
             Some("node n is autonomous"),
         ),
-        (json!({}), lasting("601s"), dead, Some("have not passed")),
+        (json!({}), lasting("601s"), dead, Some("has not passed")),
         (json!({}), lasting("600s"), dead, None),
         (pooled(), lasting("600s"), alive, Some("is alive")),
         (pooled(), plain(), cut_off, Some("link is down")),

@@ -44,7 +44,7 @@ pub(super) async fn explain(
     let pods = pods.context("cannot list its pods")?.len();
     if pods < size as usize {
         let message =
-            format!("Its owner has only {pods} of the {size} pods that it needs to start.");
+            format!("Its owner has only {pods} of the {size} pods that the gang needs to start.");
         out.symptom("GangIncomplete", message);
     } else {
         out.fact("GangComplete", format!("It has {pods} pods, and needs {size} to start."));

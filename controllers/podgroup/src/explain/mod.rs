@@ -157,8 +157,8 @@ fn membership(pod: &Pod, subject: &str, group: Option<&PodGroup>, out: &mut Expl
         out.problem("GroupMissing", message);
     } else {
         let advice = format!(
-            "Create that PodGroup, or check the operator that should. Otherwise correct {} in the \
-             pod template, or remove it to get a group made.",
+            "Create that PodGroup, or check the operator that should create it. Otherwise correct \
+             {} in the pod template, or remove it so that the manager creates a group.",
             keys::GROUP_NAME
         );
         out.problem("GroupMissing", message).advise(advice);

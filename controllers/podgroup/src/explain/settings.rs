@@ -114,7 +114,8 @@ fn origins(situation: &Situation, group: &PodGroup, out: &mut Explanation) {
         Some((owner, _)) if situation.size() == size && situation.asked_size() > size => {
             let (owner, asked) = (written(situation, owner), situation.asked_size());
             format!(
-                "The group's size is {size}, all that its workload makes at once, though {owner} asks for {asked}."
+                "The group's size is {size}, though {owner} asks for {asked}, because its workload \
+                 creates no more pods than that at once."
             )
         }
         Some((owner, _)) if situation.asked_size() == size => {
@@ -150,7 +151,8 @@ fn origins(situation: &Situation, group: &PodGroup, out: &mut Explanation) {
     if group.pending && asked.is_some_and(|(_, asked)| *asked != queue) {
         let key = keys::QUEUE_NAME;
         finding.advise(format!(
-            "A group keeps its queue. To move this one, set {key} in the pod template."
+            "An owner's queue applies only to a new group. To move this group, set {key} in the \
+             pod template."
         ));
     }
 }
@@ -175,10 +177,10 @@ fn unlisted_source(situation: &Situation, unlisted: &Lineage, out: &mut Explanat
     let below = unlisted.owners.iter().map(|it| &it.meta).take_while(|it| it.uid != owner.uid);
     let types: Vec<_> = below.chain([owner]).map(|it| it.resource.qualified_name()).collect();
     let (owner, types) = (named(owner), types.join(","));
-    let message = format!("{owner} asks for {wish}, which counts only if its type is listed.");
+    let message = format!("{owner} asks for {wish}, which is ignored unless its type is listed.");
     let advice = format!(
-        "Add {types} to the manager's --podgroup-owner-kinds, unless it is there. A group keeps its \
-         queue, and once it runs, its size."
+        "Add {types} to the manager's --podgroup-owner-kinds, unless it is already there. An \
+         existing group will keep its queue, and a running group will also keep its size."
     );
     out.mistake("OwnerKindNotListed", message).advise(advice);
     true
@@ -320,8 +322,8 @@ pub(super) fn scheduler_not_listed(pod: &Pod, subject: &str, setting: &str, out:
         pod.scheduler_name
     );
     out.mistake("SchedulerNotListed", message).advise(
-        "Set spec.schedulerName: volcano in the pod template. If that scheduler is a Volcano, add \
-         it to --scheduler-name.",
+        "Set spec.schedulerName: volcano in the pod template. If the pod's scheduler is Volcano \
+         under another name, add that name to --scheduler-name instead.",
     );
 }
 

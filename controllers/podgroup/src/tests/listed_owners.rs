@@ -154,7 +154,10 @@ fn a_forecast_says_what_only_the_next_group_would_have() {
         said(asking(), Some(QueueState::NotOpen)),
         [r#"be refused, since the queue "q" is not Open"#, elsewhere]
     );
-    assert_eq!(said(asking(), None), ["not be made, since no queue can have so long a name"]);
+    assert_eq!(
+        said(asking(), None),
+        ["not be created, since the queue name is longer than 253 characters"]
+    );
     assert_eq!(said(running(json!({})), open), ["have a minMember of 3, not 1"]);
     assert_eq!(said(running(min_member("2")), open), [""; 0], "it is resized now");
 }

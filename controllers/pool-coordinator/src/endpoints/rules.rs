@@ -112,7 +112,7 @@ pub(super) fn release(slice: &Slice, fates: &[Fate], why: &str) -> Option<Change
     let mut patch = json!({"metadata": {"annotations": {keys::KEPT_READY: remaining}}});
     let dropped = with(Fate::Drop).count();
     if dropped == 0 {
-        return Some(Change::patch(&slice.meta, patch, "some endpoints need keeping no more"));
+        return Some(Change::patch(&slice.meta, patch, "some endpoints no longer need keeping"));
     }
     let mut endpoints: Vec<Value> = serde_json::from_str(&slice.json).ok()?;
     for (position, _) in with(Fate::Drop) {

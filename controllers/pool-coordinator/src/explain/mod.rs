@@ -82,14 +82,14 @@ async fn of_pod(
     let state = if node.readiness == Readiness::Unknown { "unreachable" } else { "not Ready" };
     let message = match node.readiness_since.filter(|_| node.readiness != Readiness::Ready) {
         Some(since) => format!("Its node {name} has been {state} for {:#}.", between(since, now)),
-        None => format!("Its node {name} is tainted as down."),
+        None => format!("Its node {name} has a not-ready or unreachable taint."),
     };
     answer.problem("NodeCutOff", message);
     if pod.meta.terminating {
         let message = "It is being deleted, and stays until its kubelet confirms that it stopped.";
         answer.problem("PodTerminating", message).advise(format!(
             "Only if the machine is really off, run `kubectl taint node {name} \
-             node.kubernetes.io/out-of-service:NoExecute` to let its pods go."
+             node.kubernetes.io/out-of-service:NoExecute` to force the deletion of its pods."
         ));
         return Ok(());
     }
@@ -103,8 +103,8 @@ async fn of_pod(
     outage.explain(has_webhook, answer);
     let edit = Autonomy::of_pod(pod, Some(&node)).and_then(|it| tolerations::edit(pod, it));
     if edit.is_some_and(|edit| edit.shortens) {
-        let message = "Its tolerations outlast its autonomy. Once pool-coordinator has shortened \
-                       them, it is evicted sooner.";
+        let message = "Its autonomy has ended or was shortened, but it still has the longer \
+                       tolerations. Once pool-coordinator shortens them, it is evicted sooner.";
         answer.problem("AutonomyEnded", message);
     }
     Ok(())
@@ -123,10 +123,15 @@ async fn of_node(
         return Ok(());
     }
     match Autonomy::of_node(node) {
-        Autonomy::Unlimited => _ = answer.fact("Autonomous", "It is autonomous without a limit."),
+        Autonomy::Unlimited => {
+            _ = answer.fact("Autonomous", "It is autonomous without a time limit.")
+        }
         Autonomy::For(duration) => {
             let duration = SignedDuration::try_from(duration).unwrap_or(SignedDuration::MAX);
-            answer.fact("Autonomous", format!("It is autonomous for {duration:#} of an outage."));
+            answer.fact(
+                "Autonomous",
+                format!("It is autonomous for the first {duration:#} of an outage."),
+            );
         }
         Autonomy::Off | Autonomy::Unreadable => {}
     }
@@ -136,14 +141,14 @@ async fn of_node(
     let evidence = Evidence::of_pool(node, flags, question).await?;
     if evidence.is_delegated(node.meta.name()) {
         let message = "It is cut off, and a peer renews its Lease. It keeps its pods for as long \
-                       as that goes on, and is to get no new ones.";
+                       as that goes on, and should get no new pods.";
         answer.problem("HeartbeatDelegated", message).advise("Check its link to the API server.");
     }
     let Some(pool) = pool_of(node) else { return Ok(()) };
     let (alive, size) = (evidence.not_silent(), evidence.size());
     let figures = format!("{alive} of its {size} nodes are alive");
     if evidence.is_too_few(alive) {
-        let message = format!("Its pool {pool} is taken to have lost its link: {figures}.");
+        let message = format!("Its pool {pool} appears to have lost its link: {figures}.");
         answer.problem("PoolDown", message).advise("Check the link of that site.");
     } else {
         answer.fact("PoolUp", format!("Its pool {pool} has a link: {figures}."));

@@ -67,11 +67,11 @@ impl<'a> Outage<'a> {
         let fate = self.fate(|_| true).unwrap_or_default();
         match has_webhook {
             None => {
-                let means = "Its tolerations see to that, even while the manager is down.";
+                let means = "Its tolerations enforce this, even while the manager is down.";
                 answer.fact("Protected", format!("It is protected {protection}. {means}"));
             }
             Some(Ok(true)) => {
-                let means = "The eviction webhook sees to that.";
+                let means = "The eviction webhook enforces this.";
                 answer.fact("Protected", format!("It is protected {protection}. {means}"));
             }
             Some(Ok(false)) => {
@@ -85,19 +85,23 @@ impl<'a> Outage<'a> {
             Some(Err(error)) => {
                 let message = format!(
                     "If the eviction webhook is registered, it is protected {protection}. \
-                     Otherwise {fate}. That cannot be checked: {error:#}."
+                     Otherwise {fate}. The registration cannot be checked: {error:#}."
                 );
                 answer.unknown("WebhookNotChecked", message);
             }
         }
         if let Some(fate) = self.fate(|taint| !is_outage(taint)) {
-            answer.problem("OtherTaint", format!("That covers only the outage, so {fate}."));
+            answer.problem(
+                "OtherTaint",
+                format!("The protection covers only the outage, so {fate}."),
+            );
         }
     }
 
     fn unprotected(&self, answer: &mut Explanation) {
         let Some(fate) = self.fate(|_| true) else {
-            let message = "It tolerates that without a limit, so Kubernetes does not evict it.";
+            let message =
+                "It tolerates the outage without a time limit, so Kubernetes does not evict it.";
             answer.fact("Tolerated", message);
             return;
         };

@@ -161,7 +161,7 @@ fn a_pod_on_a_cut_off_node_is_told_what_protects_it_and_until_when() -> Result<(
     explain(&cluster, "node a")?.expect("PoolDown", &["site", "0 of its 2 nodes"])?;
 
     let manager = with_webhooks(&cluster, &["--node-alive-timeout=1h"])?;
-    wait_for_answer(&cluster, "pooled", Some("too little of the pool"))?;
+    wait_for_answer(&cluster, "pooled", Some("too few nodes in the pool"))?;
     ask("pooled")?.expect("Protected", &["pool site is back (0 of its 2", "webhook"])?;
     drop(manager);
     Kubelets::renew(kube, "b", false)?;
