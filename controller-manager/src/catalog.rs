@@ -4,14 +4,14 @@ use std::{env, path::Path};
 
 use crate::{Module, ccm_flags, plan::Incumbent};
 
-/// What `--controllers` calls all that Volcano's controller manager runs.
+/// The name in `--controllers` that selects all of Volcano's controllers.
 const VOLCANO: &str = "volcano";
-/// The name of that program, and of its Lease.
+/// The name of Volcano's controller manager binary, and of its Lease.
 const VOLCANOS_NAME: &str = "vc-controller-manager";
 
-/// Each entry has a Cargo feature, its crate, each controller's name and aliases, and what else
-/// the module brings. One whose feature is off stays in the list, so that naming it gets a clear
-/// error.
+/// Builds the list of modules. Each entry has a Cargo feature, a crate, the name and aliases of
+/// each controller, and any `with_*` calls. A module whose feature is off stays in the list as a
+/// placeholder, so that selecting it gives a clear error.
 macro_rules! modules {
     ($(
         $feature:literal: $module:ident $([$($name:literal),+])+
@@ -31,7 +31,10 @@ macro_rules! modules {
     };
 }
 
-/// The modules of the `controller-manager` binary.
+/// Returns the modules of the `controller-manager` binary.
+///
+/// Pass them to [`run`](crate::run), together with any modules of your own. A module whose Cargo
+/// feature is off is included as a placeholder, which reports an error if it is selected by name.
 pub fn built_in() -> Vec<Module> {
     let mut modules = modules! {
         "podgroup": controllers_podgroup ["podgroup", "pg-controller"]
@@ -62,7 +65,7 @@ pub fn built_in() -> Vec<Module> {
         // An upgrade must not start a second job controller beside Volcano's.
         module.is_opt_in = if is_drop_in { !is_volcanos } else { module.has_controller("job") };
         if is_drop_in && module.has_controller("podgroup") {
-            // Volcano's role may not list the other two.
+            // Volcano's role does not allow listing DaemonSets or Kubernetes Jobs.
             module.defaults.push(("watch-workloads", "replicasets,statefulsets"));
         }
         if is_drop_in && module.has_controller("job") {
@@ -71,25 +74,28 @@ pub fn built_in() -> Vec<Module> {
     }
     modules.push(Module::never_built(
         &[&["sharding", "sharding-controller"]],
-        "only Volcano's controller manager has it, and can go on running for it alone",
+        "only Volcano's controller manager has it. If you need it, keep that program running with \
+         only this controller enabled",
     ));
     for names in [ccm_flags::SERVICE, ccm_flags::ROUTE, &["tagging", "tagging-controller"]] {
         modules.push(Module::never_built(
             &[names],
-            "load balancers, routes and tags are not this program's. The cloud's own manager can go \
-             on running for them",
+            "this program does not manage load balancers, routes or tags. Keep your \
+             cloud-controller-manager running for them",
         ));
     }
     modules
 }
 
-/// The program that a module takes the place of. HyperShift's runs in another cluster, and stays.
+/// Returns the program that a module replaces. `nodepool-label` has none, because HyperShift's
+/// operator runs in another cluster and keeps running.
 fn incumbent_of(module: &Module) -> Option<Incumbent> {
     let (program, lease, pod_label) = match module.controller_names().next()? {
         _ if module.group == Some(VOLCANO) => {
             ("Volcano's controller manager", VOLCANOS_NAME, "app=volcano-controller")
         }
-        // Of the clouds' managers, Hetzner's is the one that runs without an election by default.
+        // The label is Hetzner's, because its manager runs without leader election by default and
+        // so has no Lease to find.
         "cloud-node" => (
             "A cloud-controller-manager",
             "cloud-controller-manager",
@@ -103,7 +109,7 @@ fn incumbent_of(module: &Module) -> Option<Incumbent> {
     Some(Incumbent { program, lease: lease.into(), pod_label: Some(pod_label) })
 }
 
-/// Whether this program stands in for Volcano's, under Volcano's chart.
+/// Whether this program runs as the drop-in for Volcano's controller manager.
 fn is_drop_in() -> bool {
     let has_only_volcanos = cfg!(all(
         feature = "volcano",

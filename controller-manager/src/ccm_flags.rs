@@ -1,5 +1,5 @@
-//! The flags that charts and installers pass to a cloud-controller-manager, so that this program
-//! can take its place. Most mean nothing here.
+//! Accepts the flags that charts and installers pass to a cloud-controller-manager, so that this
+//! program can replace one. Most of them are ignored.
 
 use anyhow::{Result, anyhow, bail};
 use clap::{Arg, ArgAction, ArgMatches, Command, parser::ValueSource};
@@ -7,7 +7,7 @@ use tracing::{info, warn};
 
 use crate::flags::Flags;
 
-/// The names of its controllers that no build has.
+/// The names of upstream's load balancer and route controllers, which this program does not have.
 pub(crate) const SERVICE: &[&str] = &["service", "service-lb-controller"];
 pub(crate) const ROUTE: &[&str] = &["route", "node-route-controller"];
 
@@ -41,8 +41,8 @@ const WITH_VALUES: &str = "\
     --webhook-tls-cipher-suites --webhook-tls-curve-preferences --webhook-tls-min-version \
     --webhook-tls-private-key-file --webhook-tls-sni-cert-key --webhooks";
 
-/// Adds those that the program does not have itself, if it has the cloud controllers. Also returns
-/// their names.
+/// Adds the cloud-controller-manager flags that `command` does not already have, and returns their
+/// names. Adds none if the build lacks the cloud controllers.
 pub(crate) fn add(command: Command) -> (Command, Vec<&'static str>) {
     let is_taken = |name: &str| {
         let has_it = |flag: &Arg| {
@@ -55,13 +55,13 @@ pub(crate) fn add(command: Command) -> (Command, Vec<&'static str>) {
         names.split_whitespace().filter(|name| is_taken("--cloud-provider") && !is_taken(name))
     };
     let (switches, others) = (Vec::from_iter(free(SWITCHES)), Vec::from_iter(free(WITH_VALUES)));
-    // With its dashes, an ID is unlike that of any other flag or group.
+    // Keeping the dashes in the ID prevents a clash with the ID of any other flag or group.
     let flag = |name: &&'static str| Arg::new(*name).long(&name[2..]).hide(true);
     let command = command.args(switches.iter().map(|name| flag(name).action(ArgAction::SetTrue)));
     (command.args(others.iter().map(flag)), [switches, others].concat())
 }
 
-/// Refuses a command line that asks for routes, and says which flags have no effect.
+/// Rejects flags that ask for routes, applies `--secure-port`, and logs the ignored flags.
 pub(crate) fn apply(flags: &mut Flags, matches: &ArgMatches) -> Result<()> {
     let mut given = flags.of_ccm.clone();
     given.retain(|name| matches.value_source(name) == Some(ValueSource::CommandLine));
@@ -74,18 +74,18 @@ pub(crate) fn apply(flags: &mut Flags, matches: &ArgMatches) -> Result<()> {
     match switch("--configure-cloud-routes") {
         _ if flags.controllers.iter().any(is_removed) => {}
         Some(true) => bail!(
-            "--configure-cloud-routes: routes are not this program's. Keep the cloud's own manager \
-             running for them, without its node controllers, and leave this flag out here"
+            "--configure-cloud-routes: this program does not manage routes. Remove this flag, and \
+             keep your cloud-controller-manager running for routes, without its node controllers"
         ),
         None if switch("--allocate-node-cidrs") == Some(true) => warn!(
-            "--allocate-node-cidrs suggests that pods rely on the cloud's routes, and this program \
-             makes none. Keep the cloud's own manager running for them"
+            "--allocate-node-cidrs suggests that pods rely on the cloud's routes, but this program \
+             does not create routes. Keep your cloud-controller-manager running for them"
         ),
         _ => {}
     }
 
     let mut ignored = given.clone();
-    // Probes go to this port.
+    // The existing Deployment's probes use this port.
     if let Some(port) = value("--secure-port").filter(|port| *port != "0")
         && flags.healthz_address.is_none()
     {
@@ -100,7 +100,8 @@ pub(crate) fn apply(flags: &mut Flags, matches: &ArgMatches) -> Result<()> {
     if !ignored.is_empty() {
         info!(
             flags = ignored.join(", "),
-            "ignoring flags of a cloud-controller-manager; this program does no load balancers or routes"
+            "ignoring cloud-controller-manager flags; this program does not manage load balancers \
+             or routes"
         );
     }
     Ok(())

@@ -32,7 +32,7 @@ pub(crate) const ABOUT: &str =
 const LEASES: Kind<Lease> = Kind::new(records::LEASES.resource);
 const SERVICES: Resource = Resource::new("", "v1", "Service", "services");
 const REASON: &str = "the manager is uninstalled";
-/// A manager that has just been told to stop may renew its Leases for this long.
+/// A manager that is shutting down may keep renewing its Leases for this long.
 const LAST_RENEWALS: Duration = Duration::from_secs(5);
 
 pub(crate) async fn run(flags: &Flags, modules: &[&Module]) -> Result<()> {
@@ -47,7 +47,7 @@ pub(crate) async fn run(flags: &Flags, modules: &[&Module]) -> Result<()> {
     let lease_of = |controller| flags.election.lease_of(controller, &namespace);
     let keys: BTreeSet<_> =
         modules.iter().flat_map(|module| module.controller_names()).map(lease_of).collect();
-    // A controller that still runs would redo what its module undoes.
+    // A running controller would redo the changes that its module's cleanup step undoes.
     let undone = modules.iter().filter(|module| !module.cleanups.is_empty());
     let must_be_free: BTreeSet<_> =
         undone.flat_map(|module| module.controller_names()).map(lease_of).collect();
@@ -88,8 +88,9 @@ pub(crate) async fn run(flags: &Flags, modules: &[&Module]) -> Result<()> {
     Ok(())
 }
 
-/// An uninstall takes the manager's role away before it can release its Leases. Returns the Lease
-/// as held only if it goes on being renewed.
+/// Waits for a Lease to expire, and returns it as held only if it keeps being renewed. An uninstall
+/// removes the manager's role before the manager can release its Leases, so a Lease may look held
+/// although its holder is gone.
 async fn wait_for_expiry(api: &Api, key: &ObjectKey) -> Result<Option<Lease>> {
     let (started, mut last_change) = (Instant::now(), None::<(Text, Instant)>);
     loop {
@@ -107,7 +108,7 @@ async fn wait_for_expiry(api: &Api, key: &ObjectKey) -> Result<Option<Lease>> {
             Some(_) => {}
         }
         last_change.take_if(|(seen, _)| *seen != version);
-        // The holder's clock may be ahead of ours.
+        // Measure the expiry locally too, because the holder's clock may be ahead.
         if last_change.get_or_insert((version, Instant::now())).1.elapsed() > lease.duration {
             return Ok(Some(Lease { is_held: false, ..lease }));
         }
@@ -131,7 +132,7 @@ impl Record for Lease {
             spec: LeaseSpec,
         }
         let Wire { metadata, spec } = serde_json::from_slice(json)?;
-        // A guard against a mistake, not an election, so the wall clock will do.
+        // The wall clock is good enough here, because this only guards against a user's mistake.
         let age =
             spec.renew_time.map(|renewed| Timestamp::now().duration_since(renewed.0).as_secs());
         let seconds = spec.lease_duration_seconds.unwrap_or(0);

@@ -1,4 +1,4 @@
-//! Which cluster, in which namespace, and how fast.
+//! The flags that choose the cluster, the manager's namespace and the API rate limit.
 
 use std::{env, fs, num::NonZeroU32, path::PathBuf, time::Duration};
 
@@ -8,7 +8,7 @@ use http::Uri;
 use prometheus::Registry;
 use shared_informers::{Api, with_tls_advice};
 
-/// With its dashes, this ID is unlike that of any module's flag.
+/// The ID of `--context`. The dashes prevent a clash with the ID of a module's flag.
 pub(crate) const CONTEXT: &str = "--context";
 const SERVICE_ACCOUNT_NAMESPACE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
 
@@ -16,24 +16,26 @@ const SERVICE_ACCOUNT_NAMESPACE: &str = "/var/run/secrets/kubernetes.io/servicea
 #[group(id = "cluster")]
 #[command(next_help_heading = "Cluster")]
 pub(crate) struct Flags {
-    /// The cluster to work on [default: KUBECONFIG, ~/.kube/config, then the pod's service account]
+    /// The kubeconfig file [default: KUBECONFIG, then ~/.kube/config, then the pod's service
+    /// account]
     #[arg(long, global = true, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
 
-    /// The kubeconfig's context [default: its current one]
+    /// The kubeconfig context to use [default: the current context]
     #[arg(id = CONTEXT, long = "context", global = true, value_name = "NAME")]
     context: Option<String>,
 
-    /// The API server's address, in place of the kubeconfig's
+    /// The address of the API server. Overrides the address in the kubeconfig
     #[arg(long, global = true, value_name = "URL", value_parser = server_url)]
     master: Option<Uri>,
 
-    /// Where the Leases and the Secret live [default: KUBE_POD_NAMESPACE, the service account's,
-    /// then kube-system]
+    /// The namespace of the manager's Leases and certificate Secret [default: KUBE_POD_NAMESPACE,
+    /// then the service account's namespace, then kube-system]
     #[arg(short, long, global = true, value_name = "NAMESPACE", value_parser = names::namespace)]
     namespace: Option<String>,
 
-    /// Requests a second, apart from watches and Lease renewals. 0 is no limit
+    /// The maximum number of API requests per second. Watches, leader election and the built-in
+    /// webhooks' reads are exempt. 0 means no limit
     #[arg(
         long,
         global = true,
@@ -44,7 +46,8 @@ pub(crate) struct Flags {
     )]
     kube_api_qps: f64,
 
-    /// Requests that may go out at once under that limit [default: one second's worth]
+    /// The number of requests that may be sent in a burst under --kube-api-qps [default: one
+    /// second's worth]
     #[arg(long, global = true, value_name = "N")]
     kube_api_burst: Option<u32>,
 }
@@ -56,7 +59,7 @@ fn server_url(text: &str) -> Result<Uri, &'static str> {
     url.ok().filter(is_http).ok_or("expected an address such as https://192.0.2.1:6443")
 }
 
-/// As in client-go, a negative rate is no limit either.
+/// Parses `--kube-api-qps`. As in client-go, a negative rate also means no limit.
 fn rate(text: &str) -> Result<f64, &'static str> {
     text.parse()
         .ok()
@@ -64,7 +67,7 @@ fn rate(text: &str) -> Result<f64, &'static str> {
         .ok_or("expected 0, or 0.01 to 1000000")
 }
 
-/// A client for initializing controllers, which makes no request. Its address is never dialled.
+/// Returns a client that never connects, for initializing controllers without a cluster.
 pub(crate) fn unconnected(registry: &Registry) -> Result<Api> {
     let mut nowhere = kube::Config::new("http://127.0.0.1:0".parse()?);
     nowhere.root_cert = Some(Vec::new());
@@ -101,7 +104,7 @@ impl Flags {
         ))
     }
 
-    /// Where kubectl would look for an object.
+    /// Returns the namespace that kubectl would use: `--namespace`, or else the context's.
     pub(crate) fn namespace_of_user(&self) -> Result<String> {
         self.namespace.clone().map_or_else(|| Ok(self.load()?.default_namespace), Ok)
     }

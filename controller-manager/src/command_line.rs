@@ -14,14 +14,15 @@ use crate::{
     plan,
 };
 
-/// The flags that every command lists beside its own. It accepts all that are global.
+/// The flags that every command's help lists in addition to its own. A command also accepts the
+/// other global flags.
 const CONNECTION: [&str; 4] = ["kubeconfig", cluster::CONTEXT, "master", "_help"];
 const OF_CLEANUP: [&str; 4] = ["dry_run", "namespace", "lease_namespace", "shared_lease"];
 
 pub(crate) struct CommandLine<'a> {
     pub(crate) action: Action<'a>,
     pub(crate) flags: Flags,
-    /// Where the modules find their flags.
+    /// The parsed arguments, from which each module reads its own flags.
     pub(crate) matches: ArgMatches,
 }
 
@@ -33,11 +34,11 @@ pub(crate) enum Action<'a> {
     OfModule(&'a Subcommand, ArgMatches),
 }
 
-/// Exits with a message if the command line is wrong.
+/// Parses the process's arguments. Exits with a message if they are invalid.
 pub(crate) fn parse<'a>(modules: &[&'a Module]) -> CommandLine<'a> {
-    // Volcano's chart has this among its arguments, though no shell is there to read it.
+    // Volcano's chart passes `2>&1` as an argument, although no shell interprets it.
     let arguments = Vec::from_iter(env::args_os().filter(|argument| argument != "2>&1"));
-    // The usual exit code for a wrong command line is what `plan` gives for changes.
+    // clap exits with 2 for an invalid command line, but for `plan`, 2 means "there are changes".
     let is_plan = arguments.iter().any(|argument| argument == plan::NAME);
     read(modules, arguments).unwrap_or_else(|error| {
         error.print().ok();
@@ -53,7 +54,7 @@ fn read<'a>(
     let of_module = |name: &str| of_modules.iter().find(|it| it.definition.get_name() == name);
     let (manager, of_ccm) = manager_command(modules);
 
-    // A program that had a command of one of these names keeps it.
+    // A module's subcommand takes precedence over a built-in command with the same name.
     let mut with_all_flags = vec![
         with_all_flags::<plan::Options>(plan::NAME, &manager, &["controllers"]),
         explain_command(&manager),
@@ -63,7 +64,8 @@ fn read<'a>(
     let cleanup = Command::new(cleanup::NAME).about(cleanup::ABOUT);
     let others = of_modules.iter().map(|it| with_globals(it.definition.clone(), &manager, &[]));
     let plugin_name = arguments.first().and_then(plugin_name);
-    // It changes the whole cluster, where a user of kubectl would take -n for a limit.
+    // The kubectl plugin omits `cleanup`. It changes the whole cluster, but a kubectl user would
+    // expect `-n` to limit it to one namespace.
     let cleanup = plugin_name.is_none().then(|| with_globals(cleanup, &manager, &OF_CLEANUP));
     let others = Vec::from_iter(others.chain(cleanup));
     let mut command =
@@ -93,7 +95,8 @@ fn read<'a>(
     Ok(CommandLine { action, flags, matches })
 }
 
-/// The flags of the manager and of all modules. Also returns which of a cloud manager's it accepts.
+/// Builds a command with the flags of the manager and of all modules. Also returns the names of the
+/// cloud-controller-manager flags that it accepts.
 fn manager_command(modules: &[&Module]) -> (Command, Vec<&'static str>) {
     let parts = || modules.iter().filter_map(|module| module.parts.as_ref().ok());
     let subcommands = modules.iter().flat_map(|module| &module.subcommands);
@@ -121,12 +124,15 @@ fn manager_command(modules: &[&Module]) -> (Command, Vec<&'static str>) {
 
 fn explain_command(manager: &Command) -> Command {
     with_all_flags::<explain::Options>(explain::NAME, manager, &["namespace"])
-        .mut_arg("namespace", |flag| flag.help("The object's namespace [default: the context's]"))
-        // Only a controller that runs needs its flags.
+        .mut_arg("namespace", |flag| {
+            flag.help("The object's namespace [default: the context's namespace]")
+        })
+        // `explain` runs no controller, so it must not insist on a controller's required flags.
         .mut_args(|flag| if flag.is_positional() { flag } else { flag.required(false) })
 }
 
-/// A command with the flags `F` that takes all of the manager's too, and lists only some of those.
+/// Builds a command that has the flags `F` and accepts all of the manager's flags. Of those, its
+/// help shows only `listed` and [`CONNECTION`].
 fn with_all_flags<F: Args>(name: &'static str, manager: &Command, listed: &[&str]) -> Command {
     let (own, taken) = (F::augment_args(Command::new(name)), flags_of(manager));
     let own_flags = flags_of(&own).into_iter().map(|flag| yielding(flag, &taken, name));
@@ -138,7 +144,8 @@ fn with_all_flags<F: Args>(name: &'static str, manager: &Command, listed: &[&str
         .disable_version_flag(true)
 }
 
-/// Gives a command the manager's global flags, and lists only some of them.
+/// Adds the manager's global flags to a command. Of those, its help shows only `listed` and
+/// [`CONNECTION`].
 fn with_globals(command: Command, manager: &Command, listed: &[&str]) -> Command {
     let mut globals = flags_of(manager);
     let is_its_own = |flag: &Arg| command.get_arguments().any(|it| it.get_id() == flag.get_id());
@@ -154,13 +161,14 @@ fn list_only(flag: Arg, listed: &[&str]) -> Arg {
     }
 }
 
-/// With those of its subcommands, which a global flag reaches too.
+/// Returns the flags of a command and of its subcommands. A global flag can clash with either.
 fn flags_of(command: &Command) -> Vec<Arg> {
     command.get_arguments().cloned().chain(command.get_subcommands().flat_map(flags_of)).collect()
 }
 
-/// A program may have had a flag of this name before we did. Then ours gets a prefix, and gives up
-/// a short name that is taken.
+/// Renames a built-in flag that clashes with a flag in `taken`, so that a new built-in flag does
+/// not break a program that embeds the manager. A clashing long name gets `prefix`, and a clashing
+/// short name is removed.
 fn yielding(mut flag: Arg, taken: &[Arg], prefix: &str) -> Arg {
     if flag.get_short().is_some() && taken.iter().any(|it| it.get_short() == flag.get_short()) {
         flag = flag.short(None);
@@ -176,9 +184,9 @@ fn yielding(mut flag: Arg, taken: &[Arg], prefix: &str) -> Arg {
     }
 }
 
-/// Lets the manager's flags stand before one of the commands that take them, as well as after it.
+/// Moves a command from `names` to the front, so that the manager's flags may also come before it.
 fn move_to_front(arguments: &mut [OsString], command: &Command, names: &[String]) {
-    // The same word may be a flag's value.
+    // A command's name may also occur as the value of a flag, as in `--output plan`.
     let is_command = |at: &usize| {
         let Some(name) = names.iter().find(|name| arguments[*at] == ***name) else { return false };
         let so_far = command.clone().ignore_errors(true).try_get_matches_from(&arguments[..=*at]);
@@ -189,16 +197,16 @@ fn move_to_front(arguments: &mut [OsString], command: &Command, names: &[String]
     }
 }
 
-/// How kubectl calls a program of this name, such as `kubectl cm` for `kubectl-cm`.
+/// Returns the kubectl command that runs this program, such as `kubectl cm` for `kubectl-cm`.
 fn plugin_name(program: &OsString) -> Option<String> {
     let name = Path::new(program).file_name()?.to_str()?.strip_prefix("kubectl-")?;
     Some(format!("kubectl {}", name.replace('-', " ").replace('_', "-")))
 }
 
-/// A plugin has only the commands, so that nobody starts a manager by leaving one out.
+/// Makes a subcommand mandatory, so that a plugin user cannot start a manager by omitting it.
 fn as_plugin(command: Command, name: String) -> Command {
     (command.mut_args(|flag| list_only(flag, &[])))
-        .about("Shows what controller-manager would change, and why an object waits")
+        .about("Shows what controller-manager would change, and why an object is waiting")
         .override_usage(format!("{name} <COMMAND> [OPTIONS]"))
         .bin_name(name)
         .subcommand_required(true)
@@ -227,7 +235,7 @@ mod tests {
 
     use super::*;
 
-    /// The flags of a program that was written before `plan` and `--context` came.
+    /// The flags of an embedding program, which clash with those of `plan` and with `--context`.
     #[derive(clap::Args)]
     struct Theirs {
         #[arg(long, short = 'n')]

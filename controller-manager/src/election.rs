@@ -1,4 +1,5 @@
-//! Leadership through a Lease, by client-go's rules, so that one can be shared with Go.
+//! Leader election through a Lease. It follows client-go's rules, so that a Lease can be shared
+//! with a Go program.
 
 #[cfg(test)]
 pub(crate) mod tests;
@@ -20,7 +21,7 @@ use shared_informers::{Api, ApiError, ObjectKey, records::LEASES};
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use tracing::{debug, warn};
 
-/// The chart's termination grace period allows for this.
+/// The time limit for releasing a Lease. The chart's termination grace period allows for it.
 const LONGEST_RELEASE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, clap::Args)]
@@ -31,7 +32,7 @@ pub(crate) struct Flags {
     #[arg(long = "leader-elect", default_value_t = true)]
     pub(crate) enabled: bool,
 
-    /// How long a standby waits after the last renewal that it saw
+    /// How long a standby waits, after the last renewal that it saw, before it takes over
     #[arg(
         long = "leader-elect-lease-duration",
         value_name = "DURATION",
@@ -40,7 +41,7 @@ pub(crate) struct Flags {
     )]
     lease_duration: Duration,
 
-    /// How long a leader goes on without a renewal
+    /// How long the leader keeps working without a successful renewal
     #[arg(
         long = "leader-elect-renew-deadline",
         value_name = "DURATION",
@@ -49,7 +50,7 @@ pub(crate) struct Flags {
     )]
     renew_deadline: Duration,
 
-    /// Time between renewals, and between a standby's attempts
+    /// The time between renewals, and between a standby's attempts to acquire the Lease
     #[arg(
         long = "leader-elect-retry-period",
         value_name = "DURATION",
@@ -58,7 +59,7 @@ pub(crate) struct Flags {
     )]
     retry_period: Duration,
 
-    /// Where the Leases live [default: --namespace]
+    /// The namespace of the Leases [default: --namespace]
     #[arg(
         long = "leader-elect-resource-namespace",
         global = true,
@@ -67,7 +68,8 @@ pub(crate) struct Flags {
     )]
     lease_namespace: Option<String>,
 
-    /// One Lease of this name for all controllers [default: controller-manager-<name> for each]
+    /// Use a single Lease with this name for all controllers [default: one Lease per controller,
+    /// named controller-manager-CONTROLLER]
     #[arg(
         long = "leader-elect-resource-name",
         global = true,
@@ -90,7 +92,8 @@ impl Flags {
         Ok(())
     }
 
-    /// The API server would refuse such a Lease, and the controller would wait for ever.
+    /// Checks that a controller's Lease name is valid. The API server would reject an invalid name,
+    /// and the controller would wait forever.
     pub(crate) fn check_name(&self, controller: &str) -> Result<()> {
         let lease = self.lease_of(controller, "").name;
         let refusal = |rule| anyhow!("{controller} cannot have the Lease {lease}: {rule}");
@@ -113,11 +116,14 @@ pub(crate) struct Elector {
     pub(crate) key: ObjectKey,
     identity: String,
     flags: Flags,
-    /// The Lease, and when we saw its record change. The other side's clock is never consulted.
+    /// The last Lease seen, and the local time at which its spec was seen to change. Expiry never
+    /// depends on the holder's clock.
     observed: Option<(Lease, Instant)>,
-    /// When the last claim that succeeded was sent. No rival can have seen it earlier.
+    /// When the last successful claim was sent. Other replicas cannot have seen it any earlier, so
+    /// it is safe to count the renew deadline from this time.
     renewed_at: Instant,
-    /// Set before a write, whose answer may never come.
+    /// Whether this replica may hold the Lease. It is set before each claim, because a write can
+    /// succeed even if its response is lost.
     may_hold: bool,
 }
 
@@ -134,7 +140,7 @@ impl Elector {
         }
     }
 
-    /// Returns once the Lease is ours. `report` hears of each attempt's error, or that it had none.
+    /// Retries until the Lease is acquired. Calls `report` after each attempt, with any error.
     pub(crate) async fn acquire(&mut self, report: impl Fn(Option<&ApiError>)) -> LeaseGuard {
         loop {
             let started = Instant::now();
@@ -147,7 +153,7 @@ impl Elector {
         }
     }
 
-    /// Renews the Lease and extends `guard`. Returns why that ended.
+    /// Keeps renewing the Lease and extending `guard`. Returns the reason when the Lease is lost.
     pub(crate) async fn hold(&mut self, guard: &LeaseGuard) -> &'static str {
         let mut last_attempt = self.renewed_at;
         loop {
@@ -166,7 +172,7 @@ impl Elector {
         }
     }
 
-    /// Frees the Lease if it is ours, so that a standby need not wait for it to expire.
+    /// Releases the Lease if this replica holds it, so that a standby need not wait for expiry.
     pub(crate) async fn release(&mut self) {
         if !std::mem::take(&mut self.may_hold) {
             return;
@@ -183,7 +189,7 @@ impl Elector {
                 (spec.holder_identity, spec.lease_duration_seconds) =
                     (Some(String::new()), Some(1));
                 match self.write(lease).await {
-                    // A renewal that was cut off may have landed meanwhile.
+                    // A cancelled renewal may still have been applied, so read the Lease again.
                     Err(error) if matches!(error.code(), Some(404 | 409)) => {}
                     written => return written,
                 }
@@ -198,12 +204,12 @@ impl Elector {
         self.renewed_at + self.flags.renew_deadline
     }
 
-    /// Whether the Lease is ours afterwards.
+    /// Tries once to acquire or renew the Lease, and returns whether this replica now holds it.
     async fn attempt(&mut self) -> Result<bool, ApiError> {
         if let Some(lease) = self.own_copy() {
             match self.claim(lease).await {
                 Ok(()) => return Ok(true),
-                // A timeout says nothing against the copy, and leaves no time for a read.
+                // A timeout does not mean that the copy is stale, and leaves no time for a read.
                 Err(ApiError::Timeout) => return Err(ApiError::Timeout),
                 Err(_) => {}
             }
@@ -225,7 +231,8 @@ impl Elector {
         })
     }
 
-    /// A leader's own copy is almost always current, which saves a read.
+    /// Returns the last Lease seen, if this replica holds it. A leader's copy is almost always
+    /// current, so using it saves a read.
     fn own_copy(&self) -> Option<Lease> {
         self.observed.as_ref().map(|(lease, _)| lease).filter(|lease| self.is_ours(lease)).cloned()
     }
@@ -234,7 +241,8 @@ impl Elector {
         holder(lease) == self.identity
     }
 
-    /// Also true for a Lease that was deleted under its holder, who has yet to notice.
+    /// Whether another replica holds an unexpired Lease. This stays true if the Lease is deleted,
+    /// because its holder may not have noticed yet.
     fn is_held_by_another(&self) -> bool {
         self.observed.as_ref().is_some_and(|(lease, changed)| {
             let seconds =
@@ -265,7 +273,8 @@ impl Elector {
         self.write(lease).await.inspect(|()| self.renewed_at = sent)
     }
 
-    /// Each request gets half the renew deadline, so that a dead connection leaves time for another.
+    /// Limits a request to half the renew deadline, so that there is time to retry if the
+    /// connection is dead.
     async fn in_time<T>(
         &self,
         request: impl Future<Output = Result<T, ApiError>>,

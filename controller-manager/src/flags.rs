@@ -1,4 +1,4 @@
-//! The manager's own flags, spelled as Go components spell theirs.
+//! The manager's own flags, which use the same syntax as Kubernetes' Go components.
 
 use clap::ArgAction;
 use controllers_framework::input::names;
@@ -11,8 +11,8 @@ use crate::{certificates, cluster, election, listen::Address, logging, requireme
 #[group(id = "process")]
 #[command(disable_help_flag = true, disable_help_subcommand = true)]
 pub(crate) struct Flags {
-    /// Controllers to run, comma-separated: * is the default ones, volcano is all of Volcano's,
-    /// NAME or +NAME adds one, -NAME removes one
+    /// Controllers to run, comma-separated. * selects the default controllers, volcano selects all
+    /// of Volcano's, NAME or +NAME adds one, and -NAME removes one
     #[arg(
         long,
         value_name = "LIST",
@@ -22,12 +22,12 @@ pub(crate) struct Flags {
     )]
     pub(crate) controllers: Vec<String>,
 
-    /// Take no Lease, write nothing and admit everything; log each change that would be made
+    /// Log each change instead of making it. Takes no Lease, and admits every webhook request
     #[arg(long, global = true)]
     pub(crate) dry_run: bool,
 
-    /// Print the permissions and webhooks that these flags call for, and exit. FORMAT is json, or
-    /// manifests for kubectl apply [default: json]
+    /// Print the permissions and webhooks that the manager needs with these flags, and exit. FORMAT
+    /// is json, or manifests for kubectl apply [default: json]
     #[arg(
         long,
         value_name = "FORMAT",
@@ -40,7 +40,7 @@ pub(crate) struct Flags {
     )]
     pub(crate) print_requirements: requirements::Format,
 
-    /// The ServiceAccount that those manifests are for
+    /// The name of the ServiceAccount in the output of --print-requirements=manifests
     #[arg(long, value_name = "NAME", default_value = "controller-manager", value_parser = names::object_name)]
     pub(crate) service_account: String,
 
@@ -48,7 +48,7 @@ pub(crate) struct Flags {
     #[arg(long, value_name = "ADDRESS", default_value = ":8081")]
     pub(crate) listen_address: Address,
 
-    /// A second listener for the same, with HTTPS if certificate files are given
+    /// A second address for the same endpoints. It serves HTTPS if --tls-cert-file is set
     #[arg(long, value_name = "ADDRESS")]
     pub(crate) healthz_address: Option<Address>,
 
@@ -68,7 +68,7 @@ pub(crate) struct Flags {
     #[arg(long = "enable-metrics", hide = true)]
     _enable_metrics: bool,
 
-    /// The names of a cloud-controller-manager's flags that are accepted too.
+    /// The names of the cloud-controller-manager flags that this build accepts.
     #[arg(skip)]
     pub(crate) of_ccm: Vec<&'static str>,
 

@@ -1,4 +1,4 @@
-//! `/metrics`, `/healthz`, `/livez` and `/readyz`.
+//! Serves `/metrics`, `/healthz`, `/livez` and `/readyz`.
 
 use std::sync::{
     Arc,
@@ -26,7 +26,8 @@ pub(crate) struct Health {
     pub(crate) api: Api,
     pub(crate) certificate: Option<Certificate>,
     pub(crate) controllers: Vec<Arc<Supervised>>,
-    /// Whether an attempt at a Lease has ever been answered, or none is needed.
+    /// Whether the API server has ever answered an attempt to acquire a Lease. True from the start
+    /// if leader election is off.
     pub(crate) has_taken_part: Arc<AtomicBool>,
     pub(crate) shutdown: CancellationToken,
 }
@@ -55,7 +56,7 @@ impl Health {
             };
             spawn_blocking(gather).await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
         };
-        // Liveness never looks at the API server: a restart would not bring that back.
+        // Liveness does not depend on the API server, because a restart would not fix an outage.
         Ok(Router::new()
             .route("/healthz", get(async || "ok\n"))
             .route("/livez", get(async || "ok\n"))
@@ -81,8 +82,8 @@ impl Health {
         let check = |name: &str, is_met, otherwise| {
             (is_met, format!("{name} {}", if is_met { "ok" } else { otherwise }))
         };
-        // A later outage leaves the replica ready: all would turn unready together, and take the
-        // webhooks with them that protect pods from eviction.
+        // Only the first election attempt affects readiness. Otherwise an outage would make all
+        // replicas unready at once, and take down the webhooks that protect pods from eviction.
         let can_elect = self.has_taken_part.load(Ordering::Relaxed)
             || !self.controllers.iter().any(|supervised| supervised.can_run());
         // Controllers that a dry run skips may make no request at all.

@@ -1,4 +1,4 @@
-//! Competes for a Lease while its controllers can run, and runs them while it is ours.
+//! Competes for a Lease while its controllers can run, and runs them while this replica holds it.
 
 #[cfg(test)]
 mod tests;
@@ -23,7 +23,7 @@ use crate::{
     supervisor::{Activity, Environment, Supervised},
 };
 
-/// The controllers behind one Lease.
+/// The controllers that share one Lease.
 pub(crate) struct Candidate {
     pub(crate) members: Vec<Arc<Supervised>>,
     pub(crate) shared: Environment,
@@ -31,7 +31,8 @@ pub(crate) struct Candidate {
     pub(crate) has_taken_part: Arc<AtomicBool>,
 }
 
-/// Ends a term however its future ends.
+/// One period of leadership. Dropping it stops further writes and puts the controllers on standby,
+/// even if the future that owns it is cancelled.
 struct Term<'a> {
     members: &'a [Arc<Supervised>],
     guard: LeaseGuard,
@@ -49,7 +50,8 @@ impl Drop for Term<'_> {
 }
 
 impl Candidate {
-    /// Returns after a shutdown, with the controllers stopped and then the Lease released.
+    /// Runs until shutdown. Before it returns, it stops the controllers and releases the Lease, in
+    /// that order.
     pub(crate) async fn run(self, mut election: Option<(Elector, IntGauge)>) {
         let work = async {
             match &mut election {
@@ -65,11 +67,12 @@ impl Candidate {
         Term { members: &self.members, guard, is_leading }
     }
 
-    /// A replica that cannot work leaves the Lease to one that may.
+    /// Competes for the Lease only while at least one controller can run. Otherwise it releases the
+    /// Lease, so that a healthier replica can take over.
     async fn campaign(&self, elector: &mut Elector, is_leading: &IntGauge) {
         while self.shared.shutdown.run_until_cancelled(self.until_one_can_run()).await.is_some() {
             tokio::select! {
-                // First, so that a controller whose store has failed is recorded as failed.
+                // Poll the term first, so that a controller whose store failed is marked as failed.
                 biased;
                 () = self.serve_a_term(elector, is_leading) => continue,
                 () = self.until_none_can_run() => {}
@@ -79,7 +82,8 @@ impl Candidate {
         elector.release().await;
     }
 
-    /// The Lease is renewed until the controllers have stopped, during a shutdown too.
+    /// Acquires the Lease and runs the controllers. The Lease is renewed until they have stopped,
+    /// even during a shutdown.
     async fn serve_a_term(&self, elector: &mut Elector, is_leading: &IntGauge) {
         let lease = elector.key.to_string();
         let acquire = elector.acquire(|error| self.report_attempt(&lease, error));
@@ -88,7 +92,8 @@ impl Candidate {
         is_leading.set(1);
         info!(lease, "leading");
         tokio::select! {
-            // First, so that a process that wakes from a freeze notices before it works.
+            // Poll the Lease first, so that a process that was frozen notices its loss before it
+            // does more work.
             biased;
             reason = elector.hold(&term.guard) => warn!(
                 lease,
@@ -100,7 +105,8 @@ impl Candidate {
     }
 
     fn report_attempt(&self, lease: &str, error: Option<&ApiError>) {
-        // A refusal meets every replica alike, and must not take all their webhooks away.
+        // An error response counts as an answer. It would hit every replica alike, and making them
+        // all unready would take down the webhooks.
         let is_answered = error.is_none_or(|error| error.code().is_some());
         self.has_taken_part.fetch_or(is_answered, Ordering::Relaxed);
         let activity = error.map_or(Activity::Standby, |error| {

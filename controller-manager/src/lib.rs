@@ -1,4 +1,8 @@
-//! Runs a list of controller modules as one process: flags, leadership, health and metrics.
+//! Runs many Kubernetes controllers in one process.
+//!
+//! This crate provides the command line, leader election, health probes and metrics. Pass a list of
+//! [`Module`]s to [`run`]. [`built_in`] returns the modules of the `controller-manager` binary, and
+//! you can add your own to that list.
 
 mod catalog;
 mod ccm_flags;
@@ -42,7 +46,11 @@ use self::{
     threads::Threads,
 };
 
-/// Reads the command line, and does what it says with these modules.
+/// Parses the process's command line, and runs the manager or a subcommand with `modules`.
+///
+/// Call this from `main`, outside any Tokio runtime, and return the exit code. It blocks until the
+/// command finishes or the manager shuts down, and prints any error to standard error. For
+/// `--help`, `--version` or an invalid command line, it exits the process instead of returning.
 pub fn run(modules: &[Module]) -> ExitCode {
     let (kept, placeholders) = module::without_clashes(modules);
     let modules = &Vec::from_iter(kept.into_iter().chain(&placeholders));
@@ -50,7 +58,8 @@ pub fn run(modules: &[Module]) -> ExitCode {
         let CommandLine { action, mut flags, matches } = command_line::parse(modules);
         flags.logging.install(matches!(action, Action::Plan(_) | Action::Explain(_)))?;
         ccm_flags::apply(&mut flags, &matches)?;
-        // A hosted controller's crates may bring a second provider, and rustls would not choose.
+        // A hosted controller's dependencies may enable a second crypto provider. rustls then needs
+        // an explicit default.
         #[allow(
             deprecated,
             reason = "ring lacks post-quantum key exchange, but is linked already"

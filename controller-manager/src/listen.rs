@@ -1,4 +1,4 @@
-//! Addresses as Go spells them, where `:8081` is every interface.
+//! Listen addresses in Go's syntax, where `:8081` means port 8081 on every interface.
 
 use std::{
     net::{Ipv4Addr, Ipv6Addr},

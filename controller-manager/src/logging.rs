@@ -10,7 +10,8 @@ use tracing_subscriber::{
     prelude::*,
 };
 
-/// Libraries that are heard only from warnings up. Any other target may be a controller's.
+/// Libraries whose logs are limited to warnings and errors. Any other target may belong to a
+/// controller, and so is logged at the normal level.
 const LIBRARIES: [&str; 15] = [
     "aws_config",
     "aws_credential_types",
@@ -37,7 +38,8 @@ pub(crate) struct Flags {
     #[arg(long, global = true, value_enum, value_name = "FORMAT", default_value = "text")]
     log_format: Format,
 
-    /// 4 adds debug lines, and 6 each API request. RUST_LOG goes over this
+    /// Log verbosity. 4 adds debug lines, and 6 also logs each API request. RUST_LOG takes
+    /// precedence
     #[arg(short = 'v', long = "v", global = true, value_name = "N", default_value = "0")]
     verbosity: u32,
 }
@@ -49,9 +51,10 @@ enum Format {
 }
 
 impl Flags {
-    /// A command that `has_report` says what went wrong there, and logs only if it is asked to.
+    /// Installs the global log subscriber and the panic hook. A command that `has_report` shows
+    /// problems in its report, so by default it logs only errors.
     pub(crate) fn install(&self, has_report: bool) -> Result<()> {
-        // A program that hosts its own controllers may export their spans.
+        // An embedding program may have installed its own subscriber, for example to export spans.
         if tracing::dispatcher::has_been_set() {
             return Ok(());
         }
@@ -90,7 +93,7 @@ impl Flags {
     }
 
     fn targets(&self, directives: &str) -> Result<Targets> {
-        // The client logs each failed request as an error, though its callers know better.
+        // kube's client logs every failed request as an error, even failures that callers expect.
         let client = if self.verbosity >= 6 { "debug" } else { "off" };
         let mut all = vec![format!("warn,kube_client::client::builder={client}")];
         if directives.is_empty() {
@@ -99,7 +102,8 @@ impl Flags {
         } else {
             all.push(directives.into());
         }
-        // The `controllers` crate re-exports these crates, so its paths name them too.
+        // The `controllers` crate re-exports the other crates, so a directive such as
+        // `controllers::podgroup` must also match the real target `controllers_podgroup`.
         for path in directives.split(',').filter_map(|item| item.strip_prefix("controllers::")) {
             all.push(format!("controllers_{path},controllers_framework::{path}"));
         }

@@ -5,9 +5,11 @@ fn main() -> std::process::ExitCode {
     #[expect(unsafe_code, reason = "glibc has no other way to set these from inside")]
     // SAFETY: The calls take two integers, and no other thread exists yet.
     unsafe {
-        // Each controller has a thread, and glibc would give each a heap that keeps what it frees.
+        // Each controller has a thread. By default, glibc gives each thread an arena that holds on
+        // to freed memory.
         libc::mallopt(libc::M_ARENA_MAX, 1);
-        // Left to itself, glibc raises this to the largest block freed, and then keeps those too.
+        // By default, glibc raises this threshold to the size of the largest freed block, and then
+        // no longer returns blocks of that size to the OS.
         libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
     }
     controller_manager::run(&controller_manager::built_in())

@@ -1,4 +1,5 @@
-//! The life of the process: probes and webhooks first, then stores, then leaders' work.
+//! Starts and stops the manager. Probes and webhooks start first, then the stores sync, and then
+//! each controller runs while this replica holds its Lease.
 
 use std::{
     collections::BTreeMap,
@@ -32,10 +33,13 @@ use crate::{
 };
 
 const VOLCANOS_HEALTH_ADDRESS: Address = Address::everywhere(11251);
-/// Only kubelets and scrapers call, and each connection costs memory.
+/// Only kubelets and metrics scrapers connect, and each connection costs memory.
 const MOST_PROBE_CONNECTIONS: usize = 256;
 
-/// Each socket, task and connection pool belongs to the runtime that is current when it is made.
+/// Runs the manager until it receives a signal or fails.
+///
+/// Each socket, task and connection pool belongs to the runtime on which it was created. That is
+/// why the steps alternate between `control` and `services`.
 pub(crate) fn run(
     flags: &Flags,
     controllers: Vec<Box<dyn Controller>>,
@@ -120,7 +124,7 @@ pub(crate) fn run(
             servers.spawn(serve_at_most(MOST_PROBE_CONNECTIONS, listener, routes, certificate, stop));
         }
 
-        // Nothing here ends by itself. If something does, a restart is safer than stale stores.
+        // None of these tasks should end. If one does, a restart is safer than stale stores.
         let result = tokio::select! {
             _ = terminate.recv() => Ok(()),
             _ = interrupt.recv() => Ok(()),
@@ -133,13 +137,14 @@ pub(crate) fn run(
         stop_working.cancel();
         while candidates.join_next().await.is_some() {}
         stop_serving.cancel();
-        // The servers keep this limit themselves, unless a module's task blocks their thread.
+        // The servers enforce this timeout themselves, but cannot if a module blocks their thread.
         timeout(DRAIN_TIMEOUT, async { while servers.join_next().await.is_some() {} }).await.ok();
         result
     })
 }
 
-/// A controller that cannot have its Lease waits. It is an error only if that leaves none to run.
+/// Logs each controller whose Lease name is invalid, and which will therefore wait forever. Fails
+/// only if that leaves no controller to run.
 fn check_lease_names(flags: &Flags, controllers: &[Box<dyn Controller>]) -> Result<()> {
     let names = controllers.iter().filter(|_| flags.elects()).map(|it| it.name());
     let refusals = Vec::from_iter(names.filter_map(|name| flags.election.check_name(name).err()));
@@ -151,8 +156,8 @@ fn check_lease_names(flags: &Flags, controllers: &[Box<dyn Controller>]) -> Resu
     Ok(())
 }
 
-/// Go programs do the same. Under the usual soft limit of 1,024, idle connections to the webhook
-/// server could leave no file descriptor for an election or a probe.
+/// Raises the soft limit on open files to the hard limit, as Go programs do. Under the usual limit
+/// of 1,024, idle webhook connections could leave no file descriptor for an election or a probe.
 fn raise_open_files_limit() {
     let limit = getrlimit(Resource::Nofile);
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
@@ -185,13 +190,14 @@ pub(crate) fn initialize(
     controllers.into_iter().map(initialize).collect()
 }
 
-/// A broken file makes its controllers wait. It is an error only if that leaves none to run.
+/// Checks the controllers' input files. A controller with an invalid file waits, so this fails only
+/// if no controller is left to run.
 pub(crate) async fn check_inputs(controllers: &[Arc<Supervised>]) -> Result<()> {
     let checks = controllers.iter().map(|supervised| supervised.needs.check_inputs().boxed());
     select_ok(checks).await.map(drop)
 }
 
-/// Starts one for each Lease.
+/// Starts one [`Candidate`] for each Lease.
 fn start_candidates(
     flags: &Flags,
     namespace: &str,

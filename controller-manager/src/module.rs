@@ -10,8 +10,10 @@ use shared_informers::Api;
 
 use crate::{cleanup, plan::Incumbent};
 
-/// Connects to the cluster that the command line names. A subcommand that needs no cluster does
-/// not call it.
+/// A function that connects to the cluster chosen on the command line.
+///
+/// It is passed to each [subcommand](Module::with_subcommand). A subcommand that needs no cluster
+/// does not have to call it.
 pub type Connect = Box<dyn FnOnce() -> Result<Api>>;
 
 type Build = Box<dyn Fn(&ArgMatches) -> Result<Built>>;
@@ -25,25 +27,28 @@ pub(crate) type Explain = Box<
     ) -> LocalBoxFuture<'a, Result<()>>,
 >;
 
-/// One or more controllers that share their flags.
+/// One or more controllers that share a set of command-line flags.
+///
+/// Create a module with [`Module::single`] or [`Module::new`], and pass it to [`run`](crate::run).
+/// A module can also add subcommands, and take part in the `cleanup` and `explain` commands.
 pub struct Module {
     /// For each controller: its name, then any others that `--controllers` accepts.
     pub(crate) names: Vec<Vec<&'static str>>,
-    /// An error says why this build lacks it.
+    /// The module's flags and constructor, or the reason why this build lacks the module.
     pub(crate) parts: Result<Parts, &'static str>,
-    /// A name under which `--controllers` takes it together with others.
+    /// A name in `--controllers` that selects this module together with others, such as `volcano`.
     pub(crate) group: Option<&'static str>,
-    /// Whether `*` leaves it out.
+    /// Whether `*` omits this module.
     pub(crate) is_opt_in: bool,
-    /// Whether no build has it. Then it may be removed, which asks for nothing.
+    /// Whether this is an upstream controller that no build has. `-NAME` is accepted and ignored.
     pub(crate) is_never_built: bool,
-    /// Other defaults for flags, by their long names.
+    /// Overrides for the defaults of flags, as pairs of a long name and a value.
     pub(crate) defaults: Vec<(&'static str, &'static str)>,
-    /// The program that it takes the place of.
+    /// The program that this module replaces.
     pub(crate) incumbent: Option<Incumbent>,
     pub(crate) subcommands: Vec<Subcommand>,
     pub(crate) cleanups: Vec<Cleanup>,
-    /// Each with the name of the controller that it speaks for.
+    /// The module's `explain` callbacks, each with the controller name that labels its findings.
     pub(crate) explainers: Vec<(&'static str, Explain)>,
 }
 
@@ -58,8 +63,11 @@ pub(crate) struct Subcommand {
 }
 
 impl Module {
-    /// A module with flags. `names` has a list per controller: its name, then any aliases. `build`
-    /// is called only if one of them is selected.
+    /// Creates a module with the command-line flags `F`.
+    ///
+    /// `names` has one list per controller: the controller's name, followed by any aliases. `build`
+    /// creates the controllers from the parsed flags. It is called only if `--controllers` selects
+    /// at least one of them.
     pub fn new<F: Args + 'static>(
         names: &'static [&'static [&'static str]],
         build: fn(F) -> Result<Built>,
@@ -68,8 +76,10 @@ impl Module {
         Self::from_parts(names, Ok(Parts { add_flags: F::augment_args, build }))
     }
 
-    /// A module with one controller and no flags. `name` must be the controller's own name, and
-    /// `make` is called only if it is selected.
+    /// Creates a module with one controller and no flags.
+    ///
+    /// `name` must equal the controller's [`Controller::name`]. `make` is called only if
+    /// `--controllers` selects the controller.
     pub fn single<C: Controller + 'static>(
         name: &'static str,
         make: impl Fn() -> C + 'static,
@@ -102,8 +112,10 @@ impl Module {
         }
     }
 
-    /// Adds a subcommand with the flags `F`, whose doc comment is its help. The text that `run`
-    /// returns goes to standard output.
+    /// Adds a subcommand with the flags `F`.
+    ///
+    /// The doc comment of `F` becomes the subcommand's help text. The text that `run` returns is
+    /// printed to standard output.
     pub fn with_subcommand<F: Args, R: Future<Output = Result<String>> + 'static>(
         mut self,
         name: &'static str,
@@ -118,8 +130,9 @@ impl Module {
         self
     }
 
-    /// Adds a step to the `cleanup` command, to undo what the module's controllers did to the
-    /// cluster. That command then refuses to run while one of their Leases is held.
+    /// Adds a step to the `cleanup` command, which undoes this module's changes to the cluster.
+    ///
+    /// `cleanup` then refuses to run while the Lease of one of this module's controllers is held.
     pub fn with_cleanup(mut self, cleanup: impl AsyncFn(&Writer) -> Result<()> + 'static) -> Self {
         let cleanup = Rc::new(cleanup);
         self.cleanups.push(Box::new(move |writer| {
@@ -129,9 +142,11 @@ impl Module {
         self
     }
 
-    /// Lets a controller take part in the `explain` command. `explain` gets the module's flags `F`.
-    /// It is asked about objects of any type, and adds nothing for those that are not its business.
-    /// If it fails, what it has added is still shown, followed by the error.
+    /// Adds a callback that reports a controller's findings in the `explain` command.
+    ///
+    /// `explain` receives the module's flags `F`. It is called for objects of every type, and
+    /// should add nothing for objects that the controller does not handle. If it fails, the
+    /// findings that it has already added are shown, followed by the error.
     pub fn with_explainer<F: Args + 'static>(
         mut self,
         controller: &'static str,
@@ -147,8 +162,10 @@ impl Module {
         self
     }
 
-    /// Whether one of its controllers has this name. Use it to take a module out of
-    /// [`built_in`](crate::built_in) before you add your own in its place.
+    /// Returns `true` if one of this module's controllers is named `name`. Aliases do not count.
+    ///
+    /// Use this to remove a module from [`built_in`](crate::built_in) before you add your own
+    /// replacement.
     pub fn has_controller(&self, name: &str) -> bool {
         self.controller_names().any(|known| known == name)
     }
@@ -168,27 +185,30 @@ impl Module {
     }
 }
 
-/// Leaves out each opt-in module that claims a name of one that is not. A program that was written
-/// before such a module came may have its own controller called `queue`, and must go on working.
+/// Drops each opt-in module that shares a controller or flag name with a module that is not opt-in.
+/// For example, a program that embeds the manager may have its own controller named `queue`, which
+/// must keep working when a built-in one gets that name.
 ///
-/// Also returns a placeholder for each, so that its group is refused and not run in part.
+/// Also returns a placeholder for each dropped module, so that selecting its group is an error
+/// instead of running only part of the group.
 pub(crate) fn without_clashes(modules: &[Module]) -> (Vec<&Module>, Vec<Module>) {
     let others = modules.iter().filter(|module| !module.is_opt_in);
     let taken = HashSet::from_iter(others.flat_map(Module::claims));
     let (kept, clashing): (_, Vec<_>) =
         modules.iter().partition(|it| !it.is_opt_in || it.claims().is_disjoint(&taken));
-    let why = "the program has a controller or a flag of its own with one of its names";
+    let why = "one of its controller or flag names is already used by another module";
     let placeholder = |it: &Module| Module { group: it.group, ..Module::left_out(&[], why) };
     (kept, clashing.into_iter().map(placeholder).collect())
 }
 
-/// The names of the controllers in this build, for people to read.
+/// Lists the controllers in this build, for help and error messages.
 pub(crate) fn choices(modules: &[&Module]) -> String {
     let built = modules.iter().filter(|module| module.parts.is_ok());
     built.flat_map(|module| module.controller_names()).collect::<Vec<_>>().join(", ")
 }
 
-/// Two controllers of one name would share a Lease and metrics, and one subcommand hide the other.
+/// Rejects duplicate names. Two controllers with the same name would share a Lease and metrics, and
+/// one of two subcommands with the same name would be unreachable.
 pub(crate) fn check_names(modules: &[&Module]) -> Result<()> {
     let (mut controllers, mut subcommands) = (HashSet::new(), HashSet::from([cleanup::NAME]));
     for module in modules.iter().filter(|module| module.parts.is_ok()) {

@@ -1,4 +1,4 @@
-//! What the reports of `plan` and `explain` have in common.
+//! Output code that the `plan` and `explain` reports share.
 
 use std::{
     env,
@@ -13,7 +13,7 @@ pub(crate) enum Format {
     Json,
 }
 
-/// The parameter of an ANSI escape sequence.
+/// A text style. Its value is the parameter of the ANSI escape sequence.
 #[derive(Clone, Copy)]
 pub(crate) enum Style {
     Plain = 0,
@@ -23,7 +23,7 @@ pub(crate) enum Style {
     Yellow = 33,
 }
 
-/// A report for people, line by line.
+/// A human-readable report, built line by line.
 pub(crate) struct Page {
     text: String,
     has_colour: bool,
@@ -39,8 +39,8 @@ impl Page {
         Self { text: String::new(), has_colour }
     }
 
-    /// Any user of the cluster may have written part of a line. So control characters are escaped,
-    /// and can neither forge another line nor steer the terminal.
+    /// Appends a line. Any user of the cluster may have written part of it, so control characters
+    /// are escaped to prevent forged lines and terminal escape sequences.
     pub(crate) fn line(&mut self, style: Style, line: impl Display) {
         let is_styled = self.has_colour && !matches!(style, Style::Plain);
         if is_styled {

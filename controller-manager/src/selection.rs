@@ -1,4 +1,4 @@
-//! `--controllers`.
+//! Parses `--controllers`, and builds the controllers that it selects.
 
 use std::collections::BTreeSet;
 
@@ -12,7 +12,7 @@ use crate::{Module, module};
 #[derive(Default)]
 struct Selection {
     all: bool,
-    /// Names of controllers and of groups. A controller's own name goes over that of its group.
+    /// Names of controllers and groups. A controller's name takes precedence over its group's.
     added: BTreeSet<&'static str>,
     removed: BTreeSet<&'static str>,
 }
@@ -36,12 +36,16 @@ pub(crate) fn build(
         match (parts.build)(matches)? {
             Built::Controllers(built) => {
                 for built in built {
-                    // `*` runs a controller that its module does not list, and nothing else could.
+                    // A controller whose name its module does not list cannot be selected by that
+                    // name, but `*` still runs it.
                     let name = built.name();
                     if selection.includes(module, name) {
                         controllers.push(built);
                     } else if !module.controller_names().any(|listed| listed == name) {
-                        warn!(controller = name, "skipped, since its module lists another name");
+                        warn!(
+                            controller = name,
+                            "skipped, since its module does not list this name"
+                        );
                     }
                 }
             }

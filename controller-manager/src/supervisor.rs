@@ -18,7 +18,7 @@ use crate::threads::{Run, RunLock};
 
 const FIRST_RESTART_DELAY: Duration = Duration::from_secs(1);
 const LONGEST_RESTART_DELAY: Duration = Duration::from_secs(60);
-/// A run that is still there this long after it was cancelled blocks a thread.
+/// A run that has not ended this long after its cancellation is assumed to block a thread.
 const STUCK_AFTER: Duration = Duration::from_secs(3);
 const STUCK: &str = "its previous run still blocks a thread";
 
@@ -30,12 +30,12 @@ pub(crate) struct Flags {
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = positive_duration)]
     pub(crate) reconcile_timeout: Duration,
 
-    /// After SIGTERM, how long reconciles under way may go on before the Leases are released
+    /// How long running reconciles may continue after SIGTERM, before the Leases are released
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = positive_duration)]
     graceful_shutdown_timeout: Duration,
 }
 
-/// What the supervision of every controller shares.
+/// The state and settings that all supervised controllers share.
 #[derive(Clone)]
 pub(crate) struct Environment {
     pub(crate) runtime: Runtime,
@@ -53,7 +53,8 @@ pub(crate) struct Supervised {
     run_lock: Arc<tokio::sync::Mutex<()>>,
     /// Whether the last wait for `run_lock` took too long, and has not succeeded since.
     was_stuck: watch::Sender<bool>,
-    /// This outlasts a term, since a failed store ends the term too.
+    /// The restart backoff. It persists across leadership terms, because a failed store also ends
+    /// the term.
     backoff: Mutex<Backoff>,
 }
 
@@ -108,7 +109,7 @@ impl Supervised {
         (state, reason.into_iter().chain(trouble).reduce(|one, other| format!("{one}; {other}")))
     }
 
-    /// Returns whether that was a change.
+    /// Sets the activity, and returns whether it changed.
     pub(crate) fn set(&self, activity: Activity) -> bool {
         std::mem::replace(&mut *self.activity.lock(), activity.clone()) != activity
     }
@@ -157,7 +158,7 @@ impl Supervised {
         }
     }
 
-    /// Says what the controller waits for, once each time.
+    /// Logs the reason each time the controller starts waiting, for example for a missing CRD.
     pub(crate) async fn announce_waits(&self) {
         let (mut needs, mut was_blocked) = (self.needs.clone(), false);
         loop {
@@ -170,8 +171,9 @@ impl Supervised {
         }
     }
 
-    /// Keeps the controller running whenever it can. Dropping the future stops it at once. After a
-    /// shutdown it returns when the work under way has finished, or has had its time.
+    /// Runs the controller whenever it can run, and restarts it after a failure. Dropping the
+    /// future stops the controller at once. On shutdown, this returns when the running reconciles
+    /// have finished or `--graceful-shutdown-timeout` has expired.
     pub(crate) async fn keep_running(self: &Arc<Self>, shared: &Environment, guard: &LeaseGuard) {
         let (name, shutdown) = (self.controller.name(), &shared.shutdown);
         self.set(Activity::Standby);
@@ -192,11 +194,11 @@ impl Supervised {
                     }
                 },
                 () = shutdown.cancelled().then(|()| sleep(grace)) => {
-                    return warn!(controller = name, "giving up work that is unfinished after {grace:?}");
+                    return warn!(controller = name, "cancelling work that is still running after {grace:?}");
                 }
                 ended = (shared.isolate)(name, run.boxed(), lock) => match ended {
                     Ok(()) if shutdown.is_cancelled() => return,
-                    Ok(()) => "it returned".into(),
+                    Ok(()) => "the controller returned unexpectedly".into(),
                     Err(error) => format!("{error:#}"),
                 },
             };
@@ -206,7 +208,7 @@ impl Supervised {
         }
     }
 
-    /// Puts the next run off, and returns by how long.
+    /// Delays the next run, and returns the delay.
     fn back_off(&self, started: Instant) -> Duration {
         let mut backoff = self.backoff.lock();
         let ran_well = started.elapsed() > LONGEST_RESTART_DELAY;

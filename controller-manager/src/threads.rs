@@ -1,7 +1,8 @@
-//! The process's runtimes. Code that may block never shares a thread with what must go on.
+//! The process's Tokio runtimes. Controller code may block, so it never shares a thread with
+//! elections, probes or another controller.
 //!
-//! A connection's task lives on the runtime that opened it, so each runtime also needs a connection
-//! pool of its own.
+//! A connection's task lives on the runtime that opened it, so each runtime also needs its own
+//! connection pool.
 
 use std::io;
 
@@ -28,26 +29,26 @@ impl Threads {
         Ok(Self { control, services: single_worker("services")? })
     }
 
-    /// Does not wait, since a blocked thread must not keep the process alive.
+    /// Shuts the runtimes down without waiting, so that a blocked thread cannot delay the exit.
     pub(crate) fn abandon(self) {
         self.control.shutdown_background();
         self.services.shutdown_background();
     }
 }
 
-/// Unlike a current-thread runtime, this allows `block_in_place`.
+/// Builds a runtime with one worker. Unlike a current-thread runtime, it allows `block_in_place`.
 fn single_worker(name: &str) -> io::Result<Runtime> {
     let mut builder = Builder::new_multi_thread();
     builder.worker_threads(1).thread_name(name).max_io_events_per_tick(64).enable_all().build()
 }
 
-/// The right to run a controller, of which there is one.
+/// A lock that ensures that only one run of a controller exists at a time.
 pub(crate) type RunLock = OwnedMutexGuard<()>;
 /// One run of a controller.
 pub(crate) type Run = BoxFuture<'static, Result<()>>;
 
-/// Moves a run to a runtime of its own. When the returned future ends or is dropped, so is every
-/// task that the run has spawned. `lock` is held until the last of its threads has stopped.
+/// Executes `run` on a new runtime. When the returned future completes or is dropped, every task
+/// that the run spawned is cancelled. `lock` is held until all the runtime's threads have stopped.
 pub(crate) fn isolate(name: &'static str, run: Run, lock: RunLock) -> Run {
     async move {
         let runtime = single_worker(name).context("cannot start its thread")?;

@@ -1,4 +1,4 @@
-//! Where the webhook server's certificate comes from: files, or the manager itself.
+//! Provides the webhook server's certificate, which is either read from files or self-managed.
 
 mod records;
 mod self_managed;
@@ -30,15 +30,16 @@ pub(crate) struct Flags {
     #[arg(long, value_name = "FILE", requires = "tls_private_key_file")]
     tls_cert_file: Option<PathBuf>,
 
-    /// Its private key
+    /// The private key of the serving certificate
     #[arg(long, value_name = "FILE", requires = "tls_cert_file")]
     tls_private_key_file: Option<PathBuf>,
 
-    /// A CA to send along with it
+    /// A CA certificate to send to clients along with the serving certificate
     #[arg(long, value_name = "FILE", requires = "tls_cert_file")]
     ca_cert_file: Option<PathBuf>,
 
-    /// Without files: make and renew a certificate for this Service, in the Secret <NAME>-tls
+    /// Issue and renew a certificate for this Service, and store it in the Secret NAME-tls.
+    /// --tls-cert-file takes precedence
     #[arg(
         long,
         value_name = "NAME",
@@ -47,7 +48,8 @@ pub(crate) struct Flags {
     )]
     pub(crate) webhook_service: Option<String>,
 
-    /// The mutating and validating webhook configurations that are given its CA
+    /// The name of the mutating and validating webhook configurations that get the issued
+    /// certificate's CA
     #[arg(
         long,
         value_name = "NAME",
@@ -56,7 +58,7 @@ pub(crate) struct Flags {
     )]
     pub(crate) webhook_configuration: Option<String>,
 
-    /// How long that certificate lasts. It is renewed after two thirds
+    /// How long an issued certificate is valid. It is renewed after two thirds of this time
     #[arg(long, value_name = "DURATION", default_value = "8760h", value_parser = lifetime)]
     webhook_certificate_lifetime: Duration,
 }
@@ -81,7 +83,8 @@ impl Flags {
         })
     }
 
-    /// Files go over a certificate of our own.
+    /// Returns the settings for a self-managed certificate, or `None` if there is none to manage.
+    /// Certificate files take precedence over `--webhook-service`.
     fn self_managed(&self, namespace: &str) -> Option<SelfManaged> {
         let (service, configuration) =
             (self.webhook_service.as_ref()?, self.webhook_configuration.as_ref()?);
@@ -93,7 +96,8 @@ impl Flags {
         })
     }
 
-    /// `None` if nothing is served over TLS. Files are read now, so that a wrong one ends the start.
+    /// Returns the serving certificate, or `None` if nothing is served over TLS. Certificate files
+    /// are read here, so that an invalid file stops the manager at startup.
     pub(crate) fn certificate(&self, registry: &Registry) -> Result<Option<Certificate>> {
         let files = self.files();
         if files.is_none() && self.webhook_service.is_none() {
@@ -108,7 +112,7 @@ impl Flags {
         Ok(Some(certificate))
     }
 
-    /// Reloads or renews the certificate for ever, on every replica.
+    /// Reloads or renews the certificate until the process exits. Runs on every replica.
     pub(crate) async fn keep_current(
         self,
         certificate: Certificate,

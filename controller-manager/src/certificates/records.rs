@@ -1,4 +1,5 @@
-//! The Secret that replicas share, and the webhook configurations that must trust its CAs.
+//! Records for the certificate Secret that replicas share, and for the webhook configurations that
+//! must trust its CAs.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +9,7 @@ use serde_json::{Value, json};
 use shared_informers::{DecodeError, Decoder, Kind, Meta, Metadata, Record, Resource};
 use webhook_server::Keyring;
 
-/// Marks the Secret as ours, and names the Service that it is for.
+/// The label that marks a Secret as created by the manager. Its value is the Service's name.
 pub(crate) const SERVICE_LABEL: &str = "controller-manager.internal/webhook-service";
 
 pub(crate) const SECRETS: Kind<Secret> = Kind::new(&Resource::new("", "v1", "Secret", "secrets"));
@@ -32,7 +33,7 @@ pub(super) const CONFIGURATIONS: [Kind<Configuration>; 2] = [
 #[derive(PartialEq)]
 pub(crate) struct Secret {
     pub(crate) meta: Meta,
-    /// `None` if the Secret is someone else's.
+    /// The value of [`SERVICE_LABEL`], or `None` if the manager did not create this Secret.
     pub(crate) service: Option<String>,
     pub(super) keyring: Keyring,
 }
@@ -68,7 +69,8 @@ pub(super) fn base64(text: &str) -> Value {
     json!(ByteString(text.into()))
 }
 
-/// A Secret's `data`. As a merge patch, it also removes a staged pair that is no more.
+/// Returns the Secret's `data`. Used as a merge patch, it also removes the staged certificate and
+/// key if the keyring no longer has them.
 pub(super) fn secret_data(keyring: &Keyring) -> Value {
     let Keyring { ca_bundle, serving, staged, .. } = keyring;
     json!({
@@ -83,7 +85,7 @@ pub(super) fn secret_data(keyring: &Keyring) -> Value {
 #[derive(PartialEq)]
 pub(super) struct Configuration {
     pub(super) meta: Meta,
-    /// Whole, since a merge patch replaces the list.
+    /// The webhooks with all their fields, because a merge patch replaces the whole list.
     pub(super) webhooks: Vec<Webhook>,
 }
 

@@ -1,5 +1,5 @@
-//! Keeps one certificate for all replicas. There is no leader: each write is conditional, and
-//! whoever loses a race takes what the winner stored.
+//! Issues and renews one certificate that all replicas share. This needs no leader: each write is
+//! conditional, and a replica that loses a race uses what the winner stored.
 
 use std::time::Duration;
 
@@ -15,7 +15,8 @@ use webhook_server::{Certificate, Issuer, Keyring};
 use super::records::{CONFIGURATIONS, Configuration, SECRETS, SERVICE_LABEL, base64, secret_data};
 
 const LONGEST_POLL_PERIOD: Duration = Duration::from_secs(10);
-/// API servers load a changed configuration within moments. This is plenty.
+/// How many polls to wait before assuming that the API servers trust a newly published CA. They
+/// load a changed configuration almost at once, so this leaves a wide margin.
 const POLLS_UNTIL_TRUSTED: u32 = 3;
 
 pub(super) struct SelfManaged {
@@ -27,9 +28,9 @@ pub(super) struct SelfManaged {
 
 #[derive(Default)]
 struct Memory {
-    /// Put back if the Secret is deleted, so that no new CA has to be trusted first.
+    /// The last known keyring. It is restored if the Secret is deleted, which avoids a new CA.
     keyring: Keyring,
-    /// Since when the configurations have been seen to hold the keyring's bundle.
+    /// When the webhook configurations were first seen to contain the keyring's CA bundle.
     published_since: Option<Instant>,
 }
 
@@ -49,7 +50,8 @@ impl SelfManaged {
         writer: &Writer,
     ) -> Outcome {
         let period = (self.lifetime / 60).min(LONGEST_POLL_PERIOD);
-        // Before the Secret: if another replica renews in between, our patch of these must fail.
+        // Read the configurations before the Secret. If another replica renews in between, the
+        // patch with the outdated CA bundle then fails with a conflict.
         let mut configurations = Vec::new();
         for kind in CONFIGURATIONS {
             configurations.extend(writer.api().read_live(kind, &self.configuration).await?);
@@ -58,7 +60,7 @@ impl SelfManaged {
         if let Some(secret) = &secret {
             ensure!(
                 secret.service.is_some(),
-                "Secret {} is not ours: it lacks the label {SERVICE_LABEL}",
+                "Secret {} was not created by the manager: it lacks the label {SERVICE_LABEL}",
                 self.secret
             );
         }
@@ -97,7 +99,8 @@ impl SelfManaged {
         if keyring != memory.keyring {
             *memory = Memory { keyring, published_since: None };
         }
-        // Only now, so that the first replica to be ready is also trusted.
+        // Load the certificate only after its CA is published, so that the API server trusts the
+        // first replica that becomes ready.
         let published = published?;
         load(certificate, &memory.keyring)?;
         Ok(published)
@@ -122,7 +125,7 @@ fn load(certificate: &Certificate, keyring: &Keyring) -> Result<()> {
     Ok(())
 }
 
-/// `None` if every webhook of the configuration has the keyring's CAs.
+/// Returns the patch that sets each webhook's `caBundle`, or `None` if all are up to date.
 fn publish(configuration: &Configuration, keyring: &Keyring) -> Option<Change> {
     let mut webhooks = configuration.webhooks.clone();
     for webhook in &mut webhooks {

@@ -1,4 +1,4 @@
-//! Elections on paused time, over a transport that holds one Lease.
+//! Tests leader election on paused time, against a fake API server that holds one Lease.
 
 use std::{convert::Infallible, future::pending, sync::Arc};
 
@@ -19,18 +19,18 @@ pub(crate) fn flags<F: Args + FromArgMatches>(arguments: &[&str]) -> F {
     F::from_arg_matches(&command.get_matches_from(arguments)).unwrap()
 }
 
-/// The stored Lease, which is written only at its present version.
+/// The stored Lease. A write succeeds only if it carries the current resource version.
 #[derive(Clone, Default)]
 pub(crate) struct Stored(Arc<Mutex<Option<Lease>>>);
 
-/// One replica's way to it.
+/// One replica's simulated connection to the API server.
 #[derive(Default)]
 pub(crate) struct Link {
-    /// How long a request takes. It has its effect halfway.
+    /// How long a request takes. It takes effect halfway through.
     pub(crate) delay: Duration,
-    /// How many of the next requests vanish.
+    /// How many of the next requests are lost before they reach the server.
     pub(crate) lost_requests: usize,
-    /// How many of the next requests have their effect, but are never answered.
+    /// How many of the next requests take effect, but are never answered.
     pub(crate) lost_answers: usize,
 }
 
@@ -91,7 +91,7 @@ async fn acquire(elector: &mut Elector) -> LeaseGuard {
     timeout(60 * SECOND, elector.acquire(|_| {})).await.expect("it never leads")
 }
 
-/// Also checks that the right to write has no gap.
+/// Holds the Lease for `seconds`, and checks that `guard` stays valid throughout.
 async fn hold_for(seconds: u32, elector: &mut Elector, guard: &LeaseGuard) {
     let watch = async {
         for _ in 0..seconds * 10 {
@@ -107,7 +107,7 @@ async fn hold_for(seconds: u32, elector: &mut Elector, guard: &LeaseGuard) {
 
 #[tokio::test(start_paused = true)]
 async fn with_slow_requests_it_leads_and_then_releases_or_lets_the_lease_expire() {
-    // A renewal that is cut off makes a release take three requests, and those may not fit.
+    // After a cancelled renewal, a release needs three requests, which may exceed its time limit.
     for (delay, holder_after_release) in [(3 * SECOND, ""), (9 * SECOND / 2, "slow")] {
         let stored = Stored::default();
         let ((mut slow, link), (mut rival, _)) = (stored.elector("slow"), stored.elector("rival"));

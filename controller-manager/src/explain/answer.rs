@@ -1,11 +1,11 @@
-//! All that was found, and how it is printed.
+//! The findings of `explain`, and their text and JSON output.
 
 use controllers_framework::{Explanation, Finding, Level, Question};
 use serde_json::{Value, json};
 
 use crate::output::{Page, Style};
 
-/// One object, and what each controller says of it.
+/// One object, and each controller's findings about it.
 pub(super) struct Section {
     pub(super) question: Question,
     pub(super) answers: Vec<(&'static str, Explanation)>,
@@ -24,7 +24,7 @@ pub(super) fn has(sections: &[Section], levels: &[Level]) -> bool {
     sections.iter().flat_map(Section::findings).any(|(_, it)| levels.contains(&it.level))
 }
 
-/// The object that was asked about, and the others of which something is said.
+/// Returns the sections to print: the object that was asked about, and any others with findings.
 fn shown(sections: &[Section]) -> impl Iterator<Item = &Section> {
     let is_shown =
         |(at, section): &(usize, &Section)| *at == 0 || section.findings().next().is_some();
@@ -74,7 +74,7 @@ pub(super) fn to_text(sections: &[Section], mut page: Page) -> String {
         }
     }
     if !has(sections, &[Level::Problem, Level::Mistake, Level::Symptom, Level::Unknown]) {
-        page.heading("These controllers know of nothing that holds it up.");
+        page.heading("These controllers found nothing that blocks this object.");
     }
     page.into_text()
 }

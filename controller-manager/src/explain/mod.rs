@@ -1,4 +1,5 @@
-//! The `explain` command. It asks every module about one object, and about those that they name.
+//! The `explain` command. It asks every module about one object, and then about the related objects
+//! that the modules point to.
 
 mod answer;
 mod status;
@@ -27,20 +28,20 @@ use crate::{
 pub(crate) const NAME: &str = "explain";
 
 const VOLCANO_JOBS: Resource = Resource::new("batch.volcano.sh", "v1alpha1", "Job", "jobs");
-/// Modules may refer to each other's objects without end.
+/// Limits how many objects are explained, because a chain of related objects could be endless.
 const MOST_OBJECTS: usize = 16;
 const LONGEST_ANSWER: Duration = Duration::from_secs(60);
 
-/// Say what the controllers know of a pod, Job or Node, what holds it up, and what to do
+/// Show why a pod, Job or Node is waiting, and what to do about it
 #[derive(clap::Args)]
 #[command(after_help = "The manager's flags are accepted too. Pass those that you have changed, \
     such as --scheduler-name, so that the answer follows the same rules.")]
 pub(crate) struct Options {
-    /// pod, job (Volcano's or Kubernetes' own) or node
+    /// The kind of object: pod, job (a Volcano or Kubernetes Job) or node
     #[arg(id = "KIND")]
     kind: String,
 
-    /// NAME or NAMESPACE/NAME
+    /// The object's name, as NAME or NAMESPACE/NAME
     #[arg(id = "NAME")]
     name: Option<String>,
 
@@ -54,7 +55,7 @@ pub(crate) struct Options {
     )]
     output: Format,
 
-    /// Add up capacity even if another cause is found
+    /// Check capacity even if another cause has been found
     #[arg(id = "--thorough", long = "thorough")]
     is_thorough: bool,
 }
@@ -107,7 +108,7 @@ pub(crate) async fn run(
 }
 
 impl Options {
-    /// The types that the user may mean, and the object's key.
+    /// Returns the resource types that the given kind can mean, and the object's key.
     fn subject(
         &self,
         namespace: impl FnOnce() -> Result<String>,
@@ -142,7 +143,8 @@ impl Options {
     }
 }
 
-/// A type that may not be read is an error only if no other has the object.
+/// Reads the object with this key from each type. A failed read is an error only if no other type
+/// has the object.
 async fn find(
     api: &Api,
     resources: Vec<&'static Resource>,
@@ -184,7 +186,8 @@ async fn read_related(
     questions
 }
 
-/// A module that fails, hangs or panics costs only the rest of its own answer.
+/// Runs one module's explainer. If it fails, hangs or panics, its findings so far are kept, and the
+/// other modules are unaffected.
 async fn ask(explain: &Explain, matches: &ArgMatches, question: &Question) -> Explanation {
     let mut explanation = Explanation::default();
     let answer = AssertUnwindSafe(explain(matches, question, &mut explanation)).catch_unwind();
@@ -194,7 +197,7 @@ async fn ask(explain: &Explain, matches: &ArgMatches, question: &Question) -> Ex
         Err(_) => Some(format!("it took more than {LONGEST_ANSWER:?}")),
     };
     if let Some(failure) = failure {
-        explanation.unknown("NotChecked", format!("Not all was checked: {failure}"));
+        explanation.unknown("NotChecked", format!("The check is incomplete: {failure}"));
     }
     explanation
 }

@@ -1,5 +1,5 @@
-//! What an object's own status says. With it, no object that waits is called fine merely because
-//! no controller here knows the cause.
+//! Reports what an object's own status says. This ensures that a waiting object is never reported
+//! as fine just because no controller knows the cause.
 
 use anyhow::Result;
 use controllers_framework::{Explanation, Question};
@@ -9,7 +9,7 @@ use shared_informers::{
     records::{JOBS, NODES, PODS},
 };
 
-/// What these findings are listed under.
+/// The name that labels these findings in place of a controller's name.
 pub(super) const NAME: &str = "kubernetes";
 
 pub(super) async fn explain(question: &Question, answer: &mut Explanation) -> Result<()> {
@@ -41,7 +41,9 @@ async fn pod(pod: &Value, question: &Question, answer: &mut Explanation) {
         answer.symptom("Failed", format!("It has failed{}.", cause(&pod["status"])));
     } else if !gates.is_empty() {
         let message = format!("It is not scheduled while it has the scheduling gates {gates}.");
-        answer.problem("SchedulingGated", message).advise("See to the controller that set them.");
+        answer
+            .problem("SchedulingGated", message)
+            .advise("Check the controller that set these gates.");
     } else if node.is_empty() {
         let scheduler = text(&pod["spec"]["schedulerName"]);
         let report = match condition(pod, "PodScheduled") {
@@ -86,10 +88,10 @@ async fn job(job: &Value, question: &Question, answer: &mut Explanation) -> Resu
         answer.fact("Complete", "It is complete.");
     } else if let Some(failure) = holds("Failed") {
         let finding = answer.problem("JobFailed", format!("It has failed{}.", cause(failure)));
-        finding.advise("It never runs again, so create it anew.");
+        finding.advise("A failed Job does not run again. To retry, delete and recreate it.");
     } else if job["spec"]["suspend"] == true {
         let advice =
-            "Set spec.suspend to false, unless a queueing system or its owner is to do that.";
+            "Set spec.suspend to false, unless a queueing system or the Job's owner manages it.";
         answer.problem("Suspended", "It is suspended.").advise(advice);
     } else if active < wanted || active == 0 {
         answer.symptom("PodsMissing", format!("It has {active} active pods, and wants {wanted}."));
@@ -102,7 +104,7 @@ async fn job(job: &Value, question: &Question, answer: &mut Explanation) -> Resu
         }
     } else if ready < active {
         let message = format!("Of its {active} active pods, {ready} are Ready.");
-        answer.symptom("PodsNotReady", message).advise("Ask about a pod that is not.");
+        answer.symptom("PodsNotReady", message).advise("Run explain on a pod that is not Ready.");
     } else {
         answer.fact("Ready", format!("All of its {active} active pods are Ready."));
     }
@@ -124,7 +126,7 @@ fn condition<'a>(object: &'a Value, name: &str) -> Option<&'a Value> {
     items(&object["status"]["conditions"]).find(|condition| condition["type"] == name)
 }
 
-/// The reason and the message of a status or a condition, each after a colon.
+/// Formats the reason and message of a status or condition as `: reason: message`.
 fn cause(status: &Value) -> String {
     let parts =
         ["reason", "message"].map(|field| text(&status[field]).trim().trim_end_matches('.'));

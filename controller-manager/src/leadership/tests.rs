@@ -1,4 +1,4 @@
-//! A supervised controller behind a Lease, on paused time.
+//! Tests a supervised controller under leader election, on paused time.
 
 use std::time::Duration;
 
@@ -23,7 +23,7 @@ use crate::{
 /// What happened, and after how many seconds.
 type Log = Arc<Mutex<Vec<(u64, &'static str)>>>;
 
-/// Reconciles two keys in turn, each of which takes `work`. With no work, it fails.
+/// A controller that reconciles two keys in turn, taking `work` for each. Fails if `work` is zero.
 struct Worker {
     work: Duration,
     log: Log,
@@ -52,7 +52,7 @@ fn inline(_: &'static str, run: Run, lock: RunLock) -> Run {
     run.inspect(move |_| drop(lock)).boxed()
 }
 
-/// As if the run blocked a thread for its first minute.
+/// Simulates a run that blocks a thread for its first minute.
 fn blocking(_: &'static str, run: Run, lock: RunLock) -> Run {
     tokio::spawn(sleep(60 * SECOND).map(move |()| drop(lock)));
     run
@@ -118,7 +118,7 @@ impl Replica {
         self.log.lock().iter().filter(|(_, what)| *what == wanted).map(|(at, _)| *at).collect()
     }
 
-    /// The controller's state and the Lease's holder, after some more seconds.
+    /// Waits for `seconds`, and returns the controller's state and the Lease's holder.
     async fn after(&self, seconds: u32) -> (&'static str, String) {
         sleep(seconds * SECOND).await;
         (self.member.state().0, self.stored.holder())

@@ -1,4 +1,4 @@
-//! Which CRDs and permissions are missing for the manager to run.
+//! Finds the CRDs and permissions that the manager needs and that are missing.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use shared_informers::{Api, ApiError, Text};
 use tokio::time::{Instant, timeout_at};
 
-/// Any user may ask this about themselves, and nothing is stored.
+/// Every user may create a SelfSubjectAccessReview, and the API server does not store it.
 const REVIEWS: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
 const REVIEWS_AT_ONCE: usize = 8;
 
@@ -31,7 +31,7 @@ pub(super) struct MissingPermission {
     namespace: Option<Text>,
     group: &'static str,
     resource: String,
-    /// Empty for every object.
+    /// The names of the objects concerned. Empty means all objects of the resource.
     names: Vec<Text>,
     verbs: Vec<&'static str>,
 }
@@ -56,7 +56,9 @@ pub(super) async fn check(api: &Api, needed: &BTreeSet<Permission>, deadline: In
         access.missing_permissions = missing_permissions(api, needed).await?;
         anyhow::Ok(())
     };
-    if let Err(error) = timeout_at(deadline, checks).await.unwrap_or(Err(anyhow!("time ran out"))) {
+    if let Err(error) =
+        timeout_at(deadline, checks).await.unwrap_or(Err(anyhow!("--timeout expired")))
+    {
         access.notes.push(format!("cannot check all CRDs and permissions: {error}"));
     }
     access

@@ -15,20 +15,20 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::{Module, flags::Flags};
 
-/// A program that a module takes the place of, and how its usual chart shows it.
+/// A program that a module replaces, and how to detect an installation from its usual chart.
 #[derive(Clone)]
 pub(crate) struct Incumbent {
     pub(crate) program: &'static str,
     /// The name of its Lease, in any namespace.
     pub(crate) lease: String,
-    /// A label of its pods, for where it runs without an election.
+    /// A label of its pods, to detect it when it runs without leader election.
     pub(crate) pod_label: Option<&'static str>,
 }
 
 #[derive(Serialize)]
 pub(super) struct Sighting {
     program: &'static str,
-    /// `None` if that cannot be told.
+    /// Whether the program seems to be running, or `None` if the check failed.
     running: Option<bool>,
     evidence: String,
 }
@@ -46,7 +46,8 @@ impl fmt::Display for Sighting {
 
 const OURSELVES: &str = "controller-manager";
 
-/// The incumbents of the selected controllers, and an installation of this program.
+/// Returns the programs to look for: those that the selected controllers replace, and another
+/// installation of this manager.
 pub(super) fn candidates(modules: &[&Module], selected: &[&str], flags: &Flags) -> Vec<Incumbent> {
     let modules = modules.iter().filter(|it| selected.iter().any(|name| it.has_controller(name)));
     let ourselves = selected.iter().map(|name| Incumbent {
@@ -88,7 +89,8 @@ pub(super) async fn look_for(
     sightings
 }
 
-/// Either sign is enough, so one that may not be read matters only if the other is absent.
+/// Looks for a held Lease or a running pod. Either is enough, so a failed read is an error only if
+/// the other check finds nothing.
 async fn evidence(api: &Api, incumbent: &Incumbent) -> Result<Option<String>, ApiError> {
     match tokio::join!(held_lease(api, &incumbent.lease), running_pod(api, incumbent.pod_label)) {
         (Ok(Some(evidence)), _) | (_, Ok(Some(evidence))) => Ok(Some(evidence)),
@@ -101,7 +103,7 @@ async fn held_lease(api: &Api, name: &str) -> Result<Option<String>, ApiError> {
     Ok(cached_list(api, LEASES.resource, &query).await?.iter().find_map(|lease| {
         let spec = LeaseSpec::deserialize(&lease["spec"]).ok()?;
         let age = Timestamp::now().duration_since(spec.renew_time?.0).as_secs();
-        // The holder's clock may be behind ours, and this is only a hint.
+        // Allow twice the duration: the holder's clock may be behind, and this is only a hint.
         let is_fresh = age <= 2 * i64::from(spec.lease_duration_seconds?);
         let holder = spec.holder_identity.filter(|holder| is_fresh && !holder.is_empty())?;
         Some(format!("the Lease {} is held by {holder}", key(lease)))
@@ -115,7 +117,8 @@ async fn running_pod(api: &Api, label: Option<&str>) -> Result<Option<String>, A
     Ok(pods.first().map(|pod| format!("the pod {} is running", key(pod))))
 }
 
-/// Without the API server's cache, a selector makes it read the whole type from etcd.
+/// Lists from the API server's cache. Otherwise, the API server would read every object of the type
+/// from etcd to apply the selector.
 async fn cached_list(
     api: &Api,
     resource: &Resource,

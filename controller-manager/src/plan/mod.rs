@@ -1,4 +1,5 @@
-//! The `plan` command: it syncs, takes each controller through one dry pass, and reports.
+//! The `plan` command. It syncs the stores, runs each controller once without writing, and reports
+//! the changes.
 
 mod access;
 mod incumbents;
@@ -39,11 +40,11 @@ const HAS_CHANGES: u8 = 2;
 
 /// Show what the controllers would change, and exit. It needs only read access
 #[derive(clap::Args)]
-#[command(after_help = "All of the manager's flags are accepted too. Pass those that it will run \
-    with.\nThe exit code is 0 for no change, 2 for changes, and 1 for an error or a controller that \
-    could not be judged.")]
+#[command(after_help = "All of the manager's flags are accepted too. Pass the flags that the \
+    manager will use.\nThe exit code is 0 if there are no changes, 2 if there are changes, and 1 \
+    after an error or if a controller could not be evaluated (\"not judged\").")]
 pub(crate) struct Options {
-    /// List every change, and not just the first few of many that are alike
+    /// List every change, instead of only the first few of many similar ones
     #[arg(id = "--all", long = "all")]
     lists_all: bool,
 
@@ -57,7 +58,8 @@ pub(crate) struct Options {
     )]
     output: Format,
 
-    /// Leave out younger objects, which a running incumbent is about to deal with
+    /// Leave out objects younger than this, which the controller that you are replacing may be
+    /// about to handle
     #[arg(
         id = "--min-age",
         long = "min-age",
@@ -67,7 +69,7 @@ pub(crate) struct Options {
     )]
     min_age: Duration,
 
-    /// A controller that takes longer to sync and decide is reported as not judged
+    /// The time that a controller has to sync and reconcile. A slower one is reported as not judged
     #[arg(
         id = "--timeout",
         long = "timeout",
@@ -92,7 +94,8 @@ pub(crate) fn run(
         let api = flags.cluster.connect(&registry)?;
         let mut initializer = Initializer::new(api.clone(), &registry, true)?;
         let controllers = manager::initialize(&mut initializer, controllers)?;
-        // The stores would try again and again, which suits a manager but not a person who waits.
+        // Fail early if the API server is unreachable. The stores would retry forever, which is
+        // right for the manager but not for an interactive command.
         let answer = timeout_at(deadline, api.get("/api")).await;
         let about = || format!("cannot read from {}", api.host());
         answer
@@ -145,7 +148,7 @@ pub(crate) fn run(
     Ok((text, code))
 }
 
-/// Returns what kept the controller from being judged.
+/// Runs one controller's pass. Returns the reasons why it could not be judged, if any.
 async fn run_pass(
     supervised: &Arc<Supervised>,
     pass: &Pass,
@@ -171,7 +174,7 @@ async fn run_pass(
     let ended = threads::isolate(supervised.controller.name(), run.boxed(), lock).await;
     match (ended, needs.stores_state()) {
         (Err(error), _) => vec![format!("{error:#}")],
-        (_, StoreState::Interrupted(reason)) => vec![format!("its view went stale: {reason}")],
+        (_, StoreState::Interrupted(reason)) => vec![format!("its cache became stale: {reason}")],
         _ => Vec::from_iter(needs.obstacles()),
     }
 }

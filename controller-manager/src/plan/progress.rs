@@ -1,4 +1,4 @@
-//! Tells a person who waits what takes the time.
+//! Shows the progress of `plan` on standard error.
 
 use std::{
     io::{IsTerminal, Write, stderr},
@@ -14,13 +14,14 @@ use tokio::time::{Instant, timeout};
 use super::report::series;
 use crate::supervisor::Supervised;
 
-/// A small cluster is done before the first line.
+/// The time between progress lines. On a small cluster, `plan` finishes before the first one.
 const PERIOD: Duration = Duration::from_secs(2);
-/// Returns to the start of the line and clears it. The second part keeps a long one from wrapping.
+/// Moves to the start of the line, clears it, and turns off line wrapping.
 const REWRITE_LINE: &str = "\r\x1b[K\x1b[?7l";
 const WRAP_LINES: &str = "\x1b[?7h";
 
-/// Writes to standard error until `work` is done. A terminal has one line that is rewritten.
+/// Prints progress to standard error until `work` is done. On a terminal, each update overwrites
+/// the previous line.
 pub(super) async fn show<T>(
     passes: &[(Arc<Supervised>, Pass)],
     registry: &Registry,

@@ -1,4 +1,4 @@
-//! All that `plan` has found. Its JSON output is this, as it is.
+//! The results of `plan`. `--output=json` serializes these types directly.
 
 use std::collections::BTreeSet;
 
@@ -18,7 +18,7 @@ pub(super) struct Report {
     pub(super) incumbents: Vec<Sighting>,
     pub(super) missing_crds: Vec<String>,
     pub(super) missing_permissions: Vec<MissingPermission>,
-    /// What else limits the report.
+    /// Anything else that limits the report, such as objects that cannot be decoded.
     pub(super) notes: Vec<String>,
     pub(super) summary: Summary,
 }
@@ -28,7 +28,7 @@ pub(super) struct Report {
 pub(super) struct ControllerReport {
     pub(super) name: &'static str,
     pub(super) judged: bool,
-    /// Why it was not judged, or not in full.
+    /// Why the controller could not be evaluated, or only in part.
     pub(super) errors: Vec<String>,
     /// Deletions come first.
     pub(super) changes: Vec<PlannedChange>,
@@ -80,12 +80,16 @@ impl Report {
         registry: &Registry,
     ) -> Self {
         for (resource, count) in series(registry, "controller_manager_informer_undecodable_total") {
-            notes.push(format!("{count} of the {resource} cannot be read, and would be skipped"));
+            notes
+                .push(format!("{count} of the {resource} cannot be decoded, and would be skipped"));
         }
         for ControllerReport { name, .. } in
             controllers.iter().filter(|it| it.judged && !it.has_queue)
         {
-            notes.push(format!("{name} has no work queue, so it ran only until it fell quiet"));
+            notes.push(format!(
+                "{name} has no work queue, so it ran only until it seemed idle, and may have \
+                 missed objects"
+            ));
         }
         let sum = |count: &dyn Fn(&ControllerReport) -> usize| controllers.iter().map(count).sum();
         let with_verb = |verbs: &[&str]| {
@@ -104,7 +108,7 @@ impl Report {
     }
 }
 
-/// The resource and the value of each series of an informer's metric that is above zero.
+/// Returns the resource label and the value of each non-zero series of an informer metric.
 pub(super) fn series(registry: &Registry, name: &str) -> Vec<(String, u64)> {
     let families = registry.gather();
     let metrics = families.iter().filter(|it| it.name() == name).flat_map(|it| it.get_metric());

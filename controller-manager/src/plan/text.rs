@@ -1,4 +1,4 @@
-//! The report, for people.
+//! Formats the report as human-readable text.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -14,7 +14,7 @@ use super::{
 };
 use crate::output::{Page, Style};
 
-/// Of more than this many entries that are alike, only the first few are shown.
+/// If more than this many entries are similar, only the first [`EXAMPLES`] are shown.
 const MOST_ALIKE: usize = 5;
 const EXAMPLES: usize = 3;
 const MOST_WORKLOADS: usize = 20;
@@ -44,7 +44,7 @@ pub(super) fn write(report: &Report, options: &Options, page: Page) -> String {
         let names = report.controllers.iter().filter(|it| !it.judged).map(|it| it.name);
         let names = Vec::from_iter(names).join(", ");
         page.line(Style::Red, format!("The plan is incomplete. Not judged: {names}."));
-        page.line(Style::Plain, "Leave a controller that you do not need out of --controllers.");
+        page.line(Style::Plain, "If you do not need a controller, remove it with --controllers.");
     }
     text.page.into_text()
 }
@@ -125,7 +125,8 @@ impl Text {
         }
     }
 
-    /// Writes entries that are alike together, in the order of the first of each.
+    /// Writes the entries in groups of equal `likeness`, in order of first appearance. A long group
+    /// is shortened, and `describe` summarizes the omitted entries.
     fn list<T, L: Eq + Hash>(
         &mut self,
         entries: &[T],
@@ -152,7 +153,8 @@ impl Text {
     }
 }
 
-/// Whose objects are deleted must not be hidden.
+/// Summarizes omitted changes. For deletions, it names the workloads, so that a user can still see
+/// whose objects would be deleted.
 fn other_changes(changes: &[&PlannedChange]) -> String {
     let deletions = changes.iter().filter(|change| change.verb == "delete");
     let workloads = BTreeSet::from_iter(deletions.filter_map(|change| change.workload.as_ref()));
@@ -186,7 +188,7 @@ fn with_workload(object: &ObjectName, workload: &Option<ObjectName>) -> String {
     }
 }
 
-/// The text without the words that look like names or figures, so that it stands for its kind.
+/// Removes the words that look like names or numbers, so that similar messages compare equal.
 fn gist(text: &str) -> String {
     let is_plain = |word: &&str| !word.contains(|it: char| it.is_ascii_digit() || it == '-');
     Vec::from_iter(text.split([' ', '"']).filter(is_plain)).join(" ")

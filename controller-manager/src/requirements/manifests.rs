@@ -1,4 +1,4 @@
-//! The requirements as objects for `kubectl apply`. They are named as the chart names its own.
+//! Renders the requirements as objects for `kubectl apply`, with the names that the chart uses.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
@@ -16,7 +16,8 @@ const TIMEOUT_SECONDS: u8 = 3;
 struct Installation<'a> {
     namespace: &'a str,
     account: &'a str,
-    /// For objects outside the namespace, where another installation may have the same account name.
+    /// The name of the roles, bindings and webhook configurations. It includes the namespace,
+    /// because an installation in another namespace may use the same account name.
     cluster_name: String,
     service: &'a str,
     port: Option<u16>,
@@ -142,7 +143,7 @@ impl Installation<'_> {
             }],
             "matchConditions": conditions,
         });
-        // The manager's own pods must be able to start and stop without it.
+        // The manager's own pods must be able to start and stop while the webhook is down.
         if (resource.group, resource.plural) == ("", "pods") {
             let own = json!({"key": format!("{DOMAIN}/manager"), "operator": "DoesNotExist"});
             entry["objectSelector"] = json!({"matchExpressions": [own]});

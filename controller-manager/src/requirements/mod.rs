@@ -1,4 +1,5 @@
-//! `--print-requirements`: what a deployment with these flags must be given.
+//! Implements `--print-requirements`, which prints the permissions and webhooks that the manager
+//! needs with the given flags.
 
 mod manifests;
 
@@ -19,7 +20,7 @@ use shared_informers::{Scope, records::LEASES};
 
 use crate::{cluster, flags::Flags, manager, supervisor::Supervised};
 
-/// What `--print-requirements` asks for.
+/// The output format of `--print-requirements`.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Format {
     Off,
@@ -28,7 +29,7 @@ pub(crate) enum Format {
 }
 
 impl Format {
-    /// Like any switch, it may also be given as true or false.
+    /// Parses a format name. Like a boolean flag, this also accepts `true` (JSON) and `false`.
     pub(crate) fn parse(text: &str) -> Result<Self, &'static str> {
         let as_switch =
             || BoolishValueParser::new().parse_ref(&Command::new(""), None, text.as_ref());
@@ -60,7 +61,7 @@ pub(crate) async fn describe(
     }
 }
 
-/// What the role of a manager with these flags must allow.
+/// Returns the permissions that the manager needs with these flags.
 pub(crate) fn permissions(
     flags: &Flags,
     namespace: &str,
@@ -121,7 +122,7 @@ impl Requirements {
                 "operations": webhook.operations,
             })
         });
-        // Webhooks that differ only in their conditions are one entry here.
+        // The JSON omits match conditions, so webhooks that differ only in those become duplicates.
         let mut seen = HashSet::new();
         let webhooks = webhooks.filter(|webhook| seen.insert(webhook.to_string()));
         format!(

@@ -130,7 +130,7 @@ fn a_secret_of_someone_elses_is_not_overwritten() -> Result<()> {
         "--webhook-configuration=hooks",
     ];
     let manager = Manager::spawn(Manager::command(&cluster, User::Manager)?.args(flags))?;
-    manager.wait_for_log("Secret default/hooks-tls is not ours")?;
+    manager.wait_for_log("Secret default/hooks-tls was not created by the manager")?;
     manager.wait_for_state("[-]certificate is not loaded")?;
     assert_eq!(cluster.writes()?, [""; 0]);
     Ok(())

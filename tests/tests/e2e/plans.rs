@@ -1,4 +1,4 @@
-//! Each kind of change on the real API server, with the writer in the test's own process.
+//! Tests each kind of change against a real API server, with the writer in the test's process.
 
 use std::{
     sync::Arc,
@@ -150,7 +150,7 @@ fn a_graceful_deletion_succeeds_while_the_object_lingers() -> Result<()> {
     assert!(is_outdated(host.make(Change::delete_gracefully(&graceful, ""))));
     assert!(!is_evicted(kube, "graceful")?, "its successor was deleted");
 
-    // No garbage collector runs, so the finalizer that stands for the policy stays.
+    // No garbage collector runs, so the finalizer that the propagation policy adds stays in place.
     for (policy, finalizer) in [
         (PropagationPolicy::Foreground, "foregroundDeletion"),
         (PropagationPolicy::Orphan, "orphan"),

@@ -6,7 +6,7 @@ use super::*;
 
 #[test]
 fn real_command_lines_are_accepted_and_say_what_is_not_done() -> Result<()> {
-    let ignoring = "this program does no load balancers or routes";
+    let ignoring = "this program does not manage load balancers or routes";
     let hcloud = "--cloud-provider=hcloud --allow-untagged-cloud --route-reconciliation-period=30s \
                   --webhook-secure-port=0 --leader-elect=false";
     for (flags, expected) in [
@@ -14,7 +14,7 @@ fn real_command_lines_are_accepted_and_say_what_is_not_done() -> Result<()> {
         (hcloud, ignoring),
         (
             &format!("{hcloud} --allocate-node-cidrs=true --cluster-cidr=10.244.0.0/16"),
-            "pods rely on the cloud's routes, and this program makes none",
+            "pods rely on the cloud's routes, but this program does not create routes",
         ),
         (
             "--allocate-node-cidrs=true --cluster-cidr=100.96.0.0/11 --cluster-name=a.example.com \

@@ -1,4 +1,4 @@
-//! The command itself: its arguments, its text, and the binary as a kubectl plugin.
+//! Tests the `explain` command's arguments and text output, and the binary as a kubectl plugin.
 
 use std::{fs, os::unix::fs::symlink};
 
@@ -36,7 +36,7 @@ fn as_a_kubectl_plugin_it_takes_the_namespace_and_context_as_kubectl_does() -> R
         "--scheduler-name explain explain Pod/plain --context=here",
     ] {
         let nothing = "Pod default/plain\n  kubernetes: It has succeeded.\n\n\
-            These controllers know of nothing that holds it up.\n";
+            These controllers found nothing that blocks this object.\n";
         assert_eq!(run(arguments).as_deref(), Ok(nothing), "{arguments}");
     }
     let text = run("explain pod default/lost").unwrap();
@@ -53,7 +53,7 @@ fn as_a_kubectl_plugin_it_takes_the_namespace_and_context_as_kubectl_does() -> R
         ("explain queue a", "expected pod, job or node"),
         ("explain pod", "expected a kind and a name"),
         ("cleanup", "unrecognized subcommand"),
-        // Neither may start a manager.
+        // Without a subcommand, the plugin must not start a manager.
         ("", "Usage: kubectl cm"),
         ("--controllers=podgroup", "requires a subcommand"),
     ] {

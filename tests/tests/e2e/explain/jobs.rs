@@ -1,4 +1,4 @@
-//! Volcano Jobs that wait or have failed, and the queues of PodGroups.
+//! Tests the findings on waiting or failed Volcano Jobs, and on the queues of PodGroups.
 
 use std::collections::BTreeSet;
 
@@ -7,7 +7,7 @@ use tests::batch::*;
 use super::{Findings, explain, nodes::explain_by};
 use crate::{batch::*, support::*};
 
-/// Explains a Job, and checks that these are all its problems.
+/// Explains a Job, and checks that it has exactly these problems.
 fn only(cluster: &ControlPlane, job: &str, problems: &[&str]) -> Result<Findings> {
     let findings = explain(cluster, &format!("job {job}"))?;
     ensure!(findings.problems_of(&["job", "queue"]) == problems, "{job}: {:#}", json!(findings.0));
@@ -41,7 +41,7 @@ fn a_job_that_waits_names_the_dependency_or_the_refusal() -> Result<()> {
     let findings = only(&cluster, "chain", &[])?;
     findings.expect("WaitsForTask", &["train waits for prepare (0 of 1 pods ready"])?;
     findings.expect("Phase", &["It is Pending", "1 pending, of 2"])?;
-    // It fails before it is ever ready, which would let the other task start.
+    // The pod fails without ever being ready. A ready pod would let the dependent task start.
     report(kube, &kube.get("Pod", "chain-prepare-0")?, Some(3))?;
     kube.wait_for_event("chain", "Warning DependencyFailed its task train cannot start")?;
     let findings = only(&cluster, "chain", &["PodFailed", "DependencyFailed"])?;
@@ -123,7 +123,7 @@ fn a_job_that_fails_names_the_pod_the_policy_and_the_retries_left() -> Result<()
     only(&cluster, "paused", &["JobAborted"])?.expect("JobAborted", &["the Command", resume])
 }
 
-/// A pod that has finished goes at once.
+/// Waits until a new pod has replaced `pod`. Deleting a finished pod needs no kubelet.
 fn wait_for_replacement(kube: &Kube, pod: &Value) -> Result<()> {
     eventually("the pod's replacement", || {
         ensure!(kube.get("Pod", name_of(pod))?["metadata"]["uid"] != pod["metadata"]["uid"]);
@@ -181,7 +181,7 @@ fn a_queue_is_missing_closed_too_small_or_full() -> Result<()> {
     ask("team", 8, "Inqueue", &[])?;
     ask("team", 17, "Running", &[])?;
 
-    // Its `minResources` has nothing of what its pods give only as limits.
+    // The group's `minResources` omits resources that its pods specify only as limits.
     let labels = labelled(json!({"volcano.sh/job-name": "job"}));
     let member = merged(annotated(json!({"scheduling.k8s.io/group-name": name})), labels);
     kube.create(pod("large", merged(member, json!({"spec": {"containers": containers(13)}}))))?;

@@ -1,4 +1,4 @@
-//! The `explain` command, with a file for each module that answers.
+//! Tests the `explain` command, with one file for each module that reports findings.
 
 mod command;
 mod gangs;
@@ -11,7 +11,7 @@ use tests::output;
 
 use crate::support::*;
 
-/// What `explain` has found, about the object and those that it led to.
+/// The findings of `explain` about an object and its related objects.
 pub struct Findings(Vec<Value>);
 
 /// Runs `explain` with arguments such as `pod web`.
@@ -26,12 +26,12 @@ pub fn explain(cluster: &ControlPlane, arguments: &str) -> Result<Findings> {
 }
 
 impl Findings {
-    /// The reason of each problem and mistake, and of each thing that could not be checked.
+    /// Returns the reasons of all findings at the levels `problem`, `mistake` and `unknown`.
     pub fn problems(&self) -> Vec<&str> {
         self.reasons(|_| true)
     }
 
-    /// The same from only some controllers.
+    /// Like [`Self::problems`], but only for the findings of these controllers.
     pub fn problems_of(&self, controllers: &[&str]) -> Vec<&str> {
         self.reasons(|finding| controllers.iter().any(|name| finding["controller"] == *name))
     }

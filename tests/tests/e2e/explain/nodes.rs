@@ -1,4 +1,4 @@
-//! Nodes that are uninitialized or dead, and pods on nodes that are cut off.
+//! Tests the findings on uninitialized or dead Nodes, and on pods whose node is cut off.
 
 use std::process::Command;
 
@@ -15,7 +15,8 @@ const CLOUD: &[&str] = &["cloud-node"];
 const POOL: &[&str] = &["pool-coordinator"];
 const ORIGINAL_SECONDS: &str = "apps.openyurt.io/original-unreachable-toleration-duration";
 
-/// For a command that needs variables, or another user. It gives only the first object's findings.
+/// Runs `explain` with a prepared command, for example one with environment variables or another
+/// user. Returns only the findings about the first object.
 pub fn explain_by(command: &mut Command, arguments: &str) -> Result<Findings> {
     let text = output(command.args(["explain", "--output=json"]).args(arguments.split(' ')))?;
     let mut answer: Value = serde_json::from_str(&text)?;

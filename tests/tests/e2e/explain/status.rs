@@ -1,4 +1,4 @@
-//! What an object's own status says, where no controller here knows more.
+//! Tests the findings that come from an object's own status, when no controller knows more.
 
 use tests::output;
 
@@ -54,7 +54,7 @@ fn an_object_that_waits_is_never_called_fine() -> Result<()> {
         ("pod leaving", "Terminating", "kubelet"),
         ("pod gang", "CrdMissing", "PodGroup CRD is not installed"),
         ("job paused", "Suspended", "spec.suspend"),
-        ("job failed", "JobFailed", "create it anew"),
+        ("job failed", "JobFailed", "delete and recreate it"),
         ("job refused", "FailedCreate", "exceeded quota"),
         ("node here", "Cordoned", "no new pods"),
     ] {

@@ -1,11 +1,11 @@
-//! Whether the tree has room for a gang, and why a Node is in no HyperNode.
+//! Tests the findings on whether a gang fits in the HyperNode tree, and why a Node is not in it.
 
 use tests::output;
 
 use super::{Findings, explain};
 use crate::support::{server::Server, tree::*, *};
 
-/// Two racks of four Nodes with 8 GPUs each, under one spine.
+/// Creates two racks under one spine. Each rack has four Nodes with 8 GPUs each.
 fn racks(kube: &Kube) -> Result<()> {
     let size = json!({"status": {"allocatable": {"nvidia.com/gpu": 8, "cpu": 8, "pods": 110}}});
     let (a, b) = (["a1", "a2", "a3", "a4"], ["b1", "b2", "b3", "b4"]);
@@ -27,7 +27,8 @@ fn on(node: &str, pod: Value) -> Value {
     merged(pod, json!({"spec": {"nodeName": node}}))
 }
 
-/// A group of pods with 8 GPUs each, in a quota's terms, and one pod of it with the same name.
+/// Creates a PodGroup for `pods` pods with 8 GPUs each, and one member pod with the group's name.
+/// Its `minResources` uses ResourceQuota keys.
 fn gang(kube: &Kube, name: &str, pods: u32, spec: Value) -> Result<()> {
     let resources = json!({
         "requests.nvidia.com/gpu": pods * 8,
@@ -45,17 +46,17 @@ fn hard(tier: u32) -> Value {
     json!({"networkTopology": {"mode": "hard", "highestTierAllowed": tier}})
 }
 
-/// The answer for an object, and how often it listed the Nodes and the pods of the whole cluster.
+/// Explains an object. Also returns the number of cluster-wide lists of Nodes and of pods.
 fn with_lists(cluster: &ControlPlane, object: &str) -> Result<(Findings, [usize; 2])> {
     cluster.forget_requests()?;
     let findings = explain(cluster, object)?;
-    // Only the path tells such a list from another module's list of one namespace.
+    // Only the request path distinguishes a cluster-wide list from a list of one namespace.
     let audit = std::fs::read_to_string(cluster.files.path("audit.log"))?;
     let lists = |of| audit.matches(&format!(r#""requestURI":"/api/v1/{of}?"#)).count();
     Ok((findings, ["nodes", "pods"].map(lists)))
 }
 
-/// Other modules answer too.
+/// Returns the problems that `hypernode` reports, ignoring those of other controllers.
 fn problems(findings: &Findings) -> Vec<&str> {
     findings.problems_of(&["hypernode"])
 }
@@ -80,7 +81,7 @@ fn a_gang_that_never_fits_is_told_from_one_that_finds_nothing_free() -> Result<(
     )?;
     assert_eq!((problems(&findings), lists), (vec!["NeverFits"], [1, 0]));
 
-    // Its own pod and a finished one leave rack-a to the gang.
+    // The gang's own pod and a finished pod do not count against the free capacity of rack-a.
     gang(kube, "four", 4, hard(1))?;
     kube.create_all([
         on("a1", member("placed", "four", 8)),
@@ -108,7 +109,7 @@ fn a_gang_that_never_fits_is_told_from_one_that_finds_nothing_free() -> Result<(
     findings.expect("HardLimit", &["tier 1"])?;
     assert_eq!((problems(&findings), lists), (vec![], [0, 0]));
 
-    // A pod that still waits is now placed by itself.
+    // Now that the group is running, a pending pod is checked on its own and not as a gang.
     kube.create(member("huge", "four", 9))?;
     explain(&cluster, "pod huge")?.expect("NeverFits", &["largest Node has 8"])?;
     assert_eq!(problems(&explain(&cluster, "pod four")?), [""; 0]);
@@ -116,7 +117,7 @@ fn a_gang_that_never_fits_is_told_from_one_that_finds_nothing_free() -> Result<(
     kube.create_all(others.map(|node| on(node, member(&format!("on-{node}"), "other", 1))))?;
     explain(&cluster, "pod four")?.expect("NotFreeNow", &["8 nvidia.com/gpu, and no Node"])?;
 
-    // Another cause does not hide that it never fits.
+    // `NeverFits` is reported even if another cause is found.
     let gated = json!({"spec": {"schedulingGates": [{"name": "example.com/quota"}]}});
     kube.create(merged(member("gated", "five", 8), gated))?;
     assert_eq!(explain(&cluster, "pod gated")?.problems(), ["SchedulingGated", "NeverFits"]);
@@ -140,7 +141,7 @@ fn a_gang_with_no_hard_limit_is_compared_with_the_whole_cluster() -> Result<()> 
     findings.expect("NotFreeNow", &["the whole cluster has 56 free"])?;
     assert_eq!(lists, [1, 1]);
 
-    // With a cause at hand, nothing is added up unless that is asked for.
+    // Once a cause is known, capacity is checked only with `--thorough`.
     let gated = json!({"spec": {"schedulingGates": [{"name": "example.com/quota"}]}});
     kube.create(merged(member("gated", "eight", 8), gated))?;
     let (findings, lists) = with_lists(&cluster, "pod gated")?;
@@ -332,7 +333,7 @@ fn what_may_not_be_read_is_unknown_and_the_rest_is_said() -> Result<()> {
         ["pod", "four"],
         &[
             "hard limit of the gang is tier 1",
-            "? hypernode: Not all was checked: cannot list the pods",
+            "? hypernode: The check is incomplete: cannot list the pods",
         ],
     )?;
     says(

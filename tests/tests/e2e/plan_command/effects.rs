@@ -1,4 +1,4 @@
-//! What a pass says of each kind of change, against what the API server then makes of it.
+//! Compares what `plan` predicts for each kind of change with what the API server really stores.
 
 use std::{sync::Arc, time::Duration};
 
@@ -17,7 +17,7 @@ const SECRETS: Resource = Resource::new("", "v1", "Secret", "secrets");
 
 type Work = Arc<dyn Fn() -> Plan + Send + Sync>;
 
-/// An outsider's controller that has no queue, and also writes with a kube-rs client.
+/// A third-party controller that has no work queue, and also writes with a kube-rs client.
 struct Plain(Work);
 
 impl Runnable for Plain {
@@ -34,7 +34,7 @@ impl Runnable for Plain {
     }
 }
 
-/// Takes the controller through a pass, and then lets it write.
+/// Runs the controller in a `plan` pass, and then runs it again with real writes.
 fn plan_then_apply(
     cluster: &ControlPlane,
     work: impl Fn() -> Plan + Send + Sync + 'static,
@@ -86,7 +86,7 @@ fn each_kind_of_change_shows_its_fields_and_a_secret_shows_no_value() -> Result<
     assert_eq!(Vec::from_iter(first.changes.iter().map(|it| it.verb)), ["create", "patch"]);
     assert_eq!(fields(&first).last().unwrap(), r#"data.password: "(hidden)" -> "(hidden)""#);
     kube.patch("Pod", "a", labelled(json!({"theirs": "1"})))?;
-    // Defaults and other writers' fields are no change.
+    // Defaulted fields and fields of other writers are not reported as changes.
     assert_eq!(
         apply(template(json!({"kept": "1", "dropped": "1"}), main("old")))?.changes.len(),
         0

@@ -1,4 +1,4 @@
-//! A plan that lacks something must never pass for one that has no changes.
+//! Tests that an incomplete plan can never be mistaken for a plan without changes.
 
 use std::time::Duration;
 

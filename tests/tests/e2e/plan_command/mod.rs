@@ -1,4 +1,4 @@
-//! The `plan` command.
+//! Tests the `plan` command.
 
 mod effects;
 mod incomplete;

@@ -1,4 +1,5 @@
-//! Changes that a running manager makes only after a wait, in a later step, or some day.
+//! Tests how `plan` reports changes that a running manager would make only after a delay, in a
+//! later step, or at some future time.
 
 use tests::batch::*;
 
@@ -87,7 +88,7 @@ fn a_job_that_would_restart_shows_all_that_goes_and_one_that_expires_shows_when(
     ];
     run()?.expect(2, &texts)?;
 
-    // A run is due in UTC, and not five hours west of it.
+    // The schedule has a run due in UTC, but not in a time zone five hours behind UTC.
     let hour_ago = jiff::Timestamp::now() - jiff::SignedDuration::from_hours(1);
     let (schedule, template) =
         (hour_ago.strftime("%M %H * * *").to_string(), job_spec(&[task("a", 1, "")], json!({})));
@@ -114,7 +115,7 @@ fn a_workload_whose_next_group_would_go_elsewhere_or_be_refused_is_named() -> Re
         let deployment = kube.create(workload("Deployment", queue, 1, asking.clone()))?;
         let set =
             kube.create(workload("ReplicaSet", queue, 1, merged(asking, owned_by(&deployment))))?;
-        // As Volcano makes it, which does not read the annotation there.
+        // The group that Volcano would create, ignoring the workload's queue annotation.
         let usage = json!({"cpu": "500m", "requests.cpu": "500m", "pods": "1", "count/pods": "1"});
         let spec = json!({"queue": "default", "minMember": 1, "minResources": usage});
         kube.create(pod_group(&set, json!({"spec": spec, "status": {"phase": "Running"}})))?;
