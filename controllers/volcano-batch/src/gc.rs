@@ -58,11 +58,12 @@ fn expiry(job: &Job) -> Option<Timestamp> {
     (job.status.phase().is_final() && !job.meta.terminating).then(|| after(finished, ttl))
 }
 
-/// The deletion succeeds only on this version of the Job, so it needs no live read.
+/// Plans the deletion of an expired Job. The request has a precondition on the resource version, so
+/// a stale record does no harm and no live read is needed.
 fn plan(job: &Job, flow: Option<&JobFlow>, now: Timestamp) -> Plan {
     let mut plan = Plan::default();
     let Some(expiry) = expiry(job) else { return plan };
-    // A flow that has not seen its step end would run it again.
+    // If the JobFlow has not recorded the Job's result yet, it would run the step again.
     let is_awaited = flow.is_some_and(|flow| {
         job.is_controlled_by(&flow.meta)
             && flow.status.is_under_way()

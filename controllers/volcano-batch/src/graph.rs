@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use shared_informers::Text;
 
-/// Checks that each of `nodes`, a name and the names that it waits for, can start some day.
+/// Checks for duplicate names, unknown dependencies and cycles. Each node is a name and the names
+/// that it depends on. `noun` is what the error message calls a node.
 pub(crate) fn check<'a>(
     noun: &str,
     nodes: impl IntoIterator<Item = (&'a Text, &'a [Text])>,

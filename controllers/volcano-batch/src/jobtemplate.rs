@@ -28,7 +28,7 @@ pub(crate) fn new(setup: &mut Setup<'_>) -> impl Runnable + use<> {
     }
 }
 
-/// A namespace has no dot, but a name may.
+/// Parses the Job's `<namespace>.<name>` label at the first dot, since only the name may have dots.
 fn template_of(job: &Job) -> Option<ObjectKey> {
     let (namespace, name) = job.template.as_ref()?.split_once('.')?;
     (job.meta.key.namespace == namespace).then(|| ObjectKey::new(namespace, name))
@@ -51,7 +51,7 @@ impl Runnable for TemplateController {
     }
 }
 
-/// As in Volcano, a Job that goes stays in the list until the next one comes.
+/// As in Volcano, a deleted Job stays in the list until a new Job appears.
 fn plan(template: &JobTemplate, jobs: &[Arc<Job>]) -> Plan {
     let (mut plan, mut names) =
         (Plan::default(), Vec::from_iter(jobs.iter().map(|job| job.meta.name())));

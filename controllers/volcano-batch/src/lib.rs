@@ -1,4 +1,7 @@
-//! Volcano's controllers for Jobs, queues, CronJobs, JobFlows and colocation.
+//! Replacements for Volcano's controllers for Jobs, queues, CronJobs, JobFlows and colocation.
+//!
+//! [`build`] creates the controllers from their [`Flags`]. [`explain_job`] and [`explain_queue`]
+//! provide their part of the `explain` command.
 
 mod api;
 mod colocation;
@@ -17,44 +20,45 @@ use controllers_framework::{Built, controller};
 
 pub use self::{job::explain::explain_job, queue::explain::explain_queue};
 
-/// For the controllers that have no flag for it.
+/// The number of workers for controllers that have no flag to set it.
 const WORKERS: usize = 16;
 
-/// The flags of the seven controllers.
+/// The command-line flags of the controllers that [`build`] creates.
 #[derive(clap::Args)]
 #[group(id = "volcano-batch")]
 #[command(next_help_heading = "job, queue, gc and cronjob")]
 pub struct Flags {
-    /// How many Jobs are worked on at once
+    /// Number of Volcano Jobs that are reconciled concurrently
     #[arg(long, value_name = "N", default_value = "16")]
     worker_threads: NonZeroUsize,
 
-    /// The same for queues
+    /// Number of queues that are reconciled concurrently
     #[arg(long, value_name = "N", default_value = "16")]
     worker_threads_for_queue: NonZeroUsize,
 
-    /// The same for Jobs that have expired
+    /// Number of expired Jobs that are deleted concurrently
     #[arg(long, value_name = "N", default_value = "16")]
     worker_threads_for_gc: NonZeroUsize,
 
-    /// The same for CronJobs
+    /// Number of CronJobs that are reconciled concurrently
     #[arg(long, value_name = "N", default_value = "16")]
     worker_threads_for_cronjob: NonZeroUsize,
 
-    /// Volcano gives up after this many tries. Here a Job waits for as long as it takes
+    /// Ignored. Volcano gives up on a Job after this many retries, but here the Job keeps waiting
     #[arg(long = "max-requeue-num", hide = true, allow_negative_numbers = true)]
     _max_requeue_num: Option<i64>,
 
-    /// Volcano's chart passes this, even with sharding off
+    /// Ignored. Volcano's chart passes this flag even when sharding is off
     #[arg(long = "sharding-configmap", hide = true)]
     _sharding_configmap: Option<String>,
 
-    /// Likewise
+    /// Ignored. Volcano's chart passes this flag even when sharding is off
     #[arg(long = "sharding-configmap-namespace", hide = true)]
     _sharding_configmap_namespace: Option<String>,
 }
 
-/// Makes `job`, `queue`, `gc`, `cronjob`, `jobflow`, `jobtemplate` and `colocation-config`.
+/// Creates the controllers `job`, `queue`, `gc`, `cronjob`, `jobflow`, `jobtemplate` and
+/// `colocation-config`.
 pub fn build(flags: Flags) -> Result<Built> {
     Ok(Built::Controllers(vec![
         Box::new(controller("job", move |setup| job::new(setup, flags.worker_threads.get()))),

@@ -12,7 +12,7 @@ use super::{JOBS, QUEUES};
 pub(crate) const COMMANDS: Kind<Command> =
     Kind::new(&Resource::new("bus.volcano.sh", "v1alpha1", "Command", "commands"));
 
-/// A request, mostly of `vcctl`, to do something to a Job or a queue once.
+/// A request to perform one action on a Job or a queue. `vcctl` creates most of them.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Command {
     pub(crate) meta: Meta,
@@ -44,10 +44,11 @@ impl Command {
             .then(|| name.clone())
     }
 
-    /// Those that are still to be dealt with, oldest first.
+    /// Drops the Commands that are being deleted, and sorts the rest oldest first.
     pub(crate) fn in_order(mut commands: Vec<Arc<Self>>) -> Vec<Arc<Self>> {
         commands.retain(|command| !command.meta.terminating);
-        // A time has only seconds. Nobody edits a Command, so its version is that of its creation.
+        // Timestamps have only whole seconds, so the resource version breaks ties. Commands are not
+        // edited, so that version reflects the order of creation.
         commands.sort_by_key(|it| (it.created, it.meta.resource_version.parse::<u64>().ok()));
         commands
     }

@@ -1,4 +1,4 @@
-//! What is kept of a Volcano Job. Its pod templates are not: they are read when a pod is needed.
+//! The record of a Volcano Job. It omits the pod templates, which are read live to build a pod.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -56,7 +56,7 @@ pub(crate) struct Task {
     pub(crate) name: Text,
     pub(crate) replicas: u32,
     min_available: Option<u32>,
-    /// How many container restarts raise `TaskFailed`. 0 is the default, and -1 is never.
+    /// How many container restarts raise `TaskFailed`. 0 means the default, and -1 means no limit.
     max_retry: i32,
     pub(crate) policies: Vec<Policy>,
     pub(crate) topology_policy: Text,
@@ -69,7 +69,7 @@ pub(crate) struct Task {
 #[serde(default)]
 pub(crate) struct DependsOn {
     pub(crate) name: Vec<Text>,
-    /// `any`, or else all.
+    /// `any` if one of the named tasks is enough. Any other value requires all of them.
     iteration: Text,
 }
 
@@ -81,7 +81,7 @@ pub(crate) struct Partitions {
     pub(crate) network_topology: Option<Value>,
 }
 
-/// What decisions need of a pod template.
+/// The parts of a pod template that the state machine needs.
 #[derive(Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(from = "WireTemplate")]
 pub(crate) struct Template {
@@ -90,7 +90,8 @@ pub(crate) struct Template {
     pub(crate) priority_class: Option<Text>,
     /// What a ResourceQuota would count for one pod.
     pub(crate) usage: Arc<Resources>,
-    /// Why it cannot be read, which is no reason to lose sight of the Job.
+    /// The parse error, if the template is invalid. The rest of the Job is still decoded, so that
+    /// the controller can report the error.
     pub(crate) defect: Option<Text>,
 }
 
@@ -111,7 +112,7 @@ pub(crate) struct Volume {
     pub(crate) volume_claim_name: Text,
 }
 
-/// With the defaults of the CRD.
+/// Matches the defaults of the CRD.
 impl Default for Spec {
     fn default() -> Self {
         Self {
@@ -135,7 +136,7 @@ impl Spec {
         self.tasks.iter().find(|task| task.name == name)
     }
 
-    /// Of the tasks, by name. Of two with one name, the first counts.
+    /// Maps task names to their positions. If two tasks have the same name, the first one wins.
     pub(crate) fn positions(&self) -> HashMap<&str, usize> {
         self.tasks.iter().enumerate().rev().map(|(at, task)| (&*task.name, at)).collect()
     }
@@ -144,7 +145,8 @@ impl Spec {
         self.tasks.iter().map(|task| task.replicas).fold(0, u32::saturating_add)
     }
 
-    /// Whether `minAvailable` covers the tasks' own minimums. Otherwise those do not bind.
+    /// Whether the tasks' own minimums apply, which requires `minAvailable` to be at least their
+    /// sum.
     pub(crate) fn has_task_minimums(&self) -> bool {
         self.min_available >= self.tasks.iter().map(Task::minimum).fold(0, u32::saturating_add)
     }
@@ -157,7 +159,7 @@ impl DependsOn {
 }
 
 impl Task {
-    /// How many container restarts raise `TaskFailed`, if any number does.
+    /// Returns how many container restarts raise `TaskFailed`, or `None` if there is no limit.
     pub(crate) fn restart_limit(&self) -> Option<u32> {
         match self.max_retry {
             0 => Some(DEFAULT_TASK_RESTARTS),
@@ -182,7 +184,7 @@ impl Job {
         format!("{}-{}-{index}", self.meta.name(), task.name)
     }
 
-    /// The key of its controlling owner, if that has this type.
+    /// Returns the key of the Job's controlling owner, if that owner has the given type.
     pub(crate) fn owner_of_type(&self, resource: &Resource) -> Option<ObjectKey> {
         owner_key(&self.meta, self.owner.as_deref(), resource)
     }

@@ -1,4 +1,4 @@
-//! What is kept of a JobFlow. Its patches are not: they are read when a Job is needed.
+//! The record of a JobFlow. It omits the patches, which are read live to create a Job.
 
 use std::collections::BTreeMap;
 
@@ -23,7 +23,7 @@ pub(crate) struct JobFlow {
 #[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct FlowStep {
-    /// Also that of its JobTemplate.
+    /// The name of the step, and of its JobTemplate.
     pub(crate) name: Text,
     pub(crate) depends_on: Targets,
 }
@@ -114,7 +114,7 @@ impl FlowStatus {
         matches!(self.state.phase, None | Some(FlowPhase::Pending | FlowPhase::Running))
     }
 
-    /// The phase in which a Job was last seen. It stays when the Job goes.
+    /// Returns the last recorded phase of a Job, even if the Job has since been deleted.
     pub(crate) fn phase_of(&self, job: &str) -> Option<Phase> {
         self.job_status_list.iter().find(|summary| summary.name == job)?.span.state
     }

@@ -1,4 +1,4 @@
-//! A Job's status, spelled as Volcano spells it.
+//! A Job's status, which serializes to the same JSON as Volcano's.
 
 use std::collections::BTreeMap;
 
@@ -18,7 +18,8 @@ pub(crate) struct Status {
     pub(crate) task_status_count: BTreeMap<Text, TaskCounts>,
     #[serde(skip_serializing_if = "is_zero")]
     pub(crate) min_available: u32,
-    /// Pods of a lower version are from before the last whole restart or stop.
+    /// Increases each time the whole Job restarts or stops. Each pod is annotated with the version
+    /// that it was created for.
     #[serde(skip_serializing_if = "is_zero")]
     pub(crate) version: u32,
     #[serde(skip_serializing_if = "is_zero")]
@@ -92,7 +93,7 @@ pub(crate) struct Condition {
 }
 
 impl Phase {
-    /// A Job never leaves such a phase.
+    /// Whether a Job can never leave this phase.
     pub(crate) fn is_final(self) -> bool {
         matches!(self, Self::Completed | Self::Failed | Self::Terminated)
     }

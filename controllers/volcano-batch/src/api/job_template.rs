@@ -4,7 +4,7 @@ use shared_informers::{DecodeError, Decoder, Kind, Meta, Metadata, Record, Resou
 pub(crate) const JOB_TEMPLATES: Kind<JobTemplate> =
     Kind::new(&Resource::new("flow.volcano.sh", "v1alpha1", "JobTemplate", "jobtemplates"));
 
-/// Its spec is not kept. It is read when a Job is needed.
+/// The record of a JobTemplate. It omits the spec, which is read live to create a Job.
 #[derive(Debug, PartialEq)]
 pub(crate) struct JobTemplate {
     pub(crate) meta: Meta,

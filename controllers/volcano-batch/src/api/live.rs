@@ -1,4 +1,4 @@
-//! Reads objects whole from the API server, for the moment in which one is copied or replaced.
+//! Reads full objects from the API server, for the few operations that need more than a record.
 
 use std::sync::Arc;
 
@@ -15,17 +15,18 @@ pub(crate) struct Live<R> {
 }
 
 impl<R: Record> Live<R> {
-    /// As a `Value` it is thirty times the size. Keep that across no `await`, or each worker has one.
+    /// Parses the full JSON. A `Value` is thirty times the size of the text, so do not hold one
+    /// across an `await`, or every worker may hold one at the same time.
     pub(crate) fn parse<'a, T: Deserialize<'a>>(&'a self) -> serde_json::Result<T> {
         serde_json::from_slice(&self.json)
     }
 
-    /// In bytes of JSON.
+    /// Returns the size of the JSON in bytes.
     pub(crate) fn size(&self) -> usize {
         self.json.len()
     }
 
-    /// `None` if the object does not exist.
+    /// Reads an object from the API server. Returns `None` if it does not exist.
     pub(crate) async fn read(
         api: &Api,
         resource: &'static Resource,
@@ -34,7 +35,8 @@ impl<R: Record> Live<R> {
         api.read_live(Kind::new(resource), key).await
     }
 
-    /// `None` if the object is gone, is being deleted, or has given its name to another.
+    /// Reads a known object again. Returns `None` if it no longer exists, is being deleted, or has
+    /// been replaced by another object of the same name.
     pub(crate) async fn reread(api: &Api, known: &Meta) -> Result<Option<Self>, ApiError> {
         let live = Self::read(api, known.resource, &known.key).await?;
         Ok(live.filter(|live| live.meta().uid == known.uid && !live.meta().terminating))
@@ -51,7 +53,7 @@ impl<R: Record> Record for Live<R> {
     }
 }
 
-/// Of an object of any type, only who controls it.
+/// A record for an object of any type, which keeps only the metadata and the controlling owner.
 #[derive(PartialEq)]
 pub(crate) struct Owned {
     pub(crate) meta: Meta,

@@ -1,4 +1,4 @@
-//! Volcano's types that more than one controller reads, and what is kept of their objects.
+//! The records of Volcano's types that several controllers share, and helpers for writing them.
 
 mod command;
 mod job;
@@ -29,9 +29,9 @@ pub(crate) use self::{
     queue::{CLOSED_BY_PARENT, QUEUES, Queue, QueueState},
 };
 
-/// A Job's label and annotation: `<namespace>.<name>` of the JobTemplate that it was made from.
+/// A label and annotation on a Job. Its value is `<namespace>.<name>` of the Job's JobTemplate.
 pub(crate) const CREATED_BY_TEMPLATE: &str = "volcano.sh/createdByJobTemplate";
-/// On a Job and its pods: their queue reaches into other clusters.
+/// Marks a Job and its pods if their queue extends to other clusters.
 pub(crate) const FORWARDING: &str = "volcano.sh/job-forwarding";
 
 /// The `ownerReferences` of an object that `owner` controls.
@@ -41,7 +41,7 @@ pub(crate) fn controlled_by(owner: &Meta) -> Value {
     json!([reference])
 }
 
-/// The key of an object's owner, if that has this type.
+/// Returns the key of an object's owner, if that owner has the given type.
 pub(crate) fn owner_key(
     object: &Meta,
     owner: Option<&Owner>,
@@ -73,27 +73,27 @@ fn difference(old: &Value, new: Value) -> Value {
     }
 }
 
-/// Go leaves such values out of its JSON.
+/// Whether a value is its type's default, which Go's `omitempty` leaves out of JSON.
 pub(crate) fn is_zero<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-/// The time as the API stores it.
+/// Truncates a time to whole seconds, as the API server stores it.
 pub(crate) fn whole_seconds(time: Timestamp) -> Timestamp {
     Timestamp::from_second(time.as_second()).unwrap_or(time)
 }
 
-/// Zero if `to` is not later.
+/// Returns the time from `from` to `to`, or zero if `to` is not later.
 pub(crate) fn time_between(from: Timestamp, to: Timestamp) -> Duration {
     to.duration_since(from).try_into().unwrap_or_default()
 }
 
-/// The end of time, if the sum would be past it.
+/// Adds `delay` to `time`, saturating at the maximum timestamp.
 pub(crate) fn after(time: Timestamp, delay: Duration) -> Timestamp {
     time.checked_add(delay).unwrap_or(Timestamp::MAX)
 }
 
-/// Whole seconds as Go spells them, such as `1h0m5s`.
+/// Formats whole seconds as a Go duration, such as `1h0m5s`.
 pub(crate) fn go_text(duration: Duration) -> String {
     match (duration.as_secs() / 3600, duration.as_secs() / 60 % 60, duration.as_secs() % 60) {
         (0, 0, seconds) => format!("{seconds}s"),

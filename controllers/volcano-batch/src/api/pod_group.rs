@@ -18,7 +18,8 @@ pub(crate) struct PodGroup {
     /// The Volcano Job that controls it.
     pub(crate) job: Option<Arc<Owner>>,
     pub(crate) spec: Arc<GroupSpec>,
-    /// Why the scheduler last passed over a Job's group, unless it has been scheduled since.
+    /// The scheduler's latest reason for not scheduling the group. It is `None` if the group has
+    /// been scheduled since, or does not belong to a Job.
     pub(crate) complaint: Option<Text>,
 }
 
@@ -35,7 +36,7 @@ pub(crate) enum GroupPhase {
     New,
 }
 
-/// The fields that follow the Job for as long as the group lives.
+/// The fields of a PodGroup's spec that the controller keeps in sync with the Job.
 #[derive(Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct GroupSpec {
@@ -92,7 +93,7 @@ struct Condition {
 }
 
 impl PodGroup {
-    /// Whether the scheduler has let it into its queue, so that its pods may be created.
+    /// Whether the scheduler has admitted the group to its queue, so that its pods may be created.
     pub(crate) fn is_admitted(&self) -> bool {
         !matches!(self.phase, GroupPhase::New | GroupPhase::Pending)
     }

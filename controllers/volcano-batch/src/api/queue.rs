@@ -3,7 +3,7 @@ use shared_informers::{DecodeError, Decoder, Kind, Meta, Metadata, Record, Text,
 
 pub(crate) const QUEUES: Kind<Queue> = Kind::new(records::QUEUES.resource);
 
-/// On a queue: it was closed with its parent, and so opens with it.
+/// An annotation on a queue that was closed because of its parent, and so reopens with it.
 pub(crate) const CLOSED_BY_PARENT: &str = "volcano.sh/closed-by-parent";
 
 #[derive(Debug, PartialEq)]

@@ -1,4 +1,4 @@
-//! Which configuration a pod gets.
+//! Decides which ColocationConfiguration applies to a pod.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -17,7 +17,7 @@ use crate::api::is_zero;
 
 const NAME: &str = "volcano.sh/colocation-config-name";
 const SETTINGS: &str = "volcano.sh/colocation-config";
-/// It tells the node agent to undo earlier settings.
+/// This value tells the node agent to undo earlier settings.
 const NO_SETTINGS: &str = "{}";
 
 pub(super) const PODS: Kind<Pod> =
@@ -33,9 +33,9 @@ pub(super) const CONFIGURATIONS: Kind<Configuration> = Kind::new(&Resource::new(
 pub(super) struct Configuration {
     pub(super) meta: Meta,
     created: Option<Timestamp>,
-    /// Without one it selects nothing.
+    /// The selector, or the reason why it is invalid. `None` selects no pods.
     selector: Option<Result<Selector, String>>,
-    /// The annotation's value.
+    /// The JSON to put in the pod's `volcano.sh/colocation-config` annotation.
     settings: String,
 }
 
@@ -82,7 +82,7 @@ impl Record for Configuration {
 }
 
 fn checked(selector: LabelSelector) -> Result<Selector, String> {
-    // kube would let `NotIn` with an empty list select every pod. Kubernetes refuses it.
+    // The kube crate lets `NotIn` with no values select every pod, but Kubernetes rejects it.
     let mut expressions = selector.match_expressions.iter().flatten();
     match expressions
         .find(|it| it.operator.ends_with("In") == it.values.as_ref().is_none_or(Vec::is_empty))
@@ -106,7 +106,7 @@ pub(super) fn for_configuration(configuration: &Configuration) -> Plan {
     plan
 }
 
-/// `configurations` are those of the pod's namespace.
+/// Plans the update of a pod's annotations. `configurations` are those in the pod's namespace.
 pub(super) fn for_pod(pod: &Pod, configurations: &[Arc<Configuration>]) -> Plan {
     let labels = BTreeMap::from_iter(
         pod.labels.iter().map(|(key, value)| (key.to_string(), value.to_string())),

@@ -1,4 +1,4 @@
-//! Makes Volcano Jobs on a schedule.
+//! Creates Volcano Jobs on a schedule.
 
 mod plan;
 mod record;
@@ -84,7 +84,7 @@ impl CronJobController {
                 cron_job: cron_job.clone(),
                 jobs: jobs.values().cloned().collect(),
                 now,
-                // A plan is made on someone's laptop, for a manager whose image is in UTC.
+                // `plan` runs on a user's machine, but predicts a manager whose image uses UTC.
                 local_zone: if writer.is_planning() { "UTC" } else { "Local" },
             })
         };
@@ -96,7 +96,8 @@ impl CronJobController {
             return writer.apply(draft.finish(&cron_job)).await;
         }
 
-        // A stale view could run a time twice, run beside an active Job, or prune by an old limit.
+        // Decide again from live reads. Stale data could start a run twice, start it beside an
+        // active Job, or delete Jobs according to an old history limit.
         let Some(live) = Live::<CronJob>::reread(writer.api(), &cron_job.meta).await? else {
             return Ok(None);
         };
@@ -115,7 +116,7 @@ impl CronJobController {
     }
 }
 
-/// One write then swaps the replaced Jobs for the new one.
+/// Records the new Job and the replaced Jobs in the status, so that one write covers both.
 fn record_start(decision: &mut Decision, cron_job: &CronJob, receipt: &Receipt) {
     for result in receipt.results.iter().filter(|result| result.status.is_success()) {
         match (result.operation, &result.status, decision.due) {

@@ -1,4 +1,4 @@
-//! What is kept of a CronJob. Its template is not: it is read when a Job is needed.
+//! The record of a CronJob. It omits the Job template, which is read live to create a Job.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -23,7 +23,7 @@ pub(super) struct Spec {
     pub(super) schedule: Text,
     pub(super) time_zone: Option<Text>,
     pub(super) starting_deadline_seconds: Option<u64>,
-    /// `Forbid`, `Replace`, or else allow.
+    /// `Forbid` or `Replace`. Any other value allows concurrent runs.
     pub(super) concurrency_policy: Text,
     pub(super) suspend: bool,
     pub(super) successful_jobs_history_limit: Option<usize>,

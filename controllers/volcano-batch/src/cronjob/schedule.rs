@@ -12,7 +12,7 @@ use jiff::{SignedDuration, Timestamp, civil::DateTime, tz::TimeZone};
 use crate::api::{after, time_between, whole_seconds};
 
 const LONGEST: usize = 1000;
-/// The 29th of February may be 8 years away.
+/// How far ahead to search for the next run. The next 29 February may be 8 years away.
 const FARTHEST: SignedDuration = SignedDuration::from_hours(9 * 366 * 24);
 
 pub(super) enum Schedule {
@@ -21,7 +21,7 @@ pub(super) enum Schedule {
     Interval(Duration),
 }
 
-/// As Go reads the name.
+/// Looks up a time zone by name, with Go's meanings for the empty name and for `Local`.
 pub(super) fn time_zone(name: &str) -> Result<TimeZone, String> {
     match name {
         "" => Ok(TimeZone::UTC),
@@ -52,8 +52,8 @@ impl Schedule {
         Ok(Self::Fields(cron.map_err(|error| error.to_string())?.into(), zone))
     }
 
-    /// The first time after `time`. As in Volcano, one that the clocks skip does not come, and one
-    /// that they repeat comes twice.
+    /// Returns the first scheduled time after `time`. As in Volcano, a local time that a clock
+    /// change skips never occurs, and one that it repeats occurs twice.
     pub(super) fn next(&self, time: Timestamp) -> Option<Timestamp> {
         let (cron, zone) = match self {
             Self::Fields(cron, zone) => (cron, zone),
@@ -73,7 +73,7 @@ impl Schedule {
         None
     }
 
-    /// The last time after `since` that is not after `now`.
+    /// Returns the latest scheduled time that is after `since` and not after `now`.
     pub(super) fn latest(&self, since: Timestamp, now: Timestamp) -> Option<Timestamp> {
         let elapsed = time_between(since, now).as_secs();
         if let Self::Interval(interval) = self {
@@ -81,7 +81,7 @@ impl Schedule {
             return (whole > 0).then(|| after(since, Duration::from_secs(whole)));
         }
         self.next(since).filter(|first| *first <= now)?;
-        // Going through all times since then could take millions of steps.
+        // Search backwards in growing windows. Iterating from `since` could take millions of steps.
         let windows = (6..40).map(|power| SignedDuration::from_secs(1 << power));
         let mut starts =
             windows.map(|window| now.checked_sub(window).map_or(since, |it| it.max(since)));
@@ -93,9 +93,11 @@ impl Schedule {
     }
 }
 
-/// Volcano's library takes `?` in any field, and takes a field with `*` or `*/1` anywhere in its
-/// list as unrestricted. That decides whether the two fields of days must both match.
-/// It also skips empty items, and its week ends on Saturday and not on a second Sunday.
+/// Rewrites a field so that croner reads it as robfig/cron, Volcano's library, does.
+///
+/// That library accepts `?` in any field. It treats a field as unrestricted if any list item is `*`
+/// or `*/1`, which decides whether the day of the month and the weekday must both match. It also
+/// skips empty items, and its week ends on Saturday instead of on a second Sunday.
 fn as_robfig_reads(field: &str, is_weekday: bool) -> String {
     let field = field.replace('?', "*");
     let items = Vec::from_iter(field.split(',').filter(|item| !item.is_empty()));
@@ -113,7 +115,7 @@ fn as_robfig_reads(field: &str, is_weekday: bool) -> String {
     Vec::from_iter(items.into_iter().map(within_week)).join(",")
 }
 
-/// A time without a zone. croner's own support is for another major version of jiff.
+/// Adapts a time without a zone to croner, whose own support is for another major version of jiff.
 #[derive(Clone)]
 struct WallClock(DateTime);
 

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::api::{JOBS, Job};
 
-/// On the day on which the objects were created, unless it has a date.
+/// Parses a UTC time. The date defaults to the day on which the test objects were created.
 fn at(time: &str) -> Timestamp {
     let date = if time.contains('T') { "" } else { "2025-01-01T" };
     format!("{date}{time}Z").parse().unwrap()
@@ -30,7 +30,7 @@ fn run(time: &str, phase: &str) -> Builder<Job> {
     job.with(&json!({"metadata": {"creationTimestamp": at(time)}, "status": {"state": state}}))
 }
 
-/// With the run of 01:00 as its last, and active.
+/// Returns a CronJob whose last run, at 01:00, is still active.
 fn busy(spec: Value) -> Builder<CronJob> {
     let job = run("01:00", "Running").build();
     let active = json!([{"name": job.meta.name(), "uid": job.meta.uid}]);

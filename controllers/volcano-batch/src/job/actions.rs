@@ -1,4 +1,4 @@
-//! Turns events, timers and Commands into actions, and actions into changes of status and ledger.
+//! Turns events, timers and Commands into actions, and applies those to the status and the ledger.
 
 use std::sync::Arc;
 
@@ -15,10 +15,10 @@ use super::{
 };
 use crate::api::{Command, GroupPhase, GroupSpec, Phase, Status, after, whole_seconds};
 
-/// In one step, not counting an action on the whole Job.
+/// The limit on `ExecuteAction` Events per step. An action on the whole Job is always announced.
 const MOST_ANNOUNCEMENTS: usize = 10;
 
-/// One step of a Job, while it is worked out.
+/// The working state of one step of a Job, while the step is being computed.
 pub(super) struct Machine<'a> {
     pub(super) situation: &'a Situation,
     pub(super) status: Status,
@@ -26,11 +26,11 @@ pub(super) struct Machine<'a> {
     pub(super) roster: Roster,
     pub(super) announcements: Vec<String>,
     pub(super) has_acted: bool,
-    /// Whether a policy has reacted to something that a store's lag could also explain.
+    /// Whether a policy has reacted to something that a stale store could also explain.
     pub(super) is_doubtful: bool,
 }
 
-/// Which pods a kill of the whole Job spares.
+/// Which pods are kept when the whole Job is restarted or stopped.
 #[derive(Clone, Copy, PartialEq)]
 enum Spare {
     None,
@@ -51,7 +51,7 @@ impl<'a> Machine<'a> {
         }
     }
 
-    /// Applies the policies to all that has happened. Returns what the PodGroup should ask for.
+    /// Applies the policies to all new events. Returns the spec that the PodGroup should have.
     pub(super) fn react(&mut self, mode: Mode) -> GroupSpec {
         let Situation { job, priorities, .. } = self.situation;
         let has_released = gang::release(&job.spec, &self.roster, &mut self.ledger);
@@ -60,7 +60,8 @@ impl<'a> Machine<'a> {
         self.end_retry();
 
         let mut raised = std::mem::take(&mut self.roster.raised);
-        // An eviction has no time. It tends to be what made other pods fail.
+        // An eviction has no timestamp. It often causes other pods to fail, so it sorts just before
+        // the first failure.
         let failures = raised.iter().filter(|raised| raised.event == Event::PodFailed);
         let first_failure = failures.filter_map(Raised::finished_at).min();
         raised.sort_by_key(|raised| {
@@ -108,7 +109,7 @@ impl<'a> Machine<'a> {
             .map(|(slot, member)| raise(Event::PodPending, *slot, member))
     }
 
-    /// `Unknown`, if the PodGroup has turned so for another cause than this controller.
+    /// Raises `Unknown` if the PodGroup has entered that phase, unless this controller caused it.
     fn partial_gang(
         &mut self,
         wanted: &GroupSpec,
@@ -154,7 +155,7 @@ impl<'a> Machine<'a> {
         for (timer, key @ (event, slot)) in due {
             let member = slot.and_then(|slot| self.roster.members.get(&slot));
             let raised = Raised { event, slot, progress: member.map(|it| it.progress.clone()) };
-            // An earlier one may have cancelled it.
+            // The action of an earlier timer may have cancelled this timer.
             if self.ledger.timers.remove(&key).is_some() && self.heeds(&raised) {
                 self.retry_or_stop(timer.action, &raised);
             }
@@ -167,12 +168,12 @@ impl<'a> Machine<'a> {
         if self.ledger.timers.contains_key(&key) {
             return;
         }
-        // Rounded up, so that timers which start together are stored together.
+        // Round up to whole seconds, so that timers which start together share a ledger entry.
         let almost_a_second = std::time::Duration::from_millis(999);
         let due = whole_seconds(after(self.situation.now, timeout + almost_a_second));
         self.ledger.timers.insert(key, Timer { due, action });
         self.is_doubtful |= raised.event != Event::PodPending;
-        // It names no pod, since a Job gets only so many Events.
+        // The message names no pod, because a Job's Events are rate-limited.
         let message = format!("{action:?} in {timeout:?}, for {}", raised.event.name());
         if self.announcements.len() < MOST_ANNOUNCEMENTS && !self.announcements.contains(&message) {
             self.announcements.push(message);
@@ -198,8 +199,9 @@ impl<'a> Machine<'a> {
         }
     }
 
-    /// Executes the oldest Command that has an effect, unless a policy has just acted. Returns the
-    /// Commands that can be deleted once this step is stored.
+    /// Executes the oldest Command that has an effect, unless a policy has just acted.
+    ///
+    /// Returns the Commands that can be deleted once this step is stored, each with its outcome.
     pub(super) fn obey_commands(&mut self) -> Vec<(Arc<Command>, &'static str)> {
         let (Situation { job, commands, .. }, mut spent) = (self.situation, Vec::new());
         for command in commands {
@@ -216,7 +218,8 @@ impl<'a> Machine<'a> {
                 }
                 _ => !action.is_targeted() && !phases::is_stopping(&self.status, &job.spec),
             });
-            // One that has no effect now must be gone before a later one gives it one.
+            // A Command without effect must be deleted before a later one is executed. Otherwise it
+            // could take effect in the Job's new phase.
             let has_waiting = spent.iter().any(|(_, fate)| *fate != "was executed");
             let Some(action) = action else {
                 spent.push((command.clone(), "has no effect on this Job now"));
@@ -253,12 +256,13 @@ impl<'a> Machine<'a> {
         (self.has_acted, self.is_doubtful) = (true, true);
     }
 
-    /// The version, the PodGroup and the plugins' objects stay.
+    /// Marks the pods of a partial restart for deletion. The Job keeps its version, its PodGroup
+    /// and its plugins' objects.
     fn kill_some(&mut self, action: Action, cause: Slot) {
         let (first, last) = action.scope(&self.situation.job.spec, cause);
         let Ledger { pods, timers, notes, .. } = &mut self.ledger;
         pods.range_mut(first..=last).for_each(|(_, state)| *state = PodState::Removing);
-        // Also those that are gone, so that they raise nothing more in this step.
+        // Include pods that no longer exist, so that they raise no further event in this step.
         pods.extend(self.roster.lost.range(first..=last).map(|slot| (*slot, PodState::Removing)));
         self.roster.members.range_mut(first..=last).for_each(|(_, it)| it.is_doomed = true);
         for event in Event::OF_PODS {
@@ -269,7 +273,8 @@ impl<'a> Machine<'a> {
         notes.settling = true;
     }
 
-    /// From now on, any pod that the ledger lacks is of an older version, and so is left over.
+    /// Restarts or stops the whole Job by raising its version. From then on, a pod that is not in
+    /// the ledger has an older version, and counts as a leftover.
     fn kill_all(&mut self, spare: Spare) {
         self.status.version = self.status.version.saturating_add(1);
         let Ledger { mut pods, notes: Notes { commands, .. }, .. } =
@@ -294,7 +299,7 @@ impl<'a> Machine<'a> {
         phases::recount(&mut self.status, &self.situation.job.spec, &self.roster, &self.ledger);
     }
 
-    /// Moves on to the phase that the counts call for.
+    /// Moves to the next phase if the pod counts require it.
     pub(super) fn advance(&mut self) {
         let job = &self.situation.job;
         let Some((phase, why)) = phases::advance(job, &self.status, &self.roster, &self.ledger)

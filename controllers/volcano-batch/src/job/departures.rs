@@ -1,7 +1,8 @@
-//! How pods stood when their deletion began.
+//! Remembers the state that each pod was in when its deletion began.
 //!
-//! A pod can finish and be gone between two reconciles, and its last record does not say which came
-//! first. So this is noted as the watch tells it, and kept until the ledger has it.
+//! A pod can finish and be deleted between two reconciles, and its last record does not show which
+//! happened first. So the state is captured from watch events, and kept until the outcome has been
+//! stored in the ledger.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -16,6 +17,7 @@ use shared_informers::{
 
 use super::{keys::is_marked, situation::Situation};
 
+/// The state of one pod when its deletion began.
 #[derive(Clone)]
 pub(super) struct Departure {
     pub(super) uid: Text,
@@ -23,7 +25,7 @@ pub(super) struct Departure {
     pub(super) is_marked: bool,
 }
 
-/// Those of one Job, by the pod's name.
+/// The departures of one Job's pods, by pod name.
 pub(super) type OfJob = HashMap<Text, Departure>;
 
 #[derive(Clone, Default)]
@@ -38,7 +40,8 @@ impl Departures {
             let mut all = self.0.lock();
             let known = all.entry(job.clone()).or_default();
             let is_new = known.get(pod.meta.name()).is_none_or(|known| known.uid != pod.meta.uid);
-            // Once the grace period is cut to 0, the record no longer says when the deletion began.
+            // Once the kubelet sets the grace period to 0, the record no longer shows when the
+            // deletion began, so keep the earlier entry.
             if is_new || progress.deletion.is_some_and(|deletion| deletion.is_graceful) {
                 let (uid, is_marked) = (pod.meta.uid.clone(), is_marked(pod));
                 known.insert(pod.meta.name().clone(), Departure { uid, progress, is_marked });
@@ -50,7 +53,7 @@ impl Departures {
         self.0.lock().get(job).cloned().unwrap_or_default()
     }
 
-    /// Forgets the pods that were gone in a situation whose step has been stored.
+    /// Forgets the pods that no longer existed in `situation`. Call this once its step is stored.
     pub(super) fn forget_settled(&self, situation: &Situation) {
         let Situation { job, pods, ghosts, departures: seen, .. } = situation;
         let (job, mut all) = (&job.meta.key, self.0.lock());

@@ -1,4 +1,4 @@
-//! What the tasks whose `dependsOn` is not met are waiting for.
+//! Describes what each task with an unmet `dependsOn` is waiting for.
 
 use std::fmt;
 
@@ -12,7 +12,7 @@ const MOST_NAMED: usize = 3;
 pub(super) struct Wait<'a> {
     task: &'a Task,
     needs: Vec<Need<'a>>,
-    /// Whether only a person can end it.
+    /// Whether the wait can end only if a user intervenes.
     pub(super) is_hopeless: bool,
 }
 
@@ -20,18 +20,18 @@ pub(super) struct Wait<'a> {
 struct Need<'a> {
     task: &'a Task,
     ready: usize,
-    /// Those that have failed, and that no action is about to replace.
+    /// The number of failed pods that no action is about to replace.
     failed: usize,
 }
 
-/// Call it after [`gang::release`].
+/// Returns the tasks that are still waiting. Call this after [`gang::release`].
 pub(super) fn waits<'a>(
     spec: &'a Spec,
     roster: &'a Roster,
     ledger: &'a Ledger,
 ) -> impl Iterator<Item = Wait<'a>> {
     let positions = spec.positions();
-    // A task may be named by thousands of others, so each is counted once.
+    // Thousands of tasks may depend on the same task, so its counts are cached.
     let mut counts = vec![None; spec.tasks.len()];
     let waiting = (0..spec.tasks.len()).filter(|task| !gang::is_released(spec, ledger, *task));
     waiting.filter_map(move |task| {
@@ -48,7 +48,7 @@ pub(super) fn waits<'a>(
         let mut needs = Vec::from_iter(needs.filter(|it| it.ready < it.task.minimum() as usize));
         needs.sort_by_key(|need| !need.is_out_of_reach());
         let decisive = if task.depends_on.needs_only_one() { needs.last() } else { needs.first() };
-        // Any timer may end in a restart.
+        // A running timer may still restart the failed pods.
         let is_hopeless = decisive?.is_out_of_reach() && ledger.timers.is_empty();
         Some(Wait { task, needs, is_hopeless })
     })

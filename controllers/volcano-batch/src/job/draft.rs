@@ -26,7 +26,8 @@ impl Draft {
         }
     }
 
-    /// Fills in times and the ledger. Returns the write, if the result differs from `stored`.
+    /// Fills in the timestamps and the ledger. Returns the status patch, or `None` if the result
+    /// equals `stored`.
     pub(super) fn finish(
         &mut self,
         job: &Job,

@@ -1,4 +1,4 @@
-//! What `explain` says of a Volcano Job.
+//! Explains why a Volcano Job is waiting or has failed, for the `explain` command.
 
 use std::{sync::Arc, time::Duration};
 
@@ -24,12 +24,19 @@ use crate::{
     api::{Counts, JOBS, Job, Live, POD_GROUPS, Phase, go_text, time_between},
 };
 
-/// Of each kind of finding, since a Job may have thousands of pods and tasks.
+/// The limit on findings of one kind, because a Job may have thousands of pods and tasks.
 const MOST_ALIKE: usize = 3;
-/// A running controller has long written a status by then.
+/// A running controller writes a new Job's first status well within this time.
 const FIRST_STATUS_TAKES: Duration = Duration::from_secs(10);
 
-/// Says why a Volcano Job waits or has failed. For one of its pods, it refers to the Job.
+/// Adds to `answer` the reasons why a Volcano Job is waiting or has failed.
+///
+/// If `question` is about a pod of a Volcano Job, this only refers the reader to that Job. It does
+/// nothing for other objects.
+///
+/// # Errors
+///
+/// Returns an error if the object cannot be decoded, or if the Job's pods cannot be read.
 pub async fn explain_job(_: Flags, question: &Question, answer: &mut Explanation) -> Result<()> {
     if let Some(job) = question.about(PODS)?.and_then(|pod| stores::job_of(&pod)) {
         answer.see_also(JOBS.resource, job);
@@ -79,7 +86,7 @@ pub async fn explain_job(_: Flags, question: &Question, answer: &mut Explanation
         departures: Default::default(),
         group,
         commands: Vec::new(),
-        // They bear only on the PodGroup's resources.
+        // Priorities affect only the PodGroup's `minResources`, which is not needed here.
         priorities: vec![0; job.spec.tasks.len()],
         now,
         job,
@@ -88,7 +95,8 @@ pub async fn explain_job(_: Flags, question: &Question, answer: &mut Explanation
     taken_names(&situation, api, answer).await.context("cannot read a pod")
 }
 
-/// Whether a Job should have a PodGroup and has none, so that no answer about that covers its queue.
+/// Whether a Job should have a PodGroup but has none. Its queue must then be explained with the
+/// Job, because there is no PodGroup to explain it with.
 pub(crate) async fn lacks_group(job: &Job, api: &Api) -> Result<bool, ApiError> {
     let goes_on = !job.meta.terminating && !phases::is_stopping(&job.status, &job.spec);
     Ok(goes_on && group::read(job, api).await?.is_none())
@@ -166,7 +174,8 @@ fn retries(job: &Job, answer: &mut Explanation) {
     answer.fact("Retries", message);
 }
 
-/// Only a write shows whether it is refused, so the status says what the controller has met.
+/// Reports a write that the API server rejected. `explain` makes no writes, so it relies on what
+/// the controller has put in the Job's status.
 async fn refusal(live: &Live<Job>, api: &Api, answer: &mut Explanation) -> Result<()> {
     let state = &live.record.status.state;
     let refused = match state.reason.as_str() {
@@ -191,7 +200,8 @@ async fn refusal(live: &Live<Job>, api: &Api, answer: &mut Explanation) -> Resul
     Ok(())
 }
 
-/// A restart deletes the pod that caused it, and the status forgets that once the Job runs again.
+/// Reports the Job's last action from its Events. The cause of a restart survives only there: the
+/// pod is deleted, and the status message is cleared once the Job runs again.
 async fn last_action(question: &Question, answer: &mut Explanation) -> Result<()> {
     if let Some(event) = question.events("ExecuteAction").await?.first() {
         let age = go_text(time_between(event.at, question.now()));
@@ -263,7 +273,7 @@ pub(super) fn pods_and_tasks(situation: &Situation, answer: &mut Explanation) {
 fn failed_pods(job: &Job, roster: &Roster, answer: &mut Explanation) {
     let failed = roster.members.iter().filter(|(_, it)| it.is_staying_in(PodPhase::Failed));
     let mut failed = Vec::from_iter(failed);
-    // The first one tends to be the cause of the others.
+    // The first failure often causes the others.
     failed.sort_by_key(|(_, member)| member.progress.finished_at);
     for (slot, member) in failed.into_iter().take(MOST_ALIKE) {
         let (slot, progress) = (Some(*slot), Some(member.progress.clone()));
@@ -287,7 +297,8 @@ fn policy(job: &Job, raised: &Raised) -> String {
     format!("The policy for that is {:?}{delay}.", reaction.action)
 }
 
-/// The controller has created all others, so a pod whose name is taken is among the first missing.
+/// Reports other pods that have names which the Job needs. Only the first few missing pods are
+/// checked, because the controller has already created every pod whose name was free.
 async fn taken_names(situation: &Situation, api: &Api, answer: &mut Explanation) -> Result<()> {
     let job = &situation.job;
     if phases::is_stopping(&job.status, &job.spec) {

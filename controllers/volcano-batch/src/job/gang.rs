@@ -1,4 +1,4 @@
-//! Which tasks may start, and how many pods the scheduler must then place together.
+//! Decides which tasks may start, and how many pods the scheduler must place together.
 
 use std::{cmp::Reverse, collections::BTreeSet};
 
@@ -15,7 +15,7 @@ use super::{
 };
 use crate::api::{GroupSpec, Spec, SubGroup, Task};
 
-/// Notes the tasks whose `dependsOn` is now met, and returns whether there are any.
+/// Adds the tasks whose `dependsOn` is now met to the ledger. Returns whether there were any.
 pub(super) fn release(spec: &Spec, roster: &Roster, ledger: &mut Ledger) -> bool {
     let mut ready = spec.positions();
     ready.retain(|_, &mut task| {
@@ -23,7 +23,7 @@ pub(super) fn release(spec: &Spec, roster: &Roster, ledger: &mut Ledger) -> bool
     });
     let is_met = |(position, task): &(usize, &Task)| {
         let mut names = task.depends_on.name.iter().map(|name| ready.contains_key(name.as_str()));
-        // A task that has pods was released by the manager before this one.
+        // If the task already has pods, a previous manager has released it.
         roster.of_task(*position).any(|(_, member)| !member.is_doomed)
             || if task.depends_on.needs_only_one() {
                 names.any(|is_ready| is_ready)
@@ -38,7 +38,7 @@ pub(super) fn release(spec: &Spec, roster: &Roster, ledger: &mut Ledger) -> bool
     !met.is_empty()
 }
 
-/// How many pods of a task count for the tasks that depend on it.
+/// Counts the pods of a task that are ready or have succeeded, which is what `dependsOn` waits for.
 pub(super) fn ready_pods(roster: &Roster, ledger: &Ledger, task: usize) -> usize {
     let running = roster.of_task(task).filter(|(_, member)| member.is_ready());
     running.count() + ledger.successes(task).count()
@@ -48,8 +48,8 @@ pub(super) fn is_released(spec: &Spec, ledger: &Ledger, task: usize) -> bool {
     spec.tasks[task].depends_on.name.is_empty() || ledger.released.contains(&task)
 }
 
-/// A task as far as the scheduler can ever see it: without successes that are gone, and empty while
-/// it waits for another.
+/// The part of a task that the scheduler can see. It excludes succeeded pods that were deleted, and
+/// is empty while the task waits for another.
 struct Share<'a> {
     task: &'a Task,
     priority: i32,
@@ -58,7 +58,7 @@ struct Share<'a> {
     partitions: u32,
 }
 
-/// What the Job's PodGroup should ask for now.
+/// Returns the spec that the Job's PodGroup should have now.
 pub(super) fn group_spec(
     spec: &Spec,
     priorities: &[i32],
@@ -84,7 +84,7 @@ pub(super) fn group_spec(
         shares.push(share);
     }
     if has_task_minimums {
-        // Below their sum, the scheduler would stop heeding the tasks' minimums.
+        // The scheduler ignores the tasks' minimums if `minMember` is below their sum.
         min_member =
             min_member.max(shares.iter().map(|it| it.minimum).fold(0, u32::saturating_add));
     }
@@ -113,7 +113,7 @@ fn sub_group(Share { task, partitions, .. }: &Share<'_>) -> Option<SubGroup> {
     })
 }
 
-/// The usage of the `min_member` pods that the scheduler would place first.
+/// Adds up the resources of the `min_member` pods that the scheduler would place first.
 fn min_resources(mut shares: Vec<Share<'_>>, min_member: u32) -> Resources {
     shares.sort_by_key(|share| Reverse(share.priority));
     let minimums_bind =
@@ -130,8 +130,9 @@ fn min_resources(mut shares: Vec<Share<'_>>, min_member: u32) -> Resources {
             total.entry(name.clone()).and_modify(|sum| *sum = sum.plus(amount)).or_insert(amount);
         }
     }
-    // A quota knows an extended resource only as `requests.NAME`, and a queue only as `NAME`.
-    // Volcano gives a device class, whose name is under `kubernetes.io/`, only the first form.
+    // A ResourceQuota names an extended resource `requests.NAME` and a queue names it `NAME`, so
+    // both are written. Like Volcano, write only the first form for a device class, whose name is
+    // under `kubernetes.io/`.
     let extended = total.iter().filter(|(name, _)| is_extended_resource(name));
     let bare = extended
         .filter_map(|(name, amount)| Some((name.strip_prefix("requests.")?.into(), *amount)));
@@ -140,7 +141,7 @@ fn min_resources(mut shares: Vec<Share<'_>>, min_member: u32) -> Resources {
     total
 }
 
-/// Whether enough pods have a node to make up the gang.
+/// Whether enough pods are bound to nodes to satisfy the PodGroup's minimums.
 pub(super) fn is_scheduled(spec: &Spec, wanted: &GroupSpec, roster: &Roster) -> bool {
     let placed = |task: usize| {
         let staying = roster.of_task(task).map(|(_, member)| member).filter(|it| !it.is_leaving());

@@ -9,18 +9,19 @@ use crate::api::{GroupSpec, Job, Live, POD_GROUPS, PodGroup, controlled_by, merg
 
 pub(super) const REFUSAL: &str = "PodGroupError";
 
-/// Its name, and the one that it had before Volcano 1.5.
+/// Returns the key of the Job's PodGroup, and the key that Volcano used before version 1.5.
 pub(super) fn keys(job: &Job) -> [ObjectKey; 2] {
     let name = format!("{}-{}", job.meta.name(), job.meta.uid);
     [ObjectKey::new(job.meta.key.namespace.clone(), name), job.meta.key.clone()]
 }
 
-/// A group that merely has the Job's name is somebody else's.
+/// Whether `group` is the Job's PodGroup. A group with the old-style name, which has no UID in it,
+/// must also be controlled by the Job.
 pub(super) fn belongs_to(group: &PodGroup, job: &Job) -> bool {
     group.meta.key != job.meta.key || job.controls(group.job.as_deref())
 }
 
-/// The Job's group, from the API server.
+/// Reads the Job's PodGroup from the API server.
 pub(super) async fn read(job: &Job, api: &Api) -> Result<Option<PodGroup>, ApiError> {
     for key in keys(job) {
         let group = api.read_live(POD_GROUPS, &key).await?;

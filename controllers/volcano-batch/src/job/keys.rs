@@ -1,4 +1,4 @@
-//! The labels and annotations of a Job's pods, and what is kept of those pods.
+//! The labels and annotations of a Job's pods, and the pod fields that the store keeps.
 
 use shared_informers::{
     Fields, Kind,
@@ -9,9 +9,9 @@ pub(crate) const JOB_NAME: &str = "volcano.sh/job-name";
 pub(crate) const JOB_NAMESPACE: &str = "volcano.sh/job-namespace";
 pub(crate) const TASK_NAME: &str = "volcano.sh/task-spec";
 pub(super) const PARTITION: &str = "volcano.sh/partition-id";
-/// The Job's `status.version` when the pod was made.
+/// The Job's `status.version` when the pod was created.
 pub(super) const JOB_VERSION: &str = "volcano.sh/job-version";
-/// The mark of a pod that a job controller is removing. It raises no event.
+/// Marks a pod that a job controller is about to delete. A marked pod raises no event.
 pub(super) const OUT_OF_SYNC: &str = "volcano.sh/controller-out-of-sync";
 
 pub(super) const PODS: Kind<Pod> = records::PODS.keeping(

@@ -1,5 +1,7 @@
-//! What must be remembered of a Job from one manager to the next. It is stored in the Job's
-//! `status.controlledResources`, in the format that docs/jobs.md describes.
+//! The state of a Job that must survive a restart of the manager.
+//!
+//! The ledger is stored in the Job's `status.controlledResources`, in the format that docs/jobs.md
+//! describes.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,7 +18,7 @@ use crate::api::{Counts, Spec, Status, is_zero};
 pub(super) const KEY: &str = "controller-manager.internal/ledger";
 const FORMAT: u32 = 1;
 
-/// The place of one pod, which its replacements share.
+/// Identifies a pod by its task and index. A replacement pod has the same slot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Slot {
     /// A position in `spec.tasks`.
@@ -24,7 +26,7 @@ pub(super) struct Slot {
     pub(super) index: u32,
 }
 
-/// What is known of a pod that has been seen to exist.
+/// The state of a pod that the controller has seen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) enum PodState {
@@ -32,17 +34,17 @@ pub(super) enum PodState {
     Live,
     /// Its deletion began before it finished.
     Leaving,
-    /// It counts as a success, even once it is gone.
+    /// It counts as a success, even after it is deleted.
     Succeeded,
-    /// Its failure has been raised.
+    /// It has failed, and has already raised `PodFailed`.
     Failed,
-    /// It was kept from an earlier version of the Job, and raises nothing.
+    /// It was kept from an earlier version of the Job, and raises no event.
     Earlier,
-    /// An action has decided to delete it.
+    /// A partial restart is deleting it.
     Removing,
 }
 
-/// An action that a policy's timeout has put off.
+/// An action that is delayed by a policy's `timeout`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Timer {
     pub(super) due: Timestamp,
@@ -52,9 +54,9 @@ pub(super) struct Timer {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Ledger {
     pub(super) pods: BTreeMap<Slot, PodState>,
-    /// By the event that started them, and its pod.
+    /// The running timers, by the event that started each and the pod that raised that event.
     pub(super) timers: BTreeMap<(Event, Option<Slot>), Timer>,
-    /// The pods that the last retry has restarted, while it is under way.
+    /// The pods that the retry in progress has restarted. Empty if no retry is in progress.
     pub(super) restarted: BTreeSet<Slot>,
     /// The tasks whose `dependsOn` has been met.
     pub(super) released: BTreeSet<usize>,
@@ -70,10 +72,10 @@ pub(super) struct Notes {
     /// The tasks' replicas when the plugins' objects were last brought up to date.
     #[serde(skip_serializing_if = "is_zero")]
     pub(super) replicas: Vec<u32>,
-    /// The PodGroup and the plugins' objects are from an earlier version, and must go.
+    /// The PodGroup and the plugins' objects are from an earlier version, and must be deleted.
     #[serde(skip_serializing_if = "is_zero")]
     pub(super) teardown: bool,
-    /// The gang is short because of this controller, and has not been scheduled since.
+    /// This controller left the gang incomplete, and the gang has not been scheduled since.
     #[serde(skip_serializing_if = "is_zero")]
     pub(super) settling: bool,
     /// The PodGroup has been seen in the phase Unknown, and has not left it.
@@ -116,7 +118,8 @@ impl Wire {
     }
 }
 
-/// Volcano carries the ledger along unread, but each of its writes changes some of this.
+/// Summarises the status fields that reveal a write by another manager. Volcano preserves the
+/// ledger without reading it, but each of its status writes changes one of these fields.
 pub(super) fn seal(status: &Status) -> String {
     let Counts { pending, running, succeeded, failed, terminating, unknown } = status.counts;
     let time = status.state.last_transition_time.unwrap_or_default().as_second();
@@ -133,14 +136,16 @@ pub(super) fn is_overwritten(status: &Status) -> bool {
 }
 
 impl Ledger {
-    /// `None` if there is none, or none that can be trusted.
+    /// Reads the ledger from a status. Returns `None` if it is absent, is invalid, or has a seal
+    /// that does not match.
     pub(super) fn read(status: &Status, spec: &Spec) -> Option<Self> {
         let wire = Wire::of(status).filter(|wire| wire.seal == seal(status))?;
         let positions = spec.positions();
         let position_of = |name: &str| positions.get(name).copied();
         let released = wire.released.iter().filter_map(|name| position_of(name)).collect();
         let mut ledger = Self { released, notes: wire.notes, ..Self::default() };
-        // A pod has a state, may have been restarted, and has at most one timer for each event.
+        // Limit the number of indexes to decode. Each pod can appear once with its state, once in
+        // `restarted`, and once in a timer for each of the five pod events.
         let mut room = 7 * MOST_PODS;
         let mut slots = |task: &str, ranges: &str| {
             let (task, indexes) = (position_of(task), read_ranges(ranges, &mut room)?);
@@ -166,7 +171,7 @@ impl Ledger {
         Some(ledger)
     }
 
-    /// Stores it in a status that is otherwise ready to be written.
+    /// Stores the ledger in `status`. Call this last, because the seal covers other status fields.
     pub(super) fn write(&self, status: &mut Status, spec: &Spec) {
         let name = |task: usize| spec.tasks[task].name.clone();
         let mut pods = BTreeMap::<_, BTreeMap<_, _>>::new();
@@ -212,7 +217,7 @@ impl Slot {
     }
 }
 
-/// For each key, its ascending indexes as text such as `0-3,7`.
+/// Groups ascending indexes by key, and formats each group as ranges such as `0-3,7`.
 fn grouped<K: Ord>(
     indexes: impl Iterator<Item = (K, Option<u32>)>,
 ) -> impl Iterator<Item = (K, String)> {
@@ -227,7 +232,8 @@ fn grouped<K: Ord>(
     })
 }
 
-/// `None` if the text is not such a list, or has more indexes than there is `room` for.
+/// Parses ranges such as `0-3,7`, and subtracts the number of indexes from `room`. Returns `None`
+/// if the text is invalid or has more than `room` indexes.
 fn read_ranges(text: &str, room: &mut u32) -> Option<Vec<u32>> {
     let mut indexes = Vec::new();
     for range in text.split(',') {

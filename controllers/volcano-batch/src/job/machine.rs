@@ -17,9 +17,11 @@ use super::{
 };
 use crate::api::{Command, GroupSpec, time_between};
 
-/// So that a failure or a Command need not wait for all pods of a large Job to be created.
+/// Limits pod creations, so that a failure or a Command does not have to wait until all pods of a
+/// large Job exist.
 pub(super) const MOST_CREATIONS_PER_STEP: usize = 500;
 
+/// Everything that one reconcile of a Job should do.
 pub(super) struct Step {
     pub(super) draft: Draft,
     /// Why the status changes, if it does.
@@ -29,20 +31,21 @@ pub(super) struct Step {
     pub(super) upkeep: Upkeep,
     /// The pods to delete once the status is stored, each with the reason.
     pub(super) doomed: Vec<(Arc<Pod>, String)>,
-    /// The pods to create then.
+    /// The pods to create once the status is stored.
     pub(super) missing: Vec<Slot>,
-    /// The Commands to delete then, each with what became of it.
+    /// The Commands to delete once the status is stored, each with its outcome.
     pub(super) spent: Vec<(Arc<Command>, &'static str)>,
-    /// Whether it may be taken on the word of the stores. Any other must be decided on live reads.
+    /// Whether cached data is enough for this step. If not, the step must be decided again from
+    /// live reads.
     pub(super) is_routine: bool,
-    /// Whether a container may be waiting for something that it mounts.
+    /// Whether an unfinished pod is not ready. It may be waiting for a missing ConfigMap.
     pub(super) has_unready_pod: bool,
-    /// A task that can never start as things stand, and why.
+    /// Describes a task that cannot start unless a user intervenes, if there is one.
     pub(super) dead_end: Option<String>,
     pub(super) recheck: Option<Duration>,
 }
 
-/// What is to be done with the PodGroup and the plugins' objects, before the status is stored.
+/// What to do with the PodGroup and the plugins' objects before the status is stored.
 #[derive(Debug, PartialEq)]
 pub(super) enum Upkeep {
     Nothing,
@@ -75,7 +78,7 @@ pub(super) fn step(situation: &Situation) -> Step {
         status.min_available = spec.min_available;
     }
     let ends = status.phase().is_final() && status.phase() != job.status.phase();
-    // Nothing that is learnt of a frozen Job's pods is stored.
+    // A frozen Job's status is never written, so stale pod data does no harm.
     let is_doubtful = is_doubtful || (roster.is_doubtful && !phases::is_frozen(&job.status));
     let dead_end = dependencies::waits(spec, &roster, &ledger)
         .find(|wait| wait.is_hopeless && !phases::is_stopping(&status, spec))
@@ -102,7 +105,7 @@ fn upkeep(machine: &Machine<'_>, wanted: Option<GroupSpec>) -> Upkeep {
     let Machine { situation: Situation { job, group, .. }, status, ledger, .. } = machine;
     let has_leftovers = || group.is_some() || plugins::are_set_up(status);
     if phases::is_frozen(status) && !phases::is_frozen(&job.status) {
-        // No later write could say that they are gone.
+        // This is the last status write, so the objects must be removed before it.
         return if ledger.notes.teardown || has_leftovers() {
             Upkeep::Remove
         } else {
@@ -110,7 +113,7 @@ fn upkeep(machine: &Machine<'_>, wanted: Option<GroupSpec>) -> Upkeep {
         };
     }
     match wanted {
-        // What an action destroys goes only once the action is stored.
+        // Store the action first. A later step deletes the objects.
         _ if machine.has_acted || status.version != job.status.version => Upkeep::Nothing,
         _ if ledger.notes.teardown => Upkeep::Remove,
         Some(wanted) => Upkeep::Provide(wanted),
@@ -119,7 +122,8 @@ fn upkeep(machine: &Machine<'_>, wanted: Option<GroupSpec>) -> Upkeep {
     }
 }
 
-/// The tasks take turns, so that one whose pods are refused holds up no other.
+/// Returns the pods to create. The tasks share the limit evenly, so that a task whose pods are
+/// rejected does not block the others.
 fn missing(machine: &Machine<'_>) -> Vec<Slot> {
     let Machine { situation: Situation { job, group, .. }, ledger, roster, .. } = machine;
     let Some(group) = group.as_ref().filter(|group| !group.meta.terminating) else {
@@ -132,7 +136,8 @@ fn missing(machine: &Machine<'_>) -> Vec<Slot> {
     };
     let mut missing = Vec::new();
     for (position, task) in job.spec.tasks.iter().enumerate() {
-        // Raising the minimums for a released task sends the group back to Pending.
+        // Raising the minimums for a released task sends the PodGroup back to Pending, so this
+        // task's pods must not wait for admission.
         let was_just_released = ledger.notes.settling && ledger.released.contains(&position);
         if was_just_released
             || (group.is_admitted() && gang::is_released(&job.spec, ledger, position))

@@ -1,4 +1,4 @@
-//! Volcano's metrics of Jobs, under its names.
+//! The Job metrics that Volcano exports, under the same names.
 
 use std::time::Duration;
 
@@ -22,7 +22,7 @@ pub(super) struct Metrics {
 
 impl Metrics {
     pub(super) fn register(registry: &Registry) -> Result<Self> {
-        // 30 bounds from 50 ms to a minute.
+        // 30 buckets, from 50 ms to one minute.
         let buckets = exponential_buckets(50.0, (60_000.0_f64 / 50.0).powf(1.0 / 29.0), 30)?;
         Ok(Self {
             completed: counter!(

@@ -1,7 +1,13 @@
 //! Runs Volcano Jobs. docs/jobs.md describes what users see.
 //!
-//! [`machine::step`] decides, from a [`situation::Situation`] alone. The reconciler reads what that
-//! needs, and makes the writes in an order in which a crash between any two loses nothing.
+//! [`machine::step`] is a pure function that decides what to do from a [`situation::Situation`].
+//! The reconciler gathers that input. It then orders the writes so that a crash between any two of
+//! them loses nothing.
+//!
+//! A *step* is the work of one reconcile. The *ledger* is what the controller has stored about a
+//! Job's pods, and the *roster* is the pods that exist now. Differences between the two raise the
+//! events that policies react to. A pod is *doomed* once the controller has decided to delete it. A
+//! Job is *frozen* once it has finished and all its pods have stopped.
 
 mod actions;
 mod departures;
@@ -52,14 +58,14 @@ struct JobController {
     stores: Stores,
     metrics: Metrics,
     workers: usize,
-    /// It outlasts a term, since the metrics do.
+    /// Removes the metrics of deleted Jobs. Like the metrics, it outlives a leadership term.
     _forget_metrics: Subscription,
 }
 
 pub(crate) fn new(setup: &mut Setup<'_>, workers: usize) -> Result<impl Runnable + use<>> {
     setup.permit(JOBS.resource, &["get", "update"]);
     setup.permit_status(JOBS.resource);
-    // Some clusters ask for this before they accept `blockOwnerDeletion`.
+    // Clusters with OwnerReferencesPermissionEnforcement require this for `blockOwnerDeletion`.
     setup.permit_subresource(JOBS.resource, "finalizers", &["update"]);
     setup.permit(COMMANDS.resource, &["delete"]);
     setup.permit(keys::PODS.resource, &["get", "create", "patch", "delete"]);

@@ -1,4 +1,4 @@
-//! Why a Job waits.
+//! The reasons why a Job cannot get its pods yet.
 
 use controllers_framework::{ChangeStatus, Receipt};
 
@@ -9,7 +9,7 @@ pub(super) const INVALID: &str = "InvalidJob";
 pub(super) const QUEUE_MISSING: &str = "QueueMissing";
 pub(super) const FAILED_CREATE: &str = "FailedCreate";
 
-/// Something that keeps a Job from getting its pods. It never ends the Job.
+/// A problem that keeps a Job from getting its pods. The Job waits, and does not fail.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Obstacle {
     pub(super) reason: &'static str,
@@ -21,7 +21,7 @@ impl Obstacle {
         Self { reason, message: message.into() }
     }
 
-    /// The first change that was refused.
+    /// Returns an obstacle for the first change that the API server rejected, if any.
     pub(super) fn of_refusal(reason: &'static str, receipt: &Receipt) -> Option<Self> {
         receipt.results.iter().find_map(|result| match &result.status {
             ChangeStatus::Refused { message, .. } => {
@@ -36,7 +36,7 @@ impl Obstacle {
     }
 }
 
-/// For a Job that has all that it needs. A refusal of its pods stands while some are missing.
+/// Removes a resolved obstacle from the status. `FailedCreate` stays while `lacks_pods` is true.
 pub(super) fn clear(status: &mut Status, lacks_pods: bool) {
     let reason = status.state.reason.as_str();
     let others = [INVALID, QUEUE_MISSING, plugins::REFUSAL, volumes::REFUSAL, group::REFUSAL];

@@ -1,4 +1,4 @@
-//! What a step leaves undone: why the Job goes on waiting, and what is to come.
+//! Reports what remains after a step: why the Job is still waiting, and what will happen later.
 
 use std::collections::BTreeSet;
 
@@ -15,7 +15,8 @@ use crate::api::{GroupPhase, Job, Queue};
 
 pub(super) const DEAD_END: &str = "DependencyFailed";
 
-/// For a Job that is not stopping. None of this keeps the controller from making anything.
+/// Adds Warnings that say why a Job is waiting. Call this only if the Job is not stopping. Unlike
+/// obstacles, these problems do not keep the controller from creating objects.
 pub(super) fn warn_of_waits(
     Situation { job, group, .. }: &Situation,
     step: &Step,
@@ -37,8 +38,8 @@ pub(super) fn warn_of_waits(
     }
 }
 
-/// For the `plan` command. `created` is the number of pods that the step creates, unless some
-/// cannot be made.
+/// Adds forecasts for the `plan` command. `created` is the number of pods that the step creates, or
+/// `None` if some pods cannot be built.
 pub(super) fn forecast(
     Situation { job, .. }: &Situation,
     step: &Step,
@@ -61,7 +62,8 @@ pub(super) fn forecast(
     }
 }
 
-/// The first timer for each event and action, soonest first, and its cause.
+/// Returns the due time, action and cause of the running timers, soonest first. Only the earliest
+/// timer for each pair of event and action is included.
 pub(super) fn timeouts(job: &Job, ledger: &Ledger) -> Vec<(Timestamp, Action, String)> {
     let mut timers = Vec::from_iter(ledger.timers.iter().map(|(key, timer)| (*timer, *key)));
     timers.sort();

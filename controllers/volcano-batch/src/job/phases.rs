@@ -1,4 +1,4 @@
-//! Counts a Job's pods, and moves it from phase to phase when no action does.
+//! Counts a Job's pods, and makes the phase transitions that follow from those counts.
 
 use std::collections::BTreeMap;
 
@@ -11,10 +11,10 @@ use super::{
 };
 use crate::api::{Counts, Job, Phase, Spec, Status, TaskCounts};
 
-/// A phase with its reason and message. `None` keeps those of the phase before.
+/// The next phase, with its reason and message. `None` keeps the current reason and message.
 pub(super) type Transition = (Phase, Option<(&'static str, String)>);
 
-/// Whether the Job is to have no running pod.
+/// Whether the Job is stopping or has stopped, so that none of its pods should run.
 pub(super) fn is_stopping(status: &Status, spec: &Spec) -> bool {
     match status.phase() {
         Phase::Pending | Phase::Running => false,
@@ -31,7 +31,7 @@ pub(super) fn retry_limit(spec: &Spec) -> u32 {
     spec.max_retry.max(1)
 }
 
-/// Whether the status is never written again.
+/// Whether the Job has finished and all its pods have stopped. Such a status is never rewritten.
 pub(super) fn is_frozen(status: &Status) -> bool {
     status.phase().is_final() && status.counts.is_still()
 }
@@ -67,7 +67,8 @@ pub(super) fn add_pod(status: &mut Status, spec: &Spec, slot: Slot, phase: PodPh
     *phase.entry(name.into()).or_default() += 1;
 }
 
-/// The one next phase, if the counts call for one. Watchers rely on seeing each phase.
+/// Returns the next phase, if the pod counts require a transition. It never skips a phase, because
+/// clients that watch Jobs rely on seeing each one.
 pub(super) fn advance(
     job: &Job,
     status: &Status,

@@ -1,4 +1,4 @@
-//! Makes a Job's pods from its templates.
+//! Builds a Job's pods from its templates.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -20,7 +20,7 @@ const COOLDOWN_TIME: &str = "volcano.sh/cooldown-time";
 /// By default, etcd stores no object of over 1.5 MiB.
 const MOST_ADDED_BYTES: usize = 2 << 20;
 
-/// A pod on its way to the API server. The fields that nobody edits pass through as they are.
+/// A pod that is being built. Fields that are not listed here are copied from the template.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct NewPod {
@@ -63,7 +63,7 @@ pub(super) struct Container {
     rest: Map<String, Value>,
 }
 
-/// Which pod of which Job is being made.
+/// Identifies the pod that is being built.
 #[derive(Clone, Copy)]
 pub(super) struct Place<'a> {
     pub(super) job: &'a Job,
@@ -84,7 +84,7 @@ impl NewPod {
 }
 
 impl Container {
-    /// Of two variables of one name, the later one counts.
+    /// Appends an environment variable. It overrides any earlier variable of the same name.
     pub(super) fn set_env(&mut self, name: &str, value: impl ToString) {
         self.env.push(json!({"name": name, "value": value.to_string()}));
     }
@@ -96,7 +96,7 @@ impl Container {
     }
 }
 
-/// What pods are made from, of a Job that was read whole.
+/// The parts of a Job's full JSON that are needed to build its pods.
 #[derive(Deserialize)]
 pub(super) struct Source<'a> {
     metadata: JobMetadata,
@@ -123,7 +123,7 @@ struct Template<'a> {
     template: Option<&'a RawValue>,
 }
 
-/// `group` is the name of the Job's PodGroup. An error says why the pod cannot be made.
+/// Builds the pod for a slot. `group` is the name of the Job's PodGroup.
 pub(super) fn build(
     (job, source): (&Job, &Source<'_>),
     Slot { task, index }: Slot,
@@ -139,7 +139,8 @@ pub(super) fn build(
     Ok(serde_json::to_value(pod)?)
 }
 
-/// Each container may get each volume and each host, so a small Job can ask for a vast pod.
+/// Rejects a pod that would be too large. Every volume and host may be added to every container, so
+/// a small Job can produce a huge pod.
 fn check_growth(pod: &NewPod, place: Place<'_>, plugins: &Plugins) -> Result<()> {
     let mut sample = NewPod::default();
     sample.spec.containers.push(Container::default());
@@ -198,7 +199,7 @@ fn describe(metadata: &mut Metadata, place: Place<'_>, of_job: &JobMetadata, gro
         [PREEMPTABLE, COOLDOWN_TIME].into_iter().filter_map(|key| copy(&of_job.labels, key)),
     );
 
-    // A template that was copied from a doomed pod would doom each new one.
+    // If the template was copied from a marked pod, every new pod would be deleted at once.
     annotations.remove(OUT_OF_SYNC);
     annotations.extend(both);
     annotations.extend([

@@ -1,4 +1,4 @@
-//! Which action an event calls for.
+//! Matches events against a Job's policies.
 
 use std::{sync::Arc, time::Duration};
 
@@ -13,7 +13,8 @@ use shared_informers::records::Progress;
 use super::ledger::Slot;
 use crate::api::{Job, Policy, Spec};
 
-/// In the order in which they are taken, if they came at the same time. One tends to cause the next.
+/// An event that a policy can match. Simultaneous events are handled in the order of the variants,
+/// because each tends to cause the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) enum Event {
     TaskCompleted,
@@ -73,16 +74,17 @@ impl Event {
 }
 
 impl Action {
-    /// `None` for any other name. Volcano treats those as a sync.
+    /// Parses an action. Returns `None` for any other name, which Volcano treats as a plain sync.
     pub(super) fn named(name: &str) -> Option<Self> {
         Self::deserialize(IntoDeserializer::<Error>::into_deserializer(name)).ok()
     }
 
+    /// Whether this is a partial restart, which affects only some of the Job's pods.
     pub(super) fn is_targeted(self) -> bool {
         matches!(self, Self::RestartTask | Self::RestartPartition | Self::RestartPod)
     }
 
-    /// The first and the last pod that are restarted, when the pod in `cause` calls for it.
+    /// Returns the first and last slot that this action restarts when the given pod triggers it.
     pub(super) fn scope(self, spec: &Spec, Slot { task, index }: Slot) -> (Slot, Slot) {
         let size = spec.tasks[task].partition_policy.as_ref().map(|it| it.partition_size);
         let size = match self {
@@ -96,7 +98,8 @@ impl Action {
 }
 
 impl Raised {
-    /// What the first policy that matches calls for, unless that would do nothing.
+    /// Returns the reaction of the first matching policy, or `None` if no policy matches or its
+    /// action would have no effect.
     pub(super) fn reaction(&self, spec: &Spec) -> Option<Reaction> {
         let task = self.slot.map(|slot| &spec.tasks[slot.task]);
         let mut policies = task.into_iter().flat_map(|task| &task.policies).chain(&spec.policies);
@@ -120,14 +123,14 @@ impl Raised {
         let by_name = names.any(|name| *name == self.event.name() || *name == "*");
         let mut failures = self.progress.iter().flat_map(|progress| &progress.failures);
         match self.event {
-            // Every pod starts out pending.
+            // Every pod starts out pending, so a policy without a timeout would always fire.
             Event::PodPending => by_name && policy.timeout.is_some(),
             Event::PodFailed => by_name || failures.any(|exit| Some(exit.code) == policy.exit_code),
             _ => by_name,
         }
     }
 
-    /// What happened, for the Job's status and its Events.
+    /// Describes the event, for the Job's status and its Kubernetes Events.
     pub(super) fn describe(&self, job: &Job) -> String {
         let Some(slot) = self.slot else { return "only a part of its gang can run".into() };
         let task = &job.spec.tasks[slot.task];
@@ -142,7 +145,7 @@ impl Raised {
     }
 }
 
-/// Such as `failed with exit code 137 (OOMKilled)`.
+/// Describes a pod's failure, for example `failed with exit code 137 (OOMKilled)`.
 fn failure(progress: Option<&Progress>) -> String {
     let Some(Progress { failures, reason, .. }) = progress else { return "failed".into() };
     let codes = Vec::from_iter(failures.iter().take(5).map(|exit| exit.code.to_string()));

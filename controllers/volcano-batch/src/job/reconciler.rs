@@ -1,4 +1,5 @@
-//! Carries out a Job's next step: upkeep first, then the status, and only then pods and Commands.
+//! Carries out a Job's next step. It writes the supporting objects first, then the status, and only
+//! then pods and Commands.
 
 use std::{sync::Arc, time::Duration};
 
@@ -29,10 +30,11 @@ use super::{
 };
 use crate::api::{JOBS, Job, Live, Status, time_between};
 
-/// Each pod may list all others, so a large Job's pods are large too.
+/// Limits the total size of the pods that one step creates. Each pod may list the hosts of all
+/// others, so a large Job has large pods.
 const MOST_BYTES_OF_PODS: usize = 4 << 20;
 
-/// Lasts for one term of leadership.
+/// The state that reconciles share during one leadership term.
 pub(super) struct Reconciler<'a> {
     pub(super) stores: &'a Stores,
     pub(super) writer: &'a Writer,
@@ -42,13 +44,14 @@ pub(super) struct Reconciler<'a> {
     pub(super) rivals: Rivals,
 }
 
-/// A step, and what it was decided on.
+/// A step, with the data that it was decided from.
 struct Decision {
     situation: Situation,
     step: Step,
-    /// The whole Job, if anything is to be made from it.
+    /// The full Job, if it was read from the API server. Creating objects requires it.
     live: Option<Live<Job>>,
-    /// The Job's plugins and whether its queue forwards it, or why nothing can be made for it.
+    /// The Job's plugins and whether its queue forwards to other clusters, or the obstacle that
+    /// prevents creating anything.
     means: Result<(Plugins, bool), Obstacle>,
 }
 
@@ -75,7 +78,8 @@ impl Reconciler<'_> {
         self.carry_out(&mut decision).await
     }
 
-    /// `None` if the Job turns out to be gone. The watch will say so.
+    /// Decides the next step from the stores, and again from live reads if it is not routine.
+    /// Returns `None` if the Job no longer exists, which the watch will report.
     async fn decide(&self, job: Arc<Job>) -> Result<Option<Decision>> {
         let (api, decide) = (self.writer.api(), |situation: Situation, live| Decision {
             step: machine::step(&situation),
@@ -119,7 +123,7 @@ impl Reconciler<'_> {
                 step.missing.clear();
                 obstacle.show_in(status);
                 step.why = format!("{}; it waits, since {}", step.why, obstacle.message);
-                // What a new Job waits for is often a moment away.
+                // Retry sooner for a new Job, whose missing objects often appear moments later.
                 if ![INVALID, QUEUE_MISSING].contains(&obstacle.reason) {
                     let age = time_between(job.created, situation.now);
                     plan.recheck_in(age.clamp(Duration::from_secs(1), Duration::from_secs(30)));
@@ -139,7 +143,8 @@ impl Reconciler<'_> {
         step.recheck.inspect(|delay| plan.recheck_in(*delay));
         let outcome = self.write(decision, plan).await;
         let Decision { situation, step, .. } = decision;
-        // A running manager does this in the step after an action, which a plan never comes to.
+        // A running manager deletes these objects in the step after an action. The `plan` command
+        // runs only one step, so it lists the deletions now.
         let is_torn_down_next = step.upkeep == Upkeep::Nothing && step.draft.ledger.notes.teardown;
         if self.writer.is_planning()
             && is_torn_down_next
@@ -240,7 +245,7 @@ impl Reconciler<'_> {
         outcome.and_then(|recheck| recorded.map(|_| recheck))
     }
 
-    /// Stores at once which pods exist, so that none can come and go unnoticed.
+    /// Adds the new pods to the ledger immediately, so that their deletion cannot go unnoticed.
     async fn record_creations(
         &self,
         (job, meta): (&Job, &Meta),
@@ -270,7 +275,8 @@ impl Reconciler<'_> {
         self.writer.apply(plan).await
     }
 
-    /// A Command for no Job would otherwise hit the next Job of that name.
+    /// Deletes the Commands of a Job that does not exist. They would otherwise apply to the next
+    /// Job of that name.
     async fn drop_commands(&self, key: &ObjectKey) -> Outcome {
         let commands = self.stores.commands_for(key);
         if commands.is_empty()
@@ -289,7 +295,7 @@ impl Reconciler<'_> {
 }
 
 impl Decision {
-    /// Whether the step makes anything from the Job, for which that must be read whole.
+    /// Whether the step may create objects, which requires reading the full Job.
     fn builds(&self) -> bool {
         let (Situation { job, group, .. }, step) = (&self.situation, &self.step);
         let (Upkeep::Provide(_), Ok((_, forwards))) = (&step.upkeep, &self.means) else {
@@ -301,7 +307,8 @@ impl Decision {
             || (*forwards && !job.is_forwarded)
     }
 
-    /// Also says why a task's pods cannot be made, which holds up no other task.
+    /// Builds the missing pods. If a task's pods cannot be built, this skips that task and also
+    /// returns the first error.
     fn creations(&self) -> (Vec<(Slot, Change)>, Option<Error>) {
         let (Some(live), Ok((plugins, _)), Some(group), [_, ..]) =
             (&self.live, &self.means, &self.situation.group, &self.step.missing[..])

@@ -1,14 +1,15 @@
-//! Which restarts use up a retry.
+//! Decides which restarts use up a retry.
 //!
-//! The loss of one node can take many pods, one after the other. So a targeted restart shares the
-//! last retry while that is under way. Each pod can do so once, or it could repeat for ever.
+//! Losing one node can remove many pods, one after another. So a partial restart shares the retry
+//! that is in progress. Each pod can share it only once, or a failing pod would restart forever.
 
 use shared_informers::records::PodPhase;
 
 use super::{actions::Machine, ledger::Slot, policies::Action, roster::Member};
 
 impl Machine<'_> {
-    /// A retry is under way until its pods have started again, and no other is on its way out.
+    /// Ends the retry in progress once its pods have started again and no other pod is being
+    /// deleted.
     pub(super) fn end_retry(&mut self) {
         let tasks = &self.situation.job.spec.tasks;
         let has_started = |it: &Member| !it.is_leaving() && it.progress.phase != PodPhase::Pending;
@@ -29,14 +30,15 @@ impl Machine<'_> {
         let is_new = cause.map_or(action == Action::RestartJob, |cause| {
             restarted.is_empty() || restarted.contains(&cause)
         });
-        // What is found in one step cannot be told apart from what one cause has done.
+        // Events that are found in the same step may have one cause, so they cost one retry.
         let is_used = is_new && self.status.retry_count == job.status.retry_count;
         if is_used {
             self.status.retry_count = self.status.retry_count.saturating_add(1);
             restarted.clear();
         }
         if let Some(cause) = cause {
-            // Only pods that exist or just did, since an invalid Job may ask for billions.
+            // Record only pods that exist or were just lost, because an invalid Job may specify
+            // billions of replicas.
             let (first, last) = action.scope(&job.spec, cause);
             let present = self.roster.members.range(first..=last).map(|(slot, _)| slot);
             restarted.extend(present.chain(self.roster.lost.range(first..=last)).chain([&cause]));

@@ -1,4 +1,4 @@
-//! Notices that another manager works on a Job too. Both would act on one failure.
+//! Detects that another manager is also running a Job. Both would react to the same failure.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -9,10 +9,11 @@ use shared_informers::ObjectKey;
 use super::{ledger, phases};
 use crate::api::{Job, after, time_between};
 
+/// How long a Job is left alone after another manager has written its status.
 pub(super) const HOLD: Duration = Duration::from_secs(60);
 
-/// For each Job whose status another manager has written since this one did: what it wrote last,
-/// and when.
+/// The seal and the time of the other manager's last status write, for each Job that it has written
+/// since this manager did.
 pub(super) struct Rivals(Mutex<HashMap<ObjectKey, (String, Timestamp)>>);
 
 fn is_contested(job: &Job) -> bool {
@@ -20,7 +21,8 @@ fn is_contested(job: &Job) -> bool {
 }
 
 impl Rivals {
-    /// Nobody saw the writes from before this term, so they are taken to be as old as they say.
+    /// Finds writes from before this leadership term. They were not observed, so their time is
+    /// taken from `lastTransitionTime`.
     pub(super) fn new(jobs: &[Arc<Job>], now: Timestamp) -> Self {
         let write = |job: &Arc<Job>| {
             let time = job.status.state.last_transition_time.map_or(now, |time| time.min(now));
@@ -29,7 +31,7 @@ impl Rivals {
         Self(Mutex::new(jobs.iter().filter(|job| is_contested(job)).map(write).collect()))
     }
 
-    /// For how much longer the Job must be left alone, if at all.
+    /// Returns how much longer the Job must be left alone, if at all.
     pub(super) fn hold(&self, job: &Job, now: Timestamp) -> Option<Duration> {
         if !is_contested(job) {
             self.forget(&job.meta.key);

@@ -1,4 +1,4 @@
-//! Compares a Job's pods with its ledger. Each difference is something that has happened.
+//! Compares a Job's pods with its ledger, and raises events for the differences.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -15,40 +15,42 @@ use super::{
 };
 use crate::api::Job;
 
-/// A container's end is timed by its node's clock, and a deletion by the API server's.
+/// The tolerance for comparing a container's finish time, which comes from the node's clock, with a
+/// deletion time, which comes from the API server's.
 const CLOCK_SKEW_SECONDS: i64 = 1;
 
-/// The pods that exist.
+/// The pods of a Job that exist now, and what has changed since the ledger was stored.
 #[derive(Default)]
 pub(super) struct Roster {
-    /// Those that the spec has a place for.
+    /// The pods that have a slot in the current spec.
     pub(super) members: BTreeMap<Slot, Member>,
-    /// The Job's other pods, such as those that it was scaled down from.
+    /// The Job's other pods, such as those left over from scaling down.
     pub(super) surplus: Vec<Member>,
-    /// The slots whose names a ghost or an earlier Job's pod still has.
+    /// The slots whose pod name is still in use, by a ghost or by a pod of an earlier Job.
     pub(super) blocked: BTreeSet<Slot>,
+    /// The number of ghosts that had not succeeded. See [`Situation::ghosts`].
     pub(super) ghosts: u32,
-    /// The slots whose pods have gone since the ledger was stored, and had not succeeded.
+    /// The slots whose pods disappeared without succeeding since the ledger was stored.
     pub(super) lost: BTreeSet<Slot>,
     /// Whether the stored ledger has a pod that somebody else is deleting.
     pub(super) had_leavers: bool,
     pub(super) raised: Vec<Raised>,
-    /// Whether the ledger changes in a way that a store's lag could also explain.
+    /// Whether the ledger changes in a way that a stale store could also explain.
     pub(super) is_doubtful: bool,
 }
 
 pub(super) struct Member {
     pub(super) pod: Arc<Pod>,
     pub(super) progress: Arc<Progress>,
-    /// Whether the controller is to delete it.
+    /// Whether the controller has decided to delete the pod.
     pub(super) is_doomed: bool,
 }
 
 #[derive(Clone, Copy)]
 pub(super) struct Mode {
-    /// The Job is to have no running pod.
+    /// The Job is stopping or has stopped, so none of its pods should run.
     pub(super) is_stopping: bool,
-    /// It has no ledger, so that its pods are taken as they are.
+    /// The Job has no usable ledger, so its pods are recorded as they are found.
     pub(super) is_adopting: bool,
 }
 
@@ -67,7 +69,7 @@ impl Member {
 }
 
 impl Roster {
-    /// Brings the ledger's pods up to date.
+    /// Builds the roster, and updates the pod states in `ledger` to match.
     pub(super) fn take(situation: &Situation, ledger: &mut Ledger, mode: Mode) -> Self {
         let Situation { job, pods, ghosts, .. } = situation;
         let (mut roster, slots) = (Self::default(), Slots::of(job));
@@ -142,7 +144,7 @@ impl Roster {
         let progress = departure.map(|departure| departure.progress.clone());
         let raised = |event| Raised { event, slot: Some(slot), progress: progress.clone() };
         let event = match progress.as_deref().and_then(|it| own_end(it, Some(before))) {
-            // One cause raises one event.
+            // If a timer is already running for the failure, the deletion raises no second event.
             _ if before == PodState::Failed => {
                 let waits = ledger.timers.contains_key(&(Event::PodFailed, Some(slot)));
                 (!waits).then_some(Event::PodEvicted)
@@ -159,7 +161,8 @@ impl Roster {
         self.raised.extend(event.map(raised));
     }
 
-    /// Each new success has raised `TaskCompleted`, but only the last one of a whole task does.
+    /// Every newly succeeded pod has raised `TaskCompleted`. This keeps only the latest of those
+    /// events for each task, and only if all pods of the task have succeeded.
     fn keep_one_completion_per_task(&mut self, job: &Job, ledger: &Ledger) {
         self.raised.sort_by_key(|raised| std::cmp::Reverse(raised.finished_at()));
         let mut judged = BTreeSet::new();
@@ -176,7 +179,7 @@ impl Roster {
         self.members.range(Slot::all_of(task))
     }
 
-    /// A task's pods that have not finished, and are not leaving.
+    /// Returns a task's pods that have not finished and are not being deleted.
     pub(super) fn live<'a>(
         &'a self,
         ledger: &'a Ledger,
@@ -185,14 +188,15 @@ impl Roster {
         self.of_task(task).filter(|(slot, _)| ledger.pods.get(slot) == Some(&PodState::Live))
     }
 
-    /// How often the containers of those pods have restarted.
+    /// Adds up the container restarts of a task's live pods.
     pub(super) fn restarts(&self, ledger: &Ledger, task: usize) -> u32 {
         let each = self.live(ledger, task).map(|(_, member)| member.progress.restarts);
         each.fold(0, u32::saturating_add)
     }
 }
 
-/// The ledger's next entry for a pod that exists. Also dooms one that an action has left behind.
+/// Returns the new ledger state of an existing pod. Also dooms the pod if an earlier action should
+/// have deleted it.
 fn state_of(
     member: &mut Member,
     before: Option<PodState>,
@@ -204,7 +208,8 @@ fn state_of(
     let is_left_over = is_older && before.is_none() && !mode.is_adopting;
     member.is_doomed |= is_left_over && !mode.is_stopping;
     if member.is_doomed || (is_left_over && pod.meta.terminating) {
-        // It finished between its mark and its deletion, and a resume must not run it again.
+        // The pod succeeded after it was marked but before it was deleted. Record the success, so
+        // that a resume does not run it again.
         let was_quicker = mode.is_stopping
             && !pod.meta.terminating
             && member.progress.phase == PodPhase::Succeeded;
@@ -234,7 +239,7 @@ fn is_older(pod: &Pod, job: &Job) -> bool {
     version.unwrap_or(0) < job.status.version
 }
 
-/// `Succeeded` or `Failed`, if the pod finished before any deletion of it began.
+/// Returns `Succeeded` or `Failed` if the pod finished before its deletion began.
 fn own_end(progress: &Progress, before: Option<PodState>) -> Option<PodState> {
     let end = match progress.phase {
         PodPhase::Succeeded => PodState::Succeeded,
@@ -245,7 +250,7 @@ fn own_end(progress: &Progress, before: Option<PodState>) -> Option<PodState> {
     let finished = progress.finished_at.map(|time| time.as_second());
     let began = deletion.began_at.as_second();
     let was_first = if deletion.is_graceful {
-        // The API server took it to be running, but its kubelet may have been late to report.
+        // The API server thought that the pod was running, but the kubelet may have reported late.
         finished.is_some_and(|finished| finished + CLOCK_SKEW_SECONDS < began)
     } else {
         let was_disrupted =
@@ -256,7 +261,7 @@ fn own_end(progress: &Progress, before: Option<PodState>) -> Option<PodState> {
     was_first.then_some(end)
 }
 
-/// Pods are matched by name, as in Volcano.
+/// Finds a pod's slot from its name, as Volcano does.
 struct Slots<'a> {
     job: &'a str,
     tasks: HashMap<&'a str, usize>,

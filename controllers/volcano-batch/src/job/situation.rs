@@ -1,4 +1,4 @@
-//! All that a decision about a Job rests on.
+//! The input of a Job's state machine.
 
 use std::sync::Arc;
 
@@ -10,14 +10,14 @@ use crate::api::{Command, Job, PodGroup};
 
 pub(super) struct Situation {
     pub(super) job: Arc<Job>,
-    /// Those that it controls, and any that an earlier Job of its name has left.
+    /// The pods that the Job controls, and any left by an earlier Job of the same name.
     pub(super) pods: Vec<Arc<Pod>>,
-    /// The names of pods that the API server no longer has, and the store still does. The watch is
-    /// yet to tell how they ended.
+    /// The names of pods that are deleted on the API server but are still in the store. The watch
+    /// has not yet delivered their final state.
     pub(super) ghosts: Vec<Text>,
     pub(super) departures: departures::OfJob,
     pub(super) group: Option<Arc<PodGroup>>,
-    /// Oldest first.
+    /// The Job's Commands, oldest first.
     pub(super) commands: Vec<Arc<Command>>,
     /// For each task, the value of its template's PriorityClass.
     pub(super) priorities: Vec<i32>,

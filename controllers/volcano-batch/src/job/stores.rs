@@ -1,4 +1,4 @@
-//! What the stores know of a Job, and the live reads that replace it where a mistake would hurt.
+//! Gathers a Job's situation from the stores, or from live reads where stale data would do harm.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -46,7 +46,7 @@ pub(super) fn job_of(pod: &Pod) -> Option<ObjectKey> {
     owner_key(&pod.meta, pod.owner.as_deref(), JOBS.resource)
 }
 
-/// The pods of a Job that still have its label, from the API server.
+/// Lists a Job's pods from the API server. Pods that have lost the job-name label are not found.
 pub(super) async fn labelled_pods(job: &ObjectKey, api: &Api) -> Result<Vec<Pod>, ApiError> {
     if !is_label_value(&job.name) {
         return Ok(Vec::new());
@@ -81,7 +81,8 @@ impl Stores {
         queue: &WorkQueue<ObjectKey>,
         departures: Departures,
     ) -> [Subscription; 5] {
-        // A refusal's message may differ on each try, and storing it must not end the backoff.
+        // Ignore changes to the status message. A rejection's message may differ on each attempt,
+        // and writing it must not trigger a reconcile that bypasses the backoff.
         let but_message = |job: &Job| {
             let mut status: Status = job.status.clone();
             status.state.message = Default::default();
@@ -128,7 +129,7 @@ impl Stores {
         }
     }
 
-    /// The same from the API server, for a Job that has just been read from there.
+    /// Like [`Self::situation`], but reads from the API server. `job` must come from a live read.
     pub(super) async fn live_situation(
         &self,
         job: Arc<Job>,
@@ -137,7 +138,7 @@ impl Stores {
     ) -> Result<Situation> {
         let (key, namespace) = (&job.meta.key, Scope::Namespace(job.meta.key.namespace.clone()));
         let mut pods = labelled_pods(key, api).await?;
-        // No selector finds a pod whose label was changed.
+        // The list misses pods whose label was changed, so read those by name.
         for pod in
             self.pods_by_job.get(key).iter().filter(|pod| !pod.labels.has(JOB_NAME, &key.name))
         {
@@ -159,7 +160,8 @@ impl Stores {
         let stored = situation.pods.iter().map(|pod| pod.meta.name());
         situation.ghosts = stored.filter(|name| !names.contains(name)).cloned().collect();
         situation.pods = pods.into_iter().map(Arc::new).collect();
-        // The store drops a pod a moment before its departure is noted.
+        // Read the departures again, because the store drops a pod just before its departure is
+        // noted.
         situation.departures = departures.of(key);
         situation.now = Timestamp::now();
         Ok(situation)

@@ -1,4 +1,4 @@
-//! Provides and removes what a Job has beside its pods: claims, plugins' objects and its PodGroup.
+//! Creates and deletes a Job's supporting objects: claims, plugins' objects and the PodGroup.
 
 use anyhow::{Error, Result};
 use controllers_framework::{ChangeStatus, Plan, Receipt, Writer};
@@ -13,11 +13,11 @@ use super::{
 };
 use crate::api::{GroupSpec, JOBS, Job, Live};
 
-/// Why upkeep did not come to its end.
+/// The reason why upkeep stopped early.
 pub(super) enum Setback {
-    /// Nobody has been told of it yet, and no watch will say when it is over.
+    /// An obstacle that has not been reported yet. No watch event will signal that it is resolved.
     Obstacle(Obstacle),
-    /// A request failed. If that was a refusal, the writer has warned of it.
+    /// A request failed. If the API server rejected it, the writer has already emitted a Warning.
     Error(Error, Option<Obstacle>),
     /// The Job itself was written, so the step must be decided again.
     JobEdited,
@@ -43,7 +43,7 @@ async fn apply(writer: &Writer, plan: Plan, refusal: &'static str) -> Result<Rec
     }
 }
 
-/// Whether the status says that all is provided, for the present number of replicas.
+/// Whether the status shows that all claims and plugins' objects exist for the current replicas.
 pub(super) fn is_recorded(job: &Job, Draft { status, ledger }: &Draft) -> bool {
     let mut entries = plugins::entries(job).chain(volumes::entries(job));
     entries.all(|(key, value)| status.controlled_resources.get(&key) == Some(&value))
@@ -54,7 +54,8 @@ fn replicas(job: &Job) -> Vec<u32> {
     job.spec.tasks.iter().filter(|_| !job.spec.plugins.is_empty()).map(|it| it.replicas).collect()
 }
 
-/// Looks at everything. The PodGroup comes last, since it takes a share of the queue.
+/// Creates or updates all supporting objects. The PodGroup is created last, because it reserves
+/// capacity in the queue.
 pub(super) async fn provide_all(
     writer: &Writer,
     (situation, live): (&Situation, &Live<Job>),
@@ -67,7 +68,8 @@ pub(super) async fn provide_all(
 
     let receipt =
         apply(writer, volumes::provide(live, forwards, api).await??, volumes::REFUSAL).await?;
-    // If the API server keeps nothing of the edit, deciding again would never end.
+    // Decide again only if the Job really changed. If the API server drops the edit, this would
+    // otherwise loop forever.
     let mut writes =
         receipt.results.iter().filter(|it| matches!(it.status, ChangeStatus::Written { .. }));
     if writes.any(|write| write.resource == JOBS.resource) {
@@ -94,7 +96,7 @@ pub(super) async fn follow_minimums(
     apply(writer, Plan::of(update), group::REFUSAL).await.map(drop)
 }
 
-/// A container that restarts cannot start without it.
+/// Recreates the `svc` plugin's ConfigMap if it is missing. Containers cannot restart without it.
 pub(super) async fn restore_config_map(
     writer: &Writer,
     job: &Job,
@@ -113,7 +115,8 @@ pub(super) async fn remove_all(
     draft: &mut Draft,
 ) -> Result<(), Setback> {
     let removal = group.as_ref().and_then(|group| group::removal(job, group));
-    // Neither waits for the other, since the group holds a share of the queue.
+    // Try both deletions even if the first fails. The PodGroup goes first, because it reserves
+    // capacity in the queue.
     let of_group = apply(writer, Plan::of(removal), group::REFUSAL).await;
     apply(writer, objects::remove(job, writer.api()).await?, plugins::REFUSAL).await?;
     plugins::remove_entries(&mut draft.status);

@@ -1,4 +1,4 @@
-//! Finds what admission may have let through, and no pod could be made from.
+//! Finds mistakes that admission may have missed and that prevent building a Job's pods.
 
 use controllers_framework::input::{
     go_duration,
@@ -8,10 +8,10 @@ use controllers_framework::input::{
 use super::plugins::Plugins;
 use crate::{api::Job, graph};
 
-/// With more, the ledger might not fit into the Job.
+/// The limit on a Job's replicas. With more, the ledger might not fit into the Job object.
 pub(super) const MOST_PODS: u32 = 100_000;
 
-/// The plugins of a valid Job, or its mistake.
+/// Validates a Job and returns its plugins. The error describes the first mistake.
 pub(super) fn plugins_of(job: &Job) -> Result<Plugins, String> {
     check(job).and_then(|()| Plugins::of(job))
 }

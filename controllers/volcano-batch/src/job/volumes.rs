@@ -1,4 +1,4 @@
-//! A Job's PersistentVolumeClaims. They outlast restarts, and go only with the Job.
+//! A Job's PersistentVolumeClaims. They survive restarts, and are deleted only with the Job.
 
 use anyhow::Result;
 use controllers_framework::{Change, Plan};
@@ -13,7 +13,8 @@ pub(super) const CLAIMS: Kind<Owned> =
     Kind::new(&Resource::new("", "v1", "PersistentVolumeClaim", "persistentvolumeclaims"));
 pub(super) const REFUSAL: &str = "PVCError";
 
-/// Volcano takes 12 random characters. These look the same, but a second try gives the same ones.
+/// Returns a name suffix that looks like Volcano's 12 random characters. It is deterministic, so
+/// that a retry does not create a second object.
 pub(super) fn suffix(job: &Job, purpose: &str) -> String {
     let hash = digest(&SHA256, format!("{}/{purpose}", job.meta.uid).as_bytes());
     hash.as_ref()
@@ -23,7 +24,7 @@ pub(super) fn suffix(job: &Job, purpose: &str) -> String {
         .collect()
 }
 
-/// The claim of an entry of `spec.volumes`, whether or not the entry names it yet.
+/// Returns the claim name for an entry of `spec.volumes`, generating one if the entry has none.
 pub(super) fn claim_name(job: &Job, position: usize) -> Text {
     match &job.spec.volumes[position].volume_claim_name {
         name if name.is_empty() => {
@@ -33,14 +34,14 @@ pub(super) fn claim_name(job: &Job, position: usize) -> Text {
     }
 }
 
-/// Their entries in `status.controlledResources`.
+/// Returns the claims' entries for `status.controlledResources`.
 pub(super) fn entries(job: &Job) -> impl Iterator<Item = (Text, Text)> {
     let names = (0..job.spec.volumes.len()).map(|position| claim_name(job, position));
     names.map(|name| (format!("volume-pvc-{name}").into(), name))
 }
 
-/// Creates the claims that have no name, and then writes their names into the Job. The same write
-/// marks the Job if its queue `forwards`.
+/// Plans to create a claim for each volume that names none, and then to write the names into the
+/// Job. If `forwards` is true, the same write adds the job-forwarding annotation.
 pub(super) async fn provide(
     live: &Live<Job>,
     forwards: bool,

@@ -1,4 +1,4 @@
-//! Makes the Jobs of due steps from their templates and patches, which no store keeps.
+//! Builds the Jobs of due steps. The templates and patches are not cached, so they are read live.
 
 use anyhow::Result;
 use controllers_framework::{Change, Operation, Plan};
@@ -15,11 +15,12 @@ use crate::api::{
     CREATED_BY_TEMPLATE, FlowStep, JOB_TEMPLATES, JOBS, JobFlow, JobTemplate, Live, controlled_by,
 };
 
-/// Limits of one reconcile, so that other flows get their turn. Each new Job wakes the flow again.
+/// These two limits keep one reconcile from delaying other flows. Each new Job requeues its flow,
+/// which then starts the remaining steps.
 const MOST_CREATIONS: usize = 50;
 const MOST_BYTES: usize = 2 << 20;
 
-/// `due` has positions of steps.
+/// Returns the changes that create the Jobs of due steps. `due` holds positions in `flow.steps`.
 pub(super) async fn creations(
     live: &Live<JobFlow>,
     due: &[usize],
@@ -31,7 +32,7 @@ pub(super) async fn creations(
         let step = &flow.steps[position];
         let key = template_key(flow, step);
         let template = Live::<JobTemplate>::read(api, JOB_TEMPLATES.resource, &key).await?;
-        // The watch will say that it is gone.
+        // The template was deleted. Its watch event will requeue the flow.
         let Some(template) = template else { continue };
         let patch = spec.flows[position].patch.map_or("{}", RawValue::get);
         bytes += template.size() + patch.len();
@@ -45,7 +46,7 @@ pub(super) async fn creations(
     Ok(creations)
 }
 
-/// Adds what one reconcile does not show, for the `plan` command.
+/// Adds forecasts of what later reconciles will do, for the `plan` command.
 pub(super) fn forecast(live: &Live<JobFlow>, decision: &Decision, plan: &mut Plan) -> Result<()> {
     let (flow, Patches { spec }) = (&live.record, live.parse()?);
     let started = plan.changes().filter(|it| it.operation() == Operation::Create).count();

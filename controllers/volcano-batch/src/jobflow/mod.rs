@@ -26,7 +26,7 @@ use crate::{
 
 struct FlowController {
     flows: Store<JobFlow>,
-    /// Those that are under way.
+    /// Indexes only the flows that are still in progress.
     flows_by_namespace: Index<JobFlow, Text>,
     templates: Store<JobTemplate>,
     jobs: Store<Job>,
@@ -94,7 +94,8 @@ impl FlowController {
         };
         let mut decision = decide(&flow);
         let mut plan = decision.plan(&flow, &jobs);
-        // A stale flow may not know yet of a step that has completed and gone.
+        // Decide again from a live read. A stale record may miss a step that has completed and
+        // whose Job was deleted.
         if decision.deletes || !decision.due.is_empty() {
             let Some(live) = Live::<JobFlow>::reread(writer.api(), &flow.meta).await? else {
                 return Ok(None);

@@ -4,14 +4,15 @@ use std::collections::{HashMap, HashSet, VecDeque};
 
 use serde_json::{Map, Value};
 
-/// How a field of the patch meets that of the template. Any field without a rule is replaced.
+/// How a field of the patch is merged into the template. A field without a rule is replaced.
 enum Rule {
-    /// An object, field by field.
+    /// Merges an object field by field.
     Fields(&'static [(&'static str, Rule)]),
-    /// A list, entry by entry. The first of these keys that an entry shares with one of the
-    /// template's says which that is. An entry that matches none is added. `+` joins fields.
+    /// Merges a list entry by entry. Entries are matched by the first of these keys that gives a
+    /// match, and an entry without a match is appended. A key such as `a+b` compares two fields.
     Entries(&'static [&'static str], &'static Rule),
-    /// The CRD fills this JSON into every patch, so it says nothing of what the user wants.
+    /// Ignores this JSON value if the template sets the field, because the CRD adds it to every
+    /// patch as a default.
     Defaulted(&'static str),
     Replace,
 }
@@ -44,7 +45,7 @@ const JOB: Rule = Fields(&[
     ("maxRetry", Defaulted("3")),
 ]);
 
-/// Both are the spec of a Job.
+/// Returns `spec` with `patch` merged into it. Both have the shape of a Job's spec.
 pub(super) fn patched(mut spec: Value, mut patch: Value) -> Value {
     let Some(fields) = patch.as_object_mut() else { return spec };
     name_tasks(&mut spec, fields);
@@ -52,13 +53,13 @@ pub(super) fn patched(mut spec: Value, mut patch: Value) -> Value {
     spec
 }
 
-/// A task of the patch that has no name means the template's task at the same position.
+/// Gives each unnamed task of the patch the name of the template's task at the same position.
 fn name_tasks(spec: &mut Value, patch: &mut Map<String, Value>) {
     let tasks = spec.get_mut("tasks").and_then(Value::as_array_mut).into_iter().flatten();
     let mut patches = patch.get_mut("tasks").and_then(Value::as_array_mut).into_iter().flatten();
     for (position, task) in tasks.enumerate() {
         let (task, patch) = (task.as_object_mut(), patches.next().and_then(Value::as_object_mut));
-        // It is the name that admission would give it.
+        // Admission would give an unnamed task this name.
         let name =
             task.map(|task| task.entry("name").or_insert(format!("default{position}").into()));
         if let Some((name, patch)) = name.zip(patch) {
@@ -96,7 +97,7 @@ fn merge_entries(target: &mut Vec<Value>, patch: Vec<Value>, keys: &[&str], rule
             positions.entry(key).or_default().push_back(position);
         }
     }
-    // No two entries of the patch land on the same one, and a better key has the first choice.
+    // Each entry of the template is matched at most once, and earlier keys take precedence.
     let (mut taken, mut places) = (HashSet::new(), vec![None; patch.len()]);
     for key in keys {
         for (entry, place) in patch.iter().zip(&mut places).filter(|(_, place)| place.is_none()) {

@@ -1,4 +1,4 @@
-//! Which steps of a JobFlow may start, and what is written.
+//! Decides which steps of a JobFlow may start, and what to write.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use crate::{
     graph,
 };
 
-/// The reason of Volcano's Warnings about a flow.
+/// The Event reason that Volcano uses for Warnings about a JobFlow.
 pub(super) const PROBLEM: &str = "SyncJobFlow";
 const MOST_WARNINGS: usize = 5;
 
@@ -19,13 +19,13 @@ pub(super) struct Decision {
     pub(super) status: FlowStatus,
     /// The positions of the steps that need a Job now.
     pub(super) due: Vec<usize>,
-    /// Those that would, but have no JobTemplate. They hold up no other step.
+    /// The positions of due steps that have no JobTemplate. They do not block unrelated steps.
     lacking: Vec<usize>,
-    /// Whether the flow has succeeded, and has Jobs that it is not to keep.
+    /// Whether the flow has succeeded and still has Jobs that `jobRetainPolicy` says to delete.
     pub(super) deletes: bool,
 }
 
-/// `jobs` are those that the flow controls.
+/// Decides what to do for a flow. `jobs` are the Jobs that the flow controls.
 pub(super) fn decide(
     flow: &JobFlow,
     jobs: &[Arc<Job>],
@@ -57,8 +57,8 @@ pub(super) fn decide(
 }
 
 impl Decision {
-    /// The Jobs of due steps are to be added after it, so that none starts for a step's end that
-    /// could yet be forgotten.
+    /// Plans the Warnings, the status write and the deletions. Append the creation of Jobs after
+    /// these, so that a step starts only once the completion of its dependencies is stored.
     pub(super) fn plan(&self, flow: &JobFlow, jobs: &[Arc<Job>]) -> Plan {
         let mut plan = Plan::default();
         let steps = flow.steps.iter().map(|step| (&step.name, &step.depends_on.targets[..]));

@@ -1,4 +1,4 @@
-//! A JobFlow's status, which is also its memory of the steps that have ended.
+//! Computes a JobFlow's status, which is also how the controller remembers finished steps.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -10,14 +10,14 @@ use crate::api::{
     whole_seconds,
 };
 
-/// A Job that restarts without end must not make the status grow without end.
+/// Limits `runningHistories`, so that a Job that keeps restarting cannot grow the status forever.
 const MOST_HISTORY: usize = 100;
 
 pub(super) fn job_name(flow: &JobFlow, step: &str) -> String {
     format!("{}-{step}", flow.meta.name())
 }
 
-/// `jobs` are those that the flow controls.
+/// Returns the flow's next status. `jobs` are the Jobs that the flow controls.
 pub(super) fn next(flow: &JobFlow, jobs: &[Arc<Job>], now: Timestamp) -> FlowStatus {
     let before = &flow.status;
     let mut status =
@@ -51,7 +51,7 @@ pub(super) fn next(flow: &JobFlow, jobs: &[Arc<Job>], now: Timestamp) -> FlowSta
 fn note(status: &mut FlowStatus, job: &Job, now: Timestamp) {
     let (name, state) = (job.meta.name(), job.status.state.phase);
     let recorded = status.conditions.get(name).and_then(|condition| condition.phase);
-    // No Job leaves a final phase, so this one is stale.
+    // A Job never leaves a final phase, so this record is stale.
     if recorded.is_some_and(Phase::is_final) && !job.status.phase().is_final() {
         return;
     }

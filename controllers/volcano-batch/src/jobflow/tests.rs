@@ -26,7 +26,7 @@ fn jobs(phases: &[(&str, &str)]) -> Vec<Arc<Job>> {
     phases.iter().map(job).collect()
 }
 
-/// With a template for each step but `lost`.
+/// Decides as if every step except `lost` had a JobTemplate.
 fn decide(flow: &JobFlow, jobs: &[Arc<Job>], now: Timestamp) -> Decision {
     plan::decide(flow, jobs, |step| step.name != "lost", now)
 }

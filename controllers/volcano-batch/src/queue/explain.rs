@@ -1,4 +1,4 @@
-//! What `explain` says of the queue of a PodGroup, or of a Volcano Job that has none.
+//! Explains problems with the queue of a PodGroup, or of a Volcano Job that has no PodGroup yet.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -25,14 +25,23 @@ use crate::{
     job::{JOB_NAME, TASK_NAME, explain::lacks_group},
 };
 
-/// The scheduler's configuration is not read, and by default it ignores parents.
+/// Qualifies findings about parent and child queues. The scheduler ignores the hierarchy by
+/// default, and `explain` does not read its configuration.
 const IF_HIERARCHICAL: &str = "if the scheduler's capacity plugin has enableHierarchy";
 
 const GROUP_NAME: &str = "scheduling.k8s.io/group-name";
 const PODS: Kind<Pod> =
     records::PODS.keeping(Fields::NONE.annotations(&[GROUP_NAME, TASK_NAME]).costly(&[Pod::USAGE]));
 
-/// Says whether the queue of a PodGroup, or of a pod that waits, is missing, closed or full.
+/// Adds to `answer` whether a queue is missing, closed, too small or full.
+///
+/// `question` may be about a PodGroup, a Volcano Job that has no PodGroup yet, or an unscheduled
+/// pod in a running PodGroup. This does nothing for other objects.
+///
+/// # Errors
+///
+/// Returns an error if the object cannot be decoded, or if the queues, PodGroups or pods that the
+/// answer depends on cannot be read.
 pub async fn explain_queue(_: Flags, question: &Question, answer: &mut Explanation) -> Result<()> {
     let api = question.api();
     let gang = match question.about(PODS)? {
@@ -47,10 +56,11 @@ pub async fn explain_queue(_: Flags, question: &Question, answer: &mut Explanati
         _ => return Ok(()),
     };
     let is_running = gang.as_ref().is_some_and(|gang| gang.phase == GroupPhase::Running);
-    // Only a list shows a queue's children, and tells a missing queue from a missing CRD.
+    // Only a list shows a queue's children, and distinguishes a missing queue from a missing CRD.
     let queues = match api.list_live(BUDGETS, &Scope::All, "").await {
         Err(error) if error.code() == Some(404) => return Ok(()),
-        // Many users may not list queues, and what runs does not depend on one.
+        // Many users lack permission to list queues, and a running group does not depend on its
+        // queue.
         Err(_) if is_running => return Ok(()),
         queues => queues.context("cannot list the queues")?,
     };
@@ -72,13 +82,14 @@ pub async fn explain_queue(_: Flags, question: &Question, answer: &mut Explanati
     Ok(())
 }
 
-/// A pod that waits in a group that runs must find room in the queue by itself.
+/// Returns a gang of one for an unscheduled pod in a running group. Such a pod must fit into the
+/// queue by itself.
 async fn latecomer(pod: &Pod, api: &Api) -> Option<Gang> {
     let name = pod.annotations.get(GROUP_NAME).filter(|name| is_dns_subdomain(name))?;
     if !pod.is_live() || pod.node_name.is_some() {
         return None;
     }
-    // A failure is reported with the group itself.
+    // A read error is ignored here, because the explanation of the group reports it.
     let group = api
         .read_live(GANGS, &ObjectKey::new(pod.meta.key.namespace.clone(), name.clone()))
         .await
@@ -92,7 +103,8 @@ async fn latecomer(pod: &Pod, api: &Api) -> Option<Gang> {
     })
 }
 
-/// A Job's `minResources` lacks what its pods give only as limits, as is usual for GPUs.
+/// Raises the gang's needs to what the Job's pods request. A Job's `minResources` omits resources
+/// that its templates list only as limits, which is common for GPUs.
 async fn count_pods_of_job(gang: &mut Gang, api: &Api) -> Result<()> {
     let is_admitted = gang.phase == GroupPhase::Inqueue && !gang.is_one_pod;
     let job = gang.owner.as_ref().filter(|it| it.is(JOBS.resource) && is_label_value(&it.name));
@@ -105,7 +117,7 @@ async fn count_pods_of_job(gang: &mut Gang, api: &Api) -> Result<()> {
     Ok(())
 }
 
-/// Volcano refuses an edit to a Job's queue.
+/// Advice for moving a Job to another queue. Volcano rejects edits to a Job's `spec.queue`.
 const ANOTHER_FOR_A_JOB: &str = "create the Job again with another spec.queue";
 
 fn how_to_move(gang: &Gang) -> &'static str {
@@ -122,14 +134,15 @@ fn how_to_move(gang: &Gang) -> &'static str {
 struct Tree(HashMap<Text, Budget>);
 
 impl Tree {
-    /// A queue and then its ancestors. Nothing but admission keeps parents from forming a cycle.
+    /// Returns a queue followed by its ancestors. It stops at a cycle, which only admission
+    /// prevents.
     fn lineage(&self, name: &str) -> Vec<&Budget> {
         let all = successors(self.0.get(name), |it| self.0.get(&parent_of(&it.queue)?.name));
         let mut seen = HashSet::new();
         all.take_while(|it| seen.insert(it.queue.meta.name())).collect()
     }
 
-    /// Why the queue takes no gang of any size: a reason, a message and advice.
+    /// Returns a reason, a message and advice if the queue accepts no gang of any size.
     fn obstacle(&self, name: &Text, other_queue: &str) -> Option<(&'static str, String, String)> {
         let lineage = self.lineage(name);
         let Some(Budget { queue, .. }) = lineage.first() else {
@@ -165,7 +178,8 @@ impl Tree {
         ))
     }
 
-    /// For a gang that waits in an open queue. It reports a lack of room.
+    /// Returns whether an open queue has room for a waiting gang. If not, adds a finding to
+    /// `answer`.
     async fn has_room(&self, gang: &Gang, api: &Api, answer: &mut Explanation) -> Result<bool> {
         let lineage = self.lineage(&gang.queue);
         let limits = lineage.iter().flat_map(|it| it.limits(gang).map(|limit| (&it.queue, limit)));
@@ -182,7 +196,7 @@ impl Tree {
 
         let mut admitted = Vec::new();
         let is_full_anyway = limits.iter().any(|(_, limit)| limit.is_full(Quantity::default()));
-        // Other groups' minimums are set aside only when the scheduler decides on admission.
+        // The scheduler reserves the minimums of other groups only when it decides on admission.
         if matches!(gang.phase, GroupPhase::New | GroupPhase::Pending)
             && !(limits.is_empty() || is_full_anyway || gang.has_started)
         {
@@ -215,7 +229,8 @@ impl Tree {
     }
 }
 
-/// `closed` is the queue and those above it that are closed too. They must be opened from the top.
+/// Builds the finding for a closed queue. `closed` is that queue and its closed ancestors, which
+/// must be opened from the top down.
 fn closure(
     queue: &Queue,
     state: QueueState,

@@ -1,4 +1,4 @@
-//! Volcano's gauges of a queue's PodGroups, under its names.
+//! The gauges of each queue's PodGroups that Volcano exports, under the same names.
 
 use std::sync::Arc;
 
@@ -24,7 +24,8 @@ impl Metrics {
         phases.into_iter().map(register).collect::<Result<_>>().map(Self)
     }
 
-    /// `None` for a queue that does not exist.
+    /// Sets a queue's gauges, or removes them if `groups` is `None` because the queue does not
+    /// exist.
     pub(super) fn set(&self, queue: &str, groups: Option<&[Arc<PodGroup>]>) {
         for (phase, gauge) in &self.0 {
             match groups.map(|groups| groups.iter().filter(|group| group.phase == *phase).count()) {

@@ -1,4 +1,4 @@
-//! Opens and closes Volcano's queues. Admission takes no Job into one that is not open.
+//! Opens and closes Volcano's queues. Admission accepts a Job only if its queue is open.
 
 pub(crate) mod explain;
 mod metrics;
@@ -83,7 +83,8 @@ impl QueueController {
     ) -> Outcome {
         let (mut queue, mut commands) = (self.queues.get(&key), self.commands_by_queue.get(&key));
         self.metrics.set(&key.name, queue.as_ref().map(|_| groups));
-        // A stale Command could undo a later one, and a stale queue make one seem needless.
+        // Read live. A stale Command could undo a newer one, and a stale queue could make a Command
+        // look unnecessary.
         if !commands.is_empty() {
             let is_for_it = |command: &Command| command.queue().as_ref() == Some(&key);
             let live = writer.api().list_live_where(COMMANDS, &Scope::All, "", is_for_it).await?;

@@ -1,4 +1,4 @@
-//! A queue's state follows from its parent's, its PodGroups and its newest Command.
+//! Derives a queue's state from its parent's state, its PodGroups and its newest Command.
 
 use std::{sync::Arc, time::Duration};
 
@@ -12,17 +12,19 @@ use crate::api::{CLOSED_BY_PARENT, Command, Queue, QueueState, after, time_betwe
 const ROOT: &str = "root";
 const OPEN: &str = "OpenQueue";
 const CLOSE: &str = "CloseQueue";
-/// About as long as Volcano retries. Opening a queue days later would be a surprise.
+/// How long `OpenQueue` waits for a closed parent, which is about as long as Volcano retries.
+/// Without a limit, a queue could open unexpectedly days later.
 const WAIT_FOR_PARENT: Duration = Duration::from_secs(180);
-/// Volcano applies the state without force, so after a hand-back it must still own the field.
+/// Volcano's field manager. Volcano applies the state without force, so it must still own the field
+/// if a user switches back.
 const FIELD_MANAGER: &str = "queue-controller";
 
 pub(super) struct Situation {
     pub(super) queue: Arc<Queue>,
     pub(super) parent: Option<Arc<Queue>>,
-    /// In any phase.
+    /// Whether the queue has any PodGroup, in any phase.
     pub(super) has_groups: bool,
-    /// Oldest first.
+    /// The queue's Commands, oldest first.
     pub(super) commands: Vec<Arc<Command>>,
     pub(super) now: Timestamp,
 }
@@ -44,12 +46,12 @@ pub(super) fn plan(situation: &Situation) -> Plan {
         Change::patch(&queue.meta, patch, reason)
     };
     let opens = state == QueueState::Open && queue.is_closed_or_closing();
-    // While a queue is closed, the mark says whether it is to open with its parent.
+    // While a queue is closed, the annotation says whether it reopens with its parent.
     plan.then((by_parent != queue.is_closed_by_parent && !opens).then(|| mark(by_parent)));
     plan.then((queue.state != Some(state)).then(|| set_state(queue, state, reason)).flatten());
     plan.then(opens.then(|| mark(false)));
 
-    // The newest goes last, or an older one could take its place.
+    // Delete the newest Command last. Otherwise an older one could be left, and be executed.
     let others = commands.iter().filter(|it| order.is_none_or(|order| order.meta != it.meta));
     plan.then(others.map(|command| command.removal("is not the newest order for its queue")));
     if let Some(order) = order {
@@ -65,7 +67,7 @@ pub(super) fn plan(situation: &Situation) -> Plan {
             plan.recheck_in(left);
         }
     }
-    // Last, since admission may refuse it, and the state does not depend on it.
+    // Set the parent last, because admission may reject it and the state does not depend on it.
     if queue.parent.is_none() && parent_of(queue).is_some() {
         plan.then([Change::patch(
             &queue.meta,
@@ -76,7 +78,7 @@ pub(super) fn plan(situation: &Situation) -> Plan {
     plan
 }
 
-/// A running manager goes on to the children once it has opened or closed their parent.
+/// Forecasts which child queues will open or close with this queue, for the `plan` command.
 pub(super) fn forecast(situation: &Situation, children: &[Arc<Queue>], plan: &mut Plan) {
     let Situation { queue, commands, .. } = situation;
     let (state, ..) = next_state(situation, newest_order(commands).map(|it| it.action.as_str()));
@@ -93,7 +95,7 @@ fn newest_order(commands: &[Arc<Command>]) -> Option<&Arc<Command>> {
     commands.iter().rfind(|command| [OPEN, CLOSE].contains(&command.action.as_str()))
 }
 
-/// The state, whether that is for the parent's sake, and why.
+/// Returns the next state, whether the queue is closed because of its parent, and the reason.
 fn next_state(situation: &Situation, order: Option<&str>) -> (QueueState, bool, &'static str) {
     let Situation { queue, parent, has_groups, .. } = situation;
     let is_parent_closed = parent.as_ref().is_some_and(|parent| parent.is_closed_or_closing());

@@ -1,6 +1,6 @@
-//! Whether a queue's `capability` has room for a gang, as Volcano's scheduler counts it.
+//! Checks whether a queue's `capability` has room for a gang, as Volcano's scheduler counts it.
 //!
-//! Only `explain` reads these records, so a running manager keeps no amounts.
+//! Only `explain` reads these records, so a running manager does not cache resource amounts.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -14,12 +14,12 @@ use crate::api::{GroupPhase, POD_GROUPS, QUEUES, Queue};
 pub(super) const BUDGETS: Kind<Budget> = Kind::new(QUEUES.resource);
 pub(super) const GANGS: Kind<Gang> = Kind::new(POD_GROUPS.resource);
 
-/// A queue and its amounts.
+/// A queue, with its capability and its allocated resources.
 #[derive(PartialEq)]
 pub(super) struct Budget {
     pub(super) queue: Queue,
     capability: Resources,
-    /// The scheduler includes that of the queues below it.
+    /// Includes the allocations of child queues, which the scheduler adds in.
     allocated: Resources,
 }
 
@@ -33,9 +33,9 @@ pub(super) struct Gang {
     pub(super) size: usize,
     pub(super) task_minimums: BTreeMap<Text, u32>,
     pub(super) owner: Option<Arc<Owner>>,
-    /// Whether any of its pods has started. What they take is then part of what is allocated.
+    /// Whether any of its pods has started. Their resources are then already counted as allocated.
     pub(super) has_started: bool,
-    /// Whether `needs` are those of one more pod for a group that runs.
+    /// Whether `needs` describes a single extra pod of a running group.
     pub(super) is_one_pod: bool,
 }
 
@@ -68,13 +68,15 @@ impl Limit<'_> {
         self.needed > self.capability
     }
 
-    /// `reserved` is for other groups that are admitted, and have no pod running yet.
+    /// Whether the gang does not fit now. `reserved` is the amount set aside for other admitted
+    /// groups that have no running pod yet.
     pub(super) fn is_full(&self, reserved: Quantity) -> bool {
         self.needed.plus(self.allocated).plus(reserved) > self.capability
     }
 }
 
-/// The scheduler passes over `pods`, and over a quota's names such as `requests.cpu`.
+/// Whether the scheduler counts a resource. It ignores `pods`, and ResourceQuota names such as
+/// `requests.cpu`.
 fn is_counted(resource: &str) -> bool {
     ["cpu", "memory", "ephemeral-storage"].contains(&resource)
         || resource.starts_with("hugepages-")

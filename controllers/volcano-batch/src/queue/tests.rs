@@ -9,7 +9,7 @@ use serde_json::json;
 use super::plan::{Situation, forecast, plan};
 use crate::api::{CLOSED_BY_PARENT, COMMANDS, QUEUES, Queue};
 
-/// A state that ends in `*` has the mark of having been closed with the parent.
+/// Builds a queue. If `state` ends in `*`, the queue has the closed-by-parent annotation.
 fn queue(name: &str, state: &str) -> Builder<Queue> {
     let queue = object(QUEUES, name).status(&json!({"state": state.trim_end_matches('*')}));
     let queue = if name == "root" { queue } else { queue.spec(&json!({"parent": "up"})) };

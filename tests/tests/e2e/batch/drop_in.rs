@@ -1,4 +1,4 @@
-//! Which controllers `*` means, and the binary under the name of Volcano's.
+//! Tests which controllers `*` selects, and how the binary behaves under the name of Volcano's.
 
 use std::os::unix::process::CommandExt;
 
@@ -74,7 +74,8 @@ fn under_volcanos_name_it_takes_volcanos_lease_and_needs_no_more_than_volcanos_r
         let has = |list: &str, word| list.split(' ').any(|known| known == word);
         let is_granted =
             GRANTED.iter().any(|(resources, verbs)| has(resources, resource) && has(verbs, verb));
-        // Only OwnerReferencesPermissionEnforcement asks for it, and Volcano lacks it too.
+        // Only OwnerReferencesPermissionEnforcement needs this permission, and Volcano lacks it
+        // too.
         assert!(is_granted || resource == "jobflows/finalizers", "{permission}");
     }
     cluster.forget_requests()?;
@@ -92,7 +93,7 @@ fn under_volcanos_name_it_takes_volcanos_lease_and_needs_no_more_than_volcanos_r
             "1h",
         )?;
 
-        // Once its pods are placed, a change to them costs no read of their owner.
+        // Once the pods are scheduled, a change to them must not trigger a read of their owner.
         kube.wait_for(
             "Pod",
             name_of(&owner),

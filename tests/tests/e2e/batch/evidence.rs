@@ -1,4 +1,4 @@
-//! What an action rests on: stored state and live reads, and no other manager at work.
+//! Actions must be based on stored state and live reads, and must wait for other managers to stop.
 
 use super::*;
 use crate::support::proxy::{Fault, Proxy};
@@ -59,7 +59,7 @@ fn a_lagging_store_is_no_eviction_and_restarts_nothing_twice() -> Result<()> {
     let restart = |action| policies(&[("PodFailed", action), ("PodEvicted", action)]);
     let old = pair(kube, "old", restart("RestartPod"))?;
 
-    // The store never shows these pods, which the Job's ledger has.
+    // The new pods will be in the Job's ledger, but will never reach the store.
     proxy.hold_back("pods");
     kube.create(job("new", &[task("a", 2, "")], restart("RestartJob")))?;
     set_group(kube, "new", "Inqueue")?;
@@ -69,7 +69,7 @@ fn a_lagging_store_is_no_eviction_and_restarts_nothing_twice() -> Result<()> {
     kube.wait_for(JOB, "new", PHASE, "Running")?;
     proxy.set(Fault::None);
 
-    // Now the store goes on showing the Job from before its restart.
+    // From here on, the store keeps showing the Job as it was before its restart.
     proxy.hold_back("jobs");
     report(kube, &old[0], Some(1))?;
     kube.wait_for(JOB, "old", RETRIES, 1)?;

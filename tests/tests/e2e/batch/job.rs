@@ -1,4 +1,4 @@
-//! A Job's life.
+//! The lifecycle of a Volcano Job.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 
@@ -63,7 +63,8 @@ fn plugins_and_claims_outlast_a_pods_restart_and_scaling_and_the_counts_outlast_
     kube.wait_for(JOB, "all", "/status/running", 3)?;
     manager.settle()?;
     kube.delete("ConfigMap", "all-svc")?;
-    // A container that restarts cannot mount it, and no count changes.
+    // Simulate a restarted container that cannot mount the ConfigMap. The pod counts do not change,
+    // but the controller must still recreate it.
     let waiting =
         json!([{"name": "worker", "ready": false, "restartCount": 1, "image": "a", "imageID": ""}]);
     kube.patch_status("Pod", "all-worker-1", json!({"containerStatuses": waiting}))?;

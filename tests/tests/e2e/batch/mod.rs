@@ -1,5 +1,5 @@
-//! Volcano's batch controllers, with none of Volcano's programs. The tests play scheduler and kubelet,
-//! and the manager has only the permissions that it declares.
+//! Tests of the Volcano batch controllers that run none of Volcano's programs. The tests act as the
+//! scheduler and the kubelet, and the manager has only the permissions that it declares.
 
 mod drop_in;
 mod evidence;
@@ -35,7 +35,7 @@ pub fn cluster() -> Result<Lent> {
     Ok(cluster)
 }
 
-/// Lets the limited user do what a command declares, and returns that.
+/// Grants the restricted user the permissions that a command declares, and returns them.
 fn grant(cluster: &ControlPlane, command: &mut Command) -> Result<Vec<Value>> {
     let declared: Value = serde_json::from_str(&output(command.arg("--print-requirements"))?)?;
     let permissions = declared["permissions"].as_array().unwrap();
@@ -81,7 +81,7 @@ pub fn run_pod(kube: &Kube, name: &str) -> Result<Value> {
     report(kube, &pod, None)
 }
 
-/// Admits a Job, runs its pods such as `a-0`, and waits until it says so.
+/// Admits a Job, runs the named pods (such as `a-0`), and waits until its status reflects that.
 fn run_job(kube: &Kube, job: &str, pods: &[&str]) -> Result<Vec<Value>> {
     set_group(kube, job, "Inqueue")?;
     let pods = pods
@@ -99,7 +99,7 @@ pub fn pair(kube: &Kube, name: &str, spec: Value) -> Result<Vec<Value>> {
     run_job(kube, name, &["a-0", "a-1"])
 }
 
-/// Waits until a pod is being deleted, and lets it go.
+/// Waits until a pod is terminating, and then completes its deletion.
 fn release(kube: &Kube, pod: &Value) -> Result<()> {
     wait_for_eviction(kube, name_of(pod))?;
     delete_pod(kube, pod, true)

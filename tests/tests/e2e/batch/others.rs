@@ -130,7 +130,7 @@ fn a_cron_job_makes_up_for_a_missed_run_replaces_it_and_prunes_a_terminated_one(
     let time = &missed["metadata"]["annotations"]["volcano.sh/cronjob-scheduled-timestamp"];
     assert!(time.as_str().unwrap().ends_with("-02-29T00:00:00+09:00"), "{time}");
 
-    // The next run comes by the clock, a few seconds from now.
+    // Let a timer trigger the next run, a few seconds from now.
     let since_last = Timestamp::now().duration_since(time.as_str().unwrap().parse()?).as_secs();
     kube.patch(cron, "cron", json!({"spec": {"schedule": format!("@every {}s", since_last + 3)}}))?;
     let next = only_job(&missed)?;

@@ -1,4 +1,4 @@
-//! What keeps a Job waiting. None of it ends the Job, or holds up another.
+//! Problems that keep a Job waiting. They must not fail the Job or delay other Jobs.
 
 use super::*;
 

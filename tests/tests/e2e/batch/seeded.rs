@@ -8,28 +8,28 @@ use std::{
 
 use super::*;
 
-/// It gets one fault at a time, so each costs one retry.
+/// This Job gets one fault at a time, so each fault costs one retry.
 const BY_POD: &str = "by-pod";
-/// It gets many at once, and those that overlap share a retry.
+/// This Job gets many faults at once, and overlapping faults share a retry.
 const BURST: &str = "burst";
-/// All faults within one version cost one retry.
+/// This Job restarts as a whole, so all faults within one version cost one retry.
 const WHOLE: &str = "whole";
-/// With the action and the replicas of each.
+/// The name, policy action and replicas of each Job.
 const JOBS: [(&str, &str, u32); 3] =
     [(BY_POD, "RestartPod", 6), (BURST, "RestartPod", 3), (WHOLE, "RestartJob", 2)];
 const MOST_SUCCESSES: usize = 3;
 
-/// What was done to the pods, and so what the Jobs must end up saying.
+/// Injects faults into pods and records them, so that the Jobs' final status can be checked.
 struct Chaos<'a> {
     kube: &'a Kube,
     random: fastrand::Rng,
-    /// By Job: the UIDs of the pods that were hit, or the versions that were.
+    /// For each Job, the UIDs of the pods that got a fault. For `WHOLE`, the Job versions instead.
     causes: BTreeMap<String, BTreeSet<String>>,
     /// The UID of each pod that was made to succeed, by name.
     successes: BTreeMap<String, Value>,
 }
 
-/// In its documented format.
+/// Parses a Job's ledger, relying only on its documented format.
 fn ledger(job: &Value) -> Value {
     let ledger =
         job["status"]["controlledResources"]["controller-manager.internal/ledger"].as_str();
@@ -55,19 +55,21 @@ impl Chaos<'_> {
         self.causes.get(job).map_or(0, BTreeSet::len)
     }
 
-    /// Moves each pod on as a scheduler and a kubelet would, and hits about `odds` of those that run.
+    /// Advances each pod as a scheduler and a kubelet would. Each running pod is ended or deleted
+    /// with a probability of about `odds`.
     fn tick(&mut self, odds: f32) -> Result<()> {
         for group in self.kube.list("PodGroup")?.iter().filter(|group| group["status"].is_null()) {
             self.kube
                 .patch("PodGroup", name_of(group), json!({"status": {"phase": "Inqueue"}}))
                 .ok();
         }
-        // The pods first, so that a ledger which has one means this pod or a later one.
+        // List the pods before the Jobs, so that a ledger entry refers to the listed pod or to a
+        // replacement, and never to an earlier pod.
         let pods = self.kube.list("Pod")?;
         let jobs = self.kube.list(JOB)?;
         for pod in &pods {
             let job = jobs.iter().find(|job| name_of(pod).starts_with(name_of(job))).unwrap();
-            // The manager may have deleted the pod meanwhile, and then nothing has happened to it.
+            // Ignore errors. If the manager has deleted the pod meanwhile, no fault was injected.
             self.tend(job, pod, odds).ok();
         }
         Ok(())
@@ -100,7 +102,8 @@ impl Chaos<'_> {
                 return Ok(());
             }
             _ if name_of(job) == BY_POD && is_recovering => return Ok(()),
-            // A pod that comes and goes before any manager records it leaves no trace.
+            // Delete only recorded pods. A pod that is removed before it is recorded raises no
+            // event.
             way @ (1 | 2) if is_recorded(job, pod, "live") => delete_pod(kube, pod, way == 1)?,
             _ => drop(report(kube, pod, Some(1))?),
         }
@@ -128,7 +131,7 @@ fn run(seed: u64) -> Result<()> {
         || chaos.successes.is_empty()
         || JOBS.iter().any(|(job, ..)| chaos.faults(job) < 3)
     {
-        // The limit spreads out a reconcile's writes, so that a kill falls between them.
+        // The rate limit spreads out a reconcile's writes, so that a kill can fall between them.
         let mut manager = start(
             &cluster,
             &[
@@ -169,7 +172,8 @@ fn run(seed: u64) -> Result<()> {
     eventually("each fault to be counted once", || {
         chaos.tick(0.0)?;
         check(&chaos)?;
-        // That may have been the status from before the last faults, which burst's range allows.
+        // Check again after settling. The range allowed for `BURST` is wide enough that a status
+        // from before the last faults could have passed.
         manager.settle()?;
         check(&chaos)
     })?;
@@ -186,7 +190,7 @@ fn run(seed: u64) -> Result<()> {
     Ok(())
 }
 
-/// `SEEDS=1,2,3` tries others.
+/// Set `SEEDS=1,2,3` to run other seeds.
 #[test]
 fn no_failure_is_missed_or_counted_twice_and_no_success_runs_again() -> Result<()> {
     let seeds = std::env::var("SEEDS").unwrap_or("1".into());

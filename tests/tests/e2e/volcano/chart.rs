@@ -7,7 +7,7 @@ use super::{installation::Installation, job_comparison::with_every_plugin, *};
 #[test]
 #[cfg_attr(not(VOLCANO_CHART), ignore = "needs VOLCANO_CHART")]
 fn it_works_with_the_deployments_arguments_and_within_its_role() -> Result<()> {
-    // These make the chart pass every argument that it can.
+    // These values make the chart pass every argument that it supports.
     let volcano = Installation::new(json!({
         "leader_elect_enable": true,
         "scheduler_name": "volcano",

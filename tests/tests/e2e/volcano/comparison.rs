@@ -1,5 +1,5 @@
-//! The same input through Volcano's controller manager and ours. Only the differences that the
-//! manual lists are taken out before the objects are compared.
+//! Gives the same input to Volcano's controller manager and to this one, and compares the results.
+//! Only the differences that the manual lists are removed first.
 
 use std::collections::BTreeMap;
 
@@ -27,7 +27,8 @@ fn groups(kube: &Kube) -> Result<BTreeMap<String, Value>> {
 }
 
 fn hypernodes(kube: &Kube) -> Result<BTreeMap<String, Value>> {
-    // Names end differently, so each gives way to its prefix and the value that it stands for.
+    // The managers generate different name suffixes, so replace each with the topology label's
+    // value.
     let (all, prefix) = (kube.list("HyperNode")?, Regex::new(r"^hypernode-\w+-tier\d-")?);
     let rename = |text: String, hypernode: &Value| {
         let (name, key) = (name_of(hypernode), hypernode["spec"]["tierName"].as_str().unwrap());

@@ -10,14 +10,15 @@ use super::*;
 const NAMESPACE: &str = "volcano-system";
 
 pub struct Installation {
-    /// Declared first, so that they stop before the control plane does.
+    /// Declared first, so that the programs stop before the control plane does.
     running: Vec<Box<dyn Send>>,
     pub cluster: ControlPlane,
     objects: Vec<Value>,
 }
 
 impl Installation {
-    /// The chart's CRDs, roles and configuration. Nothing runs yet. `custom` is its value of that name.
+    /// Installs the chart's CRDs, roles and configuration, but starts none of its programs.
+    /// `custom` is the chart value of that name.
     pub fn new(custom: Value) -> Result<Self> {
         let cluster = ControlPlane::start_without_crds()?;
         let (kube, files) = (&cluster.kube, &cluster.files);
@@ -48,7 +49,7 @@ impl Installation {
         Ok(Self { running: Vec::new(), cluster, objects })
     }
 
-    /// With all but a controller manager at work, on four nodes.
+    /// Installs Volcano on four nodes, and starts everything except Volcano's controller manager.
     pub fn whole(custom: Value) -> Result<Self> {
         let mut this = Self::new(custom)?;
         let (cluster, kube) = (&this.cluster, &this.cluster.kube);
@@ -119,8 +120,8 @@ impl Installation {
         Process::start(command.args(["--kubeconfig", &self.cluster.kubeconfig(User::Admin)?]))
     }
 
-    /// With the arguments, variables and ServiceAccount of the chart's Deployment. Only the addresses
-    /// differ, to stay on loopback.
+    /// Gives a command the arguments, environment and ServiceAccount of the chart's Deployment.
+    /// Only the addresses differ, so that it stays on loopback.
     fn as_deployment(&self, mut command: Command) -> Result<Command> {
         let pod = &self.find("Deployment", "volcano-controllers")["spec"]["template"]["spec"];
         let (container, text) =

@@ -1,4 +1,5 @@
-//! The same Jobs, CronJobs, JobFlows and colocation under both managers, each in a cluster of its own.
+//! Compares what both managers create for the same Jobs, CronJobs, JobFlows and colocation
+//! settings. Each manager runs in a separate cluster.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +8,7 @@ use tests::batch::*;
 
 use super::{installation::Installation, *};
 
-/// It has a `master` and two `worker`s that run on.
+/// Returns a Job with every plugin, and with one `master` and two `worker` pods that keep running.
 pub fn with_every_plugin(name: &str, queue: &str) -> Value {
     let plugins = json!({
         "env": [], "svc": [], "ssh": [], "mpi": [], "tensorflow": ["--chief=master"], "hcclrank": [],
@@ -19,7 +20,7 @@ pub fn with_every_plugin(name: &str, queue: &str) -> Value {
     job(name, &[task("master", 1, ""), task("worker", 2, "")], spec)
 }
 
-/// Between them, these set every field and argument that bears on what a Job gets.
+/// Returns Jobs that together set every field and argument that affects the created objects.
 fn jobs() -> Vec<Value> {
     let pod = |spec: Value| json!({"template": {"spec": spec}});
     let init = json!([{"name": "init", "image": "x", "resources": {"limits": {"memory": "1Gi"}}}]);
@@ -58,7 +59,7 @@ fn jobs() -> Vec<Value> {
     let metadata =
         merged(annotated(hints), labelled(json!({"volcano.sh/preemptable": "true", "team": "a"})));
     vec![
-        // Volcano applies plugins in a random order, on which the rank of a second master depends.
+        // Volcano applies plugins in a random order, which would decide a second master's rank.
         with_every_plugin("all", "default"),
         merged(job("options", &tasks, spec), metadata),
         job(
@@ -69,7 +70,7 @@ fn jobs() -> Vec<Value> {
     ]
 }
 
-/// What a manager makes, by kind and name.
+/// Runs one manager, and returns the resulting objects by kind and name.
 fn outcome<M>(start: impl Fn(&Installation) -> Result<M>) -> Result<BTreeMap<String, Value>> {
     let volcano = Installation::whole(json!({}))?;
     let (kube, _manager) = (&volcano.cluster.kube, start(&volcano)?);
@@ -103,7 +104,7 @@ fn outcome<M>(start: impl Fn(&Installation) -> Result<M>) -> Result<BTreeMap<Str
     )?;
     kube.patch("VolcanoCronJob", "cron", json!({"spec": {"suspend": false}}))?;
 
-    // Those with claims or GPUs find no node, so the scheduler is spared the decision.
+    // Admit the PodGroups by hand, because pods with claims or GPUs fit on no node here.
     for (job, pods) in [("all", 3), ("options", 6), ("ranks", 6)] {
         let group =
             format!("{job}-{}", kube.get("VolcanoJob", job)?["metadata"]["uid"].as_str().unwrap());
@@ -157,7 +158,8 @@ fn outcome<M>(start: impl Fn(&Installation) -> Result<M>) -> Result<BTreeMap<Str
     Ok(all)
 }
 
-/// Takes out what is random or a time, what others write, and the differences that docs/jobs.md lists.
+/// Removes random values, timestamps, fields that other components write, and the differences that
+/// docs/jobs.md lists.
 fn comparable(kind: &str, mut object: Value) -> Result<Value> {
     let remove = |object: &mut Value, pointer: &str| {
         let (parent, key) = pointer.rsplit_once('/').unwrap();
@@ -219,7 +221,8 @@ fn comparable(kind: &str, mut object: Value) -> Result<Value> {
     Ok(object)
 }
 
-/// Volcano's plugins add to these in a random order, and its lists of Jobs have none.
+/// Sorts the lists whose order is arbitrary in Volcano: those that plugins add to, and lists of
+/// Jobs.
 fn sort_lists(value: &mut Value) {
     let unordered = ["env", "ports", "volumes", "volumeMounts", "completedJobs", "jobStatusList"];
     match value {

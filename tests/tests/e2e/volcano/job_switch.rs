@@ -1,4 +1,4 @@
-//! Running Jobs change hands from Volcano's controller manager, and back.
+//! Switches running Jobs from Volcano's controller manager to this one, and back.
 
 use std::collections::BTreeSet;
 
@@ -8,7 +8,7 @@ use super::{installation::Installation, *};
 
 const JOB: &str = "VolcanoJob";
 
-/// All that must stay as it is.
+/// Returns the identity and data of every object that a switch must leave unchanged.
 fn identities(kube: &Kube) -> Result<BTreeSet<String>> {
     let mut all = BTreeSet::new();
     for kind in ["Pod", "PodGroup", "Service", "ConfigMap", "Secret", "NetworkPolicy"] {
@@ -40,7 +40,7 @@ fn start_job(kube: &Kube, name: &str) -> Result<()> {
     kube.wait_for(JOB, name, "/status/running", 3).map(drop)
 }
 
-/// Whoever manages the Job must count one failure once.
+/// Fails one pod, and checks that the current manager counts the failure exactly once.
 fn fail_once(kube: &Kube, name: &str, retries: u32) -> Result<()> {
     report(kube, &kube.get("Pod", &format!("{name}-worker-0"))?, Some(1))?;
     kube.wait_for(JOB, name, "/status/retryCount", retries)?;
@@ -96,7 +96,7 @@ fn running_jobs_change_hands_in_both_directions_with_no_pod_restarted() -> Resul
     })?;
     fail_once(kube, "ours", 1)?;
 
-    // The ledger that Volcano has carried along is void, and must restart nothing.
+    // Volcano has preserved the old ledger. It is now out of date, and must not cause a restart.
     drop(theirs);
     let (again, _ours) = (identities(kube)?, volcano.start_ours(&[])?);
     kube.wait_for_event("ours", "TwoOwners")?;

@@ -1,4 +1,5 @@
-//! Volcano's real programs judge. Each test is ignored unless a variable names its program.
+//! Tests against Volcano's real programs. Each test is ignored unless an environment variable gives
+//! the path of the program that it needs.
 
 mod chart;
 mod comparison;
@@ -34,7 +35,8 @@ fn under_volcanos_name(config_map: Value) -> Value {
     merged(config_map, json!({"metadata": {"name": CONFIG_MAP}}))
 }
 
-/// One pod for each kind of owner, with every hint that a group takes, and one bare pod.
+/// Creates a pod for each kind of owner and one without an owner, using every annotation that
+/// affects a PodGroup.
 fn create_pods(kube: &Kube) -> Result<()> {
     let inherited = annotated(json!({"volcano.sh/sla-waiting-time": "1h"}));
     let hints = json!({

@@ -1,4 +1,4 @@
-//! Volcano's scheduler on our objects, with none of Volcano's controllers running.
+//! Runs Volcano's scheduler on this manager's objects, with none of Volcano's controllers running.
 
 use http::Method;
 
@@ -25,14 +25,14 @@ fn any_shape_crd(group: &str, version: &str, kind: &str, plural: &str) -> Value 
     })
 }
 
-/// The scheduler, and what it needs besides our objects.
+/// Starts the scheduler, and creates the objects that it needs from other components.
 fn start_scheduler(program: &Path, cluster: &ControlPlane) -> Result<Process> {
     let kube = &cluster.kube;
     kube.create_all([
         any_shape_crd("scheduling.volcano.sh", "v1beta1", "Queue", "queues"),
         any_shape_crd("nodeinfo.volcano.sh", "v1alpha1", "Numatopology", "numatopologies"),
     ])?;
-    // No queue controller runs here, so the queue is made open.
+    // No queue controller runs here, so the test opens the queue itself.
     let queue = json!({
         "apiVersion": "scheduling.volcano.sh/v1beta1",
         "kind": "Queue",
@@ -50,7 +50,7 @@ fn start_scheduler(program: &Path, cluster: &ControlPlane) -> Result<Process> {
     Process::start(command.args(["--kubeconfig", &cluster.kubeconfig(User::Rival)?]))
 }
 
-/// It has room for one pod of a gang. Its name starts with that of its rack.
+/// Returns a Node with room for one pod of a gang. The first letter of its name is its rack.
 fn gpu_node(name: &str) -> Value {
     let room = json!({"cpu": "8", "memory": "8Gi", "pods": "10", "nvidia.com/gpu": "8"});
     let status = json!({"status": {"capacity": room, "allocatable": room}});
@@ -70,7 +70,7 @@ fn pods_of(kube: &Kube, gang: &str) -> Result<Vec<Value>> {
     Ok(pods)
 }
 
-/// The rack of each of its bound pods, such as `"aab"`.
+/// Returns the rack of each bound pod of a gang, such as `"aab"`.
 fn racks_of(kube: &Kube, gang: &str) -> Result<String> {
     let rack = |pod: &Value| pod["spec"]["nodeName"].as_str()?.chars().next();
     let mut racks: Vec<_> = pods_of(kube, gang)?.iter().filter_map(rack).collect();
@@ -125,7 +125,7 @@ fn the_scheduler_binds_gangs_whole_and_within_the_leaves_that_we_discover() -> R
     tree::wait_for_shape(kube, "((a1 a2) (b1 b2 b3) (c1 c2))")?;
     create_gang(kube, "three", 3, &one_leaf)?;
     wait_for_racks(kube, "three", "bbb")?;
-    // Four Nodes are free, but no leaf has four until two are moved.
+    // Four Nodes are free, but no leaf HyperNode has all four until two of them are moved.
     create_gang(kube, "four", 4, &one_leaf)?;
     stays_unbound(kube, "four")?;
     for name in ["c1", "c2"] {
@@ -133,7 +133,7 @@ fn the_scheduler_binds_gangs_whole_and_within_the_leaves_that_we_discover() -> R
     }
     wait_for_racks(kube, "four", "aacc")?;
 
-    // The scheduler writes to groups too, and neither side undoes the other.
+    // The scheduler also writes to PodGroups. Neither side may undo the other's writes.
     ours.settle()?;
     cluster.forget_requests()?;
     holds_for(2, "no group is written", || {

@@ -1,4 +1,4 @@
-//! Volcano's own end-to-end specs, unchanged, with ours as the only controller manager.
+//! Runs Volcano's own end-to-end specs, unchanged, against this controller manager alone.
 
 use super::{installation::Installation, *};
 
@@ -11,7 +11,7 @@ fn run(name: &str, selection: &str, specs: u32) -> Result<()> {
     let _manager = volcano.start_ours(&[])?;
     cluster.kube.wait_for("Queue", "default", "/status/state", "Open")?;
 
-    // The specs taint every Node, and one would call kubectl.
+    // Isolate the environment, because the specs taint every Node and one would call kubectl.
     let mut suite = Command::new(folder.join(format!("{name}.test")));
     suite.env_clear().envs([("HOME", &*cluster.files.path("home")), ("PATH", "")]);
     suite.env("KUBECONFIG", cluster.kubeconfig(User::Admin)?).env("VC_BIN", &folder);

@@ -26,7 +26,7 @@ fn volcanos_objects_are_taken_over_unchanged_and_handed_back() -> Result<()> {
     wait_until_settled(kube, 3)?;
     let before = identities(kube)?;
 
-    // Beside it, a dry run foretells only what the take-over then does.
+    // A dry run beside Volcano must predict only the writes that the real switch then makes.
     let rehearsal = start_ours(&cluster, &["--dry-run"])?;
     rehearsal.wait_for_metric("controller_manager_changes_total", &["hypernodes"], 3.0)?;
     rehearsal.settle()?;
@@ -44,7 +44,7 @@ fn volcanos_objects_are_taken_over_unchanged_and_handed_back() -> Result<()> {
         kube.check("HyperNode", &name, "/metadata/generation", 1)?;
     }
 
-    // What Volcano set counts as ours to remove.
+    // This manager must also remove an annotation that Volcano copied to the PodGroup.
     let job = kube.patch("Job", "job", annotated(json!({"volcano.sh/sla-waiting-time": null})))?;
     let inherited = "/metadata/annotations/volcano.sh~1sla-waiting-time";
     kube.wait_for("PodGroup", &group_of(&job), inherited, Value::Null)?;

@@ -1,4 +1,4 @@
-//! A plugin's arguments, read by the rules of Go's `flag` package.
+//! Parses a plugin's arguments by the rules of Go's `flag` package.
 
 use std::{collections::HashMap, ops::RangeInclusive};
 
@@ -9,7 +9,7 @@ pub(super) const PORTS: RangeInclusive<u32> = 1..=65535;
 pub(super) struct Arguments<'a> {
     given: &'a [Text],
     values: HashMap<&'a str, &'a str>,
-    /// About those that were passed over.
+    /// Warnings about arguments that were ignored.
     pub(super) remarks: Vec<String>,
 }
 
@@ -18,8 +18,8 @@ impl<'a> Arguments<'a> {
         Self { given, values: HashMap::new(), remarks: Vec::new() }
     }
 
-    /// `texts` and `numbers` take a value, after `=` or as the next argument. `switches` take one
-    /// only after `=`.
+    /// Parses the arguments, given the flag names of each type. `texts` and `numbers` take a value
+    /// after `=` or as the next argument. `switches` take a value only after `=`.
     pub(super) fn read(&mut self, texts: &[&str], numbers: &[&str], switches: &[&str]) {
         let mut rest = self.given.iter().map(Text::as_str);
         while let Some(argument) = rest.next() {
@@ -38,7 +38,7 @@ impl<'a> Arguments<'a> {
                 is_switch && as_switch(value).is_none() || is_number && as_number(value).is_none()
             };
             if value.is_none_or(is_wrong) {
-                // Its value may be a private key.
+                // Report only the name, because the value may be a private key.
                 let name = argument.split(['=', '\n']).next().unwrap_or_default();
                 let remark = "is not understood, so it and all after it are ignored";
                 return self.remarks.push(format!("the argument {name:.40?} {remark}"));
@@ -50,7 +50,7 @@ impl<'a> Arguments<'a> {
         self.values.get(name).copied().unwrap_or(default).into()
     }
 
-    /// The task that has a role. By default it is named after the role.
+    /// Returns the name of the task that has a role. It defaults to the name of the role.
     pub(super) fn role(&self, name: &str) -> Text {
         self.text(name, name)
     }
@@ -59,7 +59,7 @@ impl<'a> Arguments<'a> {
         self.values.get(name).map_or(default, |value| as_switch(value).unwrap_or(false))
     }
 
-    /// An error says why the value is not within `allowed`.
+    /// Returns a numeric argument, or an error message if it is not a number within `allowed`.
     pub(super) fn number(
         &self,
         name: &str,
@@ -74,7 +74,8 @@ impl<'a> Arguments<'a> {
         })
     }
 
-    /// For a value with which Volcano would still make pods, so that such a Job may be running.
+    /// Like [`Self::number`], but falls back to `default` with a warning. Use this where Volcano
+    /// accepts an invalid value, because a Job with that value may already be running.
     pub(super) fn number_or(
         &mut self,
         name: &str,
@@ -88,7 +89,8 @@ impl<'a> Arguments<'a> {
     }
 }
 
-/// With Go's prefixes for other bases, of which a leading zero is one.
+/// Parses an integer as Go does, with the prefixes `0x`, `0o` and `0b`, or a leading zero for
+/// octal.
 fn as_number(text: &str) -> Option<i64> {
     let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text).to_ascii_lowercase();
     if unsigned.split('_').any(str::is_empty) {

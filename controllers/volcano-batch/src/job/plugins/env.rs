@@ -1,4 +1,4 @@
-//! Tells each pod its index.
+//! Gives each container its pod's index as an environment variable.
 
 use super::{Arguments, Job, NewPod, Place, Plugin};
 

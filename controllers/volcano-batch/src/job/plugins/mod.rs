@@ -1,4 +1,4 @@
-//! A Job's `plugins`. Each edits the Job's pods, and may need objects beside them.
+//! A Job's `plugins`. Each plugin edits the Job's pods, and may need other objects too.
 
 mod arguments;
 mod env;
@@ -35,8 +35,8 @@ trait Plugin: Send + Sync {
 
 type Configure = fn(&mut Arguments<'_>, &Job) -> Result<Box<dyn Plugin>, String>;
 
-/// They edit a pod in this order. pytorch's init container needs nothing from the others, and
-/// hcclrank reads what pytorch sets.
+/// The plugins, in the order in which they edit a pod. pytorch's init container needs nothing from
+/// the earlier plugins, and hcclrank reads the `RANK` that pytorch sets.
 const PLUGINS: [(&str, Configure); 8] = [
     ("env", env::configure),
     ("svc", svc::configure),
@@ -48,10 +48,10 @@ const PLUGINS: [(&str, Configure); 8] = [
     ("hcclrank", hcclrank::configure),
 ];
 
-/// Those of one Job, with their arguments read.
+/// The plugins of one Job, with their arguments parsed.
 pub(super) struct Plugins {
     configured: Vec<Box<dyn Plugin>>,
-    /// About arguments that were passed over.
+    /// Warnings about arguments that were ignored.
     pub(super) remarks: Vec<String>,
 }
 
@@ -81,7 +81,7 @@ impl Plugins {
     }
 }
 
-/// What `status.controlledResources` has once the plugins are set up.
+/// Returns the entries that `status.controlledResources` has once the plugins are set up.
 pub(super) fn entries(job: &Job) -> impl Iterator<Item = (Text, Text)> {
     let names = job.spec.plugins.keys().filter(|name| **name != "hcclrank");
     names.map(|name| (format!("{ENTRY_PREFIX}{name}").into(), name.clone()))
@@ -109,7 +109,7 @@ fn host(job: &Job, task: &Task, index: u32) -> String {
     format!("{}.{}", hostname(job, task, index), subdomain.unwrap_or(job.meta.name()))
 }
 
-/// The indexes of a task's distinct hosts. With a fixed hostname there is only one.
+/// Returns the indexes of a task's distinct hosts. A task with a fixed hostname has only one.
 fn host_indexes(task: &Task) -> std::ops::Range<u32> {
     0..if task.template.hostname.is_empty() { task.replicas } else { task.replicas.min(1) }
 }

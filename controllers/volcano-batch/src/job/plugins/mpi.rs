@@ -1,4 +1,4 @@
-//! Tells the master its workers, and opens the port on which it reaches them.
+//! Gives the MPI master the list of its workers, and declares the port that it connects to.
 
 use shared_informers::Text;
 

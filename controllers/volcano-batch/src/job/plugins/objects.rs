@@ -1,6 +1,7 @@
-//! The Services, ConfigMaps, Secrets and NetworkPolicies of plugins.
+//! The Services, ConfigMaps, Secrets and NetworkPolicies that plugins create.
 //!
-//! No store holds these. Volcano's role may not list them all, and they are needed only now and then.
+//! These are read live and not cached. Volcano's ClusterRole cannot list all of these types, and
+//! the objects are rarely needed.
 
 use anyhow::Result;
 use controllers_framework::{Change, Plan};
@@ -21,21 +22,21 @@ pub(crate) const NETWORK_POLICIES: &Resource =
 
 const ALL: [Name; 5] = [svc::SERVICE, svc::HOSTS, svc::POLICY, ssh::SECRET, ray::HEAD_SERVICE];
 
-/// Which object of a Job is meant.
+/// Identifies one of the objects that a plugin creates for a Job.
 #[derive(Clone, Copy)]
 pub(crate) struct Name {
     pub(super) plugin: &'static str,
     pub(crate) resource: &'static Resource,
-    /// What follows the Job's name.
+    /// The object's name is the Job's name followed by this suffix.
     pub(super) suffix: &'static str,
 }
 
-/// Makes further `data` for a new object. It may take long.
+/// Generates extra `data` when an object is created, such as SSH keys. It may be slow.
 type FirstData = Box<dyn FnOnce() -> Result<Value, String> + Send + Sync>;
 
 pub(crate) struct Object {
     pub(crate) name: Name,
-    /// Its `data` is kept current. All else is only for its creation.
+    /// The desired object. Only its `data` is kept up to date after creation.
     pub(super) body: Value,
     pub(super) first_data: Option<FirstData>,
 }
@@ -54,7 +55,7 @@ impl Name {
     }
 }
 
-/// Creates those that are missing, and brings the others' data up to date.
+/// Plans to create the missing objects, and to update the `data` of the existing ones.
 pub(crate) async fn provide(
     job: &Job,
     wanted: Vec<Object>,
@@ -88,7 +89,8 @@ async fn create(job: &Job, object: Object) -> Result<Result<Change, String>> {
     Ok(Ok(Change::create(name.resource, name.key(job), body, reason)))
 }
 
-/// One that is not the Job's is used if it will do, and is never changed.
+/// Updates an existing object's `data`. An object that does not belong to the Job is never changed,
+/// but is accepted if it already has the right data.
 fn refresh(
     job: &Job,
     wanted: Value,
@@ -122,7 +124,7 @@ fn add_data(object: &mut Value, data: &Value) {
     }
 }
 
-/// Deletes those that the Job controls.
+/// Plans to delete the plugins' objects that the Job controls.
 pub(crate) async fn remove(job: &Job, api: &Api) -> Result<Plan> {
     let mut changes = Vec::new();
     for name in ALL.into_iter().filter(|name| job.spec.plugins.contains_key(name.plugin)) {

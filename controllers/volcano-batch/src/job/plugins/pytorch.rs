@@ -1,4 +1,4 @@
-//! Sets the variables of `torch.distributed`.
+//! Sets the environment variables that `torch.distributed` reads.
 
 use shared_informers::Text;
 
@@ -6,7 +6,8 @@ use super::{Arguments, Job, NewPod, PORTS, Place, Plugin, host};
 use crate::job::pod::Container;
 
 const WAITER: &str = "wait-for-master";
-/// The host, the port and the timeout are its arguments, so that they are never read as shell.
+/// Waits for the master. The host, port and timeout are passed as arguments, so that the shell
+/// never interprets them as code.
 const WAIT_SCRIPT: &str = r#"left=$3
 while ! { nc -z "$1" "$2" || : >"/dev/tcp/$1/$2"; } 2>/dev/null; do
   if [ "$left" -le 0 ]; then echo "$1:$2 did not answer within $3 s"; exit 1; fi
@@ -19,7 +20,7 @@ struct Pytorch {
     master: Text,
     worker: Text,
     port: u32,
-    /// The image and the timeout with which workers wait for the master.
+    /// The image and timeout of the init container that waits for the master, if it is enabled.
     waiter: Option<(Text, u32)>,
 }
 

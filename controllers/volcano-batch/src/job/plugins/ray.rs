@@ -14,10 +14,10 @@ pub(super) const HEAD_SERVICE: Name =
 const PORT_NAMES: [&str; 3] = ["gcs", "dashboard", "client-server"];
 
 struct Ray {
-    /// A task and its container.
+    /// The names of the head task and of its container.
     head: (Text, Text),
     worker: (Text, Text),
-    /// It is made of DNS labels, so no shell finds syntax in it.
+    /// Consists only of DNS labels, so it is safe in a shell command.
     head_host: String,
     ports: [u32; 3],
 }

@@ -44,7 +44,8 @@ impl Plugin for Ssh {
         let name = SECRET.of(job);
         let items = ["id_rsa", "id_rsa.pub", "authorized_keys", "config"]
             .map(|file| json!({"key": file, "path": format!(".ssh/{file}")}));
-        // The files belong to root, and another folder is for another user.
+        // The files belong to root. A custom folder implies another user, who must be able to read
+        // them.
         let mode = if self.folder == FOLDER_OF_ROOT { 0o600 } else { 0o644 };
         pod.mount_everywhere(
             json!({"name": name, "secret": {"secretName": name, "items": items, "defaultMode": mode}}),
@@ -66,7 +67,7 @@ impl Plugin for Ssh {
     }
 }
 
-/// The user's keys, or else new ones.
+/// Returns the Secret data for the user's keys, or for a new key pair if the user gave none.
 fn keys(private: &str, public: &str) -> Result<Value, String> {
     let (private, public) = match private {
         "" => generate().map_err(|error| format!("cannot generate a key: {error}"))?,
@@ -78,7 +79,7 @@ fn keys(private: &str, public: &str) -> Result<Value, String> {
 
 fn generate() -> anyhow::Result<(String, String)> {
     let key = PrivateKey::new(&mut getrandom::SysRng, 2048)?;
-    // RFC 4253, section 6.6. The modulus has its top bit set, and must not read as negative.
+    // RFC 4253, section 6.6. The modulus has its top bit set, so a leading zero keeps it positive.
     let modulus = [&[0], &*key.n_bytes()].concat();
     let with_length = |field: &[u8]| [&(field.len() as u32).to_be_bytes(), field].concat();
     let public = [b"ssh-rsa", &*key.e_bytes(), &modulus].map(with_length).concat();

@@ -1,4 +1,4 @@
-//! Gives each pod a DNS name, tells it those of the others, and keeps strangers out.
+//! Gives each pod a DNS name and the names of its peers, and blocks ingress from other pods.
 
 use serde_json::{Map, json};
 
@@ -31,7 +31,8 @@ pub(super) fn configure(arguments: &mut Arguments<'_>, _: &Job) -> Result<Box<dy
     }))
 }
 
-/// The ConfigMap's keys for a task's hosts and for their number, which are also variables.
+/// Returns the ConfigMap keys for a task's hosts and for their number. The environment variables
+/// have the same names.
 fn variables(task: &Task) -> [String; 2] {
     let name = task.name.replace('-', "_").to_uppercase();
     [format!("VC_{name}_HOSTS"), format!("VC_{name}_NUM")]

@@ -5,7 +5,7 @@ use shared_informers::Text;
 
 use super::{Arguments, Job, NewPod, PORTS, Place, Plugin, host};
 
-/// In the order of `TF_CONFIG`.
+/// The roles, in the order in which `TF_CONFIG` lists them.
 const ROLES: [&str; 4] = ["ps", "worker", "chief", "evaluator"];
 
 struct Tensorflow {
@@ -38,7 +38,7 @@ impl Plugin for Tensorflow {
                 (0..task.replicas).map(|at| format!("{}:{}", host(job, task, at), self.port));
             Some(format!("\"{role}\":{}", json!(Vec::from_iter(hosts))))
         });
-        // Put together by hand, since a JSON map would sort its keys.
+        // Format the JSON by hand, because a JSON map would sort the keys.
         let cluster = Vec::from_iter(members).join(",");
         let role = json!(self.role_of(&task.name).unwrap_or(&task.name));
         let config =

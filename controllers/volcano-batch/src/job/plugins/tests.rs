@@ -32,7 +32,7 @@ fn pod_of(job: &Live<Job>, task: usize, index: u32) -> Value {
     build(job, task, index).unwrap()
 }
 
-/// `NAME=value` for the first container of that list, and then `name:port`.
+/// Formats the first container in `list`: its variables as `NAME=value`, then ports as `name:port`.
 fn settings(pod: &Value, list: &str) -> String {
     let container = &pod["spec"][list][0];
     let text =

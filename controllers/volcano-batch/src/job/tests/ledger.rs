@@ -4,7 +4,7 @@ use crate::job::{
     policies::{Action, Event},
 };
 
-/// Format 1. Every later release must read it, so never edit it.
+/// A ledger in format 1. Every later release must be able to read it, so never edit it.
 const STORED: &str = concat!(
     r#"{"format":1,"seal":"Running 1735689600 2 1 0 3 1 1 2 0","#,
     r#""pods":{"a":{"live":"0-1,7","leaving":"2","succeeded":"3","failed":"4","earlier":"5","removing":"6"}},"#,

@@ -1,4 +1,4 @@
-//! The state machine, on a cluster that is a few maps.
+//! Tests of the state machine against an in-memory model of a cluster.
 
 mod commands;
 mod gang;
@@ -27,7 +27,7 @@ use crate::api::{
 
 struct World {
     job: Builder<Job>,
-    /// By name, without that of the Job.
+    /// The pods, by name without the Job's prefix.
     pods: BTreeMap<String, Builder<Pod>>,
     departures: OfJob,
     group: Option<Builder<PodGroup>>,
@@ -74,7 +74,7 @@ impl World {
         }
     }
 
-    /// Its pods are running, and what it took to get there is forgotten.
+    /// Creates a Job whose pods are running, and clears the history of its start.
     fn running(tasks: &[Value], spec: Value) -> Self {
         let mut world = Self::new(tasks, spec);
         world.start_pods();
@@ -82,7 +82,7 @@ impl World {
         world
     }
 
-    /// Two pods of the task `a`, and these policies.
+    /// Creates a running Job with these policies and two pods of the task `a`.
     fn with_policies(policies: &[Value]) -> Self {
         Self::running(&[task("a", 2)], json!({"policies": policies}))
     }
@@ -136,7 +136,7 @@ impl World {
         write.is_some()
     }
 
-    /// One reconcile. Returns whether it changed anything.
+    /// Runs one reconcile. Returns whether it changed anything.
     fn step(&mut self) -> bool {
         let (mut step, had_group) = (self.decide(), self.group.is_some());
         let has_written = self.store(&mut step);
@@ -186,7 +186,7 @@ impl World {
         self
     }
 
-    /// Settles, lets deleted pods go and pending ones run, and settles again.
+    /// Settles, completes pod deletions, starts pending pods, and settles again.
     fn start_pods(&mut self) -> &mut Self {
         self.settle().finish_deletions().settle();
         for pod in self.pods.values_mut().filter(|pod| pod.json()["status"]["phase"] == "Pending") {
@@ -195,7 +195,7 @@ impl World {
         self.settle()
     }
 
-    /// Its containers end now with these codes.
+    /// Terminates a pod's containers now, with these exit codes.
     fn end(&mut self, name: &str, codes: &[i32]) -> &mut Self {
         let state =
             |code| json!({"state": {"terminated": {"exitCode": code, "finishedAt": self.now}}});
@@ -205,7 +205,7 @@ impl World {
         self.edit(name, |pod| pod.status(&status))
     }
 
-    /// As the API server does it: a pod that runs gets a grace period, and any other goes at once.
+    /// Deletes a pod as the API server does. Only a running pod gets a grace period.
     fn delete(&mut self, name: &str) -> &mut Self {
         if self.pods[name].json()["status"]["phase"] != "Running" {
             return self.remove(name);
@@ -219,7 +219,7 @@ impl World {
         self.edit(name, |pod| pod.with(&json!({"metadata": metadata})))
     }
 
-    /// It goes while the manager watches.
+    /// Removes a pod while the manager is watching, so that its departure is noted.
     fn remove(&mut self, name: &str) -> &mut Self {
         let pod = self.pods.remove(name).unwrap().build();
         let (uid, progress) = (pod.meta.uid.clone(), pod.progress.clone().unwrap());
@@ -238,7 +238,7 @@ impl World {
         self
     }
 
-    /// A new manager knows only what is stored.
+    /// Simulates a restart of the manager, which loses everything that is not stored in objects.
     fn restart_manager(&mut self) -> &mut Self {
         self.departures.clear();
         self
@@ -261,7 +261,7 @@ impl World {
         self.pods.keys().map(String::as_str).collect()
     }
 
-    /// The version and the retries.
+    /// Returns the Job's `version` and `retryCount`.
     fn counters(&self) -> (u32, u32) {
         (self.status().version, self.status().retry_count)
     }

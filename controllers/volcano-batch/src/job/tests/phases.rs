@@ -38,7 +38,7 @@ fn the_minimums_decide_whether_a_job_has_failed() {
     for (spec, codes, expected) in [
         (json!({"minAvailable": 2}), [0, 1, 0], Completed),
         (json!({"minAvailable": 2}), [0, 0, 1], Failed),
-        // Below the sum of the tasks' minimums, those do not count.
+        // The tasks' minimums do not apply if `minAvailable` is below their sum.
         (json!({"minAvailable": 1}), [0, 1, 1], Completed),
         (json!({"minAvailable": 1}), [1, 1, 1], Failed),
         (json!({"minAvailable": 1, "minSuccess": 3}), [0, 0, 1], Failed),
@@ -58,7 +58,7 @@ fn enough_successes_complete_a_job_and_stop_its_other_pods() {
     let finished = world.end("a-1", &[0]).settle().status();
     assert_eq!((finished.phase(), finished.counts.terminating), (Completed, 2));
 
-    // They end well on SIGTERM, which is no success.
+    // A pod that exits with 0 on SIGTERM does not count as a success.
     let last = world.wait(5).end("a-0", &[0]).settle().finish_deletions().settle().status();
     assert_eq!(
         (last.counts.succeeded, last.counts.is_still(), last.state),

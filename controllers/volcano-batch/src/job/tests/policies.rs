@@ -71,7 +71,7 @@ fn a_targeted_restart_takes_only_its_pods() {
             json!({"policies": [on("*", action)]}),
         );
         world.end("a-3", &[0]).settle().end("a-0", &[1]).remove("a-1").set_group("Running");
-        // The gang is short for a moment, and that is no second cause.
+        // The restart briefly leaves the gang incomplete, which must not raise a second event.
         world.settle().set_group("Unknown").start_pods().created.sort();
         assert_eq!((world.created.join(" "), world.counters()), (expected.join(" "), (0, 1)));
         assert_eq!(
@@ -87,7 +87,7 @@ fn a_pod_that_succeeds_between_its_mark_and_its_deletion_does_not_run_again() {
     let mut step = world.command("AbortJob").decide();
     world.store(&mut step);
     world.edit("a-0", |pod| pod.annotation(OUT_OF_SYNC, "true")).end("a-0", &[0]);
-    // Its deletion is not seen to its end at once.
+    // The next manager finds the pod marked and succeeded, but not yet deleted.
     let mut step = world.restart_manager().decide();
     world.store(&mut step);
     world.set_deletion("a-0", 0).start_pods().command("ResumeJob").start_pods();
@@ -114,7 +114,7 @@ fn a_pod_that_fails_or_succeeds_on_its_way_out_was_evicted() {
         let mut world =
             World::with_policies(&[on("PodFailed", "TerminateJob"), on("PodEvicted", "AbortJob")]);
         world.delete("a-0").end("a-0", &[code]).settle();
-        // The kubelet's last word hides when the deletion began.
+        // The kubelet's final delete request overwrites the time at which the deletion began.
         world.wait(5).set_deletion("a-0", 0).settle();
         assert_eq!((world.status().counts.terminating, world.status().counts.succeeded), (1, 0));
         world.remove("a-0");

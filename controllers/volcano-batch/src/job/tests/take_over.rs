@@ -2,7 +2,7 @@ use super::*;
 use crate::job::{ledger::KEY, rivals::Rivals};
 
 impl World {
-    /// As if Volcano had run the Job so far.
+    /// Removes the ledger, as if Volcano had run the Job so far.
     fn without_ledger(mut self) -> Self {
         self.job = self.job.status(&json!({"controlledResources": {KEY: null}}));
         self
@@ -61,7 +61,7 @@ fn a_write_by_another_manager_voids_the_ledger_and_holds_the_job_for_a_minute() 
         assert_eq!((hold(&mut world), hold(world.wait(59))), (Some(60), Some(1)));
     }
     assert_eq!(hold(world.wait(1)), None);
-    // A manager that starts now finds a write from long ago.
+    // A manager that starts now sees that the other write is old, and does not wait.
     assert_eq!(
         Rivals::new(&[world.job.build()], world.now).hold(&world.job.build(), world.now),
         None
