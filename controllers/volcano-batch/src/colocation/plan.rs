@@ -87,9 +87,11 @@ fn checked(selector: LabelSelector) -> Result<Selector, String> {
     match expressions
         .find(|it| it.operator.ends_with("In") == it.values.as_ref().is_none_or(Vec::is_empty))
     {
-        Some(wrong) => {
-            Err(format!("at {:.80?}, only In and NotIn take values, and need some", wrong.key))
-        }
+        Some(wrong) => Err(format!(
+            "the expression for {:.80?} is invalid: In and NotIn need values, and other \
+             operators take none",
+            wrong.key
+        )),
         None => Selector::try_from(selector).map_err(|error| error.to_string()),
     }
 }

@@ -100,7 +100,10 @@ impl Decision {
                 Some(time) => self.record_run(&job.meta, time),
                 None if is_listed || job.status.phase().is_final() => {}
                 None => {
-                    let message = format!("the Job {} is not one of its runs", job.meta.name());
+                    let message = format!(
+                        "it owns the unfinished Job {}, which is not in status.active",
+                        job.meta.name()
+                    );
                     self.plan.warn(&cron_job.meta, "OrphanedJob", message);
                 }
             }
@@ -159,7 +162,7 @@ impl Decision {
             self.plan.warn(
                 meta,
                 "UnsupportedSchedule",
-                "the zone in its schedule goes over timeZone",
+                "the time zone in its schedule overrides timeZone. Use only timeZone",
             );
         }
         let since = self.status.last_schedule_time.unwrap_or(cron_job.created);
@@ -169,14 +172,14 @@ impl Decision {
             Some(next) => {
                 self.plan.recheck_in(time_between(*now, next) + Duration::from_millis(100))
             }
-            None => self.plan.warn(meta, "InvalidSchedule", "its schedule has no next time"),
+            None => self.plan.warn(meta, "InvalidSchedule", "its schedule matches no future time"),
         }
         let deadline = spec.starting_deadline_seconds.map_or(Duration::MAX, Duration::from_secs);
         let Some(time) = latest.filter(|time| time_between(*time, *now) < deadline) else { return };
         let missed = schedule.times_after(since).nth(MANY_MISSED).filter(|time| time <= now);
         if missed.is_some() && spec.starting_deadline_seconds.is_none() {
             let message =
-                format!("over {MANY_MISSED} runs were missed, and only the last is made up for");
+                format!("over {MANY_MISSED} runs were missed, and only the latest one starts");
             self.plan.warn(meta, "TooManyMissedTimes", message);
         }
 
@@ -191,7 +194,7 @@ impl Decision {
                 self.plan.warn(
                     meta,
                     "ForeignJob",
-                    format!("another Job has the name {}", key.name),
+                    format!("a run cannot start, since an unrelated Job is named {}", key.name),
                 );
             }
             (Some(_), _) => self.status.last_schedule_time = Some(time),
@@ -200,7 +203,7 @@ impl Decision {
                 self.plan.warn(
                     meta,
                     "ForbidConcurrent",
-                    "a run waits, since an earlier one is active",
+                    "a run waits, since an earlier Job is active and concurrencyPolicy is Forbid",
                 );
             }
             (None, policy) => {
@@ -208,7 +211,7 @@ impl Decision {
                     self.plan.warn(
                         meta,
                         "ReplaceConcurrent",
-                        "a run replaces one that is still active",
+                        "a new run replaces an active Job, since concurrencyPolicy is Replace",
                     );
                     self.replaced = active;
                 }
@@ -282,7 +285,9 @@ impl Decision {
             })]);
         }
         plan.then(
-            pruned.iter().map(|job| deletion(cron_job, job, "its CronJob keeps only newer ones")),
+            pruned
+                .iter()
+                .map(|job| deletion(cron_job, job, "it exceeds its CronJob's history limit")),
         );
         plan
     }

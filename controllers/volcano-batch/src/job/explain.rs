@@ -44,7 +44,7 @@ pub async fn explain_job(_: Flags, question: &Question, answer: &mut Explanation
     let Some(live) = question.about(Kind::<Live<Job>>::new(JOBS.resource))? else { return Ok(()) };
     let (job, api, now) = (live.record.clone(), question.api(), question.now());
     if job.meta.terminating {
-        answer.fact("JobDeleted", "It is being deleted, so nothing more is made for it.");
+        answer.fact("JobDeleted", "It is being deleted, so no more pods are created for it.");
         return Ok(());
     }
     phase(&job, now, answer);
@@ -54,8 +54,9 @@ pub async fn explain_job(_: Flags, question: &Question, answer: &mut Explanation
     retries(&job, answer);
     let goes_on = !phases::is_stopping(&job.status, &job.spec);
     if let Some(mistake) = validation::plugins_of(&job).err().filter(|_| goes_on) {
-        let finding = answer.problem(INVALID, format!("No pod is made for it, since {mistake}."));
-        finding.advise("Create the Job again without that mistake.");
+        let finding =
+            answer.problem(INVALID, format!("No pods can be created for it, since {mistake}."));
+        finding.advise("Fix that mistake, and create the Job again.");
         return Ok(());
     }
 
@@ -115,7 +116,8 @@ fn phase(job: &Job, now: Timestamp, answer: &mut Explanation) {
         } else {
             let message = format!("No controller has written its status in {}.", go_text(age));
             answer.problem("NoStatus", message).advise(
-                "Check that a job controller runs. This manager's needs --controllers=volcano.",
+                "Check that a job controller is running. To start this manager's job controller, \
+                 pass --controllers=volcano.",
             );
         }
         return;
@@ -126,14 +128,16 @@ fn phase(job: &Job, now: Timestamp, answer: &mut Explanation) {
     match phase {
         Phase::Failed | Phase::Terminating | Phase::Terminated => {
             let reason = if phase == Phase::Failed { "JobFailed" } else { "JobTerminated" };
-            answer.problem(reason, message).advise("It never runs again, so create it anew.");
+            answer
+                .problem(reason, message)
+                .advise("It will not run again. To retry, create a new Job.");
         }
         Phase::Aborting | Phase::Aborted => answer.problem("JobAborted", message).advise(format!(
             "Resume it with `vcctl job resume --namespace {namespace} --name {name}`."
         )),
         _ if job.status.counts.pending > 0 => {
             let finding = answer.symptom("Phase", format!("{message} {}", counts(job)));
-            finding.advise("Ask about one of its pending pods.");
+            finding.advise("Run explain on one of its pending pods.");
         }
         _ => _ = answer.fact("Phase", format!("{message} {}", counts(job))),
     }
@@ -187,7 +191,7 @@ async fn refusal(live: &Live<Job>, api: &Api, answer: &mut Explanation) -> Resul
     };
     let mut report = |reason, what: &str, cause: &str| {
         let message = format!("{what} cannot be provided: {}.", cause.trim_end_matches(['.', ' ']));
-        let advice = "Remove that cause. The Job waits, and is tried again within about 30 s.";
+        let advice = "Fix that problem. The controller tries again within about 30 s.";
         answer.problem(reason, message).advise(advice);
     };
     if let Some(what) = refused {
@@ -226,7 +230,7 @@ pub(super) fn pods_and_tasks(situation: &Situation, answer: &mut Explanation) {
     let mut running = roster.members.values().filter(|it| it.is_staying_in(PodPhase::Running));
     if let Some(member) = running.find(|member| !member.is_ready()) {
         let message = format!("Its pod {} runs, but is not ready.", member.pod.meta.name());
-        answer.symptom("PodNotReady", message).advise("Ask about that pod.");
+        answer.symptom("PodNotReady", message).advise("Run explain on that pod.");
     }
 
     let policy_for = |task| {
@@ -256,8 +260,8 @@ pub(super) fn pods_and_tasks(situation: &Situation, answer: &mut Explanation) {
     for wait in dependencies::waits(spec, &roster, &ledger).take(MOST_ALIKE) {
         if wait.is_hopeless {
             answer.problem(outlook::DEAD_END, format!("The {wait}.")).advise(
-                "Delete any failed pod of that task to run it again. Its replicas must cover its \
-                 minAvailable.",
+                "Delete any failed pod of that task to run it again. That task's replicas must be \
+                 at least its minAvailable.",
             );
         } else {
             answer.symptom("WaitsForTask", format!("The {wait}."));
@@ -307,14 +311,15 @@ async fn taken_names(situation: &Situation, api: &Api, answer: &mut Explanation)
     let pods = situation.pods.iter().filter(|pod| !job.controls(pod.owner.as_deref()));
     for pod in pods.take(MOST_ALIKE) {
         let message =
-            format!("The pod {} is left from an earlier Job of its name.", pod.meta.name());
-        answer.problem("NameTaken", message).advise("Wait for that pod to go, or delete it.");
+            format!("The pod {} is left from an earlier Job of the same name.", pod.meta.name());
+        answer.problem("NameTaken", message).advise("Wait until that pod is gone, or delete it.");
     }
     for slot in machine::step(situation).missing.into_iter().take(MOST_ALIKE) {
         let name = job.pod_name(&job.spec.tasks[slot.task], slot.index);
         let key = ObjectKey::new(job.meta.key.namespace.clone(), name);
         if api.read_live(PODS, &key).await?.is_some_and(|pod| !job.controls(pod.owner.as_deref())) {
-            let message = format!("A pod that is not the Job's has the name {}.", key.name);
+            let message =
+                format!("The Job needs the pod name {}, but another pod has it.", key.name);
             answer.problem("NameTaken", message).advise("Delete that pod, or rename the Job.");
         }
     }

@@ -53,12 +53,12 @@ pub(super) fn creation(live: &Live<Job>, wanted: &GroupSpec) -> Result<Change> {
 pub(super) fn update(job: &Job, group: &PodGroup, wanted: &GroupSpec) -> Option<Change> {
     (group.job.is_some() && *group.spec != *wanted).then(|| {
         let patch = merge_patch("spec", &*group.spec, wanted);
-        of_job(Change::patch(&group.meta, patch, "its Job needs other minimums"), job)
+        of_job(Change::patch(&group.meta, patch, "its Job's minimums have changed"), job)
     })
 }
 
 pub(super) fn removal(job: &Job, group: &PodGroup) -> Option<Change> {
-    let reason = "its Job has stopped, or starts anew";
+    let reason = "its Job has stopped or is restarting";
     (!group.meta.terminating).then(|| of_job(Change::delete_gracefully(&group.meta, reason), job))
 }
 

@@ -48,13 +48,14 @@ pub(super) fn forecast(
 ) {
     let is_cut_short = |created| created < step.missing.len() || created == MOST_CREATIONS_PER_STEP;
     if let Some(created) = created.filter(|created| is_cut_short(*created)) {
-        let message = format!("any pods that it lacks beyond these {created} are created next");
+        let message = format!("after these {created} pods, any that are still missing are created");
         plan.forecast(&job.meta, message);
     }
     let ends = step.draft.status.phase().is_final() && !job.status.phase().is_final();
     if let Some(seconds) = job.spec.ttl_seconds_after_finished.filter(|_| ends) {
-        let message =
-            format!("gc deletes it with its pods {seconds} s after this, for its time to live");
+        let message = format!(
+            "gc deletes it with its pods {seconds} s after this, when its time to live is over"
+        );
         plan.forecast(&job.meta, message);
     }
     for (due, action, cause) in timeouts(job, &step.draft.ledger) {

@@ -68,8 +68,9 @@ impl Reconciler<'_> {
         if let Some(left) = self.rivals.hold(job, *now).filter(|_| !self.writer.is_dry_run()) {
             let mut plan = Plan::default();
             let message = format!(
-                "another manager writes this Job's status. This one leaves the Job alone until \
-                 that has stopped for {HOLD:?}"
+                "another controller manager is writing this Job's status. This manager leaves the \
+                 Job alone until there has been no such write for {HOLD:?}. Run only one job \
+                 controller"
             );
             plan.warn(&job.meta, "TwoOwners", message);
             plan.recheck_in(left);
@@ -270,8 +271,12 @@ impl Reconciler<'_> {
                 obstacle::clear(&mut draft.status, lacks_pods || has_unmade);
             }
         }
-        let plan =
-            Plan::of(draft.finish(job, (meta, &stored), now, "its pods were created, or refused"));
+        let plan = Plan::of(draft.finish(
+            job,
+            (meta, &stored),
+            now,
+            "the result of creating its pods is recorded",
+        ));
         self.writer.apply(plan).await
     }
 
@@ -289,7 +294,8 @@ impl Reconciler<'_> {
         {
             return Ok(None);
         }
-        let plan = Plan::of(commands.iter().map(|command| command.removal("is for no Job")));
+        let plan =
+            Plan::of(commands.iter().map(|command| command.removal("targets a Job that is gone")));
         self.writer.apply(plan).await
     }
 }

@@ -84,7 +84,7 @@ pub(super) async fn provide(
     }
     let (mut plan, of_job) =
         (Plan::default(), |it: Change| it.on_behalf_of(&job.meta).refused_as(REFUSAL));
-    let reason = "it must name its claims, and say whether its queue forwards it";
+    let reason = "it needs the names of its claims, or the job-forwarding annotation";
     plan.then(creations.into_iter().map(of_job));
     plan.then([of_job(Change::update(&job.meta, edited, reason))]);
     Ok(Ok(plan))

@@ -124,9 +124,9 @@ fn how_to_move(gang: &Gang) -> &'static str {
     match &gang.owner {
         Some(owner) if owner.is(JOBS.resource) => ANOTHER_FOR_A_JOB,
         Some(owner) if gang.meta.name().strip_prefix("podgroup-") == Some(&owner.uid) => {
-            "name another in the pod template's annotation scheduling.volcano.sh/queue-name"
+            "name another queue in the pod template's annotation scheduling.volcano.sh/queue-name"
         }
-        _ => "name another in the PodGroup's spec.queue",
+        _ => "name another queue in the PodGroup's spec.queue",
     }
 }
 
@@ -161,8 +161,8 @@ impl Tree {
         if queue.state != Some(QueueState::Open) {
             let message =
                 format!("Its queue {name} is not Open, as its status has no known state.");
-            let advice = "Check that a queue controller runs. This manager's needs \
-                          --controllers=volcano.";
+            let advice = "Check that a queue controller is running. To start this manager's queue \
+                          controller, pass --controllers=volcano.";
             return Some(("QueueNotOpen", message, advice.into()));
         }
         let is_child = |it: &&Budget| parent_of(&it.queue).is_some_and(|key| key.name == *name);

@@ -92,7 +92,8 @@ impl QueueController {
             queue = writer.api().read_live(QUEUES, &key).await?.map(Arc::new);
         }
         let Some(queue) = queue else {
-            let plan = Plan::of(commands.iter().map(|command| command.removal("is for no queue")));
+            let plan =
+                Plan::of(commands.iter().map(|command| command.removal("targets a missing queue")));
             return writer.apply(plan).await;
         };
         let situation = Situation {

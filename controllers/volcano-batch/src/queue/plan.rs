@@ -53,7 +53,9 @@ pub(super) fn plan(situation: &Situation) -> Plan {
 
     // Delete the newest Command last. Otherwise an older one could be left, and be executed.
     let others = commands.iter().filter(|it| order.is_none_or(|order| order.meta != it.meta));
-    plan.then(others.map(|command| command.removal("is not the newest order for its queue")));
+    plan.then(
+        others.map(|command| command.removal("is not its queue's newest open or close Command")),
+    );
     if let Some(order) = order {
         let mut left = Duration::ZERO;
         if let Some(parent) = closed_parent.filter(|_| order.action == OPEN) {

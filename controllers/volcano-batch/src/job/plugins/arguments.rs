@@ -40,7 +40,7 @@ impl<'a> Arguments<'a> {
             if value.is_none_or(is_wrong) {
                 // Report only the name, because the value may be a private key.
                 let name = argument.split(['=', '\n']).next().unwrap_or_default();
-                let remark = "is not understood, so it and all after it are ignored";
+                let remark = "is unknown or invalid, so it and all later arguments are ignored";
                 return self.remarks.push(format!("the argument {name:.40?} {remark}"));
             }
         }
@@ -83,7 +83,7 @@ impl<'a> Arguments<'a> {
         allowed: RangeInclusive<u32>,
     ) -> u32 {
         self.number(name, default, allowed).unwrap_or_else(|error| {
-            self.remarks.push(format!("{error}, so it is {default}"));
+            self.remarks.push(format!("{error}, so the default {default} is used"));
             default
         })
     }

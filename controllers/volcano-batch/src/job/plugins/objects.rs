@@ -115,7 +115,7 @@ fn refresh(
         ));
     }
     add_data(&mut json, &wanted["data"]);
-    Ok(Some(Change::update(meta, json, "its Job has other hosts now")))
+    Ok(Some(Change::update(meta, json, "its Job's list of hosts has changed")))
 }
 
 fn add_data(object: &mut Value, data: &Value) {
@@ -130,7 +130,7 @@ pub(crate) async fn remove(job: &Job, api: &Api) -> Result<Plan> {
     for name in ALL.into_iter().filter(|name| job.spec.plugins.contains_key(name.plugin)) {
         let live = api.read_live(Kind::<Owned>::new(name.resource), &name.key(job)).await?;
         let own = live.filter(|live| job.controls(live.owner.as_deref()) && !live.meta.terminating);
-        let reason = "its Job has stopped, or starts anew";
+        let reason = "its Job has stopped or is restarting";
         changes.extend(own.map(|own| Change::delete_gracefully(&own.meta, reason)));
     }
     Ok(plan_of(job, changes))

@@ -137,7 +137,7 @@ fn a_wrong_number_with_which_volcano_makes_pods_gets_its_default() {
     assert!(settings(&pod, "containers").contains("job-worker-0.job:2222"));
     assert_eq!(
         Plugins::of(&job.record).unwrap().remarks.last().unwrap(),
-        r#"the plugin tensorflow: --port must be a number from 1 to 65535, and is "-1", so it is 2222"#
+        r#"the plugin tensorflow: --port must be a number from 1 to 65535, and is "-1", so the default 2222 is used"#
     );
 }
 
