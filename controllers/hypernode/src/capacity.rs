@@ -1,4 +1,6 @@
-//! What Nodes can hold, and how much of that is free. No store keeps this: commands read it.
+//! The allocatable and free resources of Nodes.
+//!
+//! Only the `explain` and `topology` commands need these, so they are listed on demand, not cached.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -54,12 +56,12 @@ impl Record for SizedNode {
     }
 }
 
-/// Nodes with their sizes. Each list has one entry for each Node, in the same order.
+/// Nodes and their allocatable resources. Each list has one entry per Node, in the same order.
 #[derive(Default)]
 pub(crate) struct Capacity {
     pub(crate) nodes: Vec<Arc<Node>>,
     pub(crate) allocatable: Vec<Arc<Resources>>,
-    /// Whether it is Ready and not cordoned.
+    /// Whether the Node is Ready and not cordoned.
     pub(crate) takes_pods: Vec<bool>,
 }
 
@@ -81,13 +83,15 @@ impl Capacity {
         Ok(nodes.context("cannot list the Nodes")?.into_iter().collect())
     }
 
-    /// Whether any Node names a resource, even with an amount of 0.
+    /// Returns whether any Node lists a resource as allocatable, even with an amount of 0.
     pub(crate) fn knows(&self, resource: &str) -> bool {
         self.allocatable.iter().any(|amounts| amounts.contains_key(resource))
     }
 
-    /// For each Node, what a gang could have of it now. What the gang's `own` pods hold counts for
-    /// it, even on a Node that takes no more.
+    /// Returns, for each Node, the resources that a gang could use now.
+    ///
+    /// What the pods of the PodGroup `own` already request counts as free, even on a Node that
+    /// accepts no new pods.
     pub(crate) fn free(&self, placed: &[Pod], own: Option<&ObjectKey>) -> Vec<Arc<Resources>> {
         let mut held: HashMap<(&Text, bool), Resources> = HashMap::new();
         for pod in placed {
@@ -110,7 +114,7 @@ impl Capacity {
     }
 }
 
-/// The pods of the whole cluster that hold a part of a Node.
+/// Lists the unfinished pods that are bound to a Node, in all namespaces.
 pub(crate) async fn placed_pods(api: &Api) -> Result<Vec<Pod>> {
     let holds = |pod: &Pod| pod.node_name.is_some() && !pod.finished;
     api.list_live_where(PODS, &Scope::All, "", holds).await.context("cannot list the pods")
@@ -120,7 +124,7 @@ pub(crate) fn is_member(pod: &Pod, group: &ObjectKey) -> bool {
     pod.meta.key.namespace == group.namespace && pod.annotations.has(keys::GROUP_NAME, &group.name)
 }
 
-/// The sum over some Nodes, which are given by position.
+/// Sums a resource over `nodes`, which are indexes into `by_node`.
 pub(crate) fn total(by_node: &[Arc<Resources>], nodes: &[usize], resource: &str) -> Quantity {
     let amounts = nodes.iter().map(|node| amount(&by_node[*node], resource));
     amounts.fold(Quantity::default(), Quantity::plus)

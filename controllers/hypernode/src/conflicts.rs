@@ -1,4 +1,4 @@
-//! Notices that another process keeps undoing our writes, and slows ours down.
+//! Detects that another process keeps undoing this controller's writes, and backs off.
 
 use std::{
     collections::HashMap,
@@ -10,11 +10,11 @@ use controllers_framework::{Outcome, Plan, Receipt, Writer};
 use shared_informers::{Meta, Text};
 use tokio::time::Instant;
 
-/// Writing one object this often toward one unchanged goal is no accident.
+/// An object counts as contested after this many writes toward the same desired state.
 const TOLERATED_WRITES: u32 = 5;
 const FIRST_PAUSE: Duration = Duration::from_secs(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
-/// A rival reacts faster than this.
+/// Write counts expire after this long. A competing controller would have reacted sooner.
 const QUIET_PERIOD: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
@@ -30,9 +30,11 @@ struct WriteCount {
 }
 
 impl ConflictBackoff {
-    /// Applies a plan that leads to `goal`, unless one of its objects is contested and resting.
-    /// The goal must cover every honest cause of a write, or that cause passes for a rival.
-    /// `about` gives the object that a Warning about that one goes on.
+    /// Applies a plan, unless it writes a contested object whose backoff has not yet expired.
+    ///
+    /// `goal` identifies the desired state, and a new goal resets the write counts. It must cover
+    /// every legitimate cause of a write, or that cause is mistaken for a competing controller.
+    /// `about` maps the name of a contested HyperNode to the object that gets the Warning.
     pub(super) async fn apply<'m>(
         &mut self,
         mut plan: Plan,
@@ -56,17 +58,17 @@ impl ConflictBackoff {
         }
         let mut receipt = Receipt::default();
         let outcome = writer.apply_with_receipt(plan, &mut receipt).await;
-        // Only a write that was made can be undone. A conflict may just be a stale store.
+        // Count only successful writes. A conflict may just mean that the cache is stale.
         receipt.written.iter().for_each(|key| self.count(key.name.clone()));
         (outcome, receipt)
     }
 
-    /// Whether the last plan had a write that a rival keeps undoing.
+    /// Returns whether the last plan had a write that another process keeps undoing.
     pub(super) fn is_contested(&self) -> bool {
         self.is_contested
     }
 
-    /// The most contested object of a plan, and how much longer it rests.
+    /// Returns the most contested object of a plan, and the time left in its backoff.
     fn contested(&mut self, plan: &Plan, goal: impl Hash) -> Option<(Text, Duration)> {
         let (goal, now) = (self.writes.hasher().hash_one(goal), Instant::now());
         let is_same_goal = std::mem::replace(&mut self.goal, goal) == goal;

@@ -1,4 +1,4 @@
-//! Reads a set of HyperNodes as a graph: what lies below each one, and what is wrong with it.
+//! Builds a graph from a set of HyperNodes, to find the Nodes below each one and its problems.
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
@@ -10,24 +10,24 @@ use shared_informers::records::{HyperNode, MemberKind, Node, Selector};
 
 use super::matching::{Matches, Refusal, SelectorCache};
 
-/// Per HyperNode, which keeps a condition's message short.
+/// The limit on problems per HyperNode, which keeps the condition's message short.
 const MOST_PROBLEMS: usize = 5;
-/// The reason for a HyperNode that is wrong in itself.
+/// The reason for a selector that is invalid regardless of any other object.
 pub(super) const INVALID_SELECTOR: &str = "InvalidSelector";
 const TOO_COSTLY: &str = "SelectorsTooCostly";
 const CYCLE: &str = "Cycle";
 const MULTIPLE_PARENTS: &str = "MultipleParents";
 
-/// Sorted by name. Entries refer to each other, and to the Nodes given, by position.
+/// All HyperNodes, sorted by name. Entries refer to each other, and to Nodes, by index.
 pub(super) struct Hierarchy(pub(super) Vec<Entry>);
 
 pub(super) struct Entry {
     pub(super) record: Arc<HyperNode>,
     pub(super) children: Vec<usize>,
     pub(super) parents: Vec<usize>,
-    /// The Nodes that it selects itself.
+    /// The Nodes that the HyperNode selects directly.
     pub(super) nodes: Vec<usize>,
-    /// The distinct Nodes anywhere below it.
+    /// The number of distinct Nodes anywhere below the HyperNode.
     pub(super) node_count: u64,
     pub(super) problems: Vec<Problem>,
 }
@@ -39,7 +39,8 @@ pub(super) struct Problem {
 }
 
 impl Problem {
-    /// Whether Volcano's scheduler fails to build its tree. It puts up with all else.
+    /// Returns whether the problem stops Volcano's scheduler from building its tree. The scheduler
+    /// tolerates all other problems.
     pub(super) fn breaks_the_tree(&self) -> bool {
         matches!(self.reason, CYCLE | MULTIPLE_PARENTS)
     }
@@ -50,7 +51,7 @@ impl Entry {
         self.record.meta.name()
     }
 
-    /// Whether some of its patterns or label selectors were refused, and so select nothing here.
+    /// Returns whether some patterns or label selectors were rejected, and so select nothing here.
     pub(super) fn has_unused_selectors(&self) -> bool {
         self.problems.iter().any(|problem| matches!(problem.reason, INVALID_SELECTOR | TOO_COSTLY))
     }
@@ -148,7 +149,7 @@ impl Hierarchy {
                 _ => {}
             }
         }
-        // By name, so that messages do not depend on the order of a store.
+        // Sort by name, so that messages do not depend on the order of the cache.
         self.0[at].nodes.sort_by_key(|node| nodes[*node].meta.name());
         self.0[at].nodes.dedup();
     }
@@ -193,7 +194,8 @@ impl Hierarchy {
             }
             self.0[top].node_count = count as u64;
             if in_cycle {
-                // First, because it explains the tier problem that every cycle also has.
+                // Put the cycle first, because it explains the tier problem that every cycle also
+                // causes.
                 self.0[top].problems.insert(
                     0,
                     Problem { reason: CYCLE, message: "it is its own descendant".into() },

@@ -1,4 +1,4 @@
-//! The types that are read, and what is kept of their objects.
+//! The resource types that this crate reads, and the fields that it keeps of each.
 
 use shared_informers::{
     Fields, Kind,
@@ -9,7 +9,7 @@ use shared_informers::{
 pub(crate) mod keys {
     /// In a ConfigMap: the HyperNode discovery configuration.
     pub(crate) const DISCOVERY_CONFIG: &str = "volcano-controller.conf";
-    /// On a HyperNode: the Nodes that recent layouts of its source have taken a tier from.
+    /// On a HyperNode: the Nodes that recently lost a tier in its source's tree.
     pub(crate) const DROPPED_NODES: &str = "controller-manager.internal/dropped-nodes";
     /// On a pod: the task that its PodGroup's `minTaskMember` counts it for.
     pub(crate) const TASK_NAME: &str = "volcano.sh/task-spec";
@@ -17,18 +17,18 @@ pub(crate) mod keys {
     pub(crate) const GROUP_NAME: &str = "scheduling.k8s.io/group-name";
 }
 
-/// Users' selectors and label sources may name any label.
+/// Keeps all labels, because selectors and the `label` source may use any of them.
 pub(crate) const NODES: Kind<Node> = records::NODES.keeping(NODE_FIELDS);
 pub(crate) const NODE_FIELDS: Fields = Fields::NONE.whole_labels(&["*"]);
 
-/// Only commands list pods. The controller has no store of them.
+/// Only commands list pods. The controller does not cache them.
 pub(crate) const PODS: Kind<Pod> = records::PODS.keeping(POD_FIELDS);
-/// A subgroup may be defined by any label.
+/// Keeps all labels, because any label may define a subgroup.
 pub(crate) const LABELLED_PODS: Kind<Pod> = records::PODS.keeping(POD_FIELDS.whole_labels(&["*"]));
 const POD_FIELDS: Fields =
     Fields::NONE.annotations(&[keys::GROUP_NAME, keys::TASK_NAME]).costly(&[Pod::USAGE]);
 
-/// Our record of dropped Nodes may be as long as an annotation can be.
+/// Keeps the list of dropped Nodes in full, since it may reach the size limit for annotations.
 pub(crate) const HYPER_NODES: Kind<HyperNode> = records::HYPER_NODES.keeping(HYPER_NODE_FIELDS);
 pub(crate) const HYPER_NODE_FIELDS: Fields =
     Fields::NONE.whole_labels(&["*"]).whole_annotations(&[keys::DROPPED_NODES]);

@@ -1,4 +1,17 @@
-//! Discovers the network as a tree of Volcano's HyperNodes, and reports on every HyperNode.
+//! Discovers a cluster's network as a tree of Volcano's HyperNodes, and maintains the status of
+//! every HyperNode.
+//!
+//! [`build`] creates the controller and its validating webhook. [`explain()`] provides this crate's
+//! part of the `explain` command, and [`topology`] implements the `topology` command.
+//!
+//! The comments in this crate use these terms:
+//!
+//! - A *source* is an origin of topology data: `label`, `ufm`, `ibnetdiscover` or `slurm`.
+//! - A *fabric* is a network of switches and hosts, as described by UFM or by a file.
+//! - A *layout* holds the rules for placing Nodes: a label configuration or the graph of a fabric.
+//! - A *domain* is a HyperNode that a layout calls for, before it has been given a name.
+//! - A *leaf* is a HyperNode whose members are Nodes. Discovery creates leaves at tier 1.
+//! - A new layout is *held* if it looks like a mistake. The previous layout then stays in use.
 
 mod capacity;
 mod conflicts;
@@ -28,7 +41,7 @@ pub use self::explain::explain;
 use self::{reconciler::Reconciler, shared_cache::SharedCache, webhook::Validator};
 use crate::kinds::{HYPER_NODES, NODES};
 
-/// The flags of `hypernode`.
+/// The command-line flags of the `hypernode` controller.
 #[derive(clap::Args)]
 #[group(id = "hypernode")]
 #[command(next_help_heading = "hypernode")]
@@ -63,7 +76,12 @@ fn volcanos_config_map() -> Result<ObjectKey> {
     })
 }
 
-/// Makes the `hypernode` controller.
+/// Builds the `hypernode` controller and its validating webhook.
+///
+/// # Errors
+///
+/// Fails if `--hypernode-configmap` is not set, and the environment variables `KUBE_POD_NAMESPACE`
+/// and `HELM_RELEASE_NAME` do not form a valid namespace and ConfigMap name.
 pub fn build(flags: Flags) -> Result<Built> {
     let config_map = flags.config_map()?;
     Ok(Built::one(controller("hypernode", |setup| {

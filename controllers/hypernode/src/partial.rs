@@ -1,6 +1,7 @@
-//! Lists HyperNodes so that one which cannot be decoded hides no other.
+//! Lists HyperNodes, and partly decodes any that are malformed.
 //!
-//! Skipping it would not do: the children that it lists must not be deleted or get a second parent.
+//! A malformed HyperNode cannot simply be skipped, because its children must not be deleted or get
+//! a second parent.
 
 use serde_json::{Value, json};
 use shared_informers::{

@@ -1,7 +1,7 @@
 //! The HyperNodes as they would be after a dry run's changes.
 //!
-//! Status is written after discovery. In a dry run the store never shows what discovery would do,
-//! so statuses that were worked out from it would be those of a tree that is about to go.
+//! Statuses are computed after discovery. In a dry run, discovery's changes never reach the cache,
+//! so statuses computed from the cache would describe the old tree.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -11,12 +11,12 @@ use shared_informers::{Text, records::HyperNode};
 
 use crate::kinds::HYPER_NODES;
 
-/// By name, each HyperNode that would change. It is `None` for one that would be deleted.
+/// The HyperNodes that would change, by name. `None` means that one would be deleted.
 #[derive(Default)]
 pub(super) struct Projection(BTreeMap<Text, Option<HyperNode>>);
 
 impl Projection {
-    /// Takes in a plan of discovery, whose patches carry a whole spec or none.
+    /// Applies a discovery plan. Each of its patches contains either a whole spec or no spec.
     pub(super) fn add(&mut self, plan: &Plan, stored: &[Arc<HyperNode>]) -> Result<()> {
         let stored = BTreeMap::from_iter(stored.iter().map(|it| (it.meta.name(), it)));
         for change in plan.changes() {
@@ -26,7 +26,8 @@ impl Projection {
             } else if body.get("spec").is_some() {
                 let mut after = HYPER_NODES.decode(body.to_string().as_bytes())?;
                 if let (Operation::Patch, Some(before)) = (change.operation(), stored.get(name)) {
-                    // The generation stays, since a new `observedGeneration` alone is no news.
+                    // Keep the generation, so that no status is listed just for its
+                    // `observedGeneration`.
                     (after.meta, after.generation) = (before.meta.clone(), before.generation);
                     (after.node_count, after.conditions) =
                         (before.node_count, before.conditions.clone());
@@ -44,7 +45,7 @@ impl Projection {
     }
 }
 
-/// Leaves out the first status of HyperNodes that do not exist yet, which their creation implies.
+/// Removes the status writes for HyperNodes that do not exist yet. Their creation implies those.
 pub(super) fn drop_unborn(statuses: &mut Plan) {
     for mut stage in statuses.take_stages() {
         stage.retain(|change| change.uid().is_some_and(|uid| !uid.is_empty()));

@@ -1,4 +1,5 @@
-//! Decides what runs when: fabric reads on their own, then discovery and status in one go.
+//! The controller's work queue. Each fabric is read in a separate task, while discovery and status
+//! updates share one task.
 
 use std::{fmt, time::Duration};
 
@@ -22,12 +23,12 @@ use super::{
 };
 use crate::kinds::{HYPER_NODES, NODES};
 
-/// Lets a burst of changes, such as a rack being relabelled, arrive before the tree is redrawn.
+/// A delay that lets a burst of changes, such as a relabelled rack, arrive before reconciling.
 const SETTLING_TIME: Duration = Duration::from_millis(200);
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Task {
-    /// One task for both, so that no status describes a tree that is half moved.
+    /// These share a task, so that no status describes a partly updated tree.
     DiscoveryAndStatus,
     Read(Source),
 }
@@ -71,7 +72,7 @@ impl Runnable for Reconciler {
     async fn run(&self, context: Context) -> Result<()> {
         let queue = context.queue();
         let _term = (self.discovery.begin_term(), self.invalid.begin_term());
-        // `plan` reads the fabrics within the tree's task, so that it judges no half-read state.
+        // `plan` reads the fabrics inside the tree's task, so that it never sees only some of them.
         let fabrics = if context.writer.is_planning() { &[][..] } else { &Source::FABRICS };
         let _subscriptions = [
             queue.follow(&self.nodes, |update| {
@@ -110,7 +111,7 @@ impl Reconciler {
             Ok(())
         };
         let (nodes, mut projection) = (self.nodes.all(), Projection::default());
-        // A failure of one must not hold up the other.
+        // A discovery error must not block the status updates, so it is returned only at the end.
         let discovered =
             self.discovery.update(&self.hypernodes, &nodes, &mut projection, writer).await;
 

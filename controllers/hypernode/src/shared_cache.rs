@@ -23,8 +23,8 @@ pub(super) struct SharedCache {
 impl SharedCache {
     pub(super) fn new(hypernodes: &Store<HyperNode>) -> Self {
         let cache: Arc<Mutex<SelectorCache>> = Arc::default();
-        // A standby may not use the cache again for a long time. If it is in use now, the watch
-        // does not wait, and the next use frees what is left.
+        // Evict old versions as they change, since a standby may not use the cache again for a long
+        // time. If the cache is locked, do not block the watch: the next use evicts them.
         let shared = cache.clone();
         let subscription = hypernodes.subscribe(move |update| {
             if let (Some(old), Ok(mut cache)) = (update.old, shared.try_lock()) {
@@ -34,7 +34,7 @@ impl SharedCache {
         Self { cache, _subscription: subscription.into() }
     }
 
-    /// The hierarchy of these HyperNodes, with `subject` in place of its stored version.
+    /// Builds the hierarchy of `hypernodes`. If `subject` is given, it replaces its stored version.
     pub(super) async fn hierarchy(
         &self,
         mut hypernodes: Vec<Arc<HyperNode>>,
@@ -49,7 +49,8 @@ impl SharedCache {
         if !hypernodes.iter().any(|hypernode| has_selectors(hypernode)) {
             return Ok(Hierarchy::new(hypernodes, &nodes));
         }
-        // New patterns may take a second, which is too long for a thread that has other tasks.
+        // Compiling new patterns may take a second, which is too long to block an async worker
+        // thread.
         let mut cache = self.cache.clone().lock_owned().await;
         let build = move || {
             subject.inspect(|subject| cache.note_review(subject, replaced.as_deref()));

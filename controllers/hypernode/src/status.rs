@@ -12,10 +12,10 @@ use super::hierarchy::{Entry, Hierarchy};
 
 const VALID: &str = "Valid";
 
-/// It has no labels, and is a vector so that it can be absent.
+/// The gauge of invalid HyperNodes. It is a vector without labels, so that it can be absent.
 pub(super) struct InvalidGauge(IntGaugeVec);
 
-/// A replica that no longer leads must not go on reporting what it once saw.
+/// Clears the gauge when dropped, so that a former leader does not report a stale value.
 struct ClearOnDrop(IntGaugeVec);
 
 impl Drop for ClearOnDrop {
@@ -30,7 +30,8 @@ impl InvalidGauge {
         gauge!("controller_manager_hypernodes_invalid", help, &[], registry).map(Self)
     }
 
-    /// It starts at 0, since a cluster with no Nodes and no HyperNodes is never looked at.
+    /// Sets the gauge to 0, and returns a guard that clears it. The initial value is needed because
+    /// a cluster without Nodes and HyperNodes is never reconciled.
     pub(super) fn begin_term(&self) -> impl Send + use<> {
         self.note(&Hierarchy(Vec::new()));
         ClearOnDrop(self.0.clone())
@@ -70,7 +71,8 @@ pub(super) fn plan(hierarchy: &Hierarchy, now: Timestamp) -> Plan {
     plan
 }
 
-/// All that the statuses depend on. While it stays the same, each needs to be written only once.
+/// Returns everything that the statuses depend on. While this value stays the same, each status
+/// should need only one write.
 pub(super) fn goal(hierarchy: &Hierarchy) -> impl Hash {
     let inputs = hierarchy.0.iter().map(|Entry { record, node_count, problems, .. }| {
         let messages: Vec<_> = problems.iter().map(|problem| &problem.message).collect();

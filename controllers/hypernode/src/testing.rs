@@ -41,7 +41,7 @@ pub(super) fn selecting(name: &str, kind: &str, selector: &Value) -> Value {
     })
 }
 
-/// The same text as other editors and systems save it.
+/// Returns variants of a text, as different editors and operating systems would save it.
 pub(super) fn respellings(text: &str) -> Vec<String> {
     vec![
         text.replace('\n', "\r\n"),

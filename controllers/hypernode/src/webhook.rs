@@ -1,4 +1,5 @@
-//! Refuses a HyperNode that is wrong in itself, and warns of what depends on others.
+//! The validating webhook. It rejects a HyperNode that is invalid on its own, and warns about
+//! problems that depend on other objects.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
@@ -13,7 +14,8 @@ use webhook_server::{Operation, Request, Verdict};
 use super::{hierarchy::INVALID_SELECTOR, matching::has_selectors, shared_cache::SharedCache};
 use crate::kinds::HYPER_NODES;
 
-/// Another HyperNode's new patterns must not hold up a review for longer.
+/// The time limit for a review that can only produce warnings. Such a review may have to wait while
+/// another HyperNode's new patterns are compiled.
 const WAIT_FOR_WARNINGS: Duration = Duration::from_secs(1);
 
 pub(super) fn declaration() -> Webhook {
@@ -37,7 +39,7 @@ impl Validator {
         async move {
             match subject {
                 Err(error) => Verdict::deny(format!("this is no HyperNode: {error}")),
-                // One that was stored while nobody checked must still be able to go.
+                // An invalid HyperNode that was stored without validation must remain deletable.
                 Ok(subject) if operation == Operation::Delete || subject.meta.terminating => {
                     Verdict::allow()
                 }
@@ -54,7 +56,8 @@ impl Validator {
 
     async fn review(&self, subject: Arc<HyperNode>) -> Verdict {
         let (stored, name) = (self.hypernodes.all(), subject.meta.name().clone());
-        // What was stored before a limit existed, or while nobody checked, can still be labelled.
+        // A stored HyperNode may predate the webhook or a limit. Allow updates that keep its
+        // members, such as a new label.
         let is_known = |old: &Arc<HyperNode>| {
             old.meta.uid == subject.meta.uid && old.members == subject.members
         };
@@ -62,7 +65,7 @@ impl Validator {
         let nodes = if stored.iter().chain([&subject]).any(|any| has_selectors(any)) {
             self.nodes.all()
         } else {
-            // No other Node has a part in its problems.
+            // Without selectors, only the Nodes that the subject lists can affect its problems.
             let names: BTreeSet<_> = subject.exact_members(MemberKind::Node).collect();
             let node = |name: &Text| self.nodes.get(&ObjectKey::cluster(name.clone()));
             names.into_iter().filter_map(node).collect()

@@ -12,7 +12,7 @@ use crate::support::{
 };
 
 const LAST_READ: &str = "controller_manager_discovery_last_success_timestamp_seconds";
-/// `admin:hunter2`.
+/// The header for the credentials `admin:hunter2`.
 const BASIC_AUTH: &str = "Basic YWRtaW46aHVudGVyMg==";
 
 fn ports() -> String {
@@ -45,7 +45,7 @@ fn ports() -> String {
     json!(hosts.into_iter().chain(cables).collect::<Vec<_>>()).to_string()
 }
 
-/// `None` is no answer at all.
+/// The status and body that the mock UFM returns. With `None`, it does not answer.
 type Reply = Arc<Mutex<Option<(u16, String)>>>;
 
 fn ufm(certificate: &Certificate) -> Result<(Server, Reply)> {
@@ -199,7 +199,7 @@ fn a_slurm_file_is_followed_unless_it_is_broken_or_drops_most_nodes() -> Result<
     wait_for_shape(kube, "(n1)")
 }
 
-/// The output of `ibnetdiscover` for sections of a kind, an ID, a description and peers.
+/// Builds `ibnetdiscover` output. Each section is a kind, an ID, a description and its peers.
 fn ibnetdiscover(sections: &[(&str, &str, &str, &str)]) -> String {
     let section = |(kind, id, description, peers): &(&str, &str, &str, &str)| {
         let ports: String =

@@ -230,7 +230,7 @@ fn a_bad_or_shrinking_configuration_is_not_followed_and_none_deletes_nothing() -
 #[test]
 fn the_tree_appears_once_refused_writes_are_allowed() -> Result<()> {
     let cluster = empty_cluster()?;
-    // A webhook that is down.
+    // Simulate a webhook that is down.
     drop(refuse_creation(&cluster, "topology.volcano.sh", "hypernodes", "")?);
     let (kube, _manager) = (&cluster.kube, start(&cluster)?);
     kube.create_all([racked_node("a", "s", "r"), label_discovery()])?;

@@ -6,7 +6,7 @@ use crate::support::{
     *,
 };
 
-/// Without an election, so that a restart does not wait for a Lease.
+/// Leader election is off, so that a restart does not wait for a Lease.
 const FLAGS: [&str; 2] = ["--controllers=hypernode", "--leader-elect=false"];
 
 fn check_no_deletion(cluster: &ControlPlane) -> Result<()> {
@@ -125,7 +125,7 @@ fn leaves_that_cannot_be_deleted_are_never_detached() -> Result<()> {
     wait_for_shape(kube, "((a) (c) (d))")?;
     manager.stop("TERM")?;
 
-    // One leaf would be empty for a moment, and the other for good.
+    // One leaf would be empty briefly, and the other permanently.
     let _policy = refuse_deletions(&cluster)?;
     move_to(kube, "a", "s", "r3")?;
     move_to(kube, "c", "s", "r1")?;
@@ -211,7 +211,7 @@ fn a_stale_configuration_deletes_nothing() -> Result<()> {
     let manager = Manager::start(&cluster, &[FLAGS[0], FLAGS[1], &proxy.flag()])?;
     wait_for_shape(kube, "((a) (b))")?;
 
-    // The spine label is renamed in the safe order, but the manager hears only of the Nodes.
+    // Rename the spine label in the safe order, but let the manager see only the Node changes.
     proxy.hold_back("configmaps");
     let relabel = |labels: Value| {
         ["a", "b"]

@@ -1,4 +1,4 @@
-//! What is reported of a tree: by `topology`, by the gauge, and by `plan`.
+//! How the `topology` command, the gauge and the `plan` command report on a tree.
 
 use std::sync::{
     Arc,

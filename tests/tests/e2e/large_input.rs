@@ -14,7 +14,7 @@ fn lines(count: u32, line: impl Fn(u32) -> String) -> String {
     (0..count).map(line).collect()
 }
 
-/// Names of 246 characters.
+/// Returns a Slurm file with `count` host names of 246 characters each.
 fn long_slurm_names(count: u32) -> String {
     format!("BlockName=long Nodes={}[000001-{count}]\n", "x".repeat(240))
 }
@@ -58,7 +58,7 @@ fn a_thousand_patterns_are_admitted_and_counted_and_too_many_are_refused() -> Re
     Ok(())
 }
 
-/// Only the Slurm file and the inventory are near their limits, for the sake of a debug build's time.
+/// Only the Slurm file and the inventory are near their limits, because debug builds are slow.
 #[test]
 fn large_files_and_answers_fit_together_and_through_a_reload() -> Result<()> {
     let cluster = empty_cluster()?;
@@ -132,7 +132,7 @@ fn large_files_and_answers_fit_together_and_through_a_reload() -> Result<()> {
     Ok(())
 }
 
-/// A fifth of the most names, for the sake of a debug build's time.
+/// Uses a fifth of the allowed number of names, because debug builds are slow.
 #[test]
 fn a_preview_of_many_long_slurm_names_fits() -> Result<()> {
     let files = Scratch::new()?;
@@ -141,7 +141,7 @@ fn a_preview_of_many_long_slurm_names_fits() -> Result<()> {
     command.args(["topology", "--format=yaml", "--from-file", &path]).stdout(Stdio::piped());
     let mut preview = command.spawn()?;
     let (mut output, mut text) = (preview.stdout.take().unwrap(), "-".to_owned());
-    // The output fills the pipe, so the process waits after its peak.
+    // The output fills the pipe, so the process blocks after reaching its peak memory.
     output.read_exact(&mut [0])?;
     let peak = Usage(preview.id()).peak_mib();
     output.read_to_string(&mut text)?;

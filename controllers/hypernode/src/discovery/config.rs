@@ -13,9 +13,9 @@ use super::super::sources::{Fabric, LabelTypes, Layout, Source, Ufm, slurm};
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(3600);
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
-/// A real configuration has a few dozen.
+/// The limit on YAML keys and values. A real configuration has a few dozen.
 const MOST_VALUES: usize = 20_000;
-/// Each becomes an Event.
+/// Remarks are limited because each one becomes an Event.
 const MOST_REMARKS: usize = 20;
 const ENTRY_KEYS: [&str; 6] =
     ["source", "enabled", "interval", "credentials", "config", "allowShrink"];
@@ -23,9 +23,9 @@ const SLURM_KEYS: [&str; 3] = ["path", "topology", "blockTiers"];
 
 #[derive(Debug, Default)]
 pub(super) struct Config {
-    /// The enabled ones.
+    /// The enabled entries.
     pub(super) entries: Vec<Entry>,
-    /// What Volcano would pass over in silence, though the user hardly meant it.
+    /// Likely mistakes that Volcano would silently ignore, such as an unknown key.
     pub(super) remarks: Vec<String>,
 }
 
@@ -50,7 +50,7 @@ struct File {
     network_topology_discovery: Option<Vec<Spanned<Fields>>>,
 }
 
-/// Positions differ between readings of the same text with other tab widths.
+/// Ignores positions, because they differ when the same text is parsed with different tab widths.
 impl PartialEq for File {
     fn eq(&self, other: &Self) -> bool {
         self.entries().map(|entry| &entry.value).eq(other.entries().map(|entry| &entry.value))
@@ -63,11 +63,11 @@ impl File {
     }
 }
 
-/// Untyped, because a disabled entry is not checked.
+/// The fields of an entry. They are untyped because a disabled entry is not validated.
 type Fields = Map<String, Value>;
 
 impl Config {
-    /// `namespace` is where a Secret is looked for if its reference names none.
+    /// Parses the configuration. `namespace` is the default namespace for Secret references.
     pub(super) fn parse(text: &str, namespace: &str) -> Result<Self> {
         let mut config = Self::default();
         let Some(file) = parse_yaml_up_to::<Option<File>>(text, MOST_VALUES)? else {
@@ -85,7 +85,7 @@ impl Config {
                 continue;
             }
             let unknown = fields.keys().filter(|key| !ENTRY_KEYS.contains(&key.as_str()));
-            // A misspelt option would silently give another tree.
+            // A misspelt Slurm option would silently produce a different tree.
             let options =
                 fields.get("config").and_then(Value::as_object).filter(|_| name == "slurm");
             let options = options.into_iter().flat_map(Map::keys);
@@ -187,7 +187,7 @@ fn ufm(entry: &Fields, config: &Fields, default_namespace: &str) -> Result<Ufm> 
 
 fn optional<T: DeserializeOwned>(fields: &Fields, key: &str) -> Result<Option<T>> {
     Option::deserialize(fields.get(key).unwrap_or(&Value::Null)).map_err(|error| {
-        // What comes before this quotes the value.
+        // Keep only the end of serde's message. Its start quotes the value, which may be a secret.
         let error = error.to_string();
         anyhow!(
             "{key} must be {}",

@@ -1,4 +1,4 @@
-//! What to do about one source, as a plain function of the cluster's objects.
+//! Decides the writes for one source, as a pure function of the cluster's objects.
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
@@ -21,13 +21,13 @@ use super::{
     rewrite,
 };
 
-/// All that a decision rests on, besides the HyperNodes and the Nodes.
+/// Everything that a decision depends on, apart from the HyperNodes and the Nodes.
 pub(super) struct Inputs<'a> {
     pub(super) entry: &'a Entry,
     pub(super) config_map: &'a Meta,
-    /// What the configuration or the last good read says.
+    /// The layout from the current configuration, or from the last successful read of the fabric.
     pub(super) newest: Option<Arc<Layout>>,
-    /// The layout that was last followed.
+    /// The layout that was last accepted.
     pub(super) accepted: Option<Arc<Layout>>,
     /// The HyperNodes whose writes were refused.
     pub(super) frozen: HashSet<Text>,
@@ -36,14 +36,15 @@ pub(super) struct Inputs<'a> {
 
 #[derive(Default)]
 pub(super) struct Decision {
-    /// The layout to follow. Without one, the HyperNodes stay as they are.
+    /// The layout to apply. If it is `None`, the HyperNodes stay as they are.
     pub(super) layout: Option<Arc<Layout>>,
     pub(super) is_held: bool,
     pub(super) tree: Vec<Domain>,
     pub(super) plan: Plan,
-    /// The Nodes that the plan takes from below a HyperNode.
+    /// The Nodes that the plan removes from a HyperNode, directly or along with their leaf.
     pub(super) displaced: BTreeSet<Text>,
-    /// Whether the layout takes a tier from Nodes that exist. The verdict on that rests on every Node.
+    /// Whether existing Nodes lose a tier. Deciding whether to hold such a layout depends on every
+    /// Node, so all of them must be read live.
     pub(super) shrinks: bool,
 }
 
@@ -93,7 +94,8 @@ impl Inputs<'_> {
         decision
     }
 
-    /// For a hold that began before this replica led: the layout that the stored tree came from.
+    /// Reconstructs the layout that produced the stored tree. This is needed if a hold began before
+    /// this replica became the leader.
     fn recover(&self, stored: &StoredTree<'_>) -> Option<Arc<Layout>> {
         Some(Arc::new(match self.newest.as_deref()? {
             Layout::Labels(types) => Layout::Labels(types.recover(stored)?),

@@ -45,7 +45,9 @@ impl Discovery {
         })
     }
 
-    /// Forgets what was read in an earlier term: another replica may have seen newer fabrics since.
+    /// Starts a term as leader, and returns a guard that clears the metrics when it is dropped.
+    ///
+    /// Discards what was read in earlier terms, since another leader may have seen newer data.
     pub(crate) fn begin_term(&self) -> impl Send + use<> {
         self.readings.clear();
         if let Ok(mut trees) = self.trees.try_lock() {
@@ -54,8 +56,8 @@ impl Discovery {
         self.metrics.cleared_on_drop()
     }
 
-    /// Reads a fabric, if it is configured, and says when to do so again. It calls `on_news`
-    /// unless the read went as the one before.
+    /// Reads a source's fabric, if it is configured, and returns when to read it again. Calls
+    /// `on_news` if the result differs from that of the previous read.
     pub(crate) async fn read(
         &self,
         source: Source,
@@ -90,8 +92,10 @@ impl Discovery {
         writer.apply(plan).await
     }
 
-    /// For `plan`: reads each fabric once, since a UFM may lock an account that keeps failing to
-    /// log in. A running manager goes on with what it last knew, but here a failure is an error.
+    /// Reads every enabled fabric for the `plan` command. Each is read only once, because UFM may
+    /// lock an account after repeated failed logins.
+    ///
+    /// A failed read is an error here, whereas a running manager keeps using the last good result.
     pub(crate) async fn read_all(&self, writer: &Writer) -> Result<()> {
         let Some(Settings { last_good, error, .. }) = self.settings.current() else {
             return Ok(());
@@ -109,7 +113,7 @@ impl Discovery {
         Ok(())
     }
 
-    /// Brings every source's HyperNodes in line with its layout and the Nodes. A dry run adds its
+    /// Reconciles every source's HyperNodes with its layout and the Nodes. A dry run adds its
     /// changes to `projection`.
     pub(crate) async fn update(
         &self,
@@ -149,7 +153,7 @@ impl Discovery {
             .remarks
             .iter()
             .for_each(|remark| notes.warn(config_map, "IgnoredConfiguration", remark));
-        // A broken edit may be the very one that enables the source.
+        // Skip this if the configuration is invalid: the rejected edit may have enabled the source.
         if error.is_none() {
             for notice in leftovers::notices(last_good, &hypernodes.all()) {
                 notes.warn(config_map, "LeftoverHyperNodes", notice);

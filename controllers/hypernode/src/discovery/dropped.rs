@@ -1,7 +1,7 @@
-//! Remembers the Nodes that recent layouts took a tier from, so that small losses add up.
+//! Tracks the Nodes that recently lost a tier, so that several small losses can add up to a hold.
 //!
-//! The record is an annotation on one of the source's HyperNodes, where the next leader finds it.
-//! A tree that has not shrunk has none.
+//! The list is stored in an annotation on one of the source's HyperNodes, where the next leader
+//! finds it. A tree that has not shrunk has no such annotation.
 
 use std::{
     cmp::Reverse,
@@ -22,10 +22,10 @@ use shared_informers::{
 use super::{super::sources::StoredTree, naming::short_hash};
 use crate::kinds::keys;
 
-/// Counted from the last drop or hold.
+/// How long losses are remembered, counted from the last loss or hold.
 const REMEMBER_FOR: SignedDuration = SignedDuration::from_hours(24);
 const RENEW_AFTER: Duration = Duration::from_secs(3600);
-/// An object's annotations may be 256 KiB in all.
+/// Keeps the list within the 256 KiB that Kubernetes allows for an object's annotations.
 const MOST_NODES: usize = 16_000;
 
 /// The highest tier above each Node.
@@ -34,7 +34,8 @@ pub(super) type Heights<'a> = HashMap<&'a Text, u64>;
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Dropped {
     at: Timestamp,
-    /// The highest tier that each had, by a hash of its name, which may be too long to store.
+    /// The highest tier that each Node had. The key is a hash, because names may be too long to
+    /// store.
     nodes: BTreeMap<String, u64>,
 }
 
@@ -54,7 +55,7 @@ impl Dropped {
         all
     }
 
-    /// The highest tier that a Node recently had, or 0 if it has lost none.
+    /// Returns the highest tier that a Node recently had, or 0 if it has lost none.
     pub(super) fn height(&self, node: &str) -> u64 {
         if self.nodes.is_empty() {
             return 0;
@@ -62,7 +63,7 @@ impl Dropped {
         self.nodes.get(&short_hash(node)).copied().unwrap_or_default()
     }
 
-    /// Returns whether any loss was new. If so, the Nodes that are gone are forgotten.
+    /// Adds losses, and returns whether any of them is new. If so, it also forgets deleted Nodes.
     pub(super) fn add(
         &mut self,
         dropped: &Heights<'_>,
@@ -88,14 +89,15 @@ impl Dropped {
         }
     }
 
-    /// Keeps a hold from ending just because it has lasted.
+    /// Renews the timestamp, so that a hold does not end merely because the list expires.
     pub(super) fn renew(&mut self, now: Timestamp) {
         if now.duration_since(self.at).unsigned_abs() >= RENEW_AFTER {
             self.at = now;
         }
     }
 
-    /// Puts the record on a HyperNode that outlasts the plan, before the plan takes anything away.
+    /// Adds writes to `plan` that store the list on a HyperNode which the plan does not delete. The
+    /// list is written before any Node is removed.
     pub(super) fn store(self, stored: &StoredTree<'_>, frozen: &HashSet<Text>, plan: &mut Plan) {
         let deletions = plan.changes().filter(|change| change.verb() == "delete");
         let deleted: HashSet<_> = deletions.map(|change| change.key().name.clone()).collect();

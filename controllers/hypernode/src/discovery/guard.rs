@@ -1,6 +1,7 @@
-//! A typo can be valid, so a new layout must look plausible before it is followed.
+//! Decides whether to hold a new layout, because a typo can still be valid input.
 //!
-//! It is compared with the stored tree, so every replica comes to the same verdict at any time.
+//! The layout is compared with the stored tree rather than with state in memory, so every replica
+//! reaches the same result, even after a restart.
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
@@ -22,12 +23,12 @@ use super::{
 const HOW_TO_RELEASE: &str =
     "If that is right, add allowShrink: true to its entry until the tree has followed";
 
-/// A layout and its tree, beside the tree that is stored.
+/// Compares the tree of a new layout with the tree that is stored in the cluster.
 pub(super) struct Comparison<'a> {
     pub(super) layout: &'a Layout,
     pub(super) tree: &'a [Domain],
     pub(super) stored: &'a StoredTree<'a>,
-    /// All HyperNodes, of which `stored` has the source's.
+    /// All HyperNodes. `stored` holds only those that the source owns.
     pub(super) existing: &'a [Arc<HyperNode>],
     pub(super) nodes: &'a [Arc<Node>],
 }
@@ -36,19 +37,19 @@ pub(super) struct Comparison<'a> {
 #[derive(Default)]
 struct Tier<'a> {
     all: HashSet<&'a Text>,
-    /// Those for which the layout has no such tier.
+    /// The Nodes that would lose this tier under the new layout.
     lost: HashSet<&'a Text>,
 }
 
 impl<'a> Comparison<'a> {
-    /// Why the layout should not be followed, if there is a reason.
+    /// Returns the reason to hold the layout, if there is one.
     pub(super) fn objection(&self, entry: &Entry, earlier: &Dropped) -> Option<String> {
         let mut stems = vec![String::new()];
         if let Layout::Labels(types) = self.layout {
             if let Some(problem) = types.cut_short(self.nodes) {
                 return Some(format!("line {}: {problem}", entry.line));
             }
-            // A large type must not hide the loss of a small one's tier.
+            // Also check each type separately, so that a large type cannot hide a small one's loss.
             stems.extend(types.stems());
         }
         if entry.allow_shrink {
@@ -59,8 +60,10 @@ impl<'a> Comparison<'a> {
         loss.map(|loss| format!("{loss}. {HOW_TO_RELEASE}")).or_else(|| self.doubtful_change(entry))
     }
 
-    /// A file that may be cut off deletes no HyperNode that has Nodes. If it may have lost the
-    /// topology that was meant, it moves no Node either.
+    /// Returns the reason to hold a file that may be truncated.
+    ///
+    /// Such a file must not delete a HyperNode that has Nodes. If the truncation may have removed
+    /// the default topology, the file must not move a Node either.
     fn doubtful_change(&self, entry: &Entry) -> Option<String> {
         let Layout::Fabric(graph) = self.layout else { return None };
         let (sign, remedy) = graph.doubt?.sign_and_remedy();
@@ -91,7 +94,8 @@ impl<'a> Comparison<'a> {
         })
     }
 
-    /// The existing Nodes that the layout takes a tier from, with their heights in the stored tree.
+    /// Returns the existing Nodes that would lose a tier, each with its highest tier in the stored
+    /// tree.
     pub(super) fn dropped(&self) -> Heights<'a> {
         let tiers = self.tiers("");
         let height = |node| tiers.iter().rev().find(|(_, tier)| tier.all.contains(node));
@@ -99,7 +103,7 @@ impl<'a> Comparison<'a> {
         lost.filter_map(|node| Some((*node, *height(node)?.0))).collect()
     }
 
-    /// In the new tree.
+    /// Returns the highest tier above each Node in the new tree.
     pub(super) fn heights(&self) -> Heights<'a> {
         self.roots("").into_iter().map(|(node, root)| (node, self.tree[root].tier)).collect()
     }
@@ -134,7 +138,8 @@ impl<'a> Comparison<'a> {
         })
     }
 
-    /// Only HyperNodes whose names start with `stem` count, on both sides.
+    /// Returns the Nodes and losses of each stored tier. In both trees, only HyperNodes whose names
+    /// start with `stem` are considered.
     fn tiers(&self, stem: &str) -> BTreeMap<u64, Tier<'a>> {
         let existing: HashSet<_> = self.nodes.iter().map(|node| node.meta.name()).collect();
         let roots = self.roots(stem);
@@ -154,8 +159,10 @@ impl<'a> Comparison<'a> {
         tiers
     }
 
-    /// Whether it is not the layout's doing if a HyperNode loses Nodes. Those may have changed
-    /// while no replica was running. `roots` has the new root of each Node that stays.
+    /// Returns whether a HyperNode's losses are due to changed Nodes rather than to the layout.
+    /// Nodes may have changed while no replica was running.
+    ///
+    /// `roots` yields the new root of each of the HyperNode's Nodes that stays in the tree.
     fn accounts_for<'r>(
         &self,
         hypernode: &HyperNode,
@@ -163,12 +170,13 @@ impl<'a> Comparison<'a> {
     ) -> bool {
         match self.layout {
             Layout::Labels(types) => types.describe(hypernode),
-            // A fabric's tree is only as high as it takes to join its Nodes.
+            // A fabric's tree ends at the tier that joins all its Nodes, so a higher tier is no
+            // loss if the remaining Nodes still share one root.
             _ => hypernode.tier > 1 && roots.collect::<HashSet<_>>().len() <= 1,
         }
     }
 
-    /// For each Node of the new tree, the position of the highest domain above it.
+    /// Returns, for each Node of the new tree, the index of the highest domain above it.
     fn roots(&self, stem: &str) -> HashMap<&'a Text, usize> {
         let mut root_of: Vec<_> = (0..self.tree.len()).collect();
         let mut roots = HashMap::new();

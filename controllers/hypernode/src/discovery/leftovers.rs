@@ -1,4 +1,4 @@
-//! Tells of the HyperNodes of a source that another has replaced.
+//! Reports HyperNodes that were left behind by a source that is no longer enabled.
 
 use std::sync::Arc;
 
@@ -8,8 +8,10 @@ use shared_informers::{ObjectKey, records::HyperNode};
 use super::config::Config;
 use crate::sources::{SOURCE_LABEL, Source};
 
-/// A message for each source that is off and still has HyperNodes. While all are off, the tree may
-/// well be frozen on purpose, and nothing competes with it.
+/// Returns a message for each disabled source that still has HyperNodes.
+///
+/// Returns none if all sources are disabled. The tree may then be frozen on purpose, and no other
+/// tree competes with it.
 pub(super) fn notices(config: &Config, existing: &[Arc<HyperNode>]) -> Vec<String> {
     let is_replaced =
         |source: &Source| !config.entries.is_empty() && config.entry(*source).is_none();
@@ -27,8 +29,9 @@ pub(super) fn notices(config: &Config, existing: &[Arc<HyperNode>]) -> Vec<Strin
     Source::ALL.into_iter().filter(is_replaced).filter_map(notice).collect()
 }
 
-/// For `plan`, while no source is enabled: what discovery has made would stop following the Nodes.
-/// The usual cause is that the manager it replaces reads another ConfigMap.
+/// Tells the `plan` command that discovered HyperNodes would no longer be updated, because no
+/// source is enabled. The usual cause is that the manager being replaced reads a different
+/// ConfigMap.
 pub(super) fn forecast(config_map: &ObjectKey, existing: &[Arc<HyperNode>]) -> Plan {
     let mut plan = Plan::default();
     for source in Source::ALL {

@@ -1,8 +1,8 @@
-//! Takes a decision again on live reads, before anything is written.
+//! Repeats a decision with live reads before anything is written.
 //!
-//! A write is conditional on its own object only, but whether it is right depends on the other
-//! HyperNodes, the configuration and the Nodes. Their stores may be stale. The reads are lists,
-//! because the controller's role allows no `get`.
+//! A write has preconditions only on its own object. Whether the write is correct also depends on
+//! the other HyperNodes, the configuration and the Nodes, whose caches may be stale. The reads use
+//! `list`, because the controller's RBAC role does not allow `get`.
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -22,13 +22,14 @@ use super::{
 };
 use crate::kinds::{CONFIG_MAPS, NODES, keys};
 
-/// Beyond this, one list of all Nodes is quicker.
+/// For more Nodes than this, one list of all Nodes is faster than single reads.
 const MOST_SINGLE_READS: usize = 100;
 const MOST_READS_AT_ONCE: usize = 8;
-/// A store that catches up usually asks for another look itself, but not if the change was undone.
+/// The requeue delay after a cache was found stale. A cache that catches up usually triggers a
+/// reconcile itself, but not if the missed change has been reverted in the meantime.
 pub(super) const STALE_STORE_RECHECK: Duration = Duration::from_secs(30);
 
-/// `None` if the ConfigMap does not have `configuration` any more.
+/// Decides again on live objects. Returns `None` if the ConfigMap no longer holds `configuration`.
 pub(super) async fn decide(
     inputs: &Inputs<'_>,
     configuration: Option<&str>,
@@ -61,7 +62,7 @@ pub(super) async fn decide(
         } else {
             read.extend(unread.iter().cloned());
             if refresh(&mut nodes, unread, api).await? {
-                // The decision on what they really are may displace other Nodes.
+                // Decide again with the refreshed Nodes, which may displace further Nodes.
                 is_stale = true;
                 continue;
             }
@@ -73,10 +74,10 @@ pub(super) async fn decide(
     }
 }
 
-/// Replaces some of `nodes` by what the API server has. Returns whether that differs.
+/// Replaces the named Nodes with their live versions, and returns whether that changed anything.
 async fn refresh(nodes: &mut Vec<Arc<Node>>, names: Vec<Text>, api: &Api) -> Result<bool> {
     let before: Vec<_> = nodes.extract_if(.., |node| names.contains(node.meta.name())).collect();
-    // A hand-edited member may be no name at all, and the API server would refuse to look for it.
+    // A hand-edited member may be an invalid name, which the API server would reject in a query.
     let names: Vec<_> = names.into_iter().filter(|name| is_dns_subdomain(name)).collect();
     let reads =
         stream::iter(names).map(|name| read_nodes(api, Scope::Object(ObjectKey::cluster(name))));
@@ -91,7 +92,7 @@ async fn read_nodes(api: &Api, scope: Scope) -> Result<Vec<Arc<Node>>> {
     Ok(nodes.into_iter().map(Arc::new).collect())
 }
 
-/// All that discovery reads of Nodes.
+/// Returns the names and labels of Nodes, which are all that discovery reads from them.
 fn labels_by_name(nodes: &[Arc<Node>]) -> BTreeMap<&Text, &Pairs> {
     nodes.iter().map(|node| (node.meta.name(), &node.labels)).collect()
 }

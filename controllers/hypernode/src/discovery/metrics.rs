@@ -7,11 +7,11 @@ use super::super::sources::Source;
 pub(super) struct Metrics {
     last_read: IntGaugeVec,
     healthy: IntGaugeVec,
-    /// It has no labels, and is a vector so that it can be absent.
+    /// This gauge has no labels. It is a vector only so that the series can be absent.
     unplaced: IntGaugeVec,
 }
 
-/// A replica that no longer leads must not go on reporting what it once saw.
+/// Clears the gauges when dropped, so that a former leader does not report stale values.
 struct ClearOnDrop(Metrics);
 
 impl Drop for ClearOnDrop {
@@ -59,7 +59,8 @@ impl Metrics {
         self.healthy.with_label_values(&[source.name()]).set(healthy.into());
     }
 
-    /// `None` if there is no source, or one has yet to be read.
+    /// Sets the number of unplaced Nodes. Pass `None` if no source is enabled, or if a source has
+    /// not been read yet.
     pub(super) fn note_unplaced(&self, count: Option<usize>) {
         match count {
             Some(count) => self.unplaced.with_label_values::<&str>(&[]).set(count as i64),

@@ -1,4 +1,4 @@
-//! From a configuration and what its sources report, to writes.
+//! Turns the discovery configuration, and the data from its sources, into writes to HyperNodes.
 
 mod config;
 mod decision;

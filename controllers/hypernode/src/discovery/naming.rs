@@ -1,4 +1,4 @@
-//! Gives each domain of a tree a name: that of the HyperNode it already is, or a new one.
+//! Names each domain of a tree, reusing the name of an existing HyperNode where one matches.
 
 use std::{
     cmp::Reverse,
@@ -15,15 +15,15 @@ use shared_informers::{
 use super::super::sources::{Domain, SOURCE_LABEL, Source};
 use crate::kinds::HYPER_NODES;
 
-/// So that a name also fits a label value.
+/// Names are limited so that they are also valid label values.
 const LONGEST_NAME: usize = 63;
 
-/// A HyperNode as a source wants it.
+/// The desired state of a discovered HyperNode.
 #[derive(Clone)]
 pub(crate) struct Wanted {
     pub(crate) name: Text,
     pub(super) tier: u64,
-    /// The Node label that defines it. Its key is also the tier's name.
+    /// The Node label that defines the HyperNode. Its key also becomes `spec.tierName`.
     pub(super) label: Option<(Text, Text)>,
     pub(super) members: BTreeSet<Text>,
 }
@@ -33,7 +33,7 @@ impl Wanted {
         if self.tier == 1 { MemberKind::Node } else { MemberKind::HyperNode }
     }
 
-    /// The record that it would have once stored. It shares the names of its members.
+    /// Converts to the record that the stored HyperNode would have, without copying member names.
     pub(crate) fn into_record(mut self, source: Source) -> Result<HyperNode, DecodeError> {
         let (kind, members) = (self.member_kind(), std::mem::take(&mut self.members));
         let mut record = HYPER_NODES.decode(self.to_json(source).to_string().as_bytes())?;
@@ -41,7 +41,7 @@ impl Wanted {
         Ok(record)
     }
 
-    /// Serves as a new object and as a merge patch.
+    /// Returns JSON that works both as a new object and as a merge patch.
     pub(crate) fn to_json(&self, source: Source) -> Value {
         let member =
             |name| json!({"type": self.member_kind(), "selector": {"exactMatch": {"name": name}}});
@@ -60,7 +60,7 @@ impl Wanted {
     }
 }
 
-/// Children come before their parents, as in `tree`.
+/// Names the domains of `tree`. The result keeps their order, with children before parents.
 pub(crate) fn name(source: Source, tree: &[Domain], existing: &[Arc<HyperNode>]) -> Vec<Wanted> {
     let mut ours: Vec<_> = existing
         .iter()
@@ -73,8 +73,8 @@ pub(crate) fn name(source: Source, tree: &[Domain], existing: &[Arc<HyperNode>])
     let mut unclaimed: BTreeMap<&Text, &HyperNode> =
         ours.iter().map(|hypernode| (hypernode.meta.name(), *hypernode)).collect();
 
-    // A HyperNode stays with most of its Nodes. Failing that it goes by its name, then by its
-    // label.
+    // Match existing HyperNodes to domains first by the number of shared Nodes, then by name, and
+    // last by label.
     let mut overlaps = overlaps(tree, &ours);
     overlaps
         .sort_by_key(|(at, name, shared)| (Reverse(*shared), **name != own_names[*at], *name, *at));
@@ -104,7 +104,7 @@ pub(crate) fn name(source: Source, tree: &[Domain], existing: &[Arc<HyperNode>])
     wanted
 }
 
-/// How many Nodes each domain shares with each HyperNode that it may adopt.
+/// Counts the Nodes that each domain shares with each HyperNode that it may adopt.
 fn overlaps<'a>(tree: &[Domain], ours: &[&'a HyperNode]) -> Vec<(usize, &'a Text, usize)> {
     let mut listers: HashMap<(MemberKind, &Text), Vec<usize>> = HashMap::new();
     for (at, hypernode) in ours.iter().enumerate() {
@@ -150,7 +150,8 @@ pub(super) fn short_hash(text: &str) -> String {
     digest.as_ref().iter().take(4).map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// `<prefix><hint>-<hash>`. The hint is for people; the hash tells apart what it cannot.
+/// Returns `<prefix><hint>-<hash>`. The hint is for readability, and the hash makes the name
+/// unique.
 fn new_name(domain: &Domain, attempt: u32) -> Text {
     let hash = short_hash(&format!("{attempt}/{}", domain.identity));
     let words =

@@ -9,14 +9,14 @@ use super::config::{Entry, Input};
 use crate::sources::{Fabric, Graph, Layout, Source};
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
-/// Long, because a UFM may lock an account that keeps failing to log in.
+/// The backoff limit. It is long because UFM may lock an account after repeated failed logins.
 const LONGEST_RETRY: Duration = Duration::from_secs(300);
 
 #[derive(Default)]
 pub(super) struct Readings(Mutex<HashMap<Source, Reading>>);
 
 struct Reading {
-    /// What was read. It says nothing about a fabric that is configured later.
+    /// The fabric that was read. The reading is discarded if a different fabric is configured.
     fabric: Fabric,
     last_good: Option<Arc<Layout>>,
     failures: u32,
@@ -24,9 +24,9 @@ struct Reading {
     error: Option<String>,
 }
 
-/// What follows from a read.
+/// What the caller must do after a read.
 pub(super) struct Recorded {
-    /// False if the read went as the one before.
+    /// Whether the result differs from the previous one. A repeated failure does not count.
     pub(super) is_news: bool,
     pub(super) read_again_in: Duration,
 }
@@ -40,7 +40,7 @@ impl Readings {
         self.0.lock().remove(&source);
     }
 
-    /// Takes the result of a read.
+    /// Stores the result of a read.
     pub(super) fn record(&self, entry: &Entry, fabric: &Fabric, graph: Result<Graph>) -> Recorded {
         let mut readings = self.0.lock();
         readings.retain(|source, reading| *source != entry.source || reading.fabric == *fabric);
@@ -68,7 +68,8 @@ impl Readings {
         self.0.lock().get(&source)?.error.clone()
     }
 
-    /// A source's newest layout, and whether its last read failed. `None` before the first read.
+    /// Returns a source's newest layout, and whether its last read failed. Returns `None` before
+    /// the first read.
     pub(super) fn latest(&self, entry: &Entry) -> Option<(Option<Arc<Layout>>, bool)> {
         match &entry.input {
             Input::Labels(layout) => Some((Some(layout.clone()), false)),

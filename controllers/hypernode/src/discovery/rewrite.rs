@@ -1,8 +1,12 @@
-//! Orders the writes from one tree to another, so that the scheduler sees a valid tree after each.
+//! Orders the writes that turn one tree into another, so that the scheduler sees a valid tree after
+//! every write.
 //!
-//! 1. Members are taken from the HyperNodes that lose them.
-//! 2. HyperNodes that would be left empty are deleted, parents first.
-//! 3. Members are given to the HyperNodes that gain them, children first.
+//! 1. Remove members from the HyperNodes that lose them.
+//! 2. Delete the HyperNodes that would be left empty, parents first.
+//! 3. Add members to the HyperNodes that gain them, children first.
+//!
+//! In this module, `ours` are the HyperNodes that the source owns and can write. `fixed` are those
+//! that the plan must work around, such as hand-written ones.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
@@ -20,7 +24,8 @@ use crate::kinds::HYPER_NODES;
 
 type ByName<'a> = BTreeMap<&'a Text, &'a HyperNode>;
 
-/// `wanted` has children before parents. Refusals are reported on `config_map`.
+/// Plans the writes that turn `existing` into `wanted`, which lists children before parents. A
+/// refused creation is reported on `config_map`.
 ///
 /// The HyperNodes in `frozen` cannot be written, so the others are arranged around them.
 pub(super) fn plan(
@@ -36,9 +41,9 @@ pub(super) fn plan(
         .partition(|(name, hypernode)| source.owns(hypernode) && !frozen.contains(*name));
     let mut plan = Plan::default();
 
-    // One of ours that must go but is listed by a fixed parent becomes fixed too, which may in
-    // turn hold its own children. If it has nothing to become and that parent will never let go,
-    // it is as good as frozen.
+    // A HyperNode cannot be deleted while a fixed parent lists it, so it becomes fixed too. That
+    // may in turn fix its children, hence the loop. If the HyperNode is no longer wanted and the
+    // parent will never release it, it is also treated as frozen.
     let mut frozen = frozen.clone();
     let (reachable, interim) = loop {
         let wanted = work_around(&frozen, wanted.clone(), &ours, &fixed);
@@ -108,16 +113,19 @@ pub(super) fn plan(
     plan
 }
 
-/// The changes to try as a dry run first, because earlier ones would have to be undone if they were
-/// refused: those to a HyperNode that is to be deleted, or that was `refused` before.
+/// Returns the changes to send as a dry run first: those to a HyperNode that the plan deletes, or
+/// that was `refused` before. If such a change were refused, earlier writes would have to be
+/// undone.
 pub(super) fn doubtful_changes<'a>(plan: &'a Plan, refused: &HashSet<Text>) -> Vec<&'a Change> {
     let deletions = plan.changes().filter(|change| change.verb() == "delete");
     let names: HashSet<_> = deletions.map(|change| &change.key().name).chain(refused).collect();
     plan.changes().filter(|change| names.contains(&change.key().name)).collect()
 }
 
-/// A frozen HyperNode keeps the members that it has, and no other leaf is given its Nodes. One that
-/// does not exist is left with no members, so that no parent lists it.
+/// Adjusts `wanted` for the frozen HyperNodes.
+///
+/// A frozen HyperNode keeps its current members, and no other leaf gets its Nodes. A frozen
+/// HyperNode that does not exist gets no members, so that no parent lists it.
 fn work_around(
     frozen: &HashSet<Text>,
     mut wanted: Vec<Wanted>,
@@ -142,7 +150,8 @@ fn work_around(
     wanted
 }
 
-/// A frozen HyperNode that should go stays where it is, and so do the ancestors that this takes.
+/// Keeps each frozen HyperNode that should be deleted under its parent, and keeps its ancestors
+/// too.
 fn keep_under_parents(
     frozen: &HashSet<Text>,
     wanted: &mut Vec<Wanted>,
@@ -178,7 +187,7 @@ fn children(hypernode: &HyperNode) -> impl Iterator<Item = &Text> {
     hypernode.exact_members(MemberKind::HyperNode)
 }
 
-/// For each child that one of these lists, that parent's name.
+/// Maps the name of each child of `parents` to the name of its parent.
 fn holders<'a>(parents: &ByName<'a>) -> HashMap<&'a Text, &'a Text> {
     parents
         .iter()
@@ -186,7 +195,8 @@ fn holders<'a>(parents: &ByName<'a>) -> HashMap<&'a Text, &'a Text> {
         .collect()
 }
 
-/// `wanted` without the children that another parent holds, and without the parents this empties.
+/// Returns `wanted` without the children that another parent lists, and without the parents that
+/// are empty as a result.
 fn without_held_children(wanted: &[Wanted], holders: &HashMap<&Text, &Text>) -> Vec<Wanted> {
     let mut emptied = HashSet::new();
     let mut reachable = Vec::new();
@@ -226,8 +236,11 @@ fn warn_of_held_children(
     }
 }
 
-/// What each of ours can hold before anything is deleted: the wanted members that it has already
-/// or that nobody has. One that is left out has none, and must go, if only to come back.
+/// Returns the members that each of `ours` can have before anything is deleted. These are the
+/// wanted members that it already lists, or that no other HyperNode in `ours` lists.
+///
+/// A HyperNode that is missing from the result would be empty. It must be deleted, even if it is
+/// created again afterwards.
 fn interim_members(
     wanted: &[Wanted],
     ours: &ByName<'_>,

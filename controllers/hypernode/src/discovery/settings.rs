@@ -1,4 +1,4 @@
-//! Follows the ConfigMap, and keeps the last good configuration through a bad edit.
+//! Watches the ConfigMap, and keeps the last valid configuration after an invalid edit.
 
 use std::{path::PathBuf, sync::Arc};
 
@@ -15,13 +15,14 @@ use crate::{
 #[derive(Clone)]
 pub(super) struct Settings {
     pub(super) config_map: Meta,
-    /// As it is in the ConfigMap, good or not.
+    /// The configuration text in the ConfigMap, whether or not it is valid.
     pub(super) text: Option<Arc<str>>,
     pub(super) last_good: Arc<Config>,
     pub(super) error: Option<String>,
 }
 
-/// It runs on standbys too, so that one which takes over knows the last good configuration.
+/// Tracks the ConfigMap. It also runs on standby replicas, so that a new leader knows the last
+/// valid configuration.
 pub(crate) struct SettingsWatcher {
     config_maps: Store<ConfigMap>,
     settings: watch::Sender<Option<Settings>>,
@@ -49,7 +50,7 @@ impl SettingsWatcher {
         Self { config_maps, settings, _subscription: subscription }
     }
 
-    /// `None` while there is no ConfigMap.
+    /// Returns the current settings, or `None` if the ConfigMap does not exist.
     pub(super) fn current(&self) -> Option<Settings> {
         self.settings.borrow().clone()
     }
@@ -58,7 +59,7 @@ impl SettingsWatcher {
         &self.config_maps
     }
 
-    /// The file that a source is configured to read. It waits until there is one.
+    /// Waits until a source is configured to read a file, and returns the file's path.
     pub(crate) async fn file_of(&self, source: Source) -> PathBuf {
         let mut settings = self.settings.subscribe();
         loop {

@@ -1,4 +1,4 @@
-//! Brings one source's HyperNodes in line, as far as the API server lets it.
+//! Reconciles one source's HyperNodes, working around any writes that the API server refuses.
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
@@ -21,13 +21,14 @@ use super::{
     settings::Settings,
 };
 
-/// An upgrade of the CRD brings no event. After this long, the writer sends an ignored write again.
+/// The delay before a write that the API server ignored is sent again. Polling is needed because a
+/// CRD upgrade causes no watch event on HyperNodes.
 const RECHECK_IGNORED_AFTER: Duration = Duration::from_secs(10 * 60);
 
-/// What is kept of a source between passes.
+/// The state that is kept for a source between reconciles.
 #[derive(Default)]
 pub(super) struct TreeState {
-    /// The layout that Nodes are placed by, while a newer one may be held.
+    /// The layout in use. It stays in use while a newer layout is held.
     accepted: Option<Arc<Layout>>,
     backoff: ConflictBackoff,
     /// The HyperNodes whose writes were refused since the last pass that succeeded.
@@ -42,7 +43,7 @@ pub(super) struct Syncer<'a> {
     pub(super) hypernodes: &'a Store<HyperNode>,
     pub(super) nodes: &'a [Arc<Node>],
     pub(super) writer: &'a Writer,
-    /// The Nodes that the sources so far have a place for.
+    /// The Nodes placed by the sources that have been synced so far.
     pub(super) placed: HashSet<Text>,
     pub(super) projection: &'a mut Projection,
 }
@@ -68,8 +69,8 @@ impl Syncer<'_> {
             frozen: HashSet::new(),
             now: Timestamp::now(),
         };
-        // A refusal stops the plan, so the rest is planned again around the refused HyperNodes.
-        // Each pass tries those anew, and the first error has the queue come back.
+        // A refused write stops the plan, so plan the rest again around the refused HyperNodes. The
+        // first error is returned and causes a requeue, which retries them.
         let mut outcome = Ok(None);
         loop {
             let frozen_before = inputs.frozen.len();
@@ -84,7 +85,7 @@ impl Syncer<'_> {
         }
         state.refused.extend(inputs.frozen);
         match outcome.as_ref().map_err(|error| error.downcast_ref()) {
-            // A lost race says nothing about the writes that it kept from being tried.
+            // A conflict does not show whether the remaining writes would have succeeded.
             Err(Some(WriteError::Outdated)) => {}
             _ => state.is_failing = outcome.is_err(),
         }
@@ -98,7 +99,7 @@ impl Syncer<'_> {
 
         // Before Volcano 1.14 the CRD drops `tierName`, so each HyperNode always seems to need it.
         let mut has_ignored = self.writer.remove_ignored(&mut decision.plan);
-        // An accepted layout is not judged again, so accepting one needs live evidence too.
+        // An accepted layout is never checked again, so accepting one also needs live reads.
         let matters = decision.plan.changes().next().is_some() || decision.layout != state.accepted;
         if matters && !self.writer.is_dry_run() {
             drop(decision);
@@ -122,7 +123,7 @@ impl Syncer<'_> {
         inputs.frozen.extend(receipt.refused.into_iter().map(|key| key.name));
         probed?;
 
-        // An edit to a hand-written parent is an honest cause of writes.
+        // An edit to a hand-written parent is a legitimate cause of writes, so it changes the goal.
         let hand_written = existing.iter().filter(|other| other.labels.get(SOURCE_LABEL).is_none());
         let mut versions: Vec<_> =
             hand_written.map(|other| (&other.meta.uid, other.generation)).collect();

@@ -1,7 +1,7 @@
-//! Tells `explain` why discovery has put a Node in no HyperNode.
+//! Explains why discovery has not placed a Node in any HyperNode.
 //!
-//! No fabric is read: its file and its UFM are for the manager to reach. A hold rests on all Nodes,
-//! so that is taken from the controller's Events.
+//! No fabric is read, because its file or UFM may be reachable only from the manager. Whether a
+//! layout is held depends on all Nodes, so holds are taken from the controller's Events.
 
 use std::{slice, sync::Arc};
 

@@ -1,5 +1,5 @@
-//! Compares needs with what each HyperNode has in sum. Enough in sum is necessary for pods to be
-//! placed, and never sufficient.
+//! Compares a gang's needs with the total resources of each HyperNode. A sufficient total is
+//! necessary for the pods to be placed, but does not guarantee it.
 
 use std::sync::Arc;
 
@@ -18,7 +18,7 @@ pub(super) struct Place {
     sums: Resources,
 }
 
-/// From the lowest tier up, and then the whole cluster.
+/// All HyperNodes from the lowest tier up, followed by the whole cluster.
 pub(super) struct Places(Vec<Place>);
 
 impl Place {
@@ -41,7 +41,8 @@ impl Place {
 }
 
 impl Places {
-    /// `by_node` is in the order of the Nodes that the hierarchy was made with.
+    /// Sums `resources` for each place. `by_node` must be in the same order as the Nodes that
+    /// `hierarchy` was built from.
     pub(super) fn new<'a>(
         hierarchy: &Hierarchy,
         by_node: &[Arc<Resources>],
@@ -60,18 +61,18 @@ impl Places {
         Self(places)
     }
 
-    /// The lowest place that has enough of everything, whatever the limit.
+    /// Returns the lowest place that meets all needs, ignoring the topology limit.
     pub(super) fn lowest_for(&self, needs: &Resources) -> Option<&Place> {
         self.0.iter().find(|place| place.holds(needs))
     }
 
-    /// The lowest allowed place that has enough of everything, or else what is lacking.
+    /// Returns the lowest allowed place that meets all needs, or else what is lacking.
     pub(super) fn find(&self, needs: &Resources, reach: Reach) -> Result<&Place, Shortage<'_>> {
         let allowed = || self.0.iter().filter(move |place| place.is_within(reach));
         if let Some(place) = allowed().find(|place| place.holds(needs)) {
             return Ok(place);
         }
-        // A lack of GPUs says more than the lack of CPUs that comes with it.
+        // Check extended resources first: a GPU shortage is more useful to report than a CPU one.
         let mut needs = Vec::from_iter(needs.iter().map(|(name, need)| (name.clone(), *need)));
         needs.sort_by_key(|(name, _)| !is_extended_resource(name));
         for (name, need) in &needs {
@@ -86,14 +87,14 @@ impl Places {
 }
 
 pub(super) enum Shortage<'a> {
-    /// Even the place with most of this resource has too little.
+    /// Even the place with the most of this resource has too little.
     Of { resource: Text, need: Quantity, place: &'a Place },
-    /// Each of these is somewhere, but no place has them all.
+    /// Some place meets each of these needs, but no single place meets them all.
     OfAllAtOnce(Vec<(Text, Quantity)>),
 }
 
 impl Shortage<'_> {
-    /// Continues a sentence such as "The gang needs".
+    /// Describes the shortage, as the rest of a sentence that starts with "The gang needs".
     pub(super) fn describe(&self, reach: Reach, is_about_free: bool) -> String {
         let kind = match reach {
             Reach::Tier(1) => "tier-1 HyperNode".into(),
@@ -123,7 +124,7 @@ impl Shortage<'_> {
     }
 }
 
-/// Things that are counted get a plain number, and bytes keep their suffix.
+/// Formats an amount. Countable resources become plain numbers, and bytes keep their suffix.
 pub(super) fn figure(resource: &str, amount: Quantity) -> String {
     let is_counted = matches!(resource, "cpu" | "pods") || is_extended_resource(resource);
     amount.to_u64().filter(|_| is_counted).map_or(amount.to_string(), |number| number.to_string())

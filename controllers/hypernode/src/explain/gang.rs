@@ -1,4 +1,4 @@
-//! Whether the tree, and the Nodes in it, leave room for a gang.
+//! Explains whether the tree and its Nodes have room for a gang.
 
 use std::collections::BTreeSet;
 
@@ -23,7 +23,7 @@ use crate::{
     sources::name_some,
 };
 
-/// A gang or a subgroup, which must find all that it needs in one place.
+/// The needs of a gang or subgroup, all of which must be met in one place.
 struct Demand<'a> {
     subject: String,
     needs: Resources,
@@ -85,7 +85,7 @@ pub(super) async fn explain(
             return Ok(());
         }
     }
-    // A gang that never fits its limit must not be told to wait for some passing cause.
+    // Always check a hard limit, so that a temporary cause cannot hide that the gang never fits.
     let has_limit = demands.iter().any(|demand| demand.reach != Reach::Cluster);
     if !group.waits() {
         return Ok(());
@@ -93,14 +93,15 @@ pub(super) async fn explain(
         explanation.put_off("Capacity");
         return Ok(());
     }
-    // A Volcano Job's `minResources` lacks what its pods give only as limits, as is usual for GPUs.
+    // Count the pods too. A Volcano Job's `minResources` omits resources that its pods set only as
+    // limits, which is usual for GPUs.
     let pods = group.pods("", api).await.unwrap_or_else(|error| {
         explanation
             .unknown("NotChecked", format!("Only its minResources were counted: {error:#}."));
         Vec::new()
     });
     let (size, floor) = (group.record.min_member as usize, std::mem::take(&mut demands[0].needs));
-    // The group's phase lags behind its pods.
+    // The group's phase lags behind its pods, so enough of them may be placed already.
     if pods.iter().filter(|pod| pod.node_name.is_some()).count() >= size.max(1)
         && demands.len() == 1
     {
@@ -115,7 +116,7 @@ pub(super) async fn explain(
     compare(group, &pods, demands, &tree.unwrap_or_default(), question, explanation).await
 }
 
-/// Returns whether the tree has a fault that makes the scheduler give up on it.
+/// Reports a fault that stops the scheduler from using the tree, and returns whether there is one.
 fn report_broken_tree(tree: &Hierarchy, tiers: &Tiers<'_>, explanation: &mut Explanation) -> bool {
     let fault = problems(tree).find(|(_, problem)| problem.breaks_the_tree());
     if let Some((entry, Problem { message, .. })) = fault {
@@ -196,7 +197,7 @@ async fn compare(
     Ok(())
 }
 
-/// Reports faults that the scheduler puts up with. Returns whether the sums can be trusted.
+/// Reports faults that the scheduler tolerates. Returns whether the totals can be trusted.
 fn check_members(tree: &Tree, hierarchy: &Hierarchy, explanation: &mut Explanation) -> bool {
     if let Some((entry, Problem { message, .. })) = problems(hierarchy).next() {
         let message = format!(
@@ -219,7 +220,7 @@ fn check_members(tree: &Tree, hierarchy: &Hierarchy, explanation: &mut Explanati
 }
 
 impl Demand<'_> {
-    /// Returns whether no allowed place is large enough.
+    /// Reports `NeverFits` if no allowed place is large enough, and returns whether it did.
     fn report_size(&self, places: &Places, explanation: &mut Explanation) -> bool {
         let Err(shortage) = places.find(&self.needs, self.reach) else { return false };
         let (subject, lack) = (&self.subject, shortage.describe(self.reach, false));
@@ -243,7 +244,8 @@ impl Demand<'_> {
         true
     }
 
-    /// Returns whether no allowed place has enough free. `idle` names Nodes that take no pods.
+    /// Reports `NotFreeNow` if no allowed place has enough free resources, and returns whether it
+    /// did. `idle` names Nodes that are cordoned or not Ready.
     fn report_free(
         &self,
         free: &Places,

@@ -68,7 +68,8 @@ impl Group {
         &self.record.meta.key
     }
 
-    /// In the phase `Unknown` some pods run, and too many others find no Node.
+    /// Returns whether the group is waiting for Nodes. That includes the phase `Unknown`, in which
+    /// some pods run but too many others cannot be scheduled.
     pub(super) fn waits(&self) -> bool {
         !self.record.started || self.phase == "Unknown"
     }
@@ -77,7 +78,7 @@ impl Group {
         self.record.owner.as_ref().is_some_and(|it| it.group() == "batch.volcano.sh")
     }
 
-    /// What must follow advice to change a setting.
+    /// Returns the sentence to append to any advice about changing a setting. It may be empty.
     pub(super) fn caveat(&self) -> &'static str {
         if self.is_of_job() {
             " Volcano refuses that edit to a Job, so create the Job again."
@@ -86,7 +87,7 @@ impl Group {
         }
     }
 
-    /// Where the user sets the mode or the highest tier, which is seldom on the PodGroup itself.
+    /// Describes where the user sets a `networkTopology` field, which is seldom on the PodGroup.
     pub(super) fn setting(&self, policy: Option<&Policy>, field: &str) -> String {
         let owner = self.record.owner.as_ref();
         let is_of_job = self.is_of_job();
@@ -110,8 +111,8 @@ impl Group {
         }
     }
 
-    /// The name and the needs of each subgroup of a policy that still waits for Nodes. Only the
-    /// pods tell what a subgroup needs.
+    /// Returns the name and needs of each waiting subgroup of the policy at index `at`. The needs
+    /// come from the pods, because the PodGroup does not state them.
     pub(super) async fn subgroups(&self, at: usize, api: &Api) -> Result<Vec<(String, Resources)>> {
         let keys = &self.policies[at].match_label_keys;
         if keys.is_empty() || !keys.iter().all(|key| is_label_key(key)) {
@@ -129,7 +130,7 @@ impl Group {
 }
 
 impl Policy {
-    /// The label values that name a pod's subgroup, if the policy gives it one.
+    /// Returns the label values that identify a pod's subgroup, if this policy applies to the pod.
     fn subgroup_of<'a>(&self, pod: &'a Pod) -> Option<Vec<&'a str>> {
         let requirements = labels::requirements(&self.label_selector).ok()?;
         let is_selected = requirements.is_empty() || labels::matches(&requirements, &pod.labels);
@@ -142,7 +143,7 @@ impl Policy {
 
 fn subgroups(policies: &[Policy], at: usize, pods: &[Pod]) -> Vec<(String, Resources)> {
     let mut members: BTreeMap<_, Vec<&Pod>> = BTreeMap::new();
-    // A pod belongs to the first policy that takes it.
+    // A pod belongs to the first policy that matches it.
     for pod in
         pods.iter().filter(|pod| policies[..at].iter().all(|it| it.subgroup_of(pod).is_none()))
     {

@@ -1,7 +1,7 @@
-//! What a `networkTopology` means to Volcano's scheduler, given the tiers that exist.
+//! Interprets a `networkTopology` as Volcano's scheduler does, given the tiers that exist.
 //!
-//! The scheduler puts a root of its own over all Nodes, one tier above the highest HyperNode, or at
-//! tier 1 if there is none. A limit that reaches this root limits nothing.
+//! The scheduler adds a virtual root over all Nodes, one tier above the highest HyperNode, or at
+//! tier 1 if there are no HyperNodes. A limit that includes this root has no effect.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -48,7 +48,8 @@ impl<'a> Tiers<'a> {
         }
     }
 
-    /// If several tiers have the name, the scheduler may take any, so this is the most generous.
+    /// Returns the tier with this name. If several tiers have it, the scheduler may pick any of
+    /// them, so this returns the highest.
     fn named(&self, name: &Text) -> Option<u64> {
         self.0.iter().rev().find(|(_, names)| names.contains(name)).map(|(tier, _)| *tier)
     }
@@ -129,7 +130,7 @@ impl Limit<'_> {
         }
     }
 
-    /// The start of a sentence of advice.
+    /// Returns advice on setting the limit to `tier`, as a sentence for the caller to finish.
     pub(super) fn how_to_set(&self, tier: u64) -> String {
         match self.tier_name() {
             Some(_) => {
@@ -143,7 +144,7 @@ impl Limit<'_> {
         self.group.setting(self.policy, field)
     }
 
-    /// The scheduler reads it only if there is no number.
+    /// Returns `highestTierName`, which the scheduler reads only if `highestTierAllowed` is unset.
     fn tier_name(&self) -> Option<&Text> {
         let name = self.topology.highest_tier_name.as_ref();
         name.filter(|name| !name.is_empty() && self.topology.highest_tier_allowed.is_none())

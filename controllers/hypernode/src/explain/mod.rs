@@ -1,4 +1,5 @@
-//! What `explain` learns here: whether the tree has room for a gang, and where a Node is in it.
+//! This crate's part of the `explain` command: whether the tree has room for a gang, and where a
+//! Node is in the tree.
 
 mod fit;
 mod gang;
@@ -24,13 +25,17 @@ use crate::{
     partial,
 };
 
-/// Explains a PodGroup or a Node, and says nothing of any other object.
+/// Adds findings about the object of `question` to `explanation`, for the `explain` command.
+///
+/// For a PodGroup, the findings say whether the gang fits within its topology limit. For a pod that
+/// waits in a running PodGroup, they say whether any Node has room for it. For a Node, they name
+/// its HyperNodes, or say why it is in none. Other objects get no findings.
 pub async fn explain(
     flags: Flags,
     question: &Question,
     explanation: &mut Explanation,
 ) -> Result<()> {
-    // Other modules name a pod's group too, but a build may have none of them.
+    // Other modules also point to a pod's group, but a custom build may not include them.
     if let Some(pod) = question.about(PODS)?
         && let Some(name) = pod.annotations.get(keys::GROUP_NAME).filter(|it| is_dns_subdomain(it))
     {
@@ -50,12 +55,12 @@ pub async fn explain(
 #[derive(Default)]
 struct Tree {
     hypernodes: Vec<Arc<HyperNode>>,
-    /// Those whose patterns and label selectors could not be read.
+    /// The HyperNodes that were only partly decoded, without their patterns and label selectors.
     partial: Vec<Text>,
 }
 
 impl Tree {
-    /// `None` if the CRD is not installed.
+    /// Lists the HyperNodes. Returns `None` if the CRD is not installed.
     async fn read(api: &Api) -> Result<Option<Self>> {
         let listed = match partial::list(api).await {
             Err(error) if error.code() == Some(404) => return Ok(None),
@@ -71,13 +76,13 @@ impl Tree {
         Hierarchy::new(self.hypernodes.clone(), nodes)
     }
 
-    /// Whether the scheduler may find Nodes in a HyperNode that we do not.
+    /// Returns whether the scheduler may find Nodes in a HyperNode that this command cannot see.
     fn may_miss_nodes_of(&self, entry: &Entry) -> bool {
         self.partial.contains(entry.record.meta.name()) || entry.has_unused_selectors()
     }
 }
 
-/// Such as `a`, `a and b` or `a, b and c`.
+/// Joins parts into `a`, `a and b` or `a, b and c`.
 fn listing(parts: impl IntoIterator<Item = String>, conjunction: &str) -> String {
     match &Vec::from_iter(parts)[..] {
         [most @ .., last] if !most.is_empty() => {

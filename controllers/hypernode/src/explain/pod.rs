@@ -1,4 +1,4 @@
-//! Whether single pods find a Node that is large enough.
+//! Explains whether any Node is large enough for an individual pod.
 
 use std::collections::HashMap;
 
@@ -12,7 +12,7 @@ use shared_informers::{
 use super::{fit::figure, listing};
 use crate::capacity::{Capacity, amount, placed_pods};
 
-/// For a pod that waits in a group that runs, and so is placed by itself.
+/// Explains a pending pod of a running group. The scheduler places such a pod individually.
 pub(super) async fn explain(
     pod: Pod,
     group: &ObjectKey,
@@ -23,7 +23,7 @@ pub(super) async fn explain(
     if !pod.is_live() || pod.node_name.is_some() {
         return Ok(());
     }
-    // A failure is reported with the group itself.
+    // Ignore a failed read here. It is reported when the group itself is explained.
     let group = api.read_live(POD_GROUPS, group).await.ok().flatten();
     if !group.is_some_and(|group| group.started) {
         return Ok(());
@@ -51,7 +51,8 @@ pub(super) async fn explain(
     Ok(())
 }
 
-/// Returns whether it takes a pod that is larger than every Node to have `size` of these.
+/// Reports `NeverFits` if a gang of `size` of these pods must include a pod that is larger than
+/// every Node. Returns whether it did.
 pub(super) fn report_large_pod(
     pods: &[Pod],
     size: usize,

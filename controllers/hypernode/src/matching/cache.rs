@@ -15,7 +15,8 @@ use super::{
     selectors::{Refusal, Selectors, SelectorsOf, has_selectors, label_selectors},
 };
 
-/// Both limits are for all HyperNodes together. The largest go without.
+/// This limit and the next apply to all HyperNodes together. When one is exceeded, the selectors of
+/// the most expensive HyperNodes are disabled.
 const MOST_COMPILED_BYTES: usize = 32 << 20;
 const MOST_MATCHES: usize = 1_000_000;
 
@@ -30,29 +31,29 @@ const TOO_SLOW: Refusal = Refusal::TooCostly(
     "its patterns take too much work to match. Anchor them with ^, or lower their repeat counts",
 );
 
-/// What the members of a HyperNode select, apart from plain names.
+/// The Nodes that a HyperNode selects by pattern or label, and any selectors that were rejected.
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Matches {
-    /// Positions in the list of Nodes.
+    /// Indexes into the list of Nodes.
     pub(crate) nodes: Vec<usize>,
     pub(crate) refusals: Vec<Refusal>,
 }
 
-/// A hash of a HyperNode's selectors. It is seeded at random, so nobody can aim for a collision.
+/// A hash of a HyperNode's selectors. The seed is random, so nobody can craft a collision.
 type Key = u64;
 
 #[derive(Default)]
 pub(crate) struct SelectorCache {
     entries: HashMap<Key, Entry>,
     nodes: NodeTable,
-    /// Of the last review, whose object is about to be stored.
+    /// The selectors from the last admission review, whose object is about to be stored.
     reviewed: Option<Key>,
-    /// Of the version that a review leaves out, but which is still stored.
+    /// The selectors of the stored version that the object under review would replace.
     replaced: Option<Key>,
     pub(super) work: Work,
 }
 
-/// How much has been done since the start.
+/// Counts the work done since the cache was created.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Work {
     pub(super) compilations: usize,
@@ -64,7 +65,7 @@ struct Entry {
     refusals: Vec<Refusal>,
     selects_nothing: bool,
     bytes: usize,
-    /// `None` while there is no room for it.
+    /// `None` while the entry does not fit the memory budget, or if it selects nothing.
     compiled: Option<Compiled>,
 }
 
@@ -77,7 +78,8 @@ struct Compiled {
 }
 
 impl SelectorCache {
-    /// One answer for each HyperNode. It forgets all others, so it must be given every one.
+    /// Returns the matches of each HyperNode. Pass all HyperNodes, because the entries of any
+    /// others are evicted.
     pub(crate) fn select(&mut self, all: &[Arc<HyperNode>], nodes: &[Arc<Node>]) -> Vec<Matches> {
         let keys: Vec<_> = all.iter().map(|hypernode| self.key(hypernode)).collect();
         let others = [self.reviewed, self.replaced.take()];
@@ -110,14 +112,15 @@ impl SelectorCache {
         entries.into_iter().zip(smallest_that_fit(&counts, MOST_MATCHES)).map(matches).collect()
     }
 
-    /// Keeps both versions through the next [`select`](Self::select), and the new one until the
-    /// next review, so that neither is compiled again whether or not it gets stored.
+    /// Notes an admission review, so that neither version is recompiled whether or not the write
+    /// succeeds. Both versions survive the next [`select`](Self::select), and the new version is
+    /// kept until the next review.
     pub(crate) fn note_review(&mut self, subject: &HyperNode, stored: Option<&HyperNode>) {
         self.reviewed = self.key(subject).or(self.reviewed);
         self.replaced = stored.and_then(|stored| self.key(stored));
     }
 
-    /// Frees what is kept for a version that is gone, unless the one after it needs that.
+    /// Evicts the entry of an old version, unless the new version has the same selectors.
     pub(crate) fn forget(&mut self, old: &HyperNode, new: Option<&HyperNode>) {
         let kept = new.and_then(|new| self.key(new));
         if let Some(key) = self.key(old).filter(|key| Some(*key) != kept) {
@@ -138,7 +141,7 @@ impl SelectorCache {
         has_selectors(hypernode).then(|| self.entries.hasher().hash_one(SelectorsOf(hypernode)))
     }
 
-    /// Leaves those entries compiled that fit the budget.
+    /// Compiles the entries that fit the memory budget, and frees the automata of the others.
     fn compile(&mut self, distinct: &[(Key, &HyperNode)]) {
         let compiled = self.entries.values().filter(|entry| entry.compiled.is_some());
         let mut held: usize = compiled.map(|entry| entry.bytes).sum();
@@ -152,7 +155,7 @@ impl SelectorCache {
                     bytes: selectors.bytes,
                     compiled: None,
                 };
-                // There is nearly always room, and the patterns are then parsed only once.
+                // The budget is rarely exceeded. Compiling now avoids parsing the patterns twice.
                 if held + entry.bytes <= MOST_COMPILED_BYTES && !entry.selects_nothing {
                     held += entry.bytes;
                     entry.compile(selectors, &mut self.work);
@@ -163,7 +166,7 @@ impl SelectorCache {
         }
         let mut verdicts: Vec<_> =
             distinct.iter().zip(smallest_that_fit(&sizes, MOST_COMPILED_BYTES)).collect();
-        // Room is made before it is filled.
+        // Free automata before compiling new ones, to stay within the budget.
         verdicts.sort_by_key(|(_, fits)| *fits);
         for ((key, hypernode), fits) in verdicts {
             match self.entries.get_mut(key) {
@@ -218,14 +221,15 @@ impl Entry {
         }
     }
 
-    /// This lasts until the selectors are edited.
+    /// Makes the entry select nothing until its selectors are edited.
     fn give_up(&mut self, refusal: Refusal) {
         self.refusals.insert(0, refusal);
         (self.selects_nothing, self.bytes, self.compiled) = (true, 0, None);
     }
 }
 
-/// Which of these sizes fit a budget if the smallest go first, so that a large one displaces no other.
+/// Returns which sizes fit a budget. The smallest are taken first, so that one large entry cannot
+/// displace the others.
 fn smallest_that_fit(sizes: &[usize], budget: usize) -> Vec<bool> {
     let mut order: Vec<_> = (0..sizes.len()).collect();
     order.sort_by_key(|at| sizes[*at]);

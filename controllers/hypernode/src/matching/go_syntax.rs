@@ -1,12 +1,12 @@
-//! Respells a pattern from Go's syntax, which Volcano's scheduler uses, in Rust's.
+//! Translates a regular expression from Go's syntax, which Volcano's scheduler uses, into Rust's.
 //!
-//! The result is meant for matching bytes, since a Node's name is ASCII. That gives `\w`, `\d` and
-//! `\b` Go's meaning, and it keeps Unicode's large tables out of the automaton. What is wrong in
-//! both syntaxes is passed on, for Rust's parser to describe.
+//! The result matches bytes, since Node names are ASCII. This gives `\w`, `\d` and `\b` their Go
+//! meaning, and keeps the large Unicode tables out of the automaton. Syntax that is invalid in both
+//! languages is passed through, so that Rust's parser reports it.
 
 use regex_syntax::hir::{Class, HirKind};
 
-/// Stands for any character that no name has.
+/// Replaces every non-ASCII character, since none can occur in a Node name.
 const NOT_ASCII: u8 = 0x80;
 
 enum Atom {
@@ -48,7 +48,8 @@ pub(super) fn to_rust(pattern: &str) -> Result<String, String> {
     Ok(rust)
 }
 
-/// Go takes a brace as text unless `n}`, `n,}` or `n,m}` follows.
+/// Returns whether the text after a `{` is a repeat count. Go treats the brace as a literal unless
+/// `n}`, `n,}` or `n,m}` follows.
 fn starts_with_counts(text: &str) -> bool {
     let (counts, after) =
         text.split_at(text.bytes().take_while(|c| c.is_ascii_digit() || *c == b',').count());
@@ -59,7 +60,8 @@ fn starts_with_counts(text: &str) -> bool {
         && (most.is_empty() || is_count(most) && !most.contains(','))
 }
 
-/// The part of a pattern that has not been read. Each method is called after its opening character.
+/// The unread part of a pattern. A method that parses a construct expects its opening character to
+/// have been consumed.
 struct Rest<'a>(&'a str);
 
 impl<'a> Rest<'a> {
@@ -83,7 +85,7 @@ impl<'a> Rest<'a> {
         self.0.strip_prefix(start).map(|rest| self.0 = rest).is_some()
     }
 
-    /// The text in braces, or else the next few characters.
+    /// Reads an escape's argument: the text in braces, or else up to `usual_length` characters.
     fn argument(&mut self, usual_length: usize) -> Result<&'a str, String> {
         if !self.eat("{") {
             return Ok(self.take_while(usual_length, |c| c.is_ascii_alphanumeric()));
@@ -115,7 +117,7 @@ impl<'a> Rest<'a> {
             'u' => number(self.argument(4)?, 16)?,
             'U' => number(self.argument(8)?, 16)?,
             kind @ ('p' | 'P') => Atom::Text(unicode_class(self.argument(1)?, kind == 'P')?),
-            // Rust's has the vertical tab too.
+            // Unlike Go's, Rust's `\s` includes the vertical tab.
             's' => Atom::Text(r"[\t\n\f\r\x20]".into()),
             'S' => Atom::Text(r"[^\t\n\f\r\x20]".into()),
             kind @ ('a' | 'f' | 'n' | 'r' | 't' | 'v') => {
@@ -126,7 +128,7 @@ impl<'a> Rest<'a> {
         })
     }
 
-    /// Go's classes do not nest, and have no operators such as `&&`.
+    /// Translates a character class. Go's classes do not nest, and have no operators such as `&&`.
     fn class(&mut self) -> Result<String, String> {
         let (negation, mut items) = (if self.eat("^") { "^" } else { "" }, String::new());
         while items.is_empty() || !self.eat("]") {
@@ -151,7 +153,8 @@ impl<'a> Rest<'a> {
         }
     }
 
-    /// Drops a group's name, for which Go has laxer rules, and Rust's flag for Unicode.
+    /// Translates the opening of a group. Drops the group's name, for which Go has looser rules,
+    /// and Rust's Unicode flag.
     fn group(&mut self) -> String {
         let mut ahead = Rest(self.0);
         let opening = if ahead.eat("?P<") || ahead.eat("?<") {
@@ -169,7 +172,7 @@ impl<'a> Rest<'a> {
     }
 }
 
-/// Rust would read an unknown name as a list of characters.
+/// Rejects an unknown POSIX class, which Rust would read as a list of characters.
 fn posix_class(class: &str) -> Result<&str, String> {
     let name = class[2..class.len() - 2].strip_prefix('^').unwrap_or(&class[2..class.len() - 2]);
     let known = regex_syntax::ast::ClassAsciiKind::from_name(name);

@@ -1,4 +1,4 @@
-//! A member's `labelMatch`.
+//! Evaluates the `labelMatch` selector of a HyperNode member.
 
 use std::collections::BTreeSet;
 
@@ -8,7 +8,7 @@ use shared_informers::Pairs;
 
 pub(crate) struct Requirement<'a> {
     key: &'a str,
-    /// Empty for any value.
+    /// The values to look for. An empty set means any value.
     values: BTreeSet<&'a str>,
     negated: bool,
 }

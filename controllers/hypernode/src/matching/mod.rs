@@ -1,5 +1,5 @@
-//! Which Nodes a HyperNode's patterns and label selectors match. Status, the webhook and `topology`
-//! all ask here.
+//! Finds the Nodes that a HyperNode's patterns and label selectors match. The status, the webhook
+//! and the commands all use this module.
 
 mod cache;
 mod go_syntax;

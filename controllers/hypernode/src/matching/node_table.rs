@@ -1,4 +1,4 @@
-//! Gives each Node a lasting number, and notes when it last changed, so that only changed Nodes are
+//! Gives each Node a stable number and tracks when it last changed, so that only changed Nodes are
 //! matched again.
 
 use std::{collections::HashMap, sync::Arc};
@@ -15,7 +15,7 @@ pub(super) struct NodeTable {
 pub(super) struct Slot {
     pub(super) name: Text,
     pub(super) labels: Pairs,
-    /// Where the Node is in the list of the last update.
+    /// The Node's index in the list that was passed to the last update.
     pub(super) position: usize,
     changed_at: u64,
 }
@@ -47,7 +47,8 @@ impl NodeTable {
         self.slots.get(number)?.as_ref()
     }
 
-    /// By name, so that the work of matching does not depend on the order of a store.
+    /// Returns the Nodes that changed after `revision`. They are sorted by name, so that the cost
+    /// of matching does not depend on the order of the cache.
     pub(super) fn changed_since(&self, revision: u64) -> Vec<(usize, &Slot)> {
         let slots = self.slots.iter().enumerate();
         let mut changed: Vec<_> = slots
@@ -59,7 +60,7 @@ impl NodeTable {
     }
 }
 
-/// Numbers of Nodes, at one bit each.
+/// A bit set of Node numbers.
 #[derive(Default)]
 pub(super) struct NodeSet(Vec<u64>);
 

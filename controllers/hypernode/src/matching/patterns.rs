@@ -1,4 +1,4 @@
-//! Many patterns as one automaton, so that a name is read once however many there are.
+//! Compiles many patterns into one automaton, so that each name is scanned only once.
 
 use regex_automata::{
     Input,
@@ -17,17 +17,17 @@ const LARGEST_PATTERN: usize = 2 << 20;
 const STATE_BYTES: usize = 24;
 const RANGE_BYTES: usize = 8;
 
-/// Matching builds states as names call for them, and its time goes into those. It gives up once
-/// it has filled this much memory a few times over, which bounds the time without a clock.
+/// The size of the lazy DFA's state cache. Matching spends most of its time building states, and
+/// gives up once it has refilled this cache a few times. That bounds the time without a clock.
 const SCRATCH_BYTES: usize = 8 << 20;
 const MOST_REFILLS: usize = 3;
-/// The scratch space is renewed after this many names, so the limit grows with the cluster.
+/// The state cache is replaced after this many names, so the work limit grows with the cluster.
 const NAMES_PER_SCRATCH: usize = 5000;
 
-/// A pattern that is known to be right.
+/// A parsed and validated pattern.
 pub(super) struct Pattern {
     syntax: Hir,
-    /// About what it takes once compiled.
+    /// The estimated size of the compiled pattern.
     pub(super) bytes: usize,
 }
 
@@ -53,7 +53,7 @@ impl Pattern {
     }
 }
 
-/// Reckoned beforehand, so that too much is refused without being built.
+/// Estimates a pattern's compiled size, so that an oversized one is rejected without being built.
 fn compiled_size(syntax: &Hir) -> usize {
     let parts = || syntax.kind().subs().iter().map(compiled_size).fold(0, usize::saturating_add);
     match syntax.kind() {
@@ -69,7 +69,7 @@ fn compiled_size(syntax: &Hir) -> usize {
     }
 }
 
-/// Matches a name if any of its patterns matches any part of it.
+/// A compiled set of patterns. A name matches if any pattern matches any part of it.
 #[derive(Clone)]
 pub(crate) struct Patterns(Box<DFA>);
 
@@ -92,7 +92,7 @@ impl Patterns {
         dfa.map(|dfa| Self(dfa.into())).map_err(|error| error.to_string())
     }
 
-    /// The function gives `None` once matching has taken too much work.
+    /// Returns a function that matches names. It returns `None` once the work limit is exceeded.
     pub(crate) fn matcher(&self) -> impl FnMut(&str) -> Option<bool> {
         let (mut scratch, mut names) = (None::<Cache>, 0);
         move |name| {

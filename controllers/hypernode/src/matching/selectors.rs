@@ -1,4 +1,4 @@
-//! Checks the members of one HyperNode, and holds them to its limits.
+//! Validates the members of one HyperNode, and enforces the per-HyperNode limits.
 
 use std::hash::{Hash, Hasher};
 
@@ -11,24 +11,24 @@ use super::{
 
 const LARGEST_PATTERNS: usize = 8 << 20;
 const MOST_REQUIREMENTS: usize = 5000;
-/// No more are shown.
+/// The limit on invalid members that are reported for one HyperNode.
 const MOST_REFUSALS: usize = 5;
 
 /// Why members select nothing.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Refusal {
-    /// The HyperNode is wrong in itself.
+    /// The selector is invalid regardless of any other object.
     Invalid(String),
-    /// It is past a limit that depends on other objects.
+    /// The selectors exceed a limit that depends on other objects.
     TooCostly(&'static str),
 }
 
-/// Whether it has any member but a plain name.
+/// Returns whether a HyperNode has any member other than a valid `exactMatch`.
 pub(crate) fn has_selectors(hypernode: &HyperNode) -> bool {
     selectors(hypernode).next().is_some()
 }
 
-/// Each such member's number, kind and selector.
+/// Returns the number, kind and selector of each member other than a valid `exactMatch`.
 fn selectors(
     hypernode: &HyperNode,
 ) -> impl Iterator<Item = (usize, MemberKind, Option<&Selector>)> {
@@ -38,7 +38,7 @@ fn selectors(
     )
 }
 
-/// Hashes as all that [`Selectors::check`] reads of a HyperNode.
+/// Hashes exactly those parts of a HyperNode that [`Selectors::check`] reads.
 pub(super) struct SelectorsOf<'a>(pub(super) &'a HyperNode);
 
 impl Hash for SelectorsOf<'_> {
@@ -58,12 +58,12 @@ impl Hash for SelectorsOf<'_> {
     }
 }
 
-/// The members that select Nodes by pattern or label. A wrong one is left out, and all are if they
-/// are past a limit together.
+/// The members that select Nodes by pattern or label. An invalid member is left out. If the members
+/// together exceed a limit, all of them are left out.
 #[derive(Default)]
 pub(super) struct Selectors {
     pub(super) patterns: Vec<Pattern>,
-    /// About what the patterns take once compiled.
+    /// The estimated size of the compiled patterns.
     pub(super) bytes: usize,
     pub(super) is_past_limit: bool,
     pub(super) refusals: Vec<Refusal>,
@@ -104,7 +104,8 @@ impl Selectors {
     }
 }
 
-/// The label selectors for Nodes that are right. They borrow from the record, so none is cached.
+/// Returns the valid label selectors for Nodes. They borrow from the record, so they are not
+/// cached.
 pub(super) fn label_selectors(hypernode: &HyperNode) -> Vec<Vec<Requirement<'_>>> {
     let valid = selectors(hypernode).filter_map(|(_, kind, selector)| match (kind, selector) {
         (MemberKind::Node, Some(Selector::Labels(selector))) => labels::requirements(selector).ok(),

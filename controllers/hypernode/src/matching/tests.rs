@@ -28,7 +28,7 @@ fn nodes(names: impl IntoIterator<Item = String>) -> Vec<Arc<Node>> {
     names.into_iter().map(|name| node(&name, &[])).collect()
 }
 
-/// The number of Nodes, or else the first refusal.
+/// Returns the first refusal, or the number of matched Nodes if there is none.
 fn summary(matches: &Matches) -> String {
     match matches.refusals.first() {
         None => matches.nodes.len().to_string(),
@@ -41,7 +41,8 @@ fn summaries(all: &[Arc<HyperNode>], nodes: &[Arc<Node>]) -> Vec<String> {
     SelectorCache::default().select(all, nodes).iter().map(summary).collect()
 }
 
-/// Each line has a pattern, and then the names that Go 1.26 matches with it, or `!` if Go refuses it.
+/// Each line of the test data has a pattern and the names that it matches in Go 1.26, or `!` if Go
+/// rejects it.
 #[test]
 fn patterns_mean_what_they_mean_in_go() {
     let mut lines = include_str!("testdata/go-matches.tsv").lines();
@@ -120,7 +121,7 @@ fn the_cache_holds_only_what_is_stored_or_under_review() {
 
 #[test]
 fn a_hypernode_past_its_limits_is_refused_alone() {
-    // Every name takes this pattern through states of its own, and large ones.
+    // Every name makes this pattern build new, large automaton states.
     let slow = (0..10).map(|digit| format!("{digit}.{{1,40}}(.?){{1000}}!"));
     let nodes = nodes((1..500u128).map(|n| format!("n{}", n.wrapping_mul(u128::MAX / 997))));
     let all = [

@@ -14,7 +14,8 @@ use super::{
 const MOST_SWITCHES: usize = 50_000;
 const MOST_SWITCH_NAME_BYTES: usize = 4 << 20;
 const MOST_ATTACHMENTS: usize = 250_000;
-/// For ibnetdiscover and UFM. Their real output takes more bytes for so many than is allowed.
+/// This limit and the next apply to ibnetdiscover and UFM. Real output reaches its size limit
+/// first.
 const MOST_DEVICES: usize = 250_000;
 const MOST_PORTS: usize = 1_000_000;
 const LONGEST_NODE_NAME: usize = 253;
@@ -28,7 +29,7 @@ pub(crate) struct GraphBuilder {
 }
 
 impl GraphBuilder {
-    /// For a preview, which has no Nodes to take the names from.
+    /// Creates a builder that keeps host names. A preview needs them, because it has no Nodes.
     pub(crate) fn keeping_host_names() -> Self {
         Self { host_names: Some(BTreeSet::new()), ..Self::default() }
     }
@@ -40,7 +41,7 @@ impl GraphBuilder {
         HostId::of(name)
     }
 
-    /// The number of the switch with this ID, which is added if it is new.
+    /// Returns the index of the switch with this ID, adding the switch if it is new.
     pub(super) fn switch(&mut self, id: &str) -> Result<u32> {
         if let Some(known) = self.switch_with_id.get(id) {
             return Ok(*known);
@@ -50,7 +51,7 @@ impl GraphBuilder {
         Ok(number)
     }
 
-    /// Adds a switch that the source only implies. It is a new one whatever its ID.
+    /// Adds an implicit parent switch over `children`. It is always new, even if its ID is in use.
     pub(super) fn parent_of(&mut self, children: &[u32], id: &str) -> Result<u32> {
         let parent = self.add_switch(id)?;
         children.iter().for_each(|child| self.link(parent, *child));
@@ -91,12 +92,12 @@ impl GraphBuilder {
         Ok(())
     }
 
-    /// The parsers' own limits bound the number of these.
+    /// Adds a link between switches. It checks no limit, because the parsers' limits bound links.
     pub(super) fn link(&mut self, from: u32, to: u32) {
         self.graph.links.push((from, to));
     }
 
-    /// The graph may have no host. See [`Graph::unless_empty`].
+    /// Finishes the graph, which may have no hosts. See [`Graph::unless_empty`].
     pub(super) fn build(self, shape: Shape) -> Graph {
         let mut graph = Graph { shape, ..self.graph };
         graph.attachments.sort_unstable_by_key(|one| (one.host, one.switch));
@@ -111,8 +112,8 @@ impl GraphBuilder {
         graph
     }
 
-    /// Renumbers the switches by their IDs, for a source that lists them in no fixed order. Call it
-    /// before any link is added. It gives the new number for each old one.
+    /// Renumbers the switches by ID, for a source that lists them in no fixed order. Returns the
+    /// new index for each old index. Call this before adding any link.
     pub(super) fn sort_switches(&mut self) -> Vec<u32> {
         self.graph.switches.sort_unstable_by(|a, b| a.id.cmp(&b.id));
         let mut renumbered = vec![0; self.graph.switches.len()];
@@ -125,7 +126,7 @@ impl GraphBuilder {
     }
 }
 
-/// Numbers the devices that a source's ports name, and keeps a `T` for each in place of its name.
+/// Assigns a number to each device that a source mentions, and stores a `T` instead of its name.
 pub(super) struct Devices<T> {
     numbers: HashMap<u64, u32>,
     pub(super) all: Vec<T>,

@@ -1,4 +1,4 @@
-//! Reads a fabric's file once its writer is done, and notices edits.
+//! Reads a fabric's file once it is completely written, and watches it for edits.
 
 use std::{
     fs::File,
@@ -14,12 +14,12 @@ use tokio::{task::spawn_blocking, time::sleep};
 use super::{Graph, GraphBuilder, LARGEST_FILE_MIB};
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
-/// Together they stay below the time limit of a read.
+/// Limits the polls so that they end before the read times out.
 const MOST_POLLS_PER_READ: usize = 20;
 
 type Parse<'a> = &'a dyn Fn(&mut dyn Read, GraphBuilder) -> Result<Graph>;
 
-/// Half of a file may well be valid, so this waits until the file has stopped changing.
+/// Reads and parses a file once it has stopped changing. A half-written file may well be valid.
 pub(super) async fn read(
     path: &Path,
     parse: impl Fn(&mut dyn Read, GraphBuilder) -> Result<Graph> + Clone + Send + 'static,
@@ -57,13 +57,13 @@ fn parse_file(path: &Path, parse: Parse<'_>) -> Result<Graph> {
     let (file, limit) = (File::open(path).with_context(unreadable)?, LARGEST_FILE_MIB << 20);
     let size = file.metadata().with_context(unreadable)?.len();
     ensure!(size <= limit, "{} is over the limit of {LARGEST_FILE_MIB} MiB", path.display());
-    // If it grows meanwhile, the result is thrown away.
+    // If the file grows during the read, the caller discards the result.
     parse(&mut file.take(limit), GraphBuilder::default())
         .with_context(|| path.display().to_string())
 }
 
-/// Calls `on_edit` whenever the file that `path` names has changed and has stopped changing. It
-/// ends only with an error.
+/// Calls `on_edit` each time the file at `path` has been edited and has stopped changing. Returns
+/// only on an error.
 pub(crate) async fn watch_file<F: Future<Output = PathBuf>>(
     path: impl Fn() -> F,
     on_edit: impl Fn(),
@@ -72,7 +72,7 @@ pub(crate) async fn watch_file<F: Future<Output = PathBuf>>(
     loop {
         let path = path().await;
         let poll = move || {
-            // A read reports what is no file, and a poll would block on a pipe.
+            // Skip special files, because a poll would block on a pipe. The read reports them.
             let is_special = path.exists() && !path.is_file();
             ((!is_special).then(|| detector.poll(&path, Instant::now())), detector)
         };
@@ -96,7 +96,7 @@ mod tests {
         let mut file = tempfile::NamedTempFile::new().unwrap();
         let mut detector = EditDetector::default();
         let parse: Parse<'_> = &|bytes, graph| slurm::parse(bytes, &Default::default(), graph);
-        // An earlier sighting, so that the result does not depend on how slowly the test runs.
+        // Poll before the write, so that the result does not depend on how fast the test runs.
         detector.poll(file.path(), Instant::now());
         file.write_all(b"BlockName=a Nodes=n1\n").unwrap();
         assert_eq!(read_if_still(file.path(), &mut detector, parse).unwrap(), None);

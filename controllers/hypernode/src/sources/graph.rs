@@ -1,7 +1,8 @@
-//! A fabric as hosts, switches and links, and the one way in which that becomes a tree.
+//! A fabric as hosts, switches and links, and the algorithm that turns it into a tree.
 //!
-//! Each switch gets a level, 1 if it is part of a leaf. Each link gets the tier at which it joins its
-//! ends. The domains of a tier are then the groups that the links up to that tier connect.
+//! Each switch gets a level, which is 1 if it is part of a leaf. Each link gets the tier at which
+//! it joins its two ends. The domains of a tier are then the groups of switches that are connected
+//! by the links up to that tier.
 
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 
@@ -14,7 +15,7 @@ use super::{
     leaves::{Leaf, Links, leaves, summed},
 };
 
-/// What is still apart at this tier is joined there.
+/// The highest tier. Connected groups that are still separate below it are all joined at this tier.
 const MOST_TIERS: u64 = 16;
 
 #[derive(Debug, Default, PartialEq)]
@@ -30,8 +31,8 @@ pub(crate) struct Graph {
     pub(crate) doubt: Option<Doubt>,
 }
 
-/// Why a valid file may be just the start of a longer one. It is good enough to build a tree from,
-/// but is no evidence that a HyperNode should go.
+/// A sign that a valid file may be truncated. Such a file is good enough to build a tree from, but
+/// not to justify deleting a HyperNode.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Doubt {
     NoLastLineBreak,
@@ -41,7 +42,7 @@ pub(crate) enum Doubt {
 }
 
 impl Doubt {
-    /// The sign of a cut, and how to remove it from a file that is whole.
+    /// Describes the sign of truncation, and how to remove it from a file that is complete.
     pub(crate) fn sign_and_remedy(self) -> (&'static str, &'static str) {
         match self {
             Self::NoLastLineBreak => ("its last line has no line break", "add one"),
@@ -67,7 +68,7 @@ pub(super) enum Shape {
     Cabled,
     /// Links lead from parent to child, and a switch is one level above its highest child.
     Ranked,
-    /// Links give no tiers, and one domain at tier 2 holds all leaves.
+    /// Links are not used for tiers. One domain at tier 2 holds all leaves.
     Flat,
 }
 
@@ -77,7 +78,7 @@ pub(super) struct Switch {
     pub(super) name: Text,
 }
 
-/// The switches of one domain, by one of them.
+/// The switches of one domain, identified by one representative switch.
 struct Group {
     switch: usize,
     domain: usize,
@@ -93,8 +94,8 @@ impl Graph {
         self.links.iter().map(|(from, to)| (*from as usize, *to as usize))
     }
 
-    /// For a ranked graph, the switches with children before parents. Any that are left out lie on
-    /// or above a cycle.
+    /// Returns the switches of a ranked graph, children before parents. Switches on or above a
+    /// cycle are left out.
     pub(super) fn bottom_up(&self) -> Vec<usize> {
         let mut parents = vec![Vec::new(); self.switches.len()];
         let mut children_left = vec![0usize; self.switches.len()];
@@ -115,7 +116,8 @@ impl Graph {
         order
     }
 
-    /// Only hosts that are Nodes count: the others would tie unrelated leaves together.
+    /// Builds the tree. Hosts that are not Nodes are ignored, since they could join unrelated
+    /// leaves.
     pub(crate) fn tree<'a>(
         &self,
         source: Source,
@@ -124,7 +126,7 @@ impl Graph {
         self.tree_up_to(usize::MAX, source, nodes)
     }
 
-    /// Stops after the first tier that brings the tree to over `most` domains.
+    /// Builds the tree, but stops after the first tier that brings it to more than `most` domains.
     pub(crate) fn tree_up_to<'a>(
         &self,
         most: usize,
@@ -171,7 +173,7 @@ impl Graph {
             self.links_by_tier(&levels)
                 .filter(|(at, ..)| *at == tier + 1)
                 .for_each(|(_, from, to)| joined.join(from, to));
-            // A group that is all of its connected part is that part's root.
+            // A group that covers its whole connected component is a root, and gets no parent.
             for group in groups.iter().filter(|group| groups_in[&connected.find(group.switch)] > 1)
             {
                 members.entry(joined.find(group.switch)).or_default().children.push(group.domain);
@@ -195,8 +197,9 @@ impl Graph {
         links_of.into_iter().map(|(node, links)| (node, summed(links))).collect()
     }
 
-    /// The switches that have a single host, and are cabled only to other switches of that host.
-    /// Hosts that are not Nodes count here, because a rack with one Node left is still a rack.
+    /// Returns the spare switches: those that have a single host, and are cabled only to other
+    /// switches of that host. Hosts that are not Nodes count here, because a rack with one Node
+    /// left is still a rack.
     fn spares(&self) -> HashSet<usize> {
         let mut hosts_of = vec![(0, &[][..]); self.switches.len()];
         for host in self.attachments.chunk_by(|a, b| a.host == b.host) {
@@ -215,7 +218,7 @@ impl Graph {
         is_spare.into_iter().filter_map(|(switch, is_spare)| is_spare.then_some(switch)).collect()
     }
 
-    /// `None` for a switch that leads to no Node.
+    /// Returns the level of each switch, or `None` for a switch that leads to no Node.
     fn levels(&self, with_nodes: impl Iterator<Item = usize>) -> Vec<Option<u64>> {
         let mut levels = vec![None; self.switches.len()];
         let mut frontier: VecDeque<_> =
@@ -246,7 +249,8 @@ impl Graph {
         levels
     }
 
-    /// A link between switches of one level joins them a tier higher, as a shared parent would.
+    /// Returns each link with the tier at which it joins its ends. A link between switches of the
+    /// same level joins them one tier higher, as a shared parent would.
     fn links_by_tier(&self, levels: &[Option<u64>]) -> impl Iterator<Item = (u64, usize, usize)> {
         self.links().filter_map(|(from, to)| {
             let (one, other) = (levels[from]?, levels[to]?);
@@ -254,7 +258,7 @@ impl Graph {
         })
     }
 
-    /// For each group, the switch that it is named after: the first of its highest ones.
+    /// Returns the switch that each group is named after: the first by name at its highest level.
     fn namesakes(
         &self,
         joined: &mut DisjointSets,

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use anyhow::{Context, Result, ensure};
 
-/// In one file, over all its lists.
+/// The limit on the names that all lists of one file expand to.
 pub(super) const MOST_NAMES: u64 = 200_000;
 const LONGEST_NAME: usize = 253;
 
@@ -16,14 +16,14 @@ enum Part<'a> {
 struct Range {
     first: u64,
     last: u64,
-    /// The digits of `first`, leading zeros included.
+    /// The number of digits in `first`, including leading zeros.
     width: usize,
 }
 
 const TOO_MANY: &str = "the lists expand to over 200000 names";
 
-/// Visits each name of a list, and takes their number out of `budget`. A part of the list that is
-/// too long is never expanded.
+/// Calls `visit` for each name in a list, and subtracts the number of names from `budget`. A
+/// pattern that exceeds the budget is rejected before it is expanded.
 pub(super) fn expand(
     list: &str,
     budget: &mut u64,
@@ -42,7 +42,8 @@ pub(super) fn expand(
     Ok(())
 }
 
-/// Each part adds a character to the name, so the limit on its length bounds the recursion.
+/// Expands `parts` recursively. Each part adds at least one character, so the limit on a name's
+/// length bounds the depth.
 fn visit_names(
     parts: &[Part<'_>],
     name: &mut String,
@@ -75,7 +76,7 @@ fn parse<'a>(mut pattern: &'a str, budget: &mut u64) -> Result<Vec<Part<'a>>> {
         (part, pattern) = match pattern.strip_prefix('[') {
             Some(inside) => {
                 let (ranges, rest) = inside.split_once(']').context("a [ is not closed")?;
-                // One too many is enough to be refused below.
+                // Stop parsing at one range over the budget, which is enough to fail below.
                 let ranges = ranges.split(',').take(*budget as usize + 1);
                 (Part::Numbers(ranges.map(range).collect::<Result<_>>()?), rest)
             }

@@ -1,4 +1,4 @@
-//! Finds the Node that a fabric means by a host's name.
+//! Matches a fabric's host names to Nodes.
 
 use std::{
     collections::HashMap,
@@ -7,12 +7,14 @@ use std::{
 
 use shared_informers::Text;
 
-/// A host's name, in any case. Only hashes are kept, so a graph's size does not depend on the
-/// length of its names. The chance that two of the most hosts allowed collide is 2 in a billion.
+/// A case-insensitive hash of a host's name.
+///
+/// Only hashes are kept, so a graph's size does not depend on the length of its names. With the
+/// largest allowed number of hosts, the chance of any collision is 2 in a billion.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct HostId {
     full: u64,
-    /// Of the part before the first dot.
+    /// The hash of the part before the first dot.
     short: u64,
 }
 
@@ -28,7 +30,7 @@ impl HostId {
     }
 }
 
-/// The same for every read, so that an unchanged fabric gives an equal graph.
+/// Hashes text with a fixed seed, so that an unchanged fabric produces an equal graph.
 pub(super) fn fingerprint(text: &str) -> u64 {
     let mut hasher = DefaultHasher::new();
     hasher.write(text.as_bytes());
@@ -38,9 +40,10 @@ pub(super) fn fingerprint(text: &str) -> u64 {
 #[derive(Default)]
 pub(super) struct HostNames<'a> {
     by_full_name: HashMap<u64, &'a Text>,
-    /// `None` where several Nodes have the same first part.
+    /// Nodes by the part of their name before the first dot. `None` if several Nodes share it.
     by_short_name: HashMap<u64, Option<&'a Text>>,
-    /// For each first part that is a Node's name, the one full host name that has it.
+    /// For each Node that has a short name, the full host name that starts with it. `None` if there
+    /// are several such hosts.
     hosts_by_short_name: HashMap<u64, Option<u64>>,
 }
 
@@ -64,7 +67,7 @@ impl<'a> HostNames<'a> {
         names
     }
 
-    /// Either side may have the short name, as long as it leaves no doubt.
+    /// Returns the Node for a host. Either name may be the short form, if the match is unambiguous.
     pub(super) fn node_of(&self, host: HostId) -> Option<&'a Text> {
         let by_short_name = || match self.hosts_by_short_name.get(&host.short) {
             _ if host.is_short() => *self.by_short_name.get(&host.full)?,

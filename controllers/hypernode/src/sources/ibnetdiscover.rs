@@ -1,7 +1,8 @@
-//! The output of `ibnetdiscover`. Errors name the line and never quote it.
+//! Parses the output of `ibnetdiscover`. Errors give the line number, but never quote the line.
 //!
-//! It has a section per device, with a line per connected port, or with `-p` just a list of ports.
-//! Every cable appears from both ends, which is how a file that was cut off gives itself away.
+//! The plain output has a section per device, with a line per connected port. With `-p`, it is just
+//! a list of ports. Every cable is listed from both ends, so a missing end reveals a truncated
+//! file.
 
 use std::io::Read;
 
@@ -12,7 +13,7 @@ use super::{
     port_list, taken_for,
 };
 
-/// What `--grouping` adds.
+/// The headings that `ibnetdiscover --grouping` adds.
 const HEADINGS: [&str; 3] = ["Chassis", "Non-Chassis", "Hostname:"];
 
 enum Device {
@@ -24,7 +25,7 @@ enum Device {
 
 struct Reader {
     graph: GraphBuilder,
-    /// `None` for one that a port leads to, but that has had no section yet.
+    /// `None` for a device that a port refers to, but whose own section has not been read yet.
     devices: Devices<Option<Device>>,
     section: Option<u32>,
     cable_ends: Vec<CableEnd>,
@@ -32,12 +33,12 @@ struct Reader {
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct CableEnd {
-    /// Its own and its peer's.
+    /// The device at this end, and its peer.
     devices: (u32, u32),
     line: u32,
 }
 
-/// Whether a file is in this format and not Slurm's.
+/// Returns whether a file is `ibnetdiscover` output rather than a Slurm file.
 pub(crate) fn recognizes(bytes: &[u8]) -> Result<bool> {
     let mut is_found = false;
     for_each_line(bytes, |line| {
@@ -92,8 +93,10 @@ fn finish(reader: Reader) -> Result<Graph> {
     graph.build(Shape::Cabled).unless_empty()
 }
 
-/// A host writes its name at the start of its adapters' descriptions. An adapter that no host has
-/// named keeps its maker's text, and a switch's SHARP engine appears as an adapter too.
+/// Returns the host name in an adapter's description, if there is one.
+///
+/// A host writes its name at the start of its adapters' descriptions. Until it does, an adapter
+/// keeps its vendor's text. A switch's SHARP engine also appears as an adapter, but is not a host.
 fn host_of(description: &str) -> Option<&str> {
     // Only the first two words and the last two matter.
     let mut all = description.split_whitespace();

@@ -28,7 +28,7 @@ struct LabelType {
     slug: String,
     /// From tier 1 up. Never empty.
     keys: Vec<Text>,
-    /// The last entry of the configured list, which stands for the Node itself.
+    /// The last label of the configured list, which identifies the Node itself.
     node_key: String,
 }
 
@@ -36,7 +36,8 @@ struct LabelType {
 type Path<'a> = Vec<&'a Text>;
 
 impl LabelTypes {
-    /// Each type's keys are as configured: top first, and the Node's own last.
+    /// Validates the types. Each type's keys are in the configured order: the top tier first, and
+    /// the label that identifies the Node last.
     pub(crate) fn new(types: Vec<(String, Vec<String>)>) -> Result<Self> {
         ensure!(!types.is_empty(), "networkTopologyTypes is empty");
         let checked = |(name, keys): (String, _)| {
@@ -50,7 +51,7 @@ impl LabelTypes {
         for node in nodes {
             let mut paths: Vec<_> =
                 self.0.iter().map(|kind| kind.path_of(node)).enumerate().collect();
-            // Of types with the same leaf label, only the best fit takes the Node.
+            // If types share a leaf label, only the best match gets the Node.
             paths.sort_by_key(|(at, path)| (Reverse(path.len()), self.0[*at].keys.len()));
             let mut leaf_keys = HashSet::new();
             for (at, path) in paths
@@ -68,8 +69,10 @@ impl LabelTypes {
         tree
     }
 
-    /// The types that a stored tree was made from, as far as its names and tier names tell. `None`
-    /// if they do not agree. These types lend their names, which a HyperNode's name only hints at.
+    /// Reconstructs the types that produced a stored tree, from its names and `tierName` fields.
+    /// Returns `None` if those are missing or inconsistent.
+    ///
+    /// A HyperNode's name contains only a type's slug, so the original type names come from `self`.
     pub(crate) fn recover(&self, stored: &StoredTree<'_>) -> Option<Self> {
         let mut keys_of: BTreeMap<&str, BTreeMap<u64, &Text>> = BTreeMap::new();
         for hypernode in stored.iter() {
@@ -95,7 +98,7 @@ impl LabelTypes {
         Self::new(types).ok()
     }
 
-    /// Whether a HyperNode is one that these types would make, given the right Nodes.
+    /// Returns whether these types could have produced a HyperNode, given suitable Nodes.
     pub(crate) fn describe(&self, hypernode: &HyperNode) -> bool {
         self.0.iter().any(|kind| {
             kind.keys.iter().zip(1..).any(|(key, tier)| {
@@ -105,12 +108,12 @@ impl LabelTypes {
         })
     }
 
-    /// For each type, how the names of its HyperNodes start.
+    /// Returns the name prefix of each type's HyperNodes.
     pub(crate) fn stems(&self) -> impl Iterator<Item = String> {
         self.0.iter().map(LabelType::stem)
     }
 
-    /// The labels of which a Node needs one to be in a leaf.
+    /// Returns the tier-1 label of each type. A Node needs one of these to be in a leaf.
     pub(crate) fn leaf_keys(&self) -> BTreeSet<&str> {
         self.0.iter().map(|kind| kind.keys[0].as_str()).collect()
     }
@@ -124,7 +127,8 @@ impl LabelTypes {
         keys.filter(|key| nodes.iter().all(|node| node.labels.get(key).is_none())).collect()
     }
 
-    /// A list whose last label is shared by Nodes has lost its end, and would lose a tier.
+    /// Describes the problem if a type's last label is shared by several Nodes. Such a list has
+    /// probably lost its last entry, and would lose a tier.
     pub(crate) fn cut_short(&self, nodes: &[Arc<Node>]) -> Option<String> {
         let LabelType { name, node_key, .. } =
             self.0.iter().filter(|kind| kind.node_key != HOSTNAME).find(|kind| {
@@ -182,7 +186,7 @@ impl LabelType {
     }
 
     fn grow(&self, tree: &mut Vec<Domain>, placed: &[(Path<'_>, &Text)]) {
-        // By the path from its own value up, each domain's Nodes and children.
+        // The Nodes and children of each domain, keyed by its label values from this tier up.
         let mut tier: BTreeMap<&[&Text], (Vec<Text>, Vec<usize>)> = BTreeMap::new();
         for (path, node) in placed {
             tier.entry(path).or_default().0.push((*node).clone());
@@ -210,7 +214,8 @@ impl LabelType {
     }
 }
 
-/// Extends a path that stops short, if just one domain of its last tier has its last value.
+/// Completes the paths of Nodes that lack higher labels. A path is extended only if exactly one
+/// domain with a longer path has the same value at the path's last tier.
 fn complete_paths<'a>(placed: &mut [(Path<'a>, &Text)], tiers: usize) {
     for length in (1..tiers).rev() {
         let mut ways_up: HashMap<&Text, BTreeSet<Path<'a>>> = HashMap::new();

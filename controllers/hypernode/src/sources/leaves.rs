@@ -26,7 +26,8 @@ pub(super) fn summed(mut links: Links) -> Links {
 
 type Nodes<'a> = BTreeSet<&'a Text>;
 
-/// This many switches with the same Nodes are rails, whatever smaller switches lie among them.
+/// This many switches that share most of their Nodes count as rails rather than storage switches,
+/// even if they span smaller switches.
 const FEWEST_RAILS: usize = 4;
 
 #[derive(Default)]
@@ -34,12 +35,12 @@ pub(super) struct Leaf {
     pub(super) switches: Vec<usize>,
     /// Sorted.
     pub(super) nodes: Vec<Text>,
-    /// Those of its Nodes that could have gone to another leaf.
+    /// The leaf's Nodes that are also connected to switches outside the leaf.
     pub(super) ambiguous: Vec<Text>,
 }
 
-/// Each Node ends up in one leaf. Switches that are left with no Node are in none. `linked` has the
-/// switches that have a link to another switch.
+/// Groups switches into leaves, and assigns each Node to exactly one leaf. A group that is left
+/// without Nodes is dropped. `linked` holds the switches that have a link to another switch.
 pub(super) fn leaves(
     mut links_of: BTreeMap<&Text, Links>,
     spares: &HashSet<usize>,
@@ -79,7 +80,7 @@ pub(super) fn leaves(
             .iter()
             .min_by_key(|(leaf, links)| (Reverse(*links), is_spare(*leaf), sizes[*leaf]));
         let Some(&(mut best, most)) = best else { continue };
-        // A switch with this Node alone may be all that ties the Node's rack to the fabric.
+        // A switch that has only this Node may be the rack's only link to the fabric.
         let is_linked = |leaf: usize| leaves[leaf].switches.iter().any(|at| linked.contains(at));
         let cut_off = by_leaf
             .iter()
@@ -113,8 +114,10 @@ fn reaches<'a>(links_of: &BTreeMap<&'a Text, Links>) -> Vec<(Nodes<'a>, Vec<usiz
     largest_first.into_iter().map(|((_, nodes), switches)| (nodes, switches)).collect()
 }
 
-/// The switches that reach most Nodes of two separate, smaller ones, and are too few to be rails.
-/// A pair of them would otherwise have most of each Node's links.
+/// Returns the storage switches. Each reaches most Nodes of two separate, smaller switches, and has
+/// too few peers to be a rail.
+///
+/// Without this rule, two storage switches would have most of each Node's links and form one leaf.
 fn storage_switches(links_of: &BTreeMap<&Text, Links>, spares: &HashSet<usize>) -> HashSet<usize> {
     let mut reaches = reaches(links_of);
     reaches.retain(|(_, switches)| !switches.iter().all(|switch| spares.contains(switch)));
@@ -146,8 +149,8 @@ fn storage_switches(links_of: &BTreeMap<&Text, Links>, spares: &HashSet<usize>) 
     storage
 }
 
-/// Every two switches of a group are alike, so a chain of overlaps does not become one leaf. The
-/// order of the groups depends only on the names of their Nodes.
+/// Groups switches so that every two in a group are alike, which keeps a chain of overlaps from
+/// becoming one leaf. The order of the groups depends only on the names of their Nodes.
 fn group_switches(links_of: &BTreeMap<&Text, Links>) -> Vec<Leaf> {
     let reaches = reaches(links_of);
     let mut groups: Vec<(Leaf, Vec<&Nodes<'_>>)> = Vec::new();

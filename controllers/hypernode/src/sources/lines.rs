@@ -1,29 +1,32 @@
-//! A fabric's file, one line at a time, since the whole of it may be a quarter of the memory limit.
+//! Reads a fabric's file line by line, since the whole file could take a quarter of the memory
+//! limit.
 
 use std::io::{BufRead, BufReader, Read};
 
 use anyhow::{Result, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-/// In UTF-8. It also holds for a line of Slurm's with its continuations.
+/// The limit in bytes of UTF-8. It also applies to a Slurm line together with its continuations.
 pub(super) const LONGEST_LINE: usize = 8 << 20;
 
 pub(super) struct Line<'a> {
-    /// Without its ending.
+    /// The text without the line ending.
     pub(super) text: &'a str,
     pub(super) number: usize,
     pub(super) is_terminated: bool,
 }
 
 impl Line<'_> {
-    /// Without a comment, and without blanks around it.
+    /// Returns the text without its comment and surrounding whitespace.
     pub(super) fn content(&self) -> &str {
         self.text.split('#').next().unwrap_or_default().trim()
     }
 }
 
-/// The text is UTF-8 or, with a byte-order mark, UTF-16. Decoding is lossy, because names are ASCII
-/// and a comment in another encoding does no harm. Lines end with LF, CRLF or CR.
+/// Calls `read` for each line. Lines may end with LF, CRLF or CR.
+///
+/// The text is UTF-8, or UTF-16 with a byte-order mark. Decoding is lossy, because names are ASCII
+/// and a comment in another encoding does no harm.
 pub(super) fn for_each_line(
     bytes: impl Read,
     mut read: impl FnMut(Line<'_>) -> Result<()>,

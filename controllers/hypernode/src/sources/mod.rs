@@ -65,7 +65,7 @@ impl Source {
         }
     }
 
-    /// How the new names of a fabric's HyperNodes start.
+    /// Returns the name prefix for a fabric's new HyperNodes at a tier.
     fn prefix(self, tier: u64) -> String {
         format!("hypernode-{self}-tier{tier}-")
     }
@@ -82,23 +82,23 @@ impl fmt::Display for Source {
     }
 }
 
-/// A HyperNode that has no name yet.
+/// A HyperNode that a layout calls for, before it has been given a name.
 #[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub(super) struct Domain {
     pub(super) tier: u64,
     /// `hypernode-<type or source>-tier<N>-`.
     pub(super) prefix: String,
-    /// What people would call it.
+    /// The readable part of the name: a label value or the name of a switch.
     pub(super) hint: Text,
-    /// Unique under its prefix, and the same on every run.
+    /// The input to the name's hash. It is unique within the prefix, and stable across restarts.
     pub(super) identity: String,
     /// The Node label that defines it, if one does.
     pub(super) label: Option<(Text, Text)>,
-    /// Sorted. Only a leaf has any.
+    /// The member Nodes, sorted. Only a leaf has any.
     pub(super) nodes: Vec<Text>,
-    /// Those of its Nodes that are also on the switches of another leaf.
+    /// The member Nodes that are also connected to the switches of another leaf.
     pub(super) ambiguous: Vec<Text>,
-    /// Positions of earlier domains of the same tree.
+    /// The indexes of the child domains, which come earlier in the same tree.
     pub(super) children: Vec<usize>,
 }
 
@@ -113,17 +113,18 @@ impl Domain {
     }
 }
 
-/// All that is needed to place Nodes in a tree, so that they are followed without a new read.
+/// The rules for placing Nodes in a tree. Keeping the layout lets discovery react to Node changes
+/// without reading the source again.
 #[derive(Debug, PartialEq)]
 pub(super) enum Layout {
     Labels(LabelTypes),
     Fabric(Graph),
-    /// Stands in for the fabric that a stored tree was made from.
+    /// A snapshot of the stored tree, used when the fabric that produced it is no longer known.
     Stored(Snapshot),
 }
 
 impl Layout {
-    /// Children come before their parents.
+    /// Builds the tree for `nodes`, with children before their parents.
     pub(super) fn tree(&self, source: Source, nodes: &[Arc<Node>]) -> Vec<Domain> {
         match self {
             Self::Labels(types) => types.tree(nodes),
@@ -142,7 +143,7 @@ pub(super) fn ambiguity_remark(tree: &[Domain]) -> Option<String> {
     ))
 }
 
-/// Such as `a, b, c and 7 more`, short enough for an Event. `None` if there is no name.
+/// Formats names as `a, b, c and 7 more`, short enough for an Event. Returns `None` for no names.
 pub(super) fn name_some<'a>(names: impl Iterator<Item = &'a Text>) -> Option<String> {
     let mut names: Vec<_> = names.map(Text::as_str).collect();
     names.sort_unstable();
@@ -154,7 +155,7 @@ pub(super) fn name_some<'a>(names: impl Iterator<Item = &'a Text>) -> Option<Str
     }
 }
 
-/// Adds to an error which of a source's formats the file was read in.
+/// Appends the detected file format to an error.
 fn taken_for(format: &str, graph: Result<Graph>) -> Result<Graph> {
     graph.map_err(|error| anyhow!("{error:#} (the file was taken for {format})"))
 }

@@ -7,7 +7,7 @@
 
 use anyhow::{Context, Result, ensure};
 
-/// One end of a cable. All ports of a switch have one GUID, and those of an adapter have their own.
+/// One end of a cable. All ports of a switch share a GUID, but each port of an adapter has its own.
 pub(super) struct End<'a> {
     /// `SW`, `CA`, `RT` or `??`.
     pub(super) kind: &'a str,
@@ -16,13 +16,13 @@ pub(super) struct End<'a> {
 
 pub(super) struct Cable<'a> {
     pub(super) own: End<'a>,
-    /// Of its own device.
+    /// The description of the device at the `own` end.
     pub(super) description: &'a str,
     pub(super) peer: End<'a>,
 }
 
 impl<'a> End<'a> {
-    /// From a kind, a LID, a port number and a GUID.
+    /// Parses a kind, a LID, a port number and a GUID.
     fn read(mut words: impl Iterator<Item = &'a str>) -> Option<Self> {
         let kind = words.next().filter(|kind| matches!(*kind, "SW" | "CA" | "RT" | "??"))?;
         words.next()?.parse::<u32>().ok()?;
@@ -30,7 +30,7 @@ impl<'a> End<'a> {
         Some(Self { kind, guid: u64::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok()? })
     }
 
-    /// As the default output has it, so that HyperNodes get the same names from both.
+    /// Returns the ID as the plain output writes it, so that both formats yield the same names.
     pub(super) fn id(&self) -> String {
         format!("{}-{:016x}", if self.kind == "SW" { 'S' } else { 'H' }, self.guid)
     }
@@ -40,7 +40,7 @@ pub(super) fn recognizes(line: &str) -> bool {
     End::read(line.split_whitespace()).is_some()
 }
 
-/// `None` for a port that is not connected.
+/// Parses a line. Returns `None` for a port that is not connected.
 pub(super) fn parse(line: &str) -> Result<Option<Cable<'_>>> {
     const BAD_END: &str = "expected it to end with 'description', or with ( 'own' - 'peer' )";
     let own = End::read(line.split_whitespace());

@@ -1,4 +1,4 @@
-//! A source's HyperNodes as the cluster has them, which is all that outlives a restart.
+//! A source's HyperNodes as stored in the cluster. They are the only state that survives a restart.
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
@@ -12,13 +12,13 @@ use shared_informers::{
 
 use super::{Domain, Source};
 
-/// Anyone may have edited these, so they need not form a tree.
+/// The HyperNodes that a source owns. Anyone may have edited them, so they may not form a tree.
 pub(crate) struct StoredTree<'a> {
     source: Source,
     by_name: BTreeMap<&'a Text, &'a HyperNode>,
 }
 
-/// A stored tree as a layout. Nodes can leave it and come back, but it has no place for new ones.
+/// A stored tree used as a layout. Its Nodes can leave and return, but new Nodes cannot be placed.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Snapshot(Vec<Domain>);
 
@@ -28,7 +28,7 @@ impl<'a> StoredTree<'a> {
         Self { source, by_name: ours.map(|ours| (ours.meta.name(), &**ours)).collect() }
     }
 
-    /// By name.
+    /// Returns the HyperNodes, sorted by name.
     pub(crate) fn iter(&self) -> impl Iterator<Item = &'a HyperNode> {
         self.by_name.values().copied()
     }
@@ -49,7 +49,7 @@ impl<'a> StoredTree<'a> {
         nodes
     }
 
-    /// A member that is listed twice stays with the first HyperNode that lists it.
+    /// Converts the tree to a layout. A member that is listed twice stays with its first HyperNode.
     pub(crate) fn snapshot(&self) -> Snapshot {
         let mut bottom_up: Vec<_> = self.iter().collect();
         bottom_up.sort_by_key(|hypernode| hypernode.tier);

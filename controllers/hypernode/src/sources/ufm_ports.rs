@@ -13,7 +13,8 @@ use super::{Graph, GraphBuilder, builder::Devices, graph::Shape, host_names::Hos
 
 pub(super) const LARGEST_ANSWER: u64 = 100_000_000;
 pub(super) const TOO_LARGE: &str = "the answer is over 100 MB";
-/// The JSON parser holds a whole string, and a real port takes about a kilobyte.
+/// The size limit for one port, needed because the JSON parser buffers whole strings. A real port
+/// takes about a kilobyte.
 const LARGEST_PORT: usize = 1 << 20;
 
 #[derive(Deserialize)]
@@ -23,12 +24,12 @@ struct Port {
     peer_node_name: Option<String>,
 }
 
-/// What a system is shows only once all ports are read.
+/// A host or a switch. Which of the two is known only after all ports have been read.
 #[derive(Default)]
 struct System {
-    /// Set if it has a computer's port. It is then no switch.
+    /// Set if the system has a computer's port, in which case it is not a switch.
     host: Option<HostId>,
-    /// Set if it has another port, or if a host is cabled to it.
+    /// Set if the system has any other kind of port, or if a host is cabled to it.
     switch: Option<u32>,
     has_switch_port: bool,
 }
@@ -75,7 +76,7 @@ impl Reader<'_> {
                 self.graph.attach(host, switch, ports.len())?;
             }
         }
-        // A switch's ports also lead to hosts, which must not pass for switches.
+        // A switch's ports also lead to hosts, which must not be mistaken for switches.
         for (own, peer) in
             self.from_switches.into_iter().filter(|(_, peer)| system(*peer).has_switch_port)
         {
@@ -87,7 +88,8 @@ impl Reader<'_> {
     }
 }
 
-/// Keeps a broken limit apart from wrong JSON, whose errors may quote the answer.
+/// Reads the array of ports. An exceeded limit is reported through the second field, because the
+/// text of JSON errors may quote the response and is therefore discarded.
 struct Visitor<'a, 'r>(&'a mut Reader<'r>, &'a mut Result<()>);
 
 impl<'de> de::Visitor<'de> for Visitor<'_, '_> {
@@ -109,7 +111,7 @@ impl<'de> de::Visitor<'de> for Visitor<'_, '_> {
     }
 }
 
-/// Counts the bytes that are read, and ends once the count is past [`LARGEST_PORT`].
+/// A reader that counts bytes, and reports end of file once the count exceeds [`LARGEST_PORT`].
 struct Counted<'a, R>(R, &'a Cell<usize>);
 
 impl<R: Read> Read for Counted<'_, R> {

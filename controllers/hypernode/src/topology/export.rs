@@ -1,4 +1,4 @@
-//! The tree for other programs.
+//! Exports the tree as Graphviz DOT or as YAML manifests.
 
 use std::collections::BTreeMap;
 
@@ -43,7 +43,8 @@ fn quoted(text: &str) -> String {
     format!("\"{}\"", escaped.replace(char::is_control, " "))
 }
 
-/// Lower tiers come first, so that applying the file never leaves a parent without its child.
+/// Returns manifests with lower tiers first, so that applying them never creates a parent before
+/// its children.
 pub(super) fn yaml(hierarchy: &Hierarchy) -> Result<String> {
     let mut records: Vec<_> = hierarchy.0.iter().map(|entry| &entry.record).collect();
     records.sort_by_key(|record| record.tier);
@@ -87,7 +88,8 @@ struct Spec<'a> {
     tier_name: Option<&'a Text>,
 }
 
-/// A member takes 2 kB as JSON, and a preview's leaf may have 200,000.
+/// Serializes members one at a time. Each takes 2 kB as a JSON value, and a leaf in a preview may
+/// have 200,000 of them.
 fn one_by_one<S: Serializer>(members: &[Member], serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_seq(members.iter().map(member))
 }

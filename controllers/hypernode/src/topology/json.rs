@@ -1,4 +1,4 @@
-//! The tree as data.
+//! Exports the tree as JSON.
 
 use anyhow::Result;
 use serde::Serialize;

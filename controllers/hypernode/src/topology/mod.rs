@@ -34,7 +34,8 @@ use super::{
 };
 use crate::kinds::NODES;
 
-/// A leaf right below a high switch has one at each tier, so there may be more than switches.
+/// A preview may have more HyperNodes than switches, because a leaf that is cabled directly to a
+/// high-level switch gets a HyperNode at every tier in between.
 const MOST_PREVIEWED_HYPERNODES: usize = 60_000;
 
 /// Print the cluster's HyperNode tree, or preview the one that a file describes
@@ -56,19 +57,19 @@ pub struct Flags {
     )]
     capacity: Option<String>,
 
-    /// Exit with 1 after printing, if a HyperNode is invalid
+    /// Print the tree, then exit with 1 if any HyperNode is invalid
     #[arg(long)]
     fail_on_invalid: bool,
 
-    /// Leave the tiers below this one out of a tree
+    /// Hide the tiers below N in the tree format
     #[arg(long, value_name = "N", default_value = "0")]
     lowest_tier: u64,
 
-    /// Preview a Slurm or ibnetdiscover file, with no cluster
+    /// Preview the tree of a Slurm or ibnetdiscover file, without connecting to a cluster
     #[arg(long, value_name = "FILE")]
     from_file: Option<PathBuf>,
 
-    /// The file's hosts that are Nodes [default: all]
+    /// Treat only the hosts that match this pattern as Nodes [default: all hosts]
     #[arg(long, value_name = "REGEX", requires = "from_file", value_parser = Patterns::single)]
     nodes: Option<Patterns>,
 
@@ -76,26 +77,26 @@ pub struct Flags {
     #[arg(long = "topology", value_name = "NAME", requires = "from_file")]
     topology_name: Option<String>,
 
-    /// Give Slurm's blocks a tier for each of the larger BlockSizes
+    /// Add a tier above Slurm's blocks for each size in BlockSizes after the first
     #[arg(long, requires = "from_file")]
     block_tiers: bool,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {
-    /// For people
+    /// An indented table
     Tree,
-    /// For Graphviz
+    /// A graph for Graphviz
     Dot,
-    /// For kubectl apply
+    /// Manifests for kubectl apply
     Yaml,
-    /// For scripts
+    /// JSON for scripts
     Json,
 }
 
 type Objects = (Vec<HyperNode>, Vec<Arc<Node>>);
 
-/// What is printed, in whatever format.
+/// The data to print, independent of the output format.
 struct View {
     hierarchy: Hierarchy,
     nodes: Vec<Arc<Node>>,
@@ -118,7 +119,15 @@ impl View {
     }
 }
 
-/// Returns the text to print. `connect` is called only if a cluster is needed.
+/// Runs the `topology` command, and returns the text to print.
+///
+/// `connect` is called only if a cluster is needed, that is, without `--from-file`.
+///
+/// # Errors
+///
+/// Fails if the flags conflict, or if the file or the cluster cannot be read. With
+/// `--fail-on-invalid`, an invalid HyperNode causes a [`CheckFailed`] error that contains the
+/// output.
 pub async fn run(flags: Flags, connect: impl FnOnce() -> Result<Api>) -> Result<String> {
     if flags.capacity.is_some() {
         ensure!(
@@ -159,7 +168,7 @@ pub async fn run(flags: Flags, connect: impl FnOnce() -> Result<Api>) -> Result<
     }
 }
 
-/// The cluster's tree with its supply of a resource, if one is given, and any remarks about them.
+/// Reads the cluster's tree, and the capacity for `resource` if given. Also returns notes to print.
 async fn list(api: &Api, resource: Option<&str>) -> Result<(View, Vec<String>)> {
     let listed = match partial::list(api).await {
         Err(error) if error.code() == Some(404) => {
@@ -187,7 +196,7 @@ async fn list(api: &Api, resource: Option<&str>) -> Result<(View, Vec<String>)> 
     Ok((view, notes))
 }
 
-/// The objects that a file would lead to, and any remark about them.
+/// Returns the HyperNodes and Nodes that a file would produce, and any note to print.
 fn preview(
     path: &Path,
     options: &slurm::Options,
@@ -233,19 +242,19 @@ fn preview(
 
     let node = |name| {
         let mut node = NODES.decode(br#"{"metadata": {"name": "unnamed"}}"#)?;
-        // Shared with the HyperNodes, since a file's names may take 50 MB.
+        // Share the name with the HyperNodes, since a file's names may take 50 MB.
         node.meta.key.name = name;
         anyhow::Ok(Arc::new(node))
     };
     let nodes = match format {
-        // It shows no Nodes, and its text takes the room.
+        // YAML output does not need the Nodes, and its text takes a lot of memory already.
         Format::Yaml => Vec::new(),
         _ => names.into_iter().map(node).collect::<Result<_>>()?,
     };
     Ok(((hypernodes, nodes), remark))
 }
 
-/// The names of the Nodes that these hosts would be.
+/// Returns the lower-cased names of the hosts that match `pattern` and are valid Node names.
 fn node_names(hosts: Vec<Text>, pattern: Option<&Patterns>) -> Result<BTreeSet<Text>> {
     let (mut matches, mut names) = (pattern.map(Patterns::matcher), BTreeSet::new());
     for host in hosts {

@@ -1,4 +1,4 @@
-//! The tree for people: one line per HyperNode, however many Nodes it holds.
+//! Draws the tree as a table, with one line per HyperNode however many Nodes it holds.
 
 use std::{
     cmp::{Ordering, Reverse},
@@ -79,7 +79,8 @@ pub(super) fn draw(
     lines.join("\n")
 }
 
-/// Depth first from the roots, then from whatever a cycle hides. Each is expanded once.
+/// Returns the rows depth first from the roots, followed by HyperNodes that a cycle makes
+/// unreachable. The children of each HyperNode are listed only once.
 fn rows(hierarchy: &Hierarchy, lowest_tier: u64) -> Vec<(String, usize)> {
     let is_shown = |at: &usize| hierarchy.0[*at].record.tier >= lowest_tier;
     let in_reading_order = |at: &usize| NaturalOrder(hierarchy.0[*at].name());
@@ -134,7 +135,7 @@ impl PartialOrd for NaturalOrder<'_> {
     }
 }
 
-/// Names as Slurm writes them, such as `gpu[01-16,20]`, cut to a readable width.
+/// Formats names as a Slurm host list, such as `gpu[01-16,20]`, truncated to a readable width.
 fn node_list<'a>(names: impl Iterator<Item = &'a str>) -> String {
     let mut families: BTreeMap<_, Vec<&str>> = BTreeMap::new();
     for name in names {
@@ -145,7 +146,7 @@ fn node_list<'a>(names: impl Iterator<Item = &'a str>) -> String {
             .entry((NaturalOrder(stem), stem, domain, digits.is_empty()))
             .or_default()
             .push(digits);
-        // The later ones would be cut anyway.
+        // Later groups of names would be truncated anyway.
         if families.len() > WIDEST_NODE_LIST {
             families.pop_last();
         }

@@ -11,13 +11,13 @@ use crate::{
 
 pub(super) struct Supply {
     pub(super) resource: String,
-    /// In the order of the hierarchy.
+    /// The amounts of each HyperNode, in the order of the hierarchy.
     pub(super) by_hypernode: Vec<Amounts>,
-    /// Of all Nodes, in a HyperNode or not.
+    /// The amounts of all Nodes, including those in no HyperNode.
     pub(super) in_all: Amounts,
 }
 
-/// Kubernetes allows only whole amounts of an extended resource.
+/// Amounts of an extended resource, which Kubernetes requires to be whole numbers.
 #[derive(Clone, Copy, Serialize)]
 pub(super) struct Amounts {
     pub(super) total: u64,

@@ -23,7 +23,8 @@ fn by_name(kube: &Kube) -> Result<BTreeMap<String, Value>> {
         .collect())
 }
 
-/// Such as `"((a b) (c))"`. It is an error until each `nodeCount` is the number of Nodes below.
+/// Draws the tree, for example `"((a b) (c))"`. Fails if a `nodeCount` differs from the number of
+/// Nodes below that HyperNode.
 pub fn shape(kube: &Kube) -> Result<String> {
     fn draw(name: &str, all: &BTreeMap<String, Value>) -> Result<(String, usize)> {
         let hypernode = all.get(name).with_context(|| format!("{name} is missing"))?;
@@ -63,7 +64,7 @@ pub fn move_to(kube: &Kube, node: &str, spine: &str, rack: &str) -> Result<()> {
     kube.patch("Node", node, labelled(labels)).map(drop)
 }
 
-/// Has a policy refuse to delete any HyperNode, until the configurations are deleted.
+/// Installs a webhook that rejects every HyperNode deletion, until its configuration is deleted.
 pub fn refuse_deletions(cluster: &ControlPlane) -> Result<server::Server> {
     refuse(cluster, "topology.volcano.sh", "hypernodes", &["DELETE"], |_| Some("no deletions"))
 }
@@ -91,7 +92,7 @@ pub fn named(kube: &Kube, part: &str) -> Result<String> {
         .with_context(|| format!("no HyperNode is called *{part}*"))
 }
 
-/// Replays the watch from a version at which there was no HyperNode, and checks every moment.
+/// Replays the watch from a version with no HyperNodes, and checks the tree after every event.
 pub fn was_always_valid(kube: &Kube, since: &str) -> Result<()> {
     let (mut all, history) = (BTreeMap::new(), kube.history("HyperNode", since)?);
     ensure!(!history.is_empty(), "nothing happened");

@@ -1,4 +1,4 @@
-//! Which layouts are held. Each decision is that of a replica which has just started.
+//! Tests which layouts are held. Each decision is made as if the replica had just started.
 
 use jiff::SignedDuration;
 
@@ -10,7 +10,8 @@ impl Cluster {
         self.settle(Source::Label, &labels(&[("gpu", keys)]), &placed(places))
     }
 
-    /// Follows a file with a block for each of the first `blocks` hosts, of which `nodes` are Nodes.
+    /// Applies a file with one block for each of the first `blocks` hosts, of which only `nodes`
+    /// are Nodes. Returns the number of Nodes in the tree.
     fn read_blocks(&mut self, blocks: usize, nodes: impl IntoIterator<Item = usize>) -> usize {
         let file: String = (0..blocks).map(|n| format!("BlockName=b{n} Nodes=n{n}\n")).collect();
         let nodes: Vec<_> = nodes.into_iter().map(|n| node(&format!("n{n}"), &[])).collect();

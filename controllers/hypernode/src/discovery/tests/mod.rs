@@ -1,4 +1,4 @@
-//! Plays plans on an in-memory set of HyperNodes, and checks the tree after every single write.
+//! Applies plans to an in-memory set of HyperNodes, and checks the tree after every write.
 
 mod holds;
 mod random_moves;
@@ -35,7 +35,7 @@ struct Cluster {
     allow_shrink: bool,
     /// The HyperNodes that cannot be written.
     refusing: HashSet<Text>,
-    /// Those of them that were tried.
+    /// The HyperNodes in `refusing` to which a write was attempted.
     refused: HashSet<Text>,
     now: Timestamp,
 }
@@ -167,7 +167,7 @@ impl Cluster {
     }
 
     fn check_validity(&self, nodes: &[Arc<Node>], writes: &[String]) {
-        // A leaf that is held by a parent which we cannot write gives up its last Nodes late.
+        // A leaf under an unwritable parent may list its last Nodes after another leaf gets them.
         let has_fixed_parent = self.refusing.iter().any(|name| !name.contains("-tier1-"))
             || self.hypernodes.values().any(|other| other["metadata"]["labels"].is_null());
         for problem in self.hierarchy(nodes).0.iter().flat_map(|entry| &entry.problems) {
@@ -176,7 +176,7 @@ impl Cluster {
         }
     }
 
-    /// Such as `"(n1 n2) ((n3))"`, sorted.
+    /// Draws the tree in sorted order, for example `"(n1 n2) ((n3))"`.
     fn shape(&self) -> String {
         let member_names = |hypernode: &Value| -> Vec<String> {
             let members = hypernode["spec"]["members"].as_array().unwrap();

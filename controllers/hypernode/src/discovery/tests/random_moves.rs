@@ -9,11 +9,11 @@ use crate::testing::seeded;
 enum Step {
     /// Gives a Node a core, spine and leaf, where 0 is no label. `None` deletes it.
     MoveNode(u8, Option<[u8; 3]>),
-    /// Gives all Nodes with one value at a level another value at a level.
+    /// Selects the Nodes that have a value at one level, and sets their value at a second level.
     MoveDomain([usize; 2], [u8; 2]),
     /// Puts a hand-written parent over a root, or takes those parents away.
     Hold(Option<prop::sample::Index>),
-    /// Has writes to one more HyperNode refused, or to none.
+    /// Makes one more HyperNode refuse writes. `None` makes all of them writable again.
     Refuse(Option<prop::sample::Index>),
 }
 
@@ -77,7 +77,7 @@ fn play(steps: &[Step], batch: usize) {
     cluster.refusing.clear();
     cluster.follow(&places);
     assert_eq!(cluster.shape(), after(&places).shape());
-    // Independent of the code under test: with all labels set, sharing a leaf is sharing a path.
+    // An independent check: fully labelled Nodes share a leaf exactly if they have the same labels.
     let hierarchy = cluster.hierarchy(&placed(&places));
     let leaf_of = |position| hierarchy.0.iter().position(|entry| entry.nodes.contains(&position));
     let complete: Vec<_> =

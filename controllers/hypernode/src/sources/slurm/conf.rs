@@ -14,7 +14,7 @@ use super::{
     units::{Kind, Unit, Units, listed},
 };
 
-/// Slurm itself knows about a dozen.
+/// The limit on keys in one line. Slurm itself knows about a dozen.
 const MOST_KEYS: usize = 100;
 /// Slurm allows 16.
 const MOST_BLOCK_SIZES: usize = 64;
@@ -24,14 +24,14 @@ const NAME_KEYS: [(&str, Kind); 4] = [
     ("ringname", Kind::Ring),
     ("torusname", Kind::Torus),
 ];
-/// Only `scontrol` writes these, and it ends every line.
+/// Keys that only `scontrol` prints. Its output always ends with a line break.
 const PRINTED_KEYS: [&str; 4] = ["level", "blockindex", "ringsize", "dims"];
 
 pub(super) struct Reader {
     pub(super) units: Units,
-    /// `None` unless they are to be tiers.
+    /// The block sizes read so far, or `None` if `blockTiers` is off.
     block_sizes: Option<BTreeSet<u64>>,
-    /// The first line of a statement that goes on, and its text so far.
+    /// The starting line and the text so far of a statement that is continued with a backslash.
     continued: Option<(usize, String)>,
     doubt: Option<Doubt>,
 }
@@ -49,7 +49,7 @@ impl Reader {
         }
         let (start, mut statement) = self.continued.take().unwrap_or((line.number, String::new()));
         ensure!(statement.len() + content.len() <= LONGEST_LINE, "line {start}: it is over 8 MiB");
-        // A list may go on after a comma; anything else that is indented is a new setting.
+        // An indented continuation line starts a new setting, unless a host list is still open.
         if line.text.starts_with([' ', '\t']) && !statement.ends_with([',', '[', '-']) {
             statement.push(' ');
         }
@@ -101,12 +101,13 @@ impl Reader {
             (Some(_), Some(_)) => {
                 bail!("it has more than one of SwitchName, BlockName and RingName")
             }
-            // These follow from other lines: a larger block, and a shape that fits into a torus.
+            // Skip aggregated blocks and torus placements, which are derived from other lines.
             _ if get("aggregatedblock").or(get("placementdims")).is_some() => {}
             (Some((kind, name)), None) => {
                 // Above the leaves, scontrol also lists all the nodes further down.
                 if get("level").map(|level| number("Level", level)).transpose()? > Some(0) {
-                    // A leaf that someone numbered from 1 has only its name, Level and Nodes.
+                    // Accept a hand-written leaf with `Level=1`, which has only a name, Level and
+                    // Nodes.
                     ensure!(
                         children.is_some()
                             || (is_terminated && nodes.is_some() && settings.len() == 3),
@@ -138,7 +139,7 @@ impl Reader {
     }
 }
 
-/// `Key=value` pairs by lower-cased key. A value may be empty, or in double quotes.
+/// Parses `Key=value` pairs, and lower-cases the keys. A value may be empty, or in double quotes.
 fn settings(statement: &str) -> Result<HashMap<String, &str>> {
     fn key_of(text: &str) -> Option<(&str, &str)> {
         let (key, after) =

@@ -1,6 +1,7 @@
-//! Slurm's `topology.conf` and `topology.yaml`, and what `scontrol` prints of either.
+//! Parses Slurm's `topology.conf` and `topology.yaml`, and the `scontrol` output for either.
 //!
-//! The path may lead to any file, so errors quote only the names of switches and topologies.
+//! The configured path could point to any file, even one with secrets. Errors therefore quote only
+//! keys and the names of switches and topologies.
 
 mod conf;
 mod units;
@@ -12,7 +13,7 @@ use anyhow::{Result, ensure};
 
 use super::{Graph, GraphBuilder, lines::for_each_line, taken_for};
 
-/// What a source's configuration, or the preview's flags, say about the file.
+/// Options for reading the file, from the source's configuration or the flags of `topology`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Options {
     /// Which topology of a `topology.yaml` to read, if not the cluster's default.
@@ -21,7 +22,7 @@ pub(crate) struct Options {
     pub(crate) block_tiers: bool,
 }
 
-/// The first line with content decides the format, because a file may have any name.
+/// Parses a Slurm file. Its first line with content decides the format, since its name may not.
 pub(crate) fn parse(bytes: &mut dyn Read, options: &Options, graph: GraphBuilder) -> Result<Graph> {
     let (mut conf, mut yaml) = (conf::Reader::new(graph, options), yaml::Document::default());
     let mut is_yaml = None;
@@ -43,7 +44,7 @@ pub(crate) fn parse(bytes: &mut dyn Read, options: &Options, graph: GraphBuilder
     taken_for("topology.conf", graph)
 }
 
-/// `None` for a line that has no content.
+/// Returns whether a line looks like the start of YAML, or `None` if the line has no content.
 fn starts_yaml(content: &str) -> Option<bool> {
     let is_key = content.split_once(':').is_some_and(|(key, _)| !key.contains(['=', ' ']));
     (!content.is_empty()).then(|| is_key || content.starts_with(['-', '%', '[', '{']))

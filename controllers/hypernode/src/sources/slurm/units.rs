@@ -1,4 +1,5 @@
-//! Makes a graph of Slurm's switches, blocks, rings or toruses, whichever format defines them.
+//! Builds a graph from Slurm's switches, blocks, rings or toruses, which are called units here.
+//! Both file formats use this module.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -33,7 +34,7 @@ impl Kind {
     }
 }
 
-/// One definition. It may have neither nodes nor children.
+/// The definition of one switch, block, ring or torus. It may have neither nodes nor children.
 pub(super) struct Unit<'a> {
     pub(super) kind: Kind,
     pub(super) name: &'a str,
@@ -42,7 +43,7 @@ pub(super) struct Unit<'a> {
     pub(super) line: usize,
 }
 
-/// A host list, unless it is one of the ways in which Slurm prints an empty one.
+/// Returns a host list, or `None` if it is empty or Slurm's `(null)`.
 pub(super) fn listed(list: Option<&str>) -> Option<&str> {
     list.map(str::trim).filter(|list| !matches!(*list, "" | "(null)"))
 }
@@ -52,9 +53,9 @@ pub(super) struct Units {
     kind: Option<Kind>,
     names_left: u64,
     defined_at: HashMap<u32, usize>,
-    /// The line and the parent.
+    /// For each child switch, the line and the parent that first list it.
     first_listed: BTreeMap<u32, (usize, u32)>,
-    /// Each unit after its place in Slurm's order, which decides what a larger block consists of.
+    /// Pairs of a position in Slurm's order and a unit. The order decides which blocks are joined.
     order: Vec<(u64, u32)>,
 }
 
@@ -64,7 +65,7 @@ impl Units {
         Self { graph, kind: None, names_left: MOST_NAMES, defined_at, first_listed, order }
     }
 
-    /// Without a `place`, it comes after the units so far.
+    /// Adds a unit at position `place`, or after the existing units if `place` is `None`.
     pub(super) fn add(&mut self, unit: &Unit<'_>, place: Option<u64>) -> Result<()> {
         let Unit { kind, name, nodes, children, line } = *unit;
         let first = *self.kind.get_or_insert(kind);
@@ -102,7 +103,7 @@ impl Units {
         }
     }
 
-    /// With `block_sizes`, blocks get a tier for each size after the first.
+    /// Builds the graph. With `block_sizes`, blocks get a tier for each size after the first.
     pub(super) fn finish(mut self, block_sizes: Option<&[u64]>) -> Result<Graph> {
         self.check_all_are_defined()?;
         let shape = match (self.kind, block_sizes) {
@@ -143,12 +144,14 @@ impl Units {
         bail!("line {line}: it lists a switch that is not defined, {missing:?}. {advice}")
     }
 
-    /// Slurm joins neighbours by their number alone, so an empty block keeps its place.
+    /// Adds a tier for each larger block size. Slurm joins neighbouring blocks by position alone,
+    /// so an empty block keeps its place.
     fn add_larger_blocks(&mut self, sizes: &[u64]) -> Result<Shape> {
         let mut sizes = sizes.to_vec();
         sizes.sort_unstable();
         sizes.dedup();
-        // Slurm has a default, but the sizes often come last, and a cut must not renumber tiers.
+        // Do not use Slurm's default sizes. The sizes often come last in the file, and truncation
+        // must not renumber the tiers.
         let base =
             *sizes.first().context("block tiers are asked for, but it has no block sizes")?;
         ensure!(

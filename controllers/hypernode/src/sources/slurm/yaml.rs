@@ -1,5 +1,5 @@
-//! `topology.yaml`, and the output of `scontrol show topoconf`, which also has every key that is
-//! not in use, with an empty value.
+//! Parses `topology.yaml`, and the output of `scontrol show topoconf`. The latter also lists every
+//! unused key, with an empty value.
 
 use anyhow::{Context, Result, bail, ensure};
 use controllers_framework::input::parse_yaml_up_to;
@@ -15,7 +15,7 @@ use super::{
     units::{Kind, Unit, Units, listed},
 };
 
-/// Unlike the other formats, it is held whole.
+/// The size limit. It is lower than for the other formats, because YAML is held in memory whole.
 const LARGEST_TEXT: usize = 4 << 20;
 const MOST_VALUES: usize = 400_000;
 const MOST_NAMED: usize = 10;
@@ -23,12 +23,12 @@ const MOST_NAMED: usize = 10;
 #[derive(Default)]
 pub(super) struct Document {
     text: String,
-    /// Whether its last content is `...`, with which YAML ends a document.
+    /// Whether the last line with content is `...`, which marks the end of a YAML document.
     is_closed: bool,
     lacks_line_break: bool,
 }
 
-/// A value and its line. Columns differ between readings with other tab widths.
+/// A value and its line. The column is left out, because it varies with the tab width.
 #[derive(Deserialize, PartialEq)]
 #[serde(from = "Spanned<T>")]
 struct At<T>(usize, T);
@@ -41,7 +41,8 @@ impl<T> From<Spanned<T>> for At<T> {
 
 type List<T> = Option<Vec<At<T>>>;
 
-/// A unit's key outside any unit. Passing over it would leave the unit before it empty.
+/// Rejects a `nodes` or `children` key that is indented too little to belong to a unit. Ignoring
+/// the key would leave the preceding unit empty.
 #[derive(Default, PartialEq)]
 struct Misplaced;
 
@@ -51,7 +52,7 @@ impl<'de> Deserialize<'de> for Misplaced {
     }
 }
 
-/// Slurm keeps adding options here, so unknown keys pass.
+/// One topology of the file. Unknown keys are allowed, because Slurm keeps adding options here.
 #[derive(Deserialize, PartialEq)]
 #[serde(expecting = "a topology")]
 struct Topology {
@@ -95,7 +96,7 @@ struct Toruses {
     nodes: Misplaced,
 }
 
-// From here on unknown keys are refused, or a misspelt `nodes` would pass for an empty unit.
+// The types below reject unknown keys. Otherwise a misspelt `nodes` would look like an empty unit.
 
 #[derive(Deserialize, PartialEq)]
 #[serde(deny_unknown_fields)]
@@ -144,7 +145,7 @@ impl Document {
             "line {}: expected a list, whose entries start with \"- topology:\"",
             line.number
         );
-        // The comments before its first line still count in the numbers of lines.
+        // Pad for the comment lines before the document, so that errors have correct line numbers.
         let skipped = if self.text.is_empty() { line.number - 1 } else { 0 };
         ensure!(self.text.len() + skipped + line.text.len() <= LARGEST_TEXT, "it is over 4 MiB");
         self.text.extend(std::iter::repeat_n("\n", skipped).chain([line.text, "\n"]));
@@ -176,7 +177,7 @@ impl Document {
         let doubts = [
             (is_guess, Doubt::NoDefault),
             (self.lacks_line_break, Doubt::NoLastLineBreak),
-            // scontrol begins with a directive, and always ends the document.
+            // `scontrol` starts its output with this directive, and always ends it with `...`.
             (self.text.trim_start().starts_with("%YAML"), Doubt::NoDocumentEnd),
             (ends_empty, Doubt::EmptyLastEntry),
         ];
@@ -185,7 +186,8 @@ impl Document {
     }
 }
 
-/// The position of the one with this name, or else of the cluster's default or the only one.
+/// Returns the index of the topology called `name`. Without a name, returns the index of the
+/// cluster's default topology, or of the only one.
 fn choose(all: &[At<Topology>], name: Option<&str>) -> Result<usize> {
     let Some(name) = name else {
         ensure!(!all.is_empty(), "it has no topology");
@@ -204,7 +206,8 @@ fn choose(all: &[At<Topology>], name: Option<&str>) -> Result<usize> {
     }
 }
 
-/// A sentence to append to an error, or nothing if no topology would do.
+/// Returns a sentence that lists the usable topologies, to append to an error. It is empty if there
+/// are none.
 fn names_with_units(all: &[At<Topology>]) -> String {
     let usable = all.iter().filter(|At(_, one)| one.types() > 0).take(MOST_NAMED);
     let names = Vec::from_iter(usable.map(|At(_, one)| format!("{:.64}", one.topology)));
@@ -215,7 +218,7 @@ fn names_with_units(all: &[At<Topology>]) -> String {
 }
 
 impl Topology {
-    /// The number of its types that define anything.
+    /// Returns how many of `tree`, `block`, `ring` and `torus3d` define at least one unit.
     fn types(&self) -> usize {
         let lengths = [
             self.tree.as_ref().and_then(|it| it.switches.as_ref()).map(Vec::len),
@@ -226,7 +229,7 @@ impl Topology {
         lengths.into_iter().filter(|length| *length > Some(0)).count()
     }
 
-    /// Returns whether the last unit is empty.
+    /// Adds this topology's units, and returns whether the last one is empty.
     fn add_to(self, units: &mut Units) -> Result<bool> {
         let mut is_empty = false;
         let mut add =

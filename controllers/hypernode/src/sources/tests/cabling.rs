@@ -28,7 +28,7 @@ impl Cabling {
     pub(super) fn ibnetdiscover(&self) -> String {
         let mut sections: BTreeMap<String, (String, Vec<String>)> = BTreeMap::new();
         for (number, (a, b)) in self.0.iter().enumerate() {
-            // Each cable of a host ends in an adapter of its own.
+            // Each cable of a host ends in a separate adapter.
             let id = |name: &str| {
                 if is_switch(name) { format!("S-{name}") } else { format!("T-{number}") }
             };

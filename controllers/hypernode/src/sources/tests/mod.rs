@@ -36,7 +36,7 @@ fn tree(graph: &Graph) -> Vec<Domain> {
     graph.tree(Source::Slurm, nodes.iter())
 }
 
-/// Such as `"((n1 n2) (n3))"`. Hosts whose names start with `n` are the Nodes.
+/// Draws the tree, for example `"((n1 n2) (n3))"`. Hosts whose names start with `n` are the Nodes.
 fn shape(graph: &Graph) -> String {
     let mut drawn: Vec<Option<String>> = Vec::new();
     for domain in tree(graph) {
@@ -75,7 +75,7 @@ fn switches_form_a_leaf_only_if_they_share_most_nodes_of_each() {
         ("n1-A n2-A n3-A n1-B n2-B n4-B", "(n1 n2 n3 n4)", ""),
         ("n1-A n2-A n3-A n4-A n3-B n4-B n5-B", "(n1 n2) (n3 n4 n5)", "n3 n4"),
         ("n1-A n2-A n3-A n3-A n3-B n4-B", "(n1 n2 n3) (n4)", "n3"),
-        // A spare switch on one Node, and two that may as well be small racks.
+        // A spare switch on one Node, and then two similar switches that count as small racks.
         ("n1-A n2-A n3-A n3-B A-B", "(n1 n2 n3)", "n3"),
         ("n1-A n2-A n3-A n3-B other-B A-B", "((n1 n2) (n3))", "n3"),
         ("n1-A n2-A n3-A n3-B A-S B-S", "((n1 n2) (n3))", "n3"),

@@ -1,4 +1,4 @@
-//! Seeded properties of every parser: it survives anything, and reads back what was written.
+//! Seeded property tests: no parser panics on any input, and each reads back what was written.
 
 use std::collections::BTreeSet;
 
@@ -13,7 +13,7 @@ use super::{
 };
 use crate::testing::seeded;
 
-/// Spines of leaves of so many hosts. One root joins the spines.
+/// The number of hosts in each leaf of each spine. One root joins the spines.
 #[derive(Debug)]
 struct Fabric(Vec<Vec<u32>>);
 
@@ -45,7 +45,7 @@ impl Fabric {
         group(spines.collect())
     }
 
-    /// In an order that `seed` decides.
+    /// Returns all switches, shuffled by `seed`.
     fn switches(&self, seed: u64) -> Vec<Switch> {
         let switch = |name, level, prefix: &str, count: usize| {
             let members = (0..count).map(|at| format!("{prefix}{at:02}")).collect();
@@ -85,7 +85,7 @@ impl Fabric {
     }
 }
 
-/// Pieces that mean something in one of the formats, and anything else.
+/// Random text, mixed with tokens that have a meaning in one of the formats.
 const NOISE: &str =
     r#"(?s)([\[\]{}()"',:=\\#&*<|0-9 \t\n-]|Level=1|BlockSizes=|0x|\(null\)|.){0,6}"#;
 

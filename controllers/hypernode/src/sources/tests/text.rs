@@ -1,4 +1,4 @@
-//! Files as people save, cut and damage them.
+//! Tests files that were saved by different editors, truncated or damaged.
 
 use super::*;
 use crate::testing::respellings;
