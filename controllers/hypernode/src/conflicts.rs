@@ -46,9 +46,9 @@ impl ConflictBackoff {
         self.is_contested = contested.is_some();
         if let Some((name, left)) = contested {
             let message = format!(
-                "another process keeps undoing our writes to HyperNode {name}, so two \
-                 controllers own the HyperNodes. Switch off the other one, such as Volcano's \
-                 hyperNode-controller"
+                "another process keeps undoing this controller's writes to HyperNode {name}, so \
+                 two controllers own the HyperNodes. Disable the other controller, such as \
+                 Volcano's hyperNode-controller"
             );
             about(&name).inspect(|about| plan.warn(about, "TwoOwners", message));
             if !left.is_zero() {

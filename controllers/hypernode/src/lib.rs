@@ -46,8 +46,9 @@ use crate::kinds::{HYPER_NODES, NODES};
 #[group(id = "hypernode")]
 #[command(next_help_heading = "hypernode")]
 pub struct Flags {
-    /// The ConfigMap with the discovery configuration [default: <KUBE_POD_NAMESPACE or
-    /// volcano-system>/<HELM_RELEASE_NAME or volcano>-controller-configmap]
+    /// The ConfigMap with the discovery configuration [default:
+    /// volcano-system/volcano-controller-configmap, where KUBE_POD_NAMESPACE overrides the
+    /// namespace and HELM_RELEASE_NAME overrides the name's prefix "volcano"]
     #[arg(long, value_name = "NAMESPACE/NAME", value_parser = config_map_key)]
     hypernode_configmap: Option<ObjectKey>,
 }
@@ -71,9 +72,8 @@ fn volcanos_config_map() -> Result<ObjectKey> {
         variable("KUBE_POD_NAMESPACE", "volcano-system"),
         variable("HELM_RELEASE_NAME", "volcano"),
     );
-    config_map_key(&format!("{namespace}/{release}-controller-configmap")).map_err(|problem| {
-        anyhow!("KUBE_POD_NAMESPACE and HELM_RELEASE_NAME name no ConfigMap: {problem}")
-    })
+    config_map_key(&format!("{namespace}/{release}-controller-configmap"))
+        .map_err(|problem| anyhow!("KUBE_POD_NAMESPACE or HELM_RELEASE_NAME is invalid: {problem}"))
 }
 
 /// Builds the `hypernode` controller and its validating webhook.

@@ -38,7 +38,7 @@ impl Validator {
         let subject = HYPER_NODES.decode(request.subject());
         async move {
             match subject {
-                Err(error) => Verdict::deny(format!("this is no HyperNode: {error}")),
+                Err(error) => Verdict::deny(format!("this is not a valid HyperNode: {error}")),
                 // An invalid HyperNode that was stored without validation must remain deletable.
                 Ok(subject) if operation == Operation::Delete || subject.meta.terminating => {
                     Verdict::allow()

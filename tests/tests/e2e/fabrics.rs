@@ -107,14 +107,14 @@ fn no_failure_of_ufm_loses_a_hypernode() -> Result<()> {
     for (failure, expected) in [
         (Some((401, "")), "UFM answered 401"),
         (Some((500, "")), "UFM answered 500"),
-        (Some((200, "[]")), "it has no host on a switch"),
+        (Some((200, "[]")), "no host is connected to a switch"),
         (Some((200, &whole[..whole.len() / 2])), "the answer is cut off"),
         (None, "no answer within 30 s"),
     ] {
         *reply.lock() = failure.map(|(status, body)| (status, body.into()));
         kube.wait_for_event(
             "discovery",
-            &format!("Warning DiscoveryFailed source ufm changes nothing: {expected}"),
+            &format!("Warning DiscoveryFailed cannot read source ufm: {expected}"),
         )?;
     }
     assert_eq!(cluster.writes()?, [""; 0]);
@@ -191,7 +191,7 @@ fn a_slurm_file_is_followed_unless_it_is_broken_or_drops_most_nodes() -> Result<
             .contains("secret")
     );
     write("SwitchName=r1 Nodes=n1\nSwitchName=r2 Nodes=m[3-9]\n")?;
-    kube.wait_for_event("discovery", "it would drop 3 of its 4 Nodes")?;
+    kube.wait_for_event("discovery", "it would drop 3 of the tree's 4 Nodes")?;
     kube.create(node("n5", json!({})))?;
     wait_for_shape(kube, "((n1 n2) (n3 n4 n5))")?;
     assert_eq!(names(kube)?, before);
@@ -239,7 +239,7 @@ fn ibnetdiscover_output_becomes_a_tree_and_nodes_that_it_lacks_are_counted() -> 
     let unplaced = "controller_manager_discovery_unplaced_nodes";
     kube.wait_for_event(
         "discovery",
-        "Warning UnplacedNodes no source places 2 of the 4 Nodes: c, d",
+        "Warning UnplacedNodes 2 of the 4 Nodes are not placed by any source: c, d",
     )?;
     wait_for_gauge(&manager, unplaced, &[], 2.0)?;
     ["c", "d"].into_iter().try_for_each(|name| kube.delete("Node", name))?;

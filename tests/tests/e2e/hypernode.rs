@@ -151,7 +151,7 @@ fn edits_are_undone_and_hand_written_hypernodes_are_respected() -> Result<()> {
     kube.create(hypernode("mine", 2, &[&leaf]))?;
     wait_for_shape(kube, "((a)) ((b))")?;
     kube.delete("Node", "a")?;
-    kube.wait_for_event(&leaf, "no longer has it, but mine lists it")?;
+    kube.wait_for_event(&leaf, "this HyperNode, but cannot delete it while mine lists it")?;
     manager.settle()?;
     kube.check("HyperNode", "mine", "/metadata/generation", 1)?;
     kube.delete("HyperNode", "mine")?;
@@ -208,7 +208,8 @@ fn a_bad_or_shrinking_configuration_is_not_followed_and_none_deletes_nothing() -
     configure(typo.clone())?;
     kube.wait_for_event(
         "discovery",
-        "Warning DiscoveryHeld source label is held: it would drop 2 of its 3 Nodes",
+        "Warning DiscoveryHeld the update from source label is held: it would drop 2 of the \
+         tree's 3 Nodes",
     )?;
     move_to(kube, "b", "s", "r2")?;
     wait_for_shape(kube, "((a) (b c))")?;

@@ -23,7 +23,7 @@ fn a_misspelt_label_is_named_on_a_first_install() -> Result<()> {
     let _manager = Manager::start(&cluster, &FLAGS)?;
     wait_for_shape(&cluster.kube, "(a)")?;
     let expected =
-        "Warning LabelNotFound no Node has these labels of source label: example.com/spien";
+        "Warning LabelNotFound source label uses labels that no Node has: example.com/spien";
     cluster.kube.wait_for_event("discovery", expected).map(drop)
 }
 
@@ -40,8 +40,8 @@ fn a_misspelt_spine_is_held_by_the_next_leader_too_while_nodes_are_followed() ->
     kube.patch("ConfigMap", "discovery", discovery(typo))?;
     kube.wait_for_event(
         "discovery",
-        "Warning DiscoveryHeld source label is held: it would take tier 2 from 2 of 2 Nodes. If \
-         that is right, add allowShrink: true",
+        "Warning DiscoveryHeld the update from source label is held: 2 of 2 Nodes would lose \
+         tier 2. If that is intended, add allowShrink: true",
     )?;
     wait_for_health(&first, "label", false)?;
 
@@ -78,7 +78,7 @@ fn a_file_that_shrinks_in_steps_is_held_across_a_restart() -> Result<()> {
     write(9)?;
     wait_for_blocks(0..9)?;
     write(5)?;
-    kube.wait_for_event("discovery", "it would lack 11 of the 16 Nodes that it recently had")?;
+    kube.wait_for_event("discovery", "tree would lack 11 of the 16 Nodes that it recently had")?;
 
     drop(manager);
     let manager = Manager::start(&cluster, &FLAGS)?;

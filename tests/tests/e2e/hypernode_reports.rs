@@ -83,7 +83,7 @@ fn a_preview_has_json_with_its_notes_but_no_capacity() -> Result<()> {
     );
     assert!(tree["notes"][0].as_str().unwrap().ends_with("n11"), "{tree}");
     for (flags, expected) in [
-        ([&from_file, "--capacity"], "cannot go with --from-file"),
+        ([&from_file, "--capacity"], "cannot be used with --from-file"),
         (["--format=dot", "--capacity"], "only in the formats tree and json"),
         (["--capacity", "gpu"], "expected an extended resource"),
     ] {
@@ -128,9 +128,11 @@ fn a_plan_has_the_statuses_that_would_follow_discovery_and_tells_what_is_held() 
     wait_for_shape(kube, "((a) (b))")?;
     manager.stop("TERM")?;
     let elsewhere = planned(&cluster, &["--hypernode-configmap=default/other"])?;
-    elsewhere.expect(0, &["What will differ later", "source label, 3 in all", "default/other"])?;
+    elsewhere
+        .expect(0, &["What will differ later", "source label (3 in total)", "default/other"])?;
     kube.patch("ConfigMap", "discovery", discovery(label_source(&["example.com/rakc"])))?;
-    planned(&cluster, &[])?.expect(0, &["DiscoveryHeld", "it would drop 2 of its 2 Nodes"])?;
+    planned(&cluster, &[])?
+        .expect(0, &["DiscoveryHeld", "it would drop 2 of the tree's 2 Nodes"])?;
 
     kube.patch("ConfigMap", "discovery", label_discovery())?;
     kube.delete("Node", "b")?;

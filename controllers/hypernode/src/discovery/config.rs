@@ -94,14 +94,14 @@ impl Config {
                 .remarks
                 .extend(unknown.map(|key| format!("{place}: the key {key:.40} is unknown")));
             if enabled.is_none() {
-                config.remarks.push(format!("{place} is off, since it lacks enabled: true"));
+                config.remarks.push(format!("{place} is ignored: it lacks enabled: true"));
                 continue;
             }
             let entry = Entry::parse(fields, line, namespace).context(place.clone())?;
             match config.entry(entry.source) {
                 Some(_) => config
                     .remarks
-                    .push(format!("{place} is not used: an earlier one has the same source")),
+                    .push(format!("{place} is not used: an earlier entry has the same source")),
                 None => config.entries.push(entry),
             }
         }
@@ -175,7 +175,7 @@ fn ufm(entry: &Fields, config: &Fields, default_namespace: &str) -> Result<Ufm> 
         required::<String>(&reference, "name")?,
     );
     if !names::is_dns_label(namespace) || !names::is_dns_subdomain(&name) {
-        bail!("secretRef is no valid namespace and name");
+        bail!("secretRef has an invalid namespace or name");
     }
     Ok(Ufm {
         endpoint: parse_endpoint(&required::<String>(config, "endpoint")?)?,
@@ -275,14 +275,14 @@ networkTopologyDiscovery:
                 "entry 2 (roce) at line 7: the source must be label, ufm",
             ),
             ("10m", "10", "entry 1 (ufm) at line 2: interval: expected a duration"),
-            ("{name: ufm}", "{name: ../x}", "entry 1 (ufm) at line 2: secretRef is no valid"),
+            ("{name: ufm}", "{name: ../x}", "entry 1 (ufm) at line 2: secretRef has an invalid"),
             ("Verify: true", "Verify: hunter2", "at line 2: insecureSkipVerify must be a boolean"),
             (
                 "com/spine",
                 "com/leaf",
                 "entry 3 (label) at line 10: type gpu: example.com/leaf is listed twice",
             ),
-            ("com/spine", "com/sp ine", "type gpu: level 1 is no valid label key"),
+            ("com/spine", "com/sp ine", "type gpu: level 1 is not a valid label key"),
             ("gpu:", "a-name-of-21-letters-:", "is not 1 to 20 characters"),
             (
                 "- nodeLabel: example.com/leaf",

@@ -87,7 +87,7 @@ impl Inputs<'_> {
         }
         decision.layout = layout;
         if let Some(objection) = objection {
-            let message = format!("source {source} is held: {objection}");
+            let message = format!("the update from source {source} is held: {objection}");
             decision.plan.warn(config_map, "DiscoveryHeld", message);
         }
         self.add_remarks(&mut decision, nodes);
@@ -111,12 +111,12 @@ impl Inputs<'_> {
         if let Some(Layout::Labels(types)) = self.newest.as_deref() {
             let missing = Vec::from_iter(types.missing_labels(nodes)).join(", ");
             if !missing.is_empty() {
-                let message = format!("no Node has these labels of source {source}: {missing}");
+                let message = format!("source {source} uses labels that no Node has: {missing}");
                 plan.warn(self.config_map, "LabelNotFound", message);
             }
         }
         if tree.is_empty() && matches!(layout.as_deref(), Some(Layout::Fabric(_))) {
-            let message = format!("no host of source {source} has the name of a Node");
+            let message = format!("no host name from source {source} matches a Node");
             plan.warn(self.config_map, "NoNodeFound", message);
         }
         if let Some(remark) = ambiguity_remark(tree) {

@@ -78,7 +78,7 @@ impl Discovery {
         match &graph {
             Ok(_) => self.metrics.note_read(source),
             Err(error) => {
-                let message = format!("source {source} changes nothing: {error:#}");
+                let message = format!("cannot read source {source}: {error:#}");
                 plan.warn(&settings.config_map, "DiscoveryFailed", message);
             }
         }
@@ -177,7 +177,8 @@ impl Discovery {
         let (count, all) = (unplaced.len(), nodes.len());
         self.metrics.note_unplaced(has_heard_all.then_some(count));
         if let Some(names) = name_some(unplaced.into_iter()).filter(|_| has_heard_all) {
-            let message = format!("no source places {count} of the {all} Nodes: {names}");
+            let message =
+                format!("{count} of the {all} Nodes are not placed by any source: {names}");
             notes.warn(config_map, "UnplacedNodes", message);
         }
         outcomes.push(writer.apply(notes).await);

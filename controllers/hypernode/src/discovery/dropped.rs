@@ -114,8 +114,7 @@ impl Dropped {
         if !self.nodes.is_empty()
             && let Some(carrier) = lasting.next()
         {
-            let reason =
-                format!("its source has recently taken a tier from {} Nodes", self.nodes.len());
+            let reason = format!("{} Nodes of its source recently lost a tier", self.nodes.len());
             let nodes = self.nodes.into_iter().take(MOST_NODES).collect();
             let text = json!(Self { nodes, ..self }).to_string();
             if !carrier.annotations.has(keys::DROPPED_NODES, &text) {
@@ -125,7 +124,7 @@ impl Dropped {
         }
         let outdated = lasting.filter(|ours| record_on(ours).is_some());
         plan.then(
-            outdated.map(|ours| annotate(ours, None, "its record of dropped Nodes is out of date")),
+            outdated.map(|ours| annotate(ours, None, "its list of dropped Nodes is out of date")),
         );
     }
 }

@@ -21,7 +21,7 @@ use super::{
 };
 
 const HOW_TO_RELEASE: &str =
-    "If that is right, add allowShrink: true to its entry until the tree has followed";
+    "If that is intended, add allowShrink: true to the source's entry until the tree is updated";
 
 /// Compares the tree of a new layout with the tree that is stored in the cluster.
 pub(super) struct Comparison<'a> {
@@ -78,8 +78,8 @@ impl<'a> Comparison<'a> {
             moved.map(|node| format!("move the Node {node} to another leaf"))
         })?;
         Some(format!(
-            "it would {change}, and the file may be cut off, since {sign}. If the file is whole, \
-             {remedy}"
+            "it would {change}, and the file may be cut off, since {sign}. If the file is \
+             complete, {remedy}"
         ))
     }
 
@@ -113,8 +113,8 @@ impl<'a> Comparison<'a> {
             self.tiers(stem).into_iter().find(|(_, tier)| tier.lost.len() * 2 > tier.all.len())?;
         let (all, lost) = (all.len(), lost.len());
         Some(match (number, stem) {
-            (1, "") => format!("it would drop {lost} of its {all} Nodes"),
-            (_, "") => format!("it would take tier {number} from {lost} of {all} Nodes"),
+            (1, "") => format!("it would drop {lost} of the tree's {all} Nodes"),
+            (_, "") => format!("{lost} of {all} Nodes would lose tier {number}"),
             _ => format!("it would take {lost} of {all} Nodes out of {stem}{number}-*"),
         })
     }
@@ -130,7 +130,7 @@ impl<'a> Comparison<'a> {
             }
             let (all, lost) = (all.len(), lost.len());
             (lost * 2 > all).then(|| match number {
-                1 => format!("it would lack {lost} of the {all} Nodes that it recently had"),
+                1 => format!("the tree would lack {lost} of the {all} Nodes that it recently had"),
                 _ => format!(
                     "tier {number} would lack {lost} of the {all} Nodes that it recently had"
                 ),

@@ -19,10 +19,10 @@ pub(super) fn notices(config: &Config, existing: &[Arc<HyperNode>]) -> Vec<Strin
         let count = existing.iter().filter(|hypernode| source.owns(hypernode)).count();
         (count > 0).then(|| {
             format!(
-                "source {source} is not enabled, but its HyperNodes remain, {count} in all, and \
-                 the scheduler still uses them. To keep them as your own, remove their label \
-                 {SOURCE_LABEL}. To remove them, run: kubectl delete hypernodes \
-                 -l {SOURCE_LABEL}={source}"
+                "source {source} is not enabled, but its HyperNodes ({count} in total) remain, and \
+                 the scheduler still uses them. To keep them and manage them yourself, remove \
+                 their label {SOURCE_LABEL}. To delete them, run: kubectl delete hypernodes -l \
+                 {SOURCE_LABEL}={source}"
             )
         })
     };
@@ -38,9 +38,9 @@ pub(super) fn forecast(config_map: &ObjectKey, existing: &[Arc<HyperNode>]) -> P
         let owned = || existing.iter().filter(|hypernode| source.owns(hypernode));
         if let Some(first) = owned().min_by_key(|hypernode| hypernode.meta.name()) {
             let message = format!(
-                "the HyperNodes of source {source}, {} in all, will not follow changes, since no \
-                 source is enabled in ConfigMap {config_map}. If the configuration is elsewhere, \
-                 set --hypernode-configmap",
+                "the HyperNodes of source {source} ({} in total) will no longer be updated, since \
+                 no source is enabled in ConfigMap {config_map}. If the configuration is \
+                 elsewhere, set --hypernode-configmap",
                 owned().count()
             );
             plan.forecast(&first.meta, message);

@@ -41,7 +41,7 @@ pub(super) async fn decide(
     if live.first().is_none_or(|live| {
         live.data.get(keys::DISCOVERY_CONFIG).map(|text| text.as_str()) != configuration
     }) {
-        info!("the discovery ConfigMap has changed, so the tree waits for its new version");
+        info!("the discovery ConfigMap has changed, so writes wait until the cache catches up");
         return Ok(None);
     }
     let existing = partial::list(api).await.context("cannot read the HyperNodes")?;

@@ -59,7 +59,10 @@ pub(super) fn plan(
                 && !reachable.iter().any(|wanted| wanted.name == **name)
                 && frozen.insert((*name).clone())
             {
-                let message = format!("source {source} no longer has it, but {holder} lists it");
+                let message = format!(
+                    "source {source} no longer needs this HyperNode, but cannot delete it while \
+                     {holder} lists it as a member"
+                );
                 plan.warn(&hypernode.meta, "StillListed", message);
                 is_settled = false;
             }
@@ -92,7 +95,7 @@ pub(super) fn plan(
             }
             _ => {
                 let reason = format!(
-                    "source {source} has {} members for it at tier {}",
+                    "source {source} needs it, with {} members at tier {}",
                     wanted.members.len(),
                     wanted.tier
                 );
@@ -229,7 +232,11 @@ fn warn_of_held_children(
                 plan.warn(
                     &child.meta,
                     "StillListed",
-                    format!("it belongs under {}, but {holder} lists it", parent.name),
+                    format!(
+                        "this HyperNode belongs under {}, but cannot move there while {holder} \
+                         lists it as a member",
+                        parent.name
+                    ),
                 );
             }
         }
@@ -298,8 +305,8 @@ fn describe(source: Source, current: &HyperNode, to: &Wanted) -> String {
     let had: BTreeSet<_> = current.exact_members(to.member_kind()).collect();
     let kept = to.members.iter().filter(|name| had.contains(name)).count();
     match (to.members.len() - kept, current.members.len() - kept) {
-        (0, 0) => format!("source {source} has another tier, tier name or label for it"),
-        (gained, lost) => format!("source {source} gives it {gained} members and takes {lost}"),
+        (0, 0) => format!("source {source} changes its tier, tier name or label"),
+        (gained, lost) => format!("source {source} adds {gained} members and removes {lost}"),
     }
 }
 
@@ -310,7 +317,7 @@ fn delete_top_down(source: Source, mut remaining: ByName<'_>, plan: &mut Plan) {
         let (top, below): (ByName<'_>, _) =
             remaining.into_iter().partition(|(name, _)| is_cycle || !listed.contains(name));
         plan.then(top.values().map(|hypernode| {
-            Change::delete(&hypernode.meta, format!("source {source} leaves it no member"))
+            Change::delete(&hypernode.meta, format!("source {source} leaves it empty"))
         }));
         remaining = below;
     }

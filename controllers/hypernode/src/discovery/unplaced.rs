@@ -80,7 +80,7 @@ pub(crate) async fn explain_unplaced(
             let message =
                 format!("At {:.0} the controller reported: {}.", warning.at, warning.message);
             explanation.problem(reason, message).advise(format!(
-                "If that still holds, see to it first. The configuration is in ConfigMap {key}."
+                "If that is still true, fix it first. The configuration is in ConfigMap {key}."
             ));
         }
     }
@@ -94,7 +94,7 @@ fn without_discovery(hypernodes: &[Arc<HyperNode>], cause: &str, explanation: &m
         let advice = format!("{IF_ELSEWHERE} Otherwise enable the source again.");
         explanation.problem("DiscoveryOff", message).advise(advice);
     } else if !hypernodes.is_empty() {
-        let message = format!("{OUTSIDE}: no member of one selects it, and {cause}.");
+        let message = format!("{OUTSIDE}: no HyperNode's members select it, and {cause}.");
         let advice = "Add it to spec.members of a leaf, or give it the labels that a leaf selects.";
         explanation.symptom("NotSelected", message).advise(advice);
     }

@@ -188,8 +188,9 @@ async fn compare(
         && let Ok(place) = free.find(&demands[0].needs, demands[0].reach)
     {
         let message = format!(
-            "In sum, {} has enough free. Whether each pod finds a Node there also depends on its \
-             size, taints and affinity, and on its queue's share, which were not checked.",
+            "In total, {} has enough free resources. Whether each pod fits on a Node there also \
+             depends on the pod's size, on taints and affinity, and on the queue's share, which \
+             were not checked.",
             place.name()
         );
         explanation.fact("EnoughInSum", message);
@@ -255,13 +256,13 @@ impl Demand<'_> {
         let Err(shortage) = free.find(&self.needs, self.reach) else { return false };
         let (subject, lack) = (&self.subject, shortage.describe(self.reach, true));
         let idle = idle
-            .map(|names| format!(", or see to the Nodes that are cordoned or not Ready: {names}"));
+            .map(|names| format!(", or restore the Nodes that are cordoned or not Ready: {names}"));
         let mut advice = format!("Wait for other pods to end{}.", idle.unwrap_or_default());
         if let (Some(Place { hypernode: Some((name, tier)), .. }), Some(limit)) =
             (free.lowest_for(&self.needs), self.limit)
         {
             advice += &format!(
-                " {} to allow {name}, which has enough free.{}",
+                " {} to allow {name}, which has enough free resources.{}",
                 limit.how_to_set(*tier),
                 limit.group.caveat()
             );

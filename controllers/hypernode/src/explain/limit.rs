@@ -67,7 +67,8 @@ impl Limit<'_> {
     pub(super) fn explain(&self, tiers: &Tiers<'_>, explanation: &mut Explanation) -> Reach {
         let (whose, existing, caveat) = (self.whose(), tiers.sentence(), self.group.caveat());
         if self.topology.mode == "soft" {
-            let message = format!("The topology mode of {whose} is soft, so no tier is a limit.");
+            let message =
+                format!("The topology mode of {whose} is soft, so its pods may span any tier.");
             explanation.fact("SoftLimit", message);
             return Reach::Cluster;
         }
@@ -89,8 +90,8 @@ impl Limit<'_> {
             }
             (None, None) => {
                 let message = format!(
-                    "The topology mode of {whose} is hard, but with no highest tier it limits \
-                     nothing. {existing}"
+                    "The topology mode of {whose} is hard, but no highest tier is set, so there is \
+                     no limit. {existing}"
                 );
                 let advice = format!("Set {}.{caveat}", self.setting("highestTierAllowed"));
                 explanation.mistake("NoHighestTier", message).advise(advice);

@@ -48,7 +48,9 @@ impl Doubt {
             Self::NoLastLineBreak => ("its last line has no line break", "add one"),
             Self::EmptyLastEntry => ("its last entry is empty", "add a last line of three dots"),
             Self::NoDefault => ("it has no default topology", "set cluster_default: true in it"),
-            Self::NoDocumentEnd => ("%YAML has no document end", "add a last line of three dots"),
+            Self::NoDocumentEnd => {
+                ("it starts with %YAML but has no end marker", "add a last line of three dots")
+            }
         }
     }
 }
@@ -86,7 +88,7 @@ struct Group {
 
 impl Graph {
     pub(super) fn unless_empty(self) -> Result<Self> {
-        ensure!(!self.attachments.is_empty(), "it has no host on a switch");
+        ensure!(!self.attachments.is_empty(), "no host is connected to a switch");
         Ok(self)
     }
 

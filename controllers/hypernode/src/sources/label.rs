@@ -139,7 +139,8 @@ impl LabelTypes {
                     .any(|value| !seen.insert(value))
             })?;
         Some(format!(
-            "type {name} ends with {node_key}, which Nodes share. Its last entry must be {HOSTNAME}"
+            "type {name} ends with {node_key}, but several Nodes have the same value for that \
+             label. The last entry must be {HOSTNAME}"
         ))
     }
 }
@@ -160,7 +161,7 @@ impl LabelType {
         );
         for (at, key) in keys.iter().enumerate() {
             if !is_label_key(key) || key == super::SOURCE_LABEL {
-                bail!("level {} is no valid label key", at + 1);
+                bail!("level {} is not a valid label key", at + 1);
             }
             ensure!(!keys[..at].contains(key), "{key} is listed twice");
         }

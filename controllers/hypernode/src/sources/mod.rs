@@ -138,8 +138,8 @@ impl Layout {
 pub(super) fn ambiguity_remark(tree: &[Domain]) -> Option<String> {
     let names = name_some(tree.iter().flat_map(|domain| &domain.ambiguous))?;
     Some(format!(
-        "these Nodes are on the switches of several leaves, and each goes to the leaf with most \
-         of its links, then to the smallest: {names}"
+        "these Nodes are connected to several leaves, so each joins the leaf to which it has the \
+         most links, or on a tie the smallest: {names}"
     ))
 }
 
@@ -157,7 +157,7 @@ pub(super) fn name_some<'a>(names: impl Iterator<Item = &'a Text>) -> Option<Str
 
 /// Appends the detected file format to an error.
 fn taken_for(format: &str, graph: Result<Graph>) -> Result<Graph> {
-    graph.map_err(|error| anyhow!("{error:#} (the file was taken for {format})"))
+    graph.map_err(|error| anyhow!("{error:#} (the file was parsed as {format})"))
 }
 
 /// Where a graph is read from.

@@ -140,7 +140,7 @@ pub(super) fn parse(body: impl Read, all_tiers: bool, graph: GraphBuilder) -> Re
             anyhow!("the answer is cut off")
         } else {
             anyhow!(
-                "the answer is no array of ports, at line {}, column {}",
+                "the answer is not a JSON array of ports, at line {}, column {}",
                 error.line(),
                 error.column()
             )

@@ -132,7 +132,7 @@ pub async fn run(flags: Flags, connect: impl FnOnce() -> Result<Api>) -> Result<
     if flags.capacity.is_some() {
         ensure!(
             flags.from_file.is_none(),
-            "--capacity needs a cluster's Nodes and pods, so it cannot go with --from-file"
+            "--capacity needs a cluster's Nodes and pods, so it cannot be used with --from-file"
         );
         ensure!(
             matches!(flags.format, Format::Tree | Format::Json),
@@ -231,7 +231,7 @@ fn preview(
     );
     let doubt = graph.doubt.map(|doubt| {
         let (sign, remedy) = doubt.sign_and_remedy();
-        format!("the file may be cut off, since {sign}. If it is whole, {remedy}")
+        format!("the file may be cut off, since {sign}. If it is complete, {remedy}")
     });
     let remark =
         ambiguity_remark(&tree).into_iter().chain(doubt).reduce(|all, it| all + ". Also, " + &it);

@@ -246,7 +246,7 @@ fn a_node_gets_its_chain_or_the_reason_why_it_has_none() -> Result<()> {
     assert!(is_silent(&explain(&cluster, "node bare")?));
 
     kube.create(hypernode("mine", 1, &["other"]))?;
-    let texts = ["no member of one selects it", "ConfigMap default/discovery does not exist"];
+    let texts = ["no HyperNode's members select it", "ConfigMap default/discovery does not exist"];
     explain(&cluster, "node bare")?.expect("NotSelected", &texts)?;
 
     kube.create(label_discovery())?;

@@ -41,7 +41,8 @@ fn a_misspelt_spine_is_held_while_nodes_are_followed_by_the_stored_labels() {
     let mut cluster = after("a:s1/l1 b:s1/l2 c:s2/l3");
     assert_eq!(cluster.configure(&["spien", "leaf"], "a:s1/l1 b:s1/l2 c:s2/l3"), [""; 0]);
     assert!(
-        cluster.is_held_with("take tier 2 from 3 of 3 Nodes. If that is right, add allowShrink")
+        cluster
+            .is_held_with("3 of 3 Nodes would lose tier 2. If that is intended, add allowShrink")
     );
 
     let moved = "a:s1/l1 b:s2/l3 c:s2/l3 d:s3/l4";
@@ -70,7 +71,7 @@ fn a_configuration_is_held_if_over_half_of_the_existing_nodes_lose_a_tier() {
         cluster.configure(&["spine"], places);
         cluster.hold
     };
-    assert!(hold("a:s/l1 b:l1 c:l2 d:l2").unwrap().contains("drop 3 of its 4 Nodes"));
+    assert!(hold("a:s/l1 b:l1 c:l2 d:l2").unwrap().contains("drop 3 of the tree's 4 Nodes"));
     assert_eq!(hold("a:s/l1 b:s/l1 c:l2 d:l2"), None, "exactly half");
     assert_eq!(hold("a:s/l1"), None, "the others are gone");
 }
@@ -160,7 +161,7 @@ fn a_file_that_loses_its_top_switch_is_held_but_a_root_may_go_with_its_nodes() {
     let mut cluster = Cluster::default();
     cluster.settle(Source::Slurm, &whole, &placed("n1: n2: n3:"));
     assert_eq!(cluster.settle(Source::Slurm, &fabric(leaves), &placed("n1: n2: n3:")), [""; 0]);
-    assert!(cluster.is_held_with("take tier 2 from 3 of 3 Nodes"));
+    assert!(cluster.is_held_with("3 of 3 Nodes would lose tier 2"));
     cluster.settle(Source::Slurm, &whole, &placed("n1: n2:"));
     assert_eq!((cluster.shape().as_str(), cluster.hold), ("(n1 n2)", None));
 }

@@ -77,12 +77,12 @@ impl Reader {
         let first_word = statement.split_whitespace().next().unwrap_or_default();
         ensure!(
             !first_word.eq_ignore_ascii_case("include"),
-            "Include is not followed. The output of scontrol show topology has all in one file"
+            "Include is not supported. Use the output of scontrol show topology instead"
         );
         let settings = settings(statement)?;
         let get = |key: &str| settings.get(key).copied();
         let number = |key, text: &str| {
-            text.trim().parse::<u64>().ok().with_context(|| format!("{key} has no whole number"))
+            text.trim().parse::<u64>().ok().with_context(|| format!("{key} is not a whole number"))
         };
         let mut may_lack_its_end = PRINTED_KEYS.iter().any(|key| get(key).is_some());
         if let Some((sizes, list)) =

@@ -38,7 +38,7 @@ pub(crate) fn parse(bytes: &mut dyn Read, options: &Options, graph: GraphBuilder
         return taken_for("topology.yaml", read.and_then(|()| yaml.finish(conf.units, options)));
     }
     let graph = read.and_then(|()| {
-        ensure!(options.topology.is_none(), "a topology is asked for by name, but it has no names");
+        ensure!(options.topology.is_none(), "the topology option needs a topology.yaml");
         conf.finish()
     });
     taken_for("topology.conf", graph)

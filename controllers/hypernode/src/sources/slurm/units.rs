@@ -153,7 +153,7 @@ impl Units {
         // Do not use Slurm's default sizes. The sizes often come last in the file, and truncation
         // must not renumber the tiers.
         let base =
-            *sizes.first().context("block tiers are asked for, but it has no block sizes")?;
+            *sizes.first().context("block tiers are enabled, but the file has no block sizes")?;
         ensure!(
             base > 0
                 && sizes.iter().all(|size| size % base == 0 && (size / base).is_power_of_two()),

@@ -48,7 +48,7 @@ struct Misplaced;
 
 impl<'de> Deserialize<'de> for Misplaced {
     fn deserialize<D: Deserializer<'de>>(_: D) -> Result<Self, D::Error> {
-        Err(D::Error::custom("nodes and children must be indented as the name of their entry is"))
+        Err(D::Error::custom("nodes and children must be indented like the name of their entry"))
     }
 }
 

@@ -167,8 +167,8 @@ fn an_unusable_ufm_answer_says_why() {
     for (body, expected) in [
         ("", "the answer is cut off"),
         (&whole[..whole.len() / 2], "the answer is cut off"),
-        ("[]", "it has no host on a switch"),
-        ("<html>secret", "the answer is no array of ports, at line 1, column 1"),
+        ("[]", "no host is connected to a switch"),
+        ("<html>secret", "the answer is not a JSON array of ports, at line 1, column 1"),
     ] {
         assert_eq!(read_ufm(body.as_bytes(), false).unwrap_err().to_string(), expected);
     }
@@ -222,7 +222,7 @@ fn what_would_make_a_graph_large_is_refused_with_its_limit() {
         ),
     ] {
         let error = format!("{:#}", graph.unwrap_err());
-        assert!(error.starts_with(&format!("{expected} (the file was taken for ")), "{error}");
+        assert!(error.starts_with(&format!("{expected} (the file was parsed as ")), "{error}");
     }
 }
 

@@ -139,13 +139,13 @@ fn block_sizes_give_tiers_only_when_asked_to() {
         ("18,36,72,144", "((((n1)) ((n3) (n4))) (((n5) (n6))))"),
         ("18,54", "each block size must be the smallest times a power of two"),
         ("0,2", "each block size must be the smallest times a power of two"),
-        ("18,x", "line 7: BlockSizes has no whole number"),
+        ("18,x", "line 7: BlockSizes is not a whole number"),
     ] {
         let text = format!("{blocks}BlockSizes={sizes}\n");
         assert!(drawn(&text, None, true).starts_with(expected), "{}", drawn(&text, None, true));
         assert_eq!(drawn(&text, None, false), "((n1) (n3) (n4) (n5) (n6))");
     }
-    assert!(drawn(&blocks, None, true).contains("it has no block sizes"));
+    assert!(drawn(&blocks, None, true).contains("the file has no block sizes"));
     let (_, with_a_gap) = PRINTED_BLOCKS.split_once('\n').unwrap();
     assert!(drawn(with_a_gap, None, true).contains("need every BlockIndex"));
 }
@@ -162,8 +162,8 @@ fn errors_in_yaml_name_the_cause_and_the_format() {
         ("  tree:", "  ring: {rings: [{ring: r}]}\n  tree:", None, "has more than one of tree"),
         ("nodes: n[4-6]", "node: n[4-6]", None, "unknown field `node`"),
         ("nodes: n[4-6]", "nodes: [n4, n5]", None, "line 34"),
-        ("        nodes: n[4-6]", "    nodes: n[4-6]", None, "must be indented as the name"),
-        ("        nodes: n[4-6]", "  children: l0", None, "must be indented as the name"),
+        ("        nodes: n[4-6]", "    nodes: n[4-6]", None, "must be indented like the name"),
+        ("        nodes: n[4-6]", "  children: l0", None, "must be indented like the name"),
         ("n[4-6]", "n[4-", None, "line 33: a [ is not closed"),
         ("n[4-6]", "n4,", None, "line 33: a list ends with a comma"),
         ("l[0-2]", "l[0-2]\n        nodes: n9", None, "line 28: a switch cannot have both"),
@@ -172,10 +172,13 @@ fn errors_in_yaml_name_the_cause_and_the_format() {
         ("# Two", &format!("- {}", "x".repeat(4 << 20)), None, "it is over 4 MiB"),
     ] {
         let error = drawn(&YAML.replacen(from, to, 1), name, false);
-        assert!(error.contains(expected) && error.ends_with("for topology.yaml)"), "{error}");
+        assert!(error.contains(expected) && error.ends_with("as topology.yaml)"), "{error}");
     }
     let error = drawn("BlockName=a Nodes=n1\n", Some("a"), false);
-    assert!(error.ends_with("it has no names (the file was taken for topology.conf)"), "{error}");
+    assert!(
+        error.ends_with("needs a topology.yaml (the file was parsed as topology.conf)"),
+        "{error}"
+    );
 }
 
 #[test]

@@ -49,7 +49,7 @@ fn slurm_errors_name_the_line() {
         ("SwitchName=a Nodes=n[1-", "line 1: a [ is not closed"),
         ("SwitchName=a Nodes=n1,", "line 1: a list ends with a comma"),
         ("SwitchName=a Nodes=n1\nSwitchNa", "line 2: expected Key=value"),
-        ("Include other.conf", "line 1: Include is not followed"),
+        ("Include other.conf", "line 1: Include is not supported"),
         ("SwitchName=a \\\n", "line 1: it is continued, but the file ends"),
         (
             "SwitchName=t Switches=a,b\nSwitchName=a Nodes=n1",
@@ -73,7 +73,7 @@ fn slurm_errors_name_the_line() {
             "SwitchName=a Nodes=n[1-150000]\nSwitchName=b Nodes=m[1-150000]",
             "line 2: the lists expand to over",
         ),
-        ("# nothing\n", "it has no host on a switch"),
+        ("# nothing\n", "no host is connected to a switch"),
     ] {
         let error = format!("{:#}", read_slurm(text).unwrap_err());
         assert!(error.starts_with(expected), "{error}");
