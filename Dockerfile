@@ -1,5 +1,6 @@
-# For an image with the HyperNode controller alone: --build-arg FEATURES=hypernode
-# For a drop-in under Volcano's own chart: --build-arg FEATURES=volcano
+# FEATURES selects the controllers that are compiled in. See docs/installing.md.
+# Only the HyperNode controller: --build-arg FEATURES=hypernode
+# The drop-in for Volcano's chart: --build-arg FEATURES=volcano
 ARG BUILD_IMAGE=rust:1.95.0-slim-bookworm
 ARG RUNTIME_IMAGE=debian:12.11-slim
 

@@ -1,115 +1,136 @@
-# Names the objects. Default: the release's name, followed by -controller-manager unless it has that.
+# The name of the chart's objects. The default is the release name followed by -controller-manager,
+# or just the release name if it already contains controller-manager.
 fullnameOverride: ""
-# Labels for every object and for the pods. No selector uses them.
+# Labels to add to every object and to the pods. They are not used in selectors.
 commonLabels: {}
 
 image:
-  # No image is published: build one from the Dockerfile, and name it here.
+  # No image is published. Build one from the Dockerfile, and set its repository here.
   repository: controller-manager
-  # Default: the chart's appVersion, unless there is a digest.
+  # The default is the chart's appVersion, or no tag if a digest is set.
   tag: ""
-  # Such as sha256:0123…. It decides which image runs, whatever the tag.
+  # An image digest, such as sha256:0123…. It takes precedence over the tag.
   digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
 replicas: 2
 
-# Log what would change. The role can only read, and there are no webhooks or Leases.
+# Only log what the manager would change. A dry run has a read-only role, at most one replica, and
+# no webhooks or Leases.
 dryRun: false
 
+# Creates PodGroups for ordinary pods. See docs/podgroup.md.
 podgroup:
   enabled: true
+  # Only pods with one of these values in spec.schedulerName get a PodGroup.
   schedulerNames: [volcano]
+  # Take a PodGroup's size, queue and annotations from the pod's workload.
   inheritOwnerAnnotations: true
-  # Further types of owner that give a group its size, queue and annotations, such as
-  # workflows.argoproj.io. The role may then read them.
+  # Additional owner types from which a PodGroup takes its size, queue and annotations, such as
+  # workflows.argoproj.io. The manager's role gets read access to these types.
   ownerKinds: []
 
+# Discovers the network topology as HyperNodes. See docs/hypernode.md.
 hypernode:
   enabled: true
-  # The entries of networkTopologyDiscovery.
+  # The discovery sources, in the format of Volcano's networkTopologyDiscovery list.
   discovery: []
-  # Or NAMESPACE/NAME of a ConfigMap that has them, such as
+  # Instead of discovery, the NAMESPACE/NAME of an existing ConfigMap with the sources, such as
   # volcano-system/volcano-controller-configmap.
   existingConfigMap: ""
-  # The Secrets that an existing ConfigMap refers to, each as NAMESPACE/NAME.
+  # The Secrets that the existing ConfigMap refers to, each as NAMESPACE/NAME. The manager's role
+  # gets read access to them.
   existingSecrets: []
-  # The text of a topology.conf or of ibnetdiscover's output, which appears at
-  # /etc/controller-manager/topology. Use --set-file.
+  # The contents of a Slurm topology.conf, or the output of ibnetdiscover. Set it with --set-file.
+  # The chart mounts it at /etc/controller-manager/topology.
   topologyFile: ""
 
 volcano:
-  # Also run job, queue, gc, cronjob, jobflow, jobtemplate and colocation-config. Switch Volcano's own
-  # controller manager off first: see docs/migrating.md.
+  # Also run the controllers job, queue, gc, cronjob, jobflow, jobtemplate and colocation-config.
+  # Switch off Volcano's controller manager first. See docs/migrating.md.
   enabled: false
-  # Those of the seven to leave out.
+  # Any of these seven controllers that should not run.
   except: []
 
+# Initialises new Nodes (node), and deletes Nodes whose instance is gone (lifecycle).
 cloud:
-  # static, aws or hetzner. Without one, neither cloud controller runs.
+  # static, aws or hetzner. If this is empty, neither of the two cloud controllers runs.
   provider: ""
   node:
     enabled: true
   lifecycle:
     enabled: true
-  # For static: the inventory's instances, as in docs/cloud-node.md. Unknown keys are refused.
+  # For static: the list of instances in the inventory. See docs/cloud-node.md. Unknown keys are
+  # rejected.
   instances: []
-  # For aws: the text of the INI file.
+  # For aws: the contents of the --cloud-config file, in INI format.
   config: ""
-  # A Secret whose keys become environment variables, such as HCLOUD_TOKEN.
+  # The name of a Secret whose keys become environment variables, such as HCLOUD_TOKEN.
   credentialsSecret: ""
-  # With a provider, add to tolerations the taints that the nodes of a new cluster have.
+  # If a provider is set, also tolerate the taints that the nodes of a new cluster have.
   bootstrapTolerations: true
 
+# Keeps pods on edge nodes that are cut off. See docs/pool-coordinator.md.
 poolCoordinator:
   enabled: true
+  # A node counts as alive if its Lease was renewed within this time.
   nodeAliveTimeout: 40s
+  # If a smaller share of a pool's nodes is alive, the pool's link is considered to be down.
   minAliveRatio: 0.35
+  # The users that perform Kubernetes' taint-based evictions. The webhook checks only their
+  # deletions.
   evictorUsers:
     - system:serviceaccount:kube-system:node-controller
     - system:kube-controller-manager
   # Keep protected pods in their Services while their node is cut off. See docs/pool-coordinator.md.
   keepEndpointsReady: false
 
+# Labels Nodes with their NodePool. See docs/nodepool-label.md.
 nodepoolLabel:
   enabled: true
-  # A Secret with the key kubeconfig, if the Machines are in another cluster.
+  # If the Machines are in another cluster: the name of a Secret with a kubeconfig for that cluster,
+  # under the key kubeconfig.
   managementKubeconfigSecret: ""
-  # Default: all.
+  # The namespace of the Machines. The default is all namespaces.
   managementNamespace: ""
-  # once or continuous.
+  # once applies a Machine's labels and taints to its Node a single time. continuous also applies
+  # later edits.
   sync: once
 
 webhooks:
   enabled: true
   port: 9443
   certManager:
-    # Take the certificate from cert-manager. Otherwise the manager makes its own.
+    # Get the webhook certificate from cert-manager. Otherwise the manager creates and renews it.
     enabled: false
-    # Default: a self-signed Issuer that the chart creates.
+    # By default, the chart creates a self-signed Issuer.
     issuerRef: {}
 
 leaderElection:
-  # One Lease for all controllers, to share with a Go process that this release replaces whole.
+  # Use one Lease with this name for all controllers, instead of one Lease for each. Set it to share
+  # the Lease of a program that this release replaces completely.
   resourceName: ""
 
 metrics:
   port: 8081
-  # Labels for the ServiceMonitor and PrometheusRule, by which a Prometheus selects them.
+  # Labels for the ServiceMonitor and the PrometheusRule, so that your Prometheus selects them.
   labels: {}
+  # Create a ServiceMonitor for the Prometheus operator.
   serviceMonitor: false
+  # Create a PrometheusRule with the alerts in docs/operating.md.
   alerts: false
-  # A ConfigMap with the label that Grafana's sidecar looks for.
+  # Create a ConfigMap with the Grafana dashboard, labelled so that Grafana's sidecar loads it.
   dashboard: false
 
-# Both are needed where no node is initialised yet, so that there is no pod or Service network.
+# Set both hostNetwork and apiServer.host if no node is initialised yet, because such a cluster has
+# no pod network or Service network.
 hostNetwork: false
 apiServer:
   host: ""
   port: 6443
-# Default: Default, which is the node's resolver, with hostNetwork or a provider other than
-# static, and otherwise ClusterFirst.
+# If this is empty, the policy is Default (the node's resolver) with hostNetwork or with a provider
+# other than static. Otherwise it is ClusterFirst.
 dnsPolicy: ""
 dnsConfig: {}
 
@@ -127,19 +148,20 @@ tolerations:
   - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists, effect: NoSchedule}
 nodeSelector:
   kubernetes.io/os: linux
-# Default: replicas prefer different nodes.
+# By default, the replicas prefer to run on different nodes.
 affinity: {}
-# One without a labelSelector counts this release's pods.
+# A constraint without a labelSelector gets a selector for this release's pods.
 topologySpreadConstraints: []
-# On GKE, a namespace other than kube-system needs a quota for it. See docs/installing.md.
+# On GKE, this class needs a ResourceQuota in any namespace other than kube-system. See
+# docs/installing.md.
 priorityClassName: system-cluster-critical
-# Keep it 30 s above --graceful-shutdown-timeout, which is 10 s.
+# Keep this 30 s longer than --graceful-shutdown-timeout, which is 10 s by default.
 terminationGracePeriodSeconds: 40
 
 serviceAccount:
-  # With false, the roles are bound to an existing ServiceAccount in the release's namespace.
+  # If false, the roles are bound to an existing ServiceAccount in the release's namespace.
   create: true
-  # Default, if it is created: the name of the other objects.
+  # Required if create is false. Otherwise the default is the name of the chart's other objects.
   name: ""
 serviceAccountAnnotations: {}
 podLabels: {}

@@ -1,5 +1,5 @@
-# Other operators use the controller_runtime_ and workqueue_ names too, so those rules keep only
-# the targets that have controller_manager_build_info.
+# Other operators also export metrics named controller_runtime_* and workqueue_*. The rules on those
+# metrics therefore match only targets that also export controller_manager_build_info.
 groups:
   - name: controller-manager
     rules:
@@ -10,7 +10,8 @@ groups:
         annotations:
           summary: No replica of controller-manager can be scraped.
       - alert: ControllerManagerControllerNotRunning
-        # nodepool-label is on by default, and has nothing to do in a cluster without Cluster API.
+        # Exclude nodepool-label in a cluster without Cluster API. It is enabled by default, but has
+        # nothing to do there.
         expr: >-
           max by (job, controller) (controller_manager_controller_state{state=~"running|skipped"}) == 0
           unless on (job, controller)
@@ -18,7 +19,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.controller }} runs on no replica."
+          summary: "{{ $labels.controller }} is not running on any replica."
       - alert: ControllerManagerReconcileErrors
         expr: >-
           rate(controller_runtime_reconcile_errors_total[5m]) > 0
@@ -26,13 +27,13 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.controller }} keeps failing on some object."
+          summary: "{{ $labels.controller }} keeps failing to reconcile at least one object."
       - alert: ControllerManagerQueueBacklog
         expr: workqueue_depth > 100 and on (job, instance) controller_manager_build_info
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.controller }} is not keeping up."
+          summary: "{{ $labels.controller }} has a backlog of more than 100 items in its work queue."
       - alert: ControllerManagerWebhookErrors
         expr: >-
           rate(controller_runtime_webhook_requests_total{code!="200"}[5m]) > 0
@@ -40,7 +41,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.webhook }} answers {{ $labels.code }}."
+          summary: "The webhook {{ $labels.webhook }} keeps returning HTTP status {{ $labels.code }}."
       - alert: ControllerManagerCertificateExpiring
         expr: (controller_manager_certificate_expiry_timestamp_seconds > 0) - time() < 7 * 86400
         for: 10m
@@ -51,19 +52,19 @@ groups:
         expr: increase(controller_manager_informer_undecodable_total[15m]) > 0
         labels: {severity: warning}
         annotations:
-          summary: "Some {{ $labels.resource }} cannot be read, and are skipped."
+          summary: "Some {{ $labels.resource }} cannot be decoded, and are skipped."
       - alert: ControllerManagerStoreStale
         expr: avg_over_time(controller_manager_informer_stale[10m]) > 0.5
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "The store of {{ $labels.resource }} does not follow the cluster."
+          summary: "The manager's cache of {{ $labels.resource }} is stale."
       - alert: ControllerManagerDiscoveryUnhealthy
         expr: controller_manager_discovery_healthy == 0
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "The HyperNodes no longer follow {{ $labels.source }}."
+          summary: "HyperNodes are no longer updated from the discovery source {{ $labels.source }}."
       - alert: ControllerManagerCloudCallsFailing
         expr: >-
           sum by (job, operation) (rate(controller_manager_cloud_calls_total{result!="success"}[10m]))
@@ -71,13 +72,13 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "Most {{ $labels.operation }} calls fail."
+          summary: "Most {{ $labels.operation }} calls to the cloud provider are failing."
       - alert: ControllerManagerNodeDeletionsHeld
         expr: controller_manager_cloud_node_deletions_held > 0
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: The cloud does not find some Nodes, and the account may be the wrong one.
+          summary: The instances of some Nodes were not found. The Nodes are kept, because the cloud account may be wrong.
       - alert: ControllerManagerPoolDown
         expr: max by (job, pool) (controller_manager_pool_down) == 1
         for: 5m

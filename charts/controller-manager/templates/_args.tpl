@@ -1,4 +1,4 @@
-{{/* The manager's command line, one argument a line. */}}
+{{/* The manager's command line, with one argument on each line. */}}
 {{- define "cm.args" -}}
 {{- $v := .Values -}}
 --controllers={{ include "cm.controllers" . }}
@@ -25,7 +25,7 @@
 --inherit-owner-annotations={{ $v.podgroup.inheritOwnerAnnotations }}
 {{- with $v.podgroup.ownerKinds }}
 {{- if not $v.podgroup.inheritOwnerAnnotations }}
-{{- fail "podgroup.ownerKinds needs podgroup.inheritOwnerAnnotations" }}
+{{- fail "podgroup.ownerKinds needs podgroup.inheritOwnerAnnotations=true" }}
 {{- end }}
 --podgroup-owner-kinds={{ join "," . }}
 {{- end }}

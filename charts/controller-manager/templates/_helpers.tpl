@@ -1,6 +1,8 @@
-{{/* An upgrade with --reuse-values lacks the values that are newer than the installed chart. */}}
+{{/* After an upgrade with --reuse-values, values that the old chart lacked are unset, so the
+templates must supply defaults for them. */}}
 
-{{/* Short enough for a Service, and for the suffixes that other objects add. */}}
+{{/* The base name of all objects. At most 50 characters, which suits a Service and leaves room
+for suffixes. */}}
 {{- define "cm.name" -}}
 {{- $name := ternary .Release.Name (printf "%s-controller-manager" .Release.Name) (contains "controller-manager" .Release.Name) -}}
 {{- if gt (len $name) 50 -}}
@@ -30,7 +32,8 @@
 {{- $image.repository }}{{ with $tag }}:{{ . }}{{ end }}{{ with $image.digest }}@{{ . }}{{ end -}}
 {{- end -}}
 
-{{/* For objects outside the release's namespace, where another release may have the same name. */}}
+{{/* The name for objects outside the release's namespace. It includes the namespace, because a
+release in another namespace may have the same name. */}}
 {{- define "cm.clusterName" -}}
 {{ include "cm.name" . }}.{{ .Release.Namespace }}
 {{- end -}}
@@ -44,7 +47,7 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{ include "cm.labelsWith" (list . dict) }}
 {{- end -}}
 
-{{/* It takes the root context, and labels that go over the common ones. */}}
+{{/* An object's labels. Takes a list: the root context, and labels that override commonLabels. */}}
 {{- define "cm.labelsWith" -}}
 {{- $root := first . -}}
 {{- $own := include "cm.selector" $root | fromYaml -}}
@@ -65,7 +68,8 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- toYaml $labels -}}
 {{- end -}}
 
-{{/* Until this manager has initialised a node, every node of a new cluster has some of these. */}}
+{{/* The pods' tolerations. With a cloud provider, they include the taints that the nodes of a new
+cluster have until the manager has initialised one. */}}
 {{- define "cm.tolerations" -}}
 {{- $all := .Values.tolerations | default list -}}
 {{- if and .Values.cloud.provider (dig "bootstrapTolerations" true .Values.cloud) -}}
@@ -98,10 +102,10 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- $names = append $names . -}}
 {{- end -}}
 {{- end -}}
-{{- compact $names | join "," | required "no controller is enabled" -}}
+{{- compact $names | join "," | required "no controller is enabled: enable at least one, for example with podgroup.enabled=true" -}}
 {{- end -}}
 
-{{/* Empty if there is no webhook server, and otherwise where its certificate comes from. */}}
+{{/* The webhook certificate's source: cert-manager, self-managed, or empty without webhooks. */}}
 {{- define "cm.certificate" -}}
 {{- $v := .Values -}}
 {{- if and $v.webhooks.enabled (not $v.dryRun) (or $v.podgroup.enabled $v.hypernode.enabled $v.poolCoordinator.enabled) -}}

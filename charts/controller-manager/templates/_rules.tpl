@@ -1,6 +1,7 @@
 {{/*
-What the enabled controllers need: what `controller-manager --print-requirements` lists, and the
-Secrets that discovery refers to. A rule without a namespace is for the whole cluster.
+The RBAC rules for the enabled controllers: those that `controller-manager --print-requirements`
+lists, and access to the Secrets that discovery refers to. Rules without a namespace are
+cluster-wide.
 */}}
 {{- define "cm.rules" -}}
 {{- $v := .Values -}}
@@ -30,7 +31,7 @@ rules:
   {{- end }}
   {{- range $entry := $v.hypernode.discovery }}
   {{- with and $entry.enabled (dig "credentials" "secretRef" "" $entry) }}
-  - {namespace: {{ .namespace | default (dir $map) | quote }}, group: "", resources: [secrets], names: [{{ required "a secretRef needs a name" .name | quote }}], verbs: [get]}
+  - {namespace: {{ .namespace | default (dir $map) | quote }}, group: "", resources: [secrets], names: [{{ required "each credentials.secretRef in hypernode.discovery needs a name" .name | quote }}], verbs: [get]}
   {{- end }}
   {{- end }}
 {{- end }}

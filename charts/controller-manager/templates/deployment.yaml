@@ -5,10 +5,10 @@
 {{- fail "metrics.port and webhooks.port must differ" }}
 {{- end }}
 {{- if and $v.poolCoordinator.enabled $v.poolCoordinator.keepEndpointsReady (not $v.webhooks.enabled) }}
-{{- fail "poolCoordinator.keepEndpointsReady needs webhooks.enabled" }}
+{{- fail "poolCoordinator.keepEndpointsReady needs webhooks.enabled=true" }}
 {{- end }}
 {{- if and (eq ($v.dnsPolicy | default "") "None") (not ($v.dnsConfig | default dict).nameservers) }}
-{{- fail "dnsPolicy None needs dnsConfig.nameservers" }}
+{{- fail "dnsPolicy=None needs dnsConfig.nameservers" }}
 {{- end }}
 apiVersion: apps/v1
 kind: Deployment
@@ -17,12 +17,12 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "cm.labels" . | nindent 4 }}
 spec:
-  {{- /* With no Lease, a second replica would only log everything twice. */}}
+  {{- /* A dry run has no leader election, so a second replica would log everything twice. */}}
   replicas: {{ ternary (min 1 $v.replicas) $v.replicas $v.dryRun }}
   selector:
     matchLabels: {{- include "cm.selector" . | nindent 6 }}
   strategy:
-    {{- /* On the host's network, a surging pod would find its ports taken. */}}
+    {{- /* On the host network, a surge pod would find its ports in use by the old pod. */}}
     rollingUpdate:
       maxSurge: {{ ternary 0 1 $v.hostNetwork }}
       maxUnavailable: {{ ternary 1 0 $v.hostNetwork }}
@@ -32,7 +32,7 @@ spec:
         {{- include "cm.labelsWith" (list . $v.podLabels) | nindent 8 }}
         controller-manager.internal/manager: "true"
       annotations:
-        {{- /* The only file that is not reloaded. */}}
+        {{- /* Restart the pods if cloud.config changes. The manager reloads all other files. */}}
         controller-manager.internal/cloud-config: {{ sha256sum $v.cloud.config | quote }}
         {{- with $v.podAnnotations }}
         {{- toYaml . | nindent 8 }}
@@ -40,7 +40,7 @@ spec:
     spec:
       serviceAccountName: {{ include "cm.account" . | quote }}
       {{- if not (include "cm.createsAccount" .) }}
-      {{- /* An existing account may have this switched off. */}}
+      {{- /* An existing ServiceAccount may have automounting disabled. */}}
       automountServiceAccountToken: true
       {{- end }}
       terminationGracePeriodSeconds: {{ $v.terminationGracePeriodSeconds | default 40 }}
@@ -50,7 +50,7 @@ spec:
       {{- if $v.hostNetwork }}
       hostNetwork: true
       {{- end }}
-      {{- /* The cluster's DNS cannot start until this manager has initialised a node. */}}
+      {{- /* Cluster DNS cannot start until the manager has initialised a node. */}}
       {{- with $v.dnsPolicy | default (ternary "Default" "" (or $v.hostNetwork (not (has ($v.cloud.provider | default "") (list "" "static"))))) }}
       dnsPolicy: {{ . }}
       {{- end }}
@@ -115,7 +115,7 @@ spec:
               path: {{ $path }}
               port: metrics
               {{- if $v.hostNetwork }}
-              {{- /* An uninitialised node has no address yet, and so neither has this pod. */}}
+              {{- /* On an uninitialised node, the pod has no IP address to probe yet. */}}
               host: 127.0.0.1
               {{- end }}
           {{- end }}

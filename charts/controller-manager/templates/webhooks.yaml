@@ -7,7 +7,7 @@ annotations:
 {{- end }}
 {{- end -}}
 
-{{/* What all webhooks share. It takes the root context and the path. */}}
+{{/* The fields that all webhooks share. Takes a list of the root context and the URL path. */}}
 {{- define "cm.webhook" -}}
 {{- $root := first . -}}
 admissionReviewVersions: [v1]
@@ -19,7 +19,7 @@ clientConfig:
     name: {{ include "cm.name" $root | quote }}
     port: {{ $root.Values.webhooks.port }}
     path: {{ last . }}
-{{- /* The manager's own pods must be able to start and stop without it. */}}
+{{- /* The manager's own pods must be able to start and stop while the webhooks are down. */}}
 objectSelector:
   matchExpressions:
     - {key: controller-manager.internal/manager, operator: DoesNotExist}
@@ -99,7 +99,7 @@ webhooks:
         expression: request.userInfo.username != 'system:serviceaccount:{{ .Release.Namespace }}:{{ include "cm.account" . }}'
   {{- end }}
   {{- if $v.poolCoordinator.enabled }}
-  {{- /* While the manager is down, only pods that asked for protection keep it. */}}
+  {{- /* While the manager is down, evictions are blocked only for annotated pods. */}}
   {{- range $pods, $isAnnotated := dict "annotated" true "other" false }}
   - name: evictions-of-{{ $pods }}-pods.controller-manager.internal
     {{- include "cm.webhook" (list $ "/pool-coordinator-webhook-validate") | nindent 4 }}
