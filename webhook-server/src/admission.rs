@@ -1,4 +1,5 @@
-//! `admission.k8s.io/v1` on the wire. Objects stay unparsed: handlers decode the fields they need.
+//! The request and response types of `admission.k8s.io/v1`. Objects are kept as raw JSON, so that
+//! each handler decodes only the fields that it needs.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::Deserialize;
@@ -14,17 +15,17 @@ struct Review<'a> {
     request: Request<'a>,
 }
 
-/// What the API server asks a webhook about.
+/// An admission request from the API server. It borrows from the JSON of the `AdmissionReview`.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Request<'a> {
     uid: String,
-    /// What is being done.
+    /// The operation that the client wants to perform.
     pub operation: Operation,
-    /// The object's namespace, which a new object need not carry itself.
+    /// The object's namespace. Use this field, because a new object's metadata may omit it.
     #[serde(default)]
     pub namespace: String,
-    /// The object's name, empty if the server has yet to generate it.
+    /// The object's name. It is empty if the API server has not generated the name yet.
     #[serde(default)]
     pub name: String,
     #[serde(default)]
@@ -42,22 +43,26 @@ struct UserInfo {
     username: String,
 }
 
-/// The verb of an admission request.
+/// The operation that an admission request is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, serde::Serialize)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum Operation {
-    /// An object is created.
+    /// An object is being created.
     Create,
-    /// An object is changed.
+    /// An object is being updated.
     Update,
-    /// An object is deleted.
+    /// An object is being deleted.
     Delete,
-    /// A connection to an object is opened.
+    /// A connection to an object is being opened, as by `kubectl exec`.
     Connect,
 }
 
 impl<'a> Request<'a> {
-    /// Reads the request out of an `AdmissionReview`.
+    /// Parses the request from the JSON of an `AdmissionReview`.
+    ///
+    /// # Errors
+    ///
+    /// Returns a message if the JSON is not an `admission.k8s.io/v1` review with a request.
     pub fn parse(review: &'a [u8]) -> Result<Self, String> {
         let review: Review<'a> =
             serde_json::from_slice(review).map_err(|error| error.to_string())?;
@@ -67,62 +72,67 @@ impl<'a> Request<'a> {
         Ok(review.request)
     }
 
-    /// Who is asking.
+    /// Returns the name of the user who made the request.
     pub fn user(&self) -> &str {
         &self.user_info.username
     }
 
-    /// Whether the request is a dry run, whose result is not stored.
+    /// Returns `true` if the request is a dry run, whose result the API server will not store.
     pub fn is_dry_run(&self) -> bool {
         self.dry_run == Some(true)
     }
 
-    /// The JSON of the object as it would be stored. A deletion has none.
+    /// Returns the JSON of the object as it would be stored, or `None` for a deletion.
     pub fn object(&self) -> Option<&'a [u8]> {
         self.object.map(|json| json.get().as_bytes())
     }
 
-    /// The JSON of the object as it is stored now. A creation has none.
+    /// Returns the JSON of the object as it is stored now, or `None` for a creation.
     pub fn old_object(&self) -> Option<&'a [u8]> {
         self.old_object.map(|json| json.get().as_bytes())
     }
 
-    /// The JSON of the object as it would be stored, or as it is if it is being deleted.
+    /// Returns the JSON of the new object, or of the old object for a deletion.
+    ///
+    /// If the request has neither, the result is the JSON value `null`.
     pub fn subject(&self) -> &'a [u8] {
         self.object().or(self.old_object()).unwrap_or(b"null")
     }
 }
 
-/// A webhook's answer.
+/// A webhook's response to a [`Request`]. The default allows the request unchanged.
 #[derive(Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Verdict {
-    /// Why the request is refused, if it is.
+    /// The reason for denying the request, or `None` to allow it.
     pub denial: Option<String>,
-    /// JSON Patch operations on the object.
+    /// The JSON Patch operations to apply to the object. They are ignored if the request is denied.
     pub patch: Vec<Value>,
-    /// What the client is told even if the request is allowed.
+    /// Warnings to show to the client, whether or not the request is allowed.
     pub warnings: Vec<String>,
 }
 
 impl Verdict {
-    /// Lets the request through unchanged.
+    /// Creates a verdict that allows the request unchanged.
     pub fn allow() -> Self {
         Self::default()
     }
 
-    /// Refuses the request.
+    /// Creates a verdict that denies the request. The client sees `reason` in the error.
     pub fn deny(reason: impl Into<String>) -> Self {
         Self { denial: Some(reason.into()), ..Self::default() }
     }
 
-    /// Adds warnings.
+    /// Adds warnings to show to the client.
     pub fn warn(mut self, warnings: impl IntoIterator<Item = String>) -> Self {
         self.warnings.extend(warnings);
         self
     }
 
-    /// Sets the field at `path`, whose parent must exist.
+    /// Adds a patch operation that sets the field at `path` to `value`.
+    ///
+    /// `path` has one element for each level, such as `["spec", "tolerations"]`. The field's parent
+    /// must already exist in the object.
     pub fn set(mut self, path: &[&str], value: Value) -> Self {
         let escape = |step: &&str| format!("/{}", step.replace('~', "~0").replace('/', "~1"));
         let pointer: String = path.iter().map(escape).collect();
@@ -130,7 +140,9 @@ impl Verdict {
         self
     }
 
-    /// Sets annotations on the request's object, keeping those that it has.
+    /// Adds patch operations that set annotations on the request's object.
+    ///
+    /// The object's other annotations are kept.
     pub fn annotate<'k>(
         mut self,
         request: &Request<'_>,

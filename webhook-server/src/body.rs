@@ -1,4 +1,4 @@
-//! Reads reviews into memory, within a budget in bytes.
+//! Reads the bodies of admission requests, and limits the memory that they use in total.
 
 use std::{sync::Arc, time::Duration};
 
@@ -12,18 +12,20 @@ use tokio::{
     time::timeout,
 };
 
-/// Nearly all reviews are this small. They never wait, and the limit on connections bounds them.
+/// Reviews up to this size, which is nearly all of them, do not count against a budget. The limit
+/// on connections already bounds their total memory.
 const SMALL: usize = 64 << 10;
 const MEDIUM: usize = 1 << 20;
 const LARGEST: usize = 8 << 20;
 const MEDIUM_BUDGET: usize = 8 << 20;
 const LARGE_BUDGET: usize = 24 << 20;
-/// For room in the budget, and again for the bytes.
+/// The timeout for reserving memory, and separately for receiving the body.
 const TIME_LIMIT: Duration = Duration::from_secs(10);
 
 pub(crate) type Refusal = (StatusCode, String);
 
-/// Each size has a share of its own, so that no review waits behind a much larger one.
+/// The memory available for reviews. Medium and large reviews have separate budgets, so that a
+/// review never waits behind a much larger one.
 pub(crate) struct Budget {
     medium: Arc<Semaphore>,
     large: Arc<Semaphore>,
@@ -36,7 +38,7 @@ pub(crate) struct Review {
 }
 
 fn too_large() -> Refusal {
-    (StatusCode::PAYLOAD_TOO_LARGE, "the review is over 8 MiB, or cut off".into())
+    (StatusCode::PAYLOAD_TOO_LARGE, "the request body is over 8 MiB or was cut off".into())
 }
 
 impl Budget {
@@ -45,13 +47,14 @@ impl Budget {
         Self { medium: share(MEDIUM_BUDGET), large: share(LARGE_BUDGET) }
     }
 
-    /// Only the largest reviews share their room. A pod's is nearly always smaller, so it does not
-    /// wait for reviews that pile up at another webhook.
+    /// Creates a budget that shares only the memory for large reviews with this one. Pod reviews
+    /// are nearly always smaller, so they do not wait when reviews pile up at another webhook.
     pub(crate) fn for_another_webhook(&self) -> Self {
         Self { large: self.large.clone(), ..Self::new() }
     }
 
-    /// Room is reserved for the whole review at once, so half-read ones cannot wait for each other.
+    /// Reads a review. Memory for the whole review is reserved in one step, so that partly read
+    /// reviews cannot deadlock by waiting for each other's memory.
     pub(crate) async fn read(&self, mut body: Body) -> Result<Review, Refusal> {
         let declared = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
         let room = self.reserve(declared).await?;
@@ -63,7 +66,7 @@ impl Budget {
                 if size > LARGEST {
                     return Err(too_large());
                 }
-                // One that declares no length may turn out to be of any size.
+                // A body without a declared length can have any size, so reserve the maximum.
                 if size > SMALL && review.room.is_none() {
                     review.room = self.reserve(LARGEST).await?;
                     review.json.reserve_exact(LARGEST - review.json.len());
@@ -103,7 +106,7 @@ mod tests {
         vec![b' '; bytes].into()
     }
 
-    /// With no declared length.
+    /// Returns a body stream that does not declare its length.
     fn in_pieces(count: usize) -> impl futures::Stream<Item = std::io::Result<Vec<u8>>> {
         stream::repeat_with(|| Ok(vec![b' '; SMALL])).take(count)
     }

@@ -1,4 +1,4 @@
-//! The serving certificate, which can be replaced between two handshakes.
+//! The serving certificate, which can be replaced while the server is running.
 
 use std::{
     fs::File,
@@ -25,7 +25,9 @@ use x509_parser::parse_x509_certificate;
 const RELOAD_PERIOD: Duration = Duration::from_secs(2);
 const LARGEST_FILE: u64 = 1 << 20;
 
-/// A handle to the certificate that new connections are offered.
+/// A shared handle to the TLS certificate that the server presents to new connections.
+///
+/// All clones refer to the same certificate, so you can replace it while the server is running.
 #[derive(Clone, Debug)]
 pub struct Certificate {
     current: Arc<RwLock<Option<Arc<CertifiedKey>>>>,
@@ -33,7 +35,9 @@ pub struct Certificate {
 }
 
 impl Certificate {
-    /// No certificate yet: handshakes fail until one is set.
+    /// Creates a handle without a certificate, and registers the expiry metric in `registry`.
+    ///
+    /// TLS handshakes fail until a certificate is set.
     pub fn new(registry: &Registry) -> prometheus::Result<Self> {
         let expiry = prometheus::register_int_gauge_with_registry!(
             "controller_manager_certificate_expiry_timestamp_seconds",
@@ -43,13 +47,19 @@ impl Certificate {
         Ok(Self { current: Arc::default(), expiry })
     }
 
-    /// Whether a certificate has been set.
+    /// Returns `true` if a certificate has been set.
     pub fn is_loaded(&self) -> bool {
         self.current.read().is_some()
     }
 
-    /// Serves this chain and key from now on, and returns whether they are new.
-    /// On an error, the certificate stays as it was.
+    /// Replaces the certificate chain and private key, which are both in PEM format.
+    ///
+    /// Returns `true` if the chain differs from the previous one.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the chain or the key is invalid, or if they do not match. The previous certificate
+    /// then stays in use.
     pub fn set_pem(&self, chain: &[u8], key: &[u8]) -> Result<bool> {
         let (pair, expiry) = key_pair(chain, key)?;
         let pair = Arc::new(pair);
@@ -67,7 +77,7 @@ impl Certificate {
     }
 }
 
-/// Also gives the certificate's expiry, in Unix seconds.
+/// Parses a PEM chain and key. Also returns the certificate's expiry time, in Unix seconds.
 pub(crate) fn key_pair(chain: &[u8], key: &[u8]) -> Result<(CertifiedKey, i64)> {
     let chain: Vec<_> = CertificateDer::pem_slice_iter(chain)
         .collect::<Result<_, _>>()
@@ -79,8 +89,8 @@ pub(crate) fn key_pair(chain: &[u8], key: &[u8]) -> Result<(CertifiedKey, i64)> 
     let key =
         PrivateKeyDer::from_pem_slice(key).map_err(|_| anyhow!("there is no PEM private key"))?;
     let pair = CertifiedKey::from_der(chain, key, &crypto()).context(
-        "the private key is unusable, or not the certificate's. P-521 keys and version 1 \
-         certificates are not supported",
+        "the private key is unusable or does not match the certificate. P-521 keys and X.509 \
+         version 1 certificates are not supported",
     )?;
     Ok((pair, expiry))
 }
@@ -99,19 +109,24 @@ impl ResolvesServerCert for Certificate {
     }
 }
 
-/// A certificate that someone else keeps in PEM files.
+/// The paths of a certificate's PEM files, which another tool such as cert-manager maintains.
 #[derive(Clone, Debug)]
 pub struct CertificateFiles {
-    /// The certificate, and any intermediate ones.
+    /// The file with the certificate, followed by any intermediate certificates.
     pub certificate: PathBuf,
-    /// Its private key.
+    /// The file with the certificate's private key.
     pub key: PathBuf,
-    /// A CA to send along with it.
+    /// An optional file with a CA certificate to append to the chain.
     pub ca: Option<PathBuf>,
 }
 
 impl CertificateFiles {
-    /// Reads the files into `target`, and returns whether the certificate is new.
+    /// Loads the files into `target`, and returns `true` if the certificate changed.
+    ///
+    /// # Errors
+    ///
+    /// Fails if a file cannot be read, is larger than 1 MiB, or has invalid contents. `target` then
+    /// stays unchanged.
     pub fn load(&self, target: &Certificate) -> Result<bool> {
         let mut chain = read(&self.certificate)?;
         if let Some(path) = &self.ca {
@@ -126,7 +141,11 @@ impl CertificateFiles {
         })
     }
 
-    /// Reloads the files for ever. Polling also sees the symlink swaps of a mounted Secret.
+    /// Reloads the files into `target` every 2 seconds, and never returns.
+    ///
+    /// If a reload fails, this logs the error and keeps the previous certificate. It polls the
+    /// files so that it also notices the symlink swap by which the kubelet updates a mounted
+    /// Secret.
     pub async fn follow(self, target: Certificate) {
         let mut last_error = None;
         loop {

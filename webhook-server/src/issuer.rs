@@ -1,7 +1,8 @@
-//! Self-managed certificates, renewed without a moment in which a client distrusts the server.
+//! Creates and renews self-managed certificates, so that clients trust the server at all times.
 //!
-//! Each certificate has a CA of its own, whose key is thrown away. A successor is first *staged*,
-//! with its CA added to the bundle, and served only once clients have had time to trust that.
+//! Each certificate is signed by a new CA, whose key is then discarded. A renewal has two steps.
+//! First the next certificate is *staged*, and its CA is added to the bundle. The server switches
+//! to that certificate only after clients have had time to load the new bundle.
 
 use std::time::Duration;
 
@@ -15,11 +16,13 @@ use x509_parser::{certificate::X509Certificate, extensions::GeneralName, pem::pa
 
 use crate::certificate::key_pair;
 
-/// An API server's clock may be behind ours.
+/// How far in the past a certificate's validity starts, in case an API server's clock is behind.
 const BACKDATING: Duration = Duration::from_secs(3600);
 const PEM_END: &str = "-----END CERTIFICATE-----\n";
 
-/// All that replicas share, in PEM.
+/// The certificates and keys that all replicas of a server share, in PEM format.
+///
+/// Start with the empty default, and let [`Issuer::advance`] fill and renew it.
 #[derive(Clone, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Keyring {
@@ -27,24 +30,34 @@ pub struct Keyring {
     pub ca_bundle: String,
     /// The certificate to serve, and its key.
     pub serving: (String, String),
-    /// Its successor, while that is staged.
+    /// The next certificate and its key, while a renewal waits for clients to trust the new CA.
     pub staged: Option<(String, String)>,
 }
 
-/// Makes certificates for one Service.
+/// Creates and renews the serving certificates for one Kubernetes Service.
 pub struct Issuer {
     dns_name: String,
     lifetime: Duration,
 }
 
 impl Issuer {
-    /// An issuer of certificates that last for `lifetime`.
+    /// Creates an issuer of certificates for the DNS name `<service>.<namespace>.svc`, each valid
+    /// for `lifetime`.
     pub fn new(service: &str, namespace: &str, lifetime: Duration) -> Self {
         Self { dns_name: format!("{service}.{namespace}.svc"), lifetime }
     }
 
-    /// The keyring's next state and the reason for it, or `None` if it should stay as it is.
-    /// `is_trusted` says whether clients have had time to load its present bundle.
+    /// Returns the keyring's next state and the reason for the change, or `None` if no change is
+    /// due.
+    ///
+    /// If the keyring has no usable certificate, it gets one immediately. If less than a third of
+    /// the certificate's lifetime is left, the next certificate is staged. The staged certificate
+    /// replaces the serving one when `is_trusted` is `true`, which means that clients have had time
+    /// to load the keyring's current CA bundle.
+    ///
+    /// # Errors
+    ///
+    /// Fails if a key or certificate cannot be generated.
     pub fn advance(
         &self,
         keyring: &Keyring,
@@ -72,7 +85,8 @@ impl Issuer {
         Ok(Some((next, reason)))
     }
 
-    /// `None` if the pair is expired, broken, for another name, or from no CA in the bundle.
+    /// Returns the time until the certificate expires. Returns `None` if it has expired, is
+    /// invalid, is for another DNS name, or was not issued by a CA in the bundle.
     fn time_left(
         &self,
         (certificate, key): &(String, String),
@@ -90,7 +104,7 @@ impl Issuer {
         })
     }
 
-    /// Also adds the new CA to the bundle, and drops those that have expired.
+    /// Creates a certificate and its key. Adds the new CA to the bundle, and removes expired CAs.
     fn issue(&self, ca_bundle: &mut String, now: Timestamp) -> Result<(String, String)> {
         let now_and_then =
             rcgen::date_time_ymd(1970, 1, 1) + Duration::from_secs(now.as_second().unsigned_abs());

@@ -1,6 +1,10 @@
-//! An HTTPS server for Kubernetes admission webhooks. It knows no controller.
+//! An HTTPS server for Kubernetes admission webhooks.
 //!
-//! Register handlers on [`Webhooks`], then [`serve`] its router with a [`Certificate`].
+//! Register handlers on [`Webhooks`], then pass its router and a [`Certificate`] to [`serve`]. A
+//! handler receives a [`Request`] and returns a [`Verdict`]. The certificate can be loaded from
+//! [`CertificateFiles`] or created by an [`Issuer`].
+//!
+//! This crate does not depend on any controller.
 
 mod admission;
 mod body;

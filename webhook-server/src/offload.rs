@@ -1,4 +1,5 @@
-//! Keeps handlers off the server's thread, so that one which blocks holds up only its own webhook.
+//! Runs handlers outside the server's thread, so that a blocking handler delays only its own
+//! webhook.
 
 use std::{
     sync::Arc,
@@ -29,7 +30,8 @@ impl Offload {
         Self(Arc::new(Semaphore::new(THREADS)))
     }
 
-    /// Each poll takes a thread, so a future that only waits takes none. An error is a panic.
+    /// Runs `future` to completion on blocking threads. It occupies a thread only while it is being
+    /// polled, not while it waits. Returns an error if the future panics.
     pub(crate) async fn run<T: Send + 'static>(
         &self,
         future: impl Future<Output = T> + Send + 'static,

@@ -1,4 +1,4 @@
-//! From an HTTP request to a handler and back.
+//! Routes admission requests to their handlers, and turns the verdicts into HTTP responses.
 
 use std::{future::ready, pin::Pin, sync::Arc, time::Instant};
 
@@ -21,15 +21,21 @@ use crate::{
 const LATENCY_BUCKETS: [f64; 11] =
     [0.0001, 0.00025, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.05, 0.25, 1.0, 10.0];
 
-/// Judges one request from memory. If it blocks or panics, only its own webhook suffers.
+/// A function that decides on an admission request from data that is already in memory.
+///
+/// A handler that blocks or panics affects only its own webhook.
 pub type Handler = Box<dyn Fn(&Request<'_>) -> Verdict + Send + Sync>;
 
-/// Judges one request after asking elsewhere. The API server waits meanwhile, so it must set itself
-/// a time limit.
+/// A function that decides on an admission request asynchronously, for example after an API call.
+///
+/// The API server waits for the verdict, so the handler must apply a timeout to its own work.
 pub type AsyncHandler =
     Box<dyn Fn(&Request<'_>) -> Pin<Box<dyn Future<Output = Verdict> + Send>> + Send + Sync>;
 
-/// The webhooks of one process.
+/// A set of admission webhooks, each with a URL path and a handler.
+///
+/// Add the webhooks, then pass the result of [`into_router`](Self::into_router) to
+/// [`serve`](crate::serve).
 pub struct Webhooks {
     router: Router,
     dry_run: bool,
@@ -48,7 +54,10 @@ struct Route {
 }
 
 impl Webhooks {
-    /// No webhook yet. In a dry run, verdicts are logged and every request is admitted unchanged.
+    /// Creates an empty set, and registers the webhook metrics in `registry`.
+    ///
+    /// If `dry_run` is `true`, every request is allowed unchanged, and verdicts that would deny or
+    /// patch a request are only logged.
     pub fn new(registry: &Registry, dry_run: bool) -> prometheus::Result<Self> {
         Ok(Self {
             router: Router::new(),
@@ -70,7 +79,10 @@ impl Webhooks {
         })
     }
 
-    /// Serves `handler` at `path`, and 503 for as long as `is_ready` says no.
+    /// Adds a webhook that passes the requests for `path` to `handler`.
+    ///
+    /// While `is_ready` returns `false`, the handler is not called and requests get status 503. In
+    /// a dry run, they are allowed instead.
     pub fn add(
         &mut self,
         path: &'static str,
@@ -80,7 +92,7 @@ impl Webhooks {
         self.add_async(path, is_ready, Box::new(move |request| Box::pin(ready(handler(request)))));
     }
 
-    /// The same for a handler that cannot answer from memory.
+    /// Adds a webhook like [`add`](Self::add), but with an asynchronous handler.
     pub fn add_async(
         &mut self,
         path: &'static str,
@@ -107,12 +119,12 @@ impl Webhooks {
         self.router = std::mem::take(&mut self.router).route(path, post(serve));
     }
 
-    /// Answers 200 at `path`.
+    /// Adds a health probe at `path`, which always returns status 200.
     pub fn add_probe(&mut self, path: &'static str) {
         self.router = std::mem::take(&mut self.router).route(path, any(async || "ok"));
     }
 
-    /// The routes, for [`serve`](crate::serve).
+    /// Converts the set into a router to pass to [`serve`](crate::serve).
     pub fn into_router(self) -> Router {
         self.router
     }
@@ -141,7 +153,10 @@ impl Route {
         let verdict = match ((self.is_ready)(), self.dry_run) {
             (true, false) => (self.handler)(&request).await,
             (false, false) => {
-                return Err((StatusCode::SERVICE_UNAVAILABLE, "the stores have not synced".into()));
+                return Err((
+                    StatusCode::SERVICE_UNAVAILABLE,
+                    "the webhook's caches have not synced yet".into(),
+                ));
             }
             (true, true) => {
                 self.log(&request, (self.handler)(&request).await);

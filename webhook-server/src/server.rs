@@ -1,4 +1,4 @@
-//! Accepts connections, and lets none of them linger.
+//! Accepts connections, and limits their number and their idle time.
 
 use std::{collections::HashMap, io, sync::Arc, time::Duration};
 
@@ -21,22 +21,24 @@ use tracing::{debug, warn};
 
 use crate::Certificate;
 
-/// For the TLS handshake, and again for the headers of the first request.
+/// The timeout for the TLS handshake, and separately for the headers of the first request.
 const OPENING_TIMEOUT: Duration = Duration::from_secs(10);
-/// For a request's headers, counted from the previous answer. Go clients drop an idle connection
-/// after 90 s; closing it sooner would race with their next request.
+/// The timeout for a request's headers, counted from the previous response. Go clients close an
+/// idle connection after 90 s. A shorter timeout here would race with their next request.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
-/// How long [`serve`] waits for the requests under way after a shutdown.
+/// How long [`serve`] waits at shutdown for the requests that are in progress.
 pub const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 const MOST_CONNECTIONS: usize = 1024;
-/// For each connection. It also limits a request's headers.
+/// The size of each connection's read buffer, which also limits the size of a request's headers.
 const READ_BUFFER: usize = 32 << 10;
 
-/// What a connection is doing, and since when. The least is the first to be closed.
+/// Whether a connection is idle or busy, and since when. At the connection limit, the connection
+/// with the smallest value is closed first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Usage {
     Idle(Instant),
-    /// Cutting a review off admits its request, if the webhook's failure policy is `Ignore`.
+    /// Busy connections are closed last. If a review is cut off and the webhook's failure policy is
+    /// `Ignore`, the API server admits the request unchecked.
     Busy(Instant),
 }
 
@@ -49,7 +51,7 @@ struct Connections {
 }
 
 impl Connections {
-    /// Waits for one to end. `None` if there is none.
+    /// Waits for a connection to end. Returns `None` if there are no connections.
     async fn join_next(&mut self) -> Option<()> {
         let id =
             self.tasks.join_next_with_id().await?.map_or_else(|error| error.id(), |(id, ())| id);
@@ -65,8 +67,15 @@ impl Connections {
     }
 }
 
-/// Serves `router`, over TLS if there is a certificate. After `shutdown` it accepts no more
-/// connections, and returns when the requests under way are answered.
+/// Serves `router` on `listener` until `shutdown` is cancelled.
+///
+/// The server uses TLS if `certificate` is given, and plain HTTP otherwise. It keeps at most 1,024
+/// connections open, as [`serve_at_most`] describes. At shutdown it stops accepting connections,
+/// and waits up to [`DRAIN_TIMEOUT`] for the requests that are in progress.
+///
+/// # Errors
+///
+/// Fails only if TLS cannot be configured. Errors on individual connections are logged.
 pub async fn serve(
     listener: TcpListener,
     router: Router,
@@ -76,8 +85,10 @@ pub async fn serve(
     serve_at_most(MOST_CONNECTIONS, listener, router, certificate, shutdown).await
 }
 
-/// The same with another limit than 1,024 connections. At the limit, a new connection takes the
-/// place of the one that has been idle longest, or of the oldest request if none is idle.
+/// Serves `router` like [`serve`], but with at most `most_connections` open connections.
+///
+/// At the limit, the server makes room for a new connection by closing the connection that has been
+/// idle the longest. If none is idle, it closes the connection with the oldest request.
 pub async fn serve_at_most(
     most_connections: usize,
     listener: TcpListener,
