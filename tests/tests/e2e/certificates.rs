@@ -1,10 +1,10 @@
-//! Self-managed certificates, judged by the real API server.
+//! Tests that the real API server accepts the self-managed certificates.
 
 use std::collections::BTreeSet;
 
 use crate::support::*;
 
-/// Each replica is the only endpoint of one configuration entry, so every request must pass both.
+/// The webhook configuration has one entry for each replica, so every request must pass both.
 #[test]
 fn two_replicas_agree_on_a_certificate_and_renew_it_with_no_failed_request() -> Result<()> {
     let cluster = ControlPlane::start()?;

@@ -1,4 +1,4 @@
-//! What needs no cluster.
+//! Tests of the command line that need no cluster.
 
 use std::{collections::BTreeSet, fs, net::TcpListener, path::Path};
 
@@ -6,11 +6,12 @@ use tests::{Scratch, manager_command, output, repository};
 
 use crate::support::*;
 
-/// Nothing listens on port 0.
+/// A kubeconfig for an unreachable server: nothing listens on port 0.
 const KUBECONFIG: &str = "current-context: c\ncontexts: [{name: c, context: {cluster: c, user: u}}]\n\
     clusters: [{name: c, cluster: {server: 'http://127.0.0.1:0'}}]\nusers: [{name: u, user: {token: hunter2}}]\n";
 
-/// With other controllers beside them, a broken inventory only makes these wait.
+/// Enables only the cloud controllers, so that a broken inventory is fatal. If other controllers
+/// were enabled too, these two would only wait.
 const ONLY_STATIC: &str = "--controllers=cloud-node,cloud-node-lifecycle --cloud-provider=static";
 
 #[test]
@@ -159,7 +160,7 @@ fn each_command_lists_only_the_managers_flags_that_it_uses() -> Result<()> {
     Ok(())
 }
 
-/// The node counts at each tier, sorted.
+/// Returns the sorted node counts of each tier.
 fn preview(path: &Path, flags: &[&str]) -> Result<Vec<Vec<u32>>> {
     let text = output(manager_command()?.args(["topology", "--from-file"]).arg(path).args(flags))?;
     let mut tiers = vec![Vec::new(); 3];
@@ -202,7 +203,7 @@ fn the_defaults_name_volcanos_config_map_and_kube_system() -> Result<()> {
         ["namespace", "name"].map(|field| found[field].as_str().unwrap().to_owned())
     };
     assert_eq!(place_of("configmaps", "watch"), ["volcano-system", "volcano-controller-configmap"]);
-    // In a pod, the service account's namespace comes first.
+    // If the test runs in a pod, the ServiceAccount's namespace takes precedence.
     let mounted = fs::read_to_string("/var/run/secrets/kubernetes.io/serviceaccount/namespace");
     assert_eq!(
         place_of("leases", "update"),

@@ -1,4 +1,4 @@
-//! Selectors, limits on what is kept, slow links, and readers that panic.
+//! Tests selectors, limits on what stores keep, slow links, and readers that panic.
 
 use k8s_openapi::api::core::v1::Pod as WholePod;
 use kube::core::PartialObjectMeta;
@@ -32,7 +32,8 @@ fn a_selector_means_the_same_at_the_server_and_on_a_shared_watch() -> Result<()>
         pod("b", merged(labelled(json!({"app": "", "rank": "7"})), bound)),
         pod("c", json!({"spec": {"schedulerName": "other"}})),
     ])?;
-    // The last two columns are the pods before and after `a` fails and loses its labels.
+    // Each case has a label selector, a field selector, and the pods that match before and after
+    // pod `a` fails and loses its labels.
     let cases = [
         ("app in (web,)", "", "ab", "b"),
         ("app!=web", "", "bc", "abc"),
@@ -103,7 +104,8 @@ fn other_schedulers_pods_are_not_held_and_keep_a_group_only_while_they_exist() -
     let all = Manager::start(&cluster, &["--controllers=podgroup,pool-coordinator", "--dry-run"])?;
     assert_eq!(all.metric(OBJECTS, &["pods"])?, 4.0, "each pod is held once");
 
-    // No watch tells of this, so it takes the next live list.
+    // The manager does not watch these pods, so it notices their deletion only at its next live
+    // list.
     ["visitor", "unannotated"].into_iter().try_for_each(|name| kube.delete("Pod", name))?;
     [&visited, &foreign]
         .into_iter()

@@ -1,4 +1,4 @@
-//! The controller that docs/adding-a-controller.md walks through.
+//! Tests the example controller that docs/adding-a-controller.md walks through.
 
 use tests::{build_beside_tests, output};
 

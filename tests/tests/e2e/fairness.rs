@@ -1,4 +1,4 @@
-//! One tenant's trouble holds up no other.
+//! Tests that problems in one namespace do not delay the work for other namespaces.
 
 use std::sync::{
     Arc,

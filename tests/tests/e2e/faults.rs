@@ -1,4 +1,5 @@
-//! Each fault must end in the right state, with nothing wrongly deleted.
+//! Injects one fault at a time, and checks that the cluster reaches the right state with nothing
+//! wrongly deleted.
 
 use std::collections::BTreeMap;
 
@@ -37,7 +38,8 @@ fn the_api_server_is_killed_and_a_cut_watch_expires() -> Result<()> {
     direct.wait_for_log("lost the Lease")?;
     direct.web.get("/livez")?;
     direct.web.get("/readyz")?;
-    // A new API server has no history, so the versions that the cut watches hold have expired.
+    // A new API server has no watch history, so the resource versions of the cut watches have
+    // expired.
     cluster.start_api_server()?;
     eventually("the CRDs", || {
         ["PodGroup", "Machine"].into_iter().try_for_each(|kind| kube.list(kind).map(drop))
@@ -85,7 +87,7 @@ fn the_manager_is_killed_during_a_burst() -> Result<()> {
     let kube = &cluster.kube;
     sample::create(kube)?;
     kube.create_all((0..100).map(|n| pod(&format!("burst-{n}"), json!({}))))?;
-    // The rate limit makes sure that the burst is still under way.
+    // The rate limit ensures that the manager is still writing when it is killed.
     let killed = start(&cluster, User::Manager, &["--kube-api-qps=20"])?;
     killed.wait_for_metric("controller_manager_changes_total", &[], 20.0)?;
     drop(killed);
@@ -137,7 +139,7 @@ fn a_permission_is_taken_away_and_given_back() -> Result<()> {
     kube.create(pod("refused", json!({})))?;
     assert!(kube.wait_for_event("refused", "Warning WriteRefused")?.contains("forbidden"));
     tree::wait_for_shape(kube, sample::TREE)?;
-    // A watch that is open is not authorized again.
+    // The API server authorizes a watch only when it starts, so cut the open watches.
     proxy.set(Fault::CutWatches);
     proxy.set(Fault::None);
     manager.wait_for_state("[+]podgroup waiting: cannot follow podgroups")?;
@@ -163,7 +165,8 @@ fn a_controller_that_panics_is_restarted_while_the_others_carry_on() -> Result<(
     Ok(())
 }
 
-/// Every pod of Volcano's names the group of its owner or itself, and that has the right size.
+/// Checks that every pod for Volcano's scheduler names the PodGroup of its owner, or its own if it
+/// has no owner, and that the group has the right size.
 pub fn check_groups(kube: &Kube) -> Result<()> {
     let groups: BTreeMap<_, _> = kube
         .list("PodGroup")?

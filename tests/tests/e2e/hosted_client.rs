@@ -1,4 +1,4 @@
-//! The clients that a controller is given obey its Lease, the rate limit and a dry run.
+//! Tests that the clients given to a controller respect its Lease, the rate limit and a dry run.
 
 use std::{num::NonZeroU32, time::Duration};
 
@@ -48,7 +48,7 @@ impl Term {
     }
 
     async fn delete_by_path(&self, name: &str) -> Result<()> {
-        // An interceptor of the controller's own must not take the gate's place.
+        // An interceptor that the controller adds must not replace the one that gates writes.
         struct PassOn;
         impl Interceptor for PassOn {
             fn intercept(

@@ -1,4 +1,4 @@
-//! When a hosted controller reconciles, and what it declares.
+//! Tests what triggers a hosted controller's reconciles, and what the controller declares.
 
 use std::{
     sync::{Arc, mpsc},
@@ -26,7 +26,7 @@ use tokio::{sync::Notify, task::JoinSet};
 
 use crate::{informers::until, support::*};
 
-/// Runs a controller until the set is dropped.
+/// Runs a controller until the returned task set is dropped.
 fn host(
     kube: &Kube,
     mut controller: impl Controller + 'static,
@@ -46,7 +46,7 @@ fn host(
     Ok(tasks)
 }
 
-/// A controller of the Nodes `a` and `b`, which notes the name of each that it reconciles.
+/// A controller for the Nodes `a` and `b` that notes the name of each Node that it reconciles.
 struct Reconciles {
     names: Arc<Mutex<Vec<String>>>,
     _tasks: JoinSet<()>,
@@ -70,7 +70,7 @@ impl Reconciles {
         reconciles.are(&["a", "b"]).map(|()| reconciles)
     }
 
-    /// Waits for just these since the last call.
+    /// Waits until exactly the `expected` Nodes have been reconciled since the last call.
     fn are(&self, expected: &[&str]) -> Result<()> {
         eventually("the reconciles", || {
             let mut names = self.names.lock();
@@ -167,7 +167,8 @@ fn a_type_that_is_known_only_at_run_time_can_have_a_store() -> Result<()> {
     Ok(())
 }
 
-/// A controller of ConfigMaps with four workers. Those in `default` block until `release` is dropped.
+/// A ConfigMap controller with four workers. Reconciles in the namespace `default` block until
+/// `release` is dropped.
 struct Blocking {
     names: Arc<Mutex<Vec<String>>>,
     release: mpsc::Sender<()>,

@@ -1,4 +1,4 @@
-//! The kube-runtime controller that docs/adding-a-controller.md starts from.
+//! Tests the kube-runtime controller that docs/adding-a-controller.md starts from.
 
 use std::process::Command;
 
@@ -73,9 +73,9 @@ fn a_kube_runtime_controller_shares_watches_fails_over_and_writes_nothing_in_a_d
     kube.create(member("c", "blue"))?;
     cluster.forget_requests()?;
     first = start(User::Manager, &["--dry-run", "--controllers=roster"])?;
-    // The finalizers of red and green, and the list and status of blue.
+    // The four changes are the finalizers of red and green, and the list and status of blue.
     first.wait_for_metric("controller_manager_changes_total", &[r#"dry_run="true""#], 4.0)?;
-    // A second look at red repeats its Event.
+    // Reconciling red again repeats its Event, which must not count as another change.
     kube.patch("Roster", "red", labelled(json!({"look": "again"})))?;
     first.settle()?;
     assert_eq!(first.changes(&[])?, 4.0);

@@ -1,4 +1,4 @@
-//! Stores on the real API server.
+//! Tests stores against the real API server.
 
 use std::sync::Arc;
 
@@ -58,7 +58,8 @@ fn a_list_comes_whole_from_the_cache_or_else_in_pages() -> Result<()> {
         let nodes = factory.store(NODES, Scope::All);
         let _tasks = start(factory);
         eventually("the list", || {
-            // An old etcd moves a cache up to the cluster's version only with a change of its type.
+            // With an old etcd, the API server's watch cache reaches the cluster's resource version
+            // only when an object of its type changes.
             let beat = labelled(json!({"beat": fastrand::u32(..).to_string()}));
             cluster.kube.patch("Node", "n0", beat)?;
             ensure!(nodes.status().state() == StoreState::Current && nodes.all().len() == 1020);

@@ -1,4 +1,4 @@
-//! Input that is large, but within the stated limits.
+//! Tests input that is large, but within the documented limits.
 
 use std::{io::Read, process::Stdio};
 

@@ -22,7 +22,8 @@ fn holder(kube: &Kube, lease: &str) -> Result<String> {
 #[test]
 fn one_replica_acts_and_the_other_takes_over_the_leases_that_sigterm_releases() -> Result<()> {
     let cluster = empty_cluster()?;
-    // These Leases do not expire while the test runs, so only their release lets the other in.
+    // These Leases do not expire during the test, so the other replica can take over only if they
+    // are released.
     let long_leases = ["--leader-elect-lease-duration=1h"];
     let (kube, mut first) = (&cluster.kube, replica(&cluster, User::Manager, &long_leases)?);
     first.settle()?;
@@ -125,7 +126,8 @@ fn a_lease_is_shared_with_client_go_in_both_directions() -> Result<()> {
     .concat();
     let ours =
         || replica(&cluster, User::Manager, &[&lease[..], &["--controllers=podgroup"]].concat());
-    // Each side shows that it leads by working: ours makes a group, and theirs a pod.
+    // Each side shows that it leads by doing work: the manager creates a PodGroup, and
+    // kube-controller-manager creates a pod.
     let acts = |round: u32| -> Result<(bool, bool)> {
         let group = group_of(&kube.create(pod(&format!("bare-{round}"), json!({})))?);
         let owner = kube.create(workload(

@@ -1,4 +1,5 @@
-//! End-to-end tests of the real binary on a real API server. One test binary keeps linking short.
+//! End-to-end tests of the real binary against a real API server. They share one test binary to
+//! keep the link time short.
 #![allow(clippy::unwrap_used, clippy::panic, reason = "test helpers may fail the test")]
 
 mod batch;

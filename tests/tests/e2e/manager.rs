@@ -1,4 +1,4 @@
-//! The process as a whole.
+//! Tests the process as a whole.
 
 use std::time::Instant;
 
@@ -22,7 +22,7 @@ fn all_controllers_share_one_watch_on_pods_and_one_on_nodes() -> Result<()> {
             |resource| metric_sum(&metrics, "apiserver_longrunning_requests", &[resource, "WATCH"]);
         Ok([of(r#"resource="pods""#)?, of(r#"resource="nodes""#)?])
     };
-    // The API server has watches of its own.
+    // Count the API server's own watches first, as a baseline.
     let own = watches()?;
     for (controllers, expected) in
         [("--controllers=*", [1.0, 1.0]), ("--controllers=hypernode", [0.0, 1.0])]
@@ -85,7 +85,7 @@ fn a_dry_run_writes_nothing_and_lists_each_change_once() -> Result<()> {
     let admitted = cluster.kube.create_with(edge_pod("new", "edge", "node"), "?dryRun=All")?;
     assert_eq!(admitted["spec"]["tolerations"], outage_tolerations(Some(1)));
     cluster.kube.create_with(hypernode("loop", 2, &["loop"]), "?dryRun=All")?;
-    // The same change with another value is another change.
+    // A change to the same field with a different value must be logged as a new change.
     cluster.kube.patch(
         "Pod",
         "at-the-edge",
@@ -263,7 +263,7 @@ fn cleanup_waits_for_leases_that_were_not_released() -> Result<()> {
     let killed = Manager::start(&cluster, &SHORT_LEASES)?;
     killed.settle()?;
     drop(killed);
-    // A holder whose clock is ahead is no reason to wait for ever.
+    // `cleanup` must not wait forever for a Lease whose holder has a clock that is ahead.
     let renewal = json!({"spec": {"renewTime": "2100-01-01T00:00:00.000000Z"}});
     cluster.kube.patch("Lease", name_of(&cluster.kube.list("Lease")?[0]), renewal)?;
     output(Manager::command(&cluster, User::Manager)?.arg("cleanup"))?;

@@ -1,4 +1,4 @@
-//! The chart's alerts and dashboard, and the manual's metrics, against a real Prometheus.
+//! Checks the chart's alerts and dashboard, and the manual's metrics, against a real Prometheus.
 
 use std::{collections::BTreeSet, fs, process::Command};
 
@@ -94,7 +94,7 @@ fn prometheus_accepts_every_rule_and_query_and_knows_their_metrics() -> Result<(
     };
     wait_for_alerts("alertname='ControllerManagerPoolDown'", "pool", &["shop"])?;
     wait_for_alerts("alertname='ControllerManagerEvictionsHeld'", "job", &["manager"])?;
-    // Machines are missed only in a cluster that was named for having them.
+    // A missing Machine CRD raises an alert only if a management cluster is configured.
     wait_for_alerts("job='bare'", "controller", &["hypernode", "podgroup"])?;
     wait_for_alerts("job='misled'", "controller", &["nodepool-label"])?;
 

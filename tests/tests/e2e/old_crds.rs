@@ -1,4 +1,5 @@
-//! Volcano 1.13's CRDs, which drop a field of ours and have a default for another.
+//! Tests the CRDs of Volcano 1.13, which drop one field that the manager writes and default
+//! another.
 
 use std::fs;
 
@@ -35,11 +36,12 @@ fn a_field_that_is_pruned_or_defaulted_is_not_written_again() -> Result<()> {
     manager.wait_for_log(&format!("{NOT_KEPT} spec.tierName of a HyperNode"))?;
     manager.wait_for_log(&format!("{NOT_KEPT} spec.networkTopology.highestTierAllowed"))?;
     manager.settle()?;
-    // A plan learns the same from the CRDs' schemas.
+    // `plan` writes nothing, so it finds these fields in the CRDs' schemas instead.
     let mut command = Manager::command(&cluster, User::Rival)?;
     plan(&mut command, &["--controllers=hypernode,podgroup"])?.expect(0, &["Plan: no changes."])?;
 
-    // Each round has both controllers decide again. Five writes would pass for a rival's doing.
+    // Each round makes both controllers reconcile. If they repeated a write five times, they would
+    // conclude that another controller is undoing it.
     cluster.forget_requests()?;
     for round in 0..6 {
         let name = format!("pod-{round}");
@@ -50,7 +52,7 @@ fn a_field_that_is_pruned_or_defaulted_is_not_written_again() -> Result<()> {
     manager.settle()?;
     assert_eq!((patches(&cluster, "hypernodes")?, patches(&cluster, "podgroups")?), (0, 0));
 
-    // Real changes still go through.
+    // Changes that the CRDs can store are still written.
     kube.create(racked_node("c", "s", "2"))?;
     wait_for_shape(kube, "((a) (b c))")?;
     kube.patch("ReplicaSet", "train", workload("ReplicaSet", "train", 7, json!({})))?;

@@ -1,4 +1,4 @@
-//! What the process does for any module, and what it keeps one from doing to the others.
+//! Tests what the process provides to every module, and how it isolates modules from each other.
 
 use std::{fs, process::Command, thread, time::Duration};
 
@@ -61,7 +61,8 @@ fn a_controller_that_blocks_holds_up_no_election_probe_controller_webhook_or_exi
     manager.web.get("/livez")?;
     manager.wait_for_state("[+]blocker running")?;
 
-    // The Lease passes to another replica, which soon frees it. The blocked one must not take it.
+    // The Lease passes to another replica, which soon releases it. The blocked replica must not
+    // acquire it.
     let hand_to = |holder| {
         kube.patch(
             "Lease",
@@ -131,7 +132,8 @@ fn when_every_request_takes_3_s_it_leads_works_and_releases() -> Result<()> {
     kube.check("Lease", lease, "/spec/holderIdentity", "").map(drop)
 }
 
-/// A refusal would meet every replica alike, and leave nobody to judge evictions.
+/// All replicas would be refused alike. If that made them unready, none would be left to serve the
+/// eviction webhook.
 #[test]
 fn an_unanswered_election_keeps_it_unready_and_a_refused_one_does_not() -> Result<()> {
     let cluster = empty_cluster()?;

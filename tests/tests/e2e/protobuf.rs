@@ -1,4 +1,4 @@
-//! The two decoders against each other, on what the real API server sends.
+//! Compares the protobuf and JSON decoders on what the real API server sends.
 
 use std::fmt::Debug;
 
@@ -18,7 +18,7 @@ use crate::{
 
 const TIME: &str = "2026-01-02T03:04:05Z";
 
-/// Between them, these set every field that a record reads.
+/// Creates objects that together set every field that a record reads.
 fn create_objects(kube: &Kube, prefix: &str) -> Result<()> {
     let name = |name: &str| format!("{prefix}-{}", name.to_lowercase());
     let mut owners = Vec::new();
@@ -104,12 +104,12 @@ fn create_objects(kube: &Kube, prefix: &str) -> Result<()> {
 
 type Check = Box<dyn Fn(&Kube) -> Result<()>>;
 
-/// Compares a store with what is read live, which is always JSON.
+/// Compares a store with a live read, which always uses JSON.
 fn check<R: Record + Debug>(factory: &mut InformerFactory, kind: Kind<R>) -> Check {
     let store: Store<R> = factory.store(kind, Scope::All);
     Box::new(move |kube| {
         let mut live = runtime().block_on(kube.api().list_live(kind, &Scope::All, ""))?;
-        // The API server's own Lease does not hold still.
+        // Skip the API server's own Lease, which keeps changing.
         live.retain(|record| record.meta().key.namespace != "kube-system");
         ensure!(store.status().state() == StoreState::Current && !live.is_empty(), "it is early");
         for record in live {

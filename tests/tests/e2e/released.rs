@@ -1,4 +1,4 @@
-//! A program that was written against release 25251a3 behaves as it did then.
+//! Tests that a program written against release 25251a3 still behaves the same.
 
 use tests::build_beside_tests;
 

@@ -1,4 +1,4 @@
-//! Two replicas under every fault in turn, while the cluster keeps changing.
+//! Injects every fault in turn under two replicas, while the cluster keeps changing.
 
 use std::{collections::BTreeMap, thread::sleep, time::Duration};
 
@@ -13,7 +13,7 @@ use crate::{
 
 const POOL: [&str; 3] = ["shop-1", "shop-2", "shop-3"];
 
-/// The tree that Nodes' spine and rack labels call for, worked out without the manager's code.
+/// Computes the expected tree from the Nodes' spine and rack labels, without the manager's code.
 fn expected_tree(kube: &Kube) -> Result<String> {
     let (nodes, mut spines) = (kube.list("Node")?, BTreeMap::<_, BTreeMap<_, Vec<_>>>::new());
     for node in &nodes {
@@ -45,7 +45,8 @@ fn change_something(kube: &Kube, random: &mut fastrand::Rng, gang: &Value) {
     let name = format!("x{}", random.u8(..12));
     let racked =
         racked_node(&name, &format!("s{}", random.u8(..3)), &format!("r{}", random.u8(..3)));
-    // Most of these fail because the object is there or is not, which is as good as any change.
+    // Many of these requests fail because the object already exists or is missing. That is fine,
+    // since the test only needs random changes.
     match random.u8(..7) {
         0 | 1 => kube.create(merged(racked, of_machine("m"))).map(drop),
         2 => kube.patch("Node", &name, json!({"metadata": racked["metadata"]})).map(drop),
@@ -65,7 +66,8 @@ fn change_something(kube: &Kube, random: &mut fastrand::Rng, gang: &Value) {
     .ok();
 }
 
-/// What goes on during every fault. Evictions that are long out of date keep arriving, too.
+/// Makes random changes during a fault. Also keeps sending outdated evictions, which must be
+/// denied.
 fn churn(
     cluster: &ControlPlane,
     random: &mut fastrand::Rng,
@@ -104,7 +106,7 @@ fn a_seeded_mix_of_faults_and_changes_ends_as_the_specs_demand() -> Result<()> {
     let flags = [
         proxy.flag(),
         "--node-alive-timeout=2s".into(),
-        // Any dead node then counts as a link that is down, so no eviction here is ever right.
+        // With this ratio, any dead node counts as a lost link, so every eviction must be denied.
         "--pool-min-alive-ratio=1".into(),
         "--webhook-address=127.0.0.1:0".into(),
         format!("--tls-cert-file={}", cluster.files.path("tls.crt")),
@@ -137,7 +139,7 @@ fn a_seeded_mix_of_faults_and_changes_ends_as_the_specs_demand() -> Result<()> {
             "cut" => proxy.set(Fault::CutWatches),
             "lag" => proxy.hold_back("hypernodes"),
             "kill" => replicas[victim] = replica(&cluster)?,
-            // Not the one that serves the webhook, where each call would take 10 s.
+            // Do not freeze the replica that serves the webhook, or each call would take 10 s.
             "freeze" => replicas[1].process.signal("STOP")?,
             "crd" => kube.delete("CustomResourceDefinition", "podgroups.scheduling.volcano.sh")?,
             "restart" => cluster.start_api_server()?,
@@ -188,7 +190,7 @@ fn a_seeded_mix_of_faults_and_changes_ends_as_the_specs_demand() -> Result<()> {
         }
     }
 
-    // A webhook that is away refuses too, so this shows that the refusals were its own.
+    // An unreachable webhook also blocks evictions, so check that the webhook itself denies them.
     crate::pool_coordinator::wait_for_answer(&cluster, POOL[0], Some("has no taint"))?;
     assert_eq!(evicted(kube)?, [""; 0]);
     kube.patch("Node", "edge", annotated(json!({"node.beta.openyurt.io/autonomy": null})))?;

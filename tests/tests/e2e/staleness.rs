@@ -1,4 +1,5 @@
-//! Stores notice that they have drifted from the cluster, and nothing is lost meanwhile.
+//! Tests that stores detect when they have drifted from the cluster, and that nothing is wrongly
+//! deleted in the meantime.
 
 use shared_informers::{InformerFactory, ObjectKey, Scope, records::NODES};
 
@@ -19,7 +20,7 @@ fn rack(number: u32) -> impl Iterator<Item = Value> {
     (0..4).map(move |n| racked_node(&format!("n{number}{n}"), "s", &format!("r{number}")))
 }
 
-/// Moves etcd's revision on.
+/// Advances etcd's revision.
 fn write(kube: &Kube, times: u32) -> Result<()> {
     let filler = || json!({"kind": "ConfigMap", "metadata": {"generateName": "filler-"}});
     kube.create_all((0..times).map(|_| filler()))
@@ -37,7 +38,8 @@ fn a_restart_beside_a_stale_api_server_sees_everything_and_deletes_nothing() -> 
     kube.create_all(rack(0).chain([label_discovery()]))?;
     let second = SecondApiServer::start(&cluster)?;
     second.cut_off();
-    // Too many pods for one page, so that their list is first asked of the stale cache.
+    // These pods do not fit in one page, so the manager first tries to list them from the stale API
+    // server's cache.
     let pods = (0..520).map(|n| edge_pod(&format!("p{n}"), "n00", ""));
     kube.create_all((1..4).flat_map(rack).chain(pods))?;
     let mut before = Manager::start(&cluster, &[])?;
@@ -54,7 +56,7 @@ fn a_restart_beside_a_stale_api_server_sees_everything_and_deletes_nothing() -> 
     assert_eq!(manager.metric(OBJECTS, &["\"nodes\""])?, 16.0);
     assert_eq!(manager.metric(OBJECTS, &["\"pods\""])?, 520.0);
 
-    // The watches bring neither of these.
+    // The stale watches deliver neither of these two changes.
     kube.patch("Node", "n33", labelled(json!({"example.com/rack": "r4"})))?;
     wait_for_group(kube, "unseen")?;
     manager.wait_for_state("the store was found behind the cluster")?;
@@ -111,7 +113,7 @@ fn a_restore_is_noticed_even_if_the_cluster_has_passed_the_store_again() -> Resu
     let mut cluster = ControlPlane::start()?;
     let (kube, balancer) = (&cluster.kube.clone(), Relay::start(&cluster.url)?);
     let (proxy, lossy) = (Proxy::start(&cluster)?, Proxy::start(&cluster)?);
-    // The last of these is beyond any sample.
+    // There are more Nodes than a drift sample covers, so the last Node is never sampled.
     kube.create_all((10..60).map(|n| node(&format!("n{n}"), json!({}))))?;
     let refused = cluster.client_at(&format!("https://{}", balancer.address), User::Manager)?;
     let silenced = proxy.api(&cluster, &prometheus::Registry::new())?;

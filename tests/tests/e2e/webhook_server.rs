@@ -1,4 +1,4 @@
-//! The server under the webhooks, called directly.
+//! Tests the webhook server by calling it directly, without an API server.
 
 use std::{
     io::{Read, Write},
@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::support::*;
 
-/// A manager that never syncs, since its API server does not exist.
+/// Starts a manager that never syncs, because its API server does not exist.
 fn unsynced(files: &Scratch, certificate: &Certificate) -> Result<(Manager, String)> {
     let mut command = manager_command()?;
     command.args(["--master=http://127.0.0.1:0", "--webhook-address=127.0.0.1:0"]);
@@ -29,7 +29,7 @@ fn unsynced(files: &Scratch, certificate: &Certificate) -> Result<(Manager, Stri
     Ok((manager, address))
 }
 
-/// The same server in this process, so that a test can send half a request.
+/// Starts the webhook server in this process without TLS, so that a test can send half a request.
 fn without_tls() -> Result<server::Server> {
     server::Server::route(None, routes()?)
 }
@@ -45,7 +45,7 @@ fn routes() -> Result<axum::Router> {
 const REVIEW: &str =
     r#"{"apiVersion": "admission.k8s.io/v1", "request": {"uid": "1", "operation": "CREATE"}}"#;
 
-/// Returns once the server waits for the body of a review of this length.
+/// Sends the headers of a review of this length, and returns once the server waits for the body.
 fn begin_review(address: &str, length: usize) -> Result<TcpStream> {
     let mut connection = TcpStream::connect(address)?;
     connection
@@ -133,8 +133,9 @@ fn idle_connections_keep_no_probe_out_and_use_up_no_soft_limit_on_files() -> Res
     command.arg(manager_command()?.get_program());
     let manager =
         Manager::spawn(command.args(["--controllers=podgroup", "--master=http://127.0.0.1:0"]))?;
-    // One that has had an answer may idle for longer than the client waits. Those that the server
-    // has closed are let go, so that this test stays within its own limit on open files.
+    // After a response, a connection may stay idle for longer than the client's timeout, so only
+    // the connection limit can close it in time. Drop the connections that the server has closed,
+    // so that this test stays within its own limit on open files.
     let mut idle = Vec::new();
     for _ in 0..1100 {
         let mut connection = TcpStream::connect(&manager.address)?;
@@ -162,7 +163,7 @@ fn many_large_reviews_at_once_take_little_memory_and_give_it_back() -> Result<()
     let (files, certificate) = (Scratch::new()?, Certificate::for_loopback()?);
     let (manager, address) = unsynced(&files, &certificate)?;
     let web = Web::new(&format!("https://{address}"), Some(&certificate))?;
-    // These are no JSON from their first byte, which spares a debug build the parsing.
+    // These bodies are invalid JSON from the first byte, so a slow debug build need not parse them.
     let send = |size| {
         let request = Request::post("/pods/podgroup").header("content-type", "application/json");
         web.send(request.body(vec![0; size])?).map(|(status, _)| status)
@@ -175,7 +176,7 @@ fn many_large_reviews_at_once_take_little_memory_and_give_it_back() -> Result<()
         assert_eq!(send(1).unwrap(), 400);
         large.map(|sender| sender.join().unwrap().ok())
     });
-    // On a busy machine, the last ones may wait too long and be turned away.
+    // On a busy machine, the last requests may wait too long and be rejected.
     assert!(answers.iter().filter(|status| **status == Some(400)).count() >= 8, "{answers:?}");
     let growth = usage.peak_mib()? - before;
     assert!(growth < 80.0, "{growth} MiB");

@@ -1,4 +1,4 @@
-//! `keepEndpointsReady`, under Kubernetes' real node lifecycle and EndpointSlice controllers.
+//! Tests `keepEndpointsReady` with Kubernetes' real node lifecycle and EndpointSlice controllers.
 
 use tests::EVICTION_FLAGS;
 

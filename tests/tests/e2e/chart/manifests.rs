@@ -1,4 +1,4 @@
-//! `--print-requirements=manifests`, which stands in for the chart.
+//! Tests `--print-requirements=manifests`, the alternative to the chart.
 
 use std::collections::BTreeSet;
 
@@ -9,7 +9,7 @@ pub fn print(command: &mut Command, account: &str) -> Result<Vec<Value>> {
     Ok(serde_saphyr::from_multiple(&output(command)?)?)
 }
 
-/// Each permission, binding and webhook among some objects, however they are grouped.
+/// Returns every permission, binding and webhook in `objects`, regardless of how they are grouped.
 pub fn essence(objects: &[Value]) -> BTreeSet<String> {
     let mut facts = BTreeSet::new();
     for object in objects {

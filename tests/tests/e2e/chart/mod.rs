@@ -1,4 +1,4 @@
-//! The real `helm`, and the binary run as the chart's Deployment would run it.
+//! Tests that install the chart with the real `helm`, and run the binary as its Deployment would.
 
 mod endpoints;
 mod manifests;
@@ -35,7 +35,7 @@ fn items(value: &Value) -> impl Iterator<Item = &Value> {
     value.as_array().into_iter().flatten()
 }
 
-/// The container's arguments, with the files of its ConfigMap in `files`.
+/// Returns the container's arguments, after writing the ConfigMap's files to `files`.
 fn arguments(deployment: &Value, config_map: &Value, files: &Scratch) -> Result<Vec<String>> {
     for (name, text) in config_map["data"].as_object().unwrap() {
         files.write(name, text.as_str().unwrap())?;
@@ -56,7 +56,8 @@ fn install(cluster: &ControlPlane, release: &str, values: Value) -> Result<()> {
     .map(drop)
 }
 
-/// Stands in for the kubelet. Only the addresses differ from the Deployment's, to stay on loopback.
+/// Runs the release's container as a kubelet would. Only the addresses differ from the
+/// Deployment's, so that the process stays on loopback.
 fn run(cluster: &ControlPlane, release: &str) -> Result<Manager> {
     let (kube, name) = (&cluster.kube, format!("{release}-controller-manager"));
     let deployment = kube.get("Deployment", &name)?;
@@ -247,7 +248,8 @@ fn a_dry_run_goes_live_is_upgraded_and_is_uninstalled() -> Result<()> {
     wait_for_hypernode_webhook(kube)?;
     manager.stop("TERM")?;
 
-    // The CA is the manager's field in Helm's object, and neither may trip over the other.
+    // Helm owns the webhook configuration, but the manager writes its `caBundle`. An upgrade must
+    // neither conflict with that field nor remove it.
     let (configuration, ca) = ("r-controller-manager.default", "/webhooks/0/clientConfig/caBundle");
     let secret = kube.get("Secret", "r-controller-manager-tls")?;
     upgrade(json!({"podgroup": {"schedulerNames": ["other"]}}))?;

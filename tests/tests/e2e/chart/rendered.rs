@@ -1,4 +1,4 @@
-//! What `helm template` makes of different values.
+//! Tests the output of `helm template` for different values.
 
 use std::collections::BTreeSet;
 
@@ -233,7 +233,7 @@ fn the_schema_refuses_the_entries_that_the_manager_refuses_and_no_others() -> Re
         entry.as_object_mut().unwrap().entry("name").or_insert("a".into());
         (entry, place)
     });
-    // All are written first, since the manager waits for a file that is new.
+    // The manager waits before it reads a newly written file, so write all files first.
     for (number, (entry, _)) in bad.iter().enumerate() {
         files.write(&format!("bad-{number}"), json!({"instances": [entry]}).to_string())?;
     }
@@ -244,6 +244,6 @@ fn the_schema_refuses_the_entries_that_the_manager_refuses_and_no_others() -> Re
         let error = read(&files.path(&format!("bad-{number}"))).unwrap_err().to_string();
         assert!(error.contains("cannot use the inventory"), "{entry}: {error}");
     }
-    // Another provider never reads them.
+    // Other providers do not read the instances, so the schema does not check them.
     render_with("hetzner", &[bad[0].0.clone()]).map(drop)
 }

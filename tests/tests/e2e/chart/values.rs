@@ -1,4 +1,4 @@
-//! The values that place, name and label the pods.
+//! Tests the values that control the pods' placement, names and labels.
 
 use super::*;
 
@@ -9,7 +9,8 @@ fn digest() -> String {
     format!("sha256:{}", "0f".repeat(32))
 }
 
-/// Some of the text would be no string in YAML without quotes.
+/// Returns values that an operator might set. Some strings would parse as a boolean or a number if
+/// the chart did not quote them.
 pub fn of_an_operator() -> Value {
     json!({
         "commonLabels": {"team": "no", "cost": "0123", "tier": "common"},
@@ -33,7 +34,8 @@ fn pod_spec(values: &Value) -> Result<Value> {
         .clone())
 }
 
-/// Helm takes a null for a value that is absent.
+/// Removes the values that the first release lacked, as `--reuse-values` would. Helm treats a null
+/// value as absent.
 fn as_reused_from_the_first_release(mut values: Value) -> Value {
     for newer in [
         "fullnameOverride",

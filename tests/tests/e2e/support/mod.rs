@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 pub use serde_json::{Value, json};
 pub use tests::{ControlPlane, Kube, Kubelets, Manager, User, eventually, holds_for, objects::*};
 
-/// For tests that wait for a Lease to expire.
+/// Flags for short Lease timings, for tests that wait for a Lease to expire.
 pub const SHORT_LEASES: [&str; 3] = [
     "--leader-elect-lease-duration=5s",
     "--leader-elect-renew-deadline=4s",
@@ -21,13 +21,15 @@ pub const SHORT_LEASES: [&str; 3] = [
 
 static IDLE: Mutex<Vec<ControlPlane>> = Mutex::new(Vec::new());
 
-/// An empty control plane for one test alone. Emptying a used one is quicker than starting one, so
-/// a test that leaves more behind than the kinds below must start its own.
+/// Lends an empty control plane to one test. Control planes are reused, because emptying one is
+/// faster than starting one. A test that leaves behind other kinds of object than those that
+/// [`lend`] deletes must start its own.
 pub fn empty_cluster() -> Result<Lent> {
     lend(&IDLE, &[], |_| Ok(()))
 }
 
-/// The same from another pool, whose control planes are prepared once and emptied of `kinds` too.
+/// Lends a control plane from `pool`. A new control plane is passed to `prepare` once. A reused one
+/// is emptied of `kinds` as well as the common kinds.
 pub fn lend(
     pool: &'static Mutex<Vec<ControlPlane>>,
     kinds: &[&str],
@@ -75,12 +77,14 @@ impl Drop for Lent {
     }
 }
 
-/// The path in an environment variable. A test that needs one is ignored without it: see `build.rs`.
+/// Returns the path in an environment variable. `build.rs` causes a test that needs the variable to
+/// be ignored if it is not set.
 pub fn upstream(variable: &str) -> Result<PathBuf> {
     env::var_os(variable).map(PathBuf::from).with_context(|| format!("{variable} is not set"))
 }
 
-/// Names and specs of pods with sidecars, overhead and the like. Creates their RuntimeClasses.
+/// Returns the names and specs of sample pods with sidecars, overhead and similar features, and
+/// creates their RuntimeClasses.
 pub fn measured_pod_specs(kube: &Kube, prefix: &str) -> Result<Vec<(String, Value)>> {
     let cases = include_str!("../../../../shared-informers/testdata/pod-usage.json");
     let spec = |(mut case, number): (Value, u32)| {
@@ -110,7 +114,8 @@ pub fn wait_for_eviction(kube: &Kube, pod: &str) -> Result<()> {
     })
 }
 
-/// Does what Kubernetes' taint eviction does: sets the condition, and deletes as its user.
+/// Evicts a pod as Kubernetes' taint eviction controller does: sets the `DisruptionTarget`
+/// condition, and deletes the pod as that controller's user.
 pub fn evict_for_taint(cluster: &ControlPlane, pod: &str) -> Result<Value> {
     let condition =
         json!({"type": "DisruptionTarget", "status": "True", "reason": "DeletionByTaintManager"});
@@ -130,7 +135,8 @@ pub fn wait_for_taints(kube: &Kube, node: &str, expected: &[&str]) -> Result<Val
     })
 }
 
-/// Makes the API server refuse to create objects of a type, until the configurations are deleted.
+/// Makes the API server refuse to create objects of a type, until the webhook configurations are
+/// deleted.
 pub fn refuse_creation(
     cluster: &ControlPlane,
     group: &str,
@@ -140,7 +146,7 @@ pub fn refuse_creation(
     refuse(cluster, group, resource, &["CREATE"], move |_| Some(message))
 }
 
-/// The same for every write to one object and its status, by anyone but the test itself.
+/// Makes the API server refuse every write to one object and its status, except the test's own.
 pub fn refuse_writes(
     cluster: &ControlPlane,
     group: &str,

@@ -10,7 +10,8 @@ pub struct Planned {
     pub stderr: String,
 }
 
-/// Runs a manager's command line as `plan`, with even the newest objects unless `flags` say otherwise.
+/// Runs `plan` with a manager's command line. Even the newest objects are included, unless `flags`
+/// set a minimum age.
 pub fn plan(command: &mut Command, flags: &[&str]) -> Result<Planned> {
     let ended = command.args(["plan", "--min-age=0"]).args(flags).stdin(Stdio::null()).output()?;
     Ok(Planned {

@@ -1,4 +1,4 @@
-//! Stands between the manager and the real API server, and breaks things on request.
+//! An HTTP proxy between the manager and the real API server that injects faults.
 
 use std::sync::Arc;
 
@@ -23,19 +23,19 @@ use super::server::{Server, answer};
 #[derive(Clone, Copy, PartialEq)]
 pub enum Fault {
     None,
-    /// Ends all open answers, and refuses new watches.
+    /// Ends all open responses, and refuses new watches.
     CutWatches,
-    /// Open answers stall for ever, and so do new requests.
+    /// Stalls all open responses and new requests forever.
     Silence,
-    /// Only the stores' samples stall for ever.
+    /// Stalls only the sample lists that stores use to detect drift.
     LoseSamples,
-    /// Half of all requests get 429 or 500. Some of the 500s have taken effect all the same.
+    /// Fails half of all requests with 429 or 500. Some requests that get 500 still take effect.
     Storm,
-    /// Requests whose path has this text wait this long before they are passed on.
+    /// Delays the requests whose path contains this text by this duration.
     Slow(&'static str, std::time::Duration),
-    /// Asks the API server for JSON, whatever the client would like.
+    /// Requests JSON from the API server, whatever the client accepts.
     JsonOnly,
-    /// Answers to lists from the server's cache break off after 100 kB.
+    /// Cuts off lists from the API server's cache after 100 kB.
     CutCachedLists,
 }
 
@@ -46,9 +46,9 @@ pub struct Proxy {
 
 struct State {
     fault: Fault,
-    /// The resource whose watch events wait.
+    /// The resource whose watch events are being delayed.
     held_back: watch::Sender<Option<&'static str>>,
-    /// Resources, and the other server that gets their watches and their lists from a cache.
+    /// Resources whose watches and cached lists go to another API server, and that server.
     diversion: Option<(&'static [&'static str], Arc<Web>)>,
     cut: CancellationToken,
     silenced: CancellationToken,
@@ -82,12 +82,12 @@ impl Proxy {
         Ok(Self { server: Server::route(None, Router::new().fallback(serve))?, state })
     }
 
-    /// The flag that sends a manager through the proxy.
+    /// Returns the flag that makes a manager connect through the proxy.
     pub fn flag(&self) -> String {
         format!("--master={}", self.server.url)
     }
 
-    /// A client that goes through the proxy.
+    /// Returns a client that connects through the proxy.
     pub fn api(&self, cluster: &ControlPlane, registry: &Registry) -> Result<Api> {
         let mut config = kube::Config::new(self.server.url.parse()?);
         (config.root_cert, config.auth_info.token) =
@@ -96,12 +96,12 @@ impl Proxy {
         Api::new(config, registry).map_err(|error| anyhow!(error))
     }
 
-    /// Of the answers since the last call.
+    /// Returns the content types of the responses since the last call.
     pub fn take_content_types(&self) -> Vec<String> {
         std::mem::take(&mut self.state.lock().content_types)
     }
 
-    /// The `Accept` header of each request that had this in its path and query.
+    /// Returns the `Accept` header of each request whose path and query contain `part`.
     pub fn accepts(&self, part: &str) -> Vec<String> {
         let state = self.state.lock();
         state.accepts.iter().filter(|(uri, _)| uri.contains(part)).map(|it| it.1.clone()).collect()
@@ -112,8 +112,9 @@ impl Proxy {
         self.state.lock().held_back.send_replace(Some(resource));
     }
 
-    /// Until the next [`set`](Self::set), another API server gets the requests for some resources that
-    /// it can answer without etcd. A balancer may do that, at worst.
+    /// Diverts the watches and cached lists of some resources to another API server, until the next
+    /// [`set`](Self::set). That server can answer them without etcd, so this is the worst that a
+    /// load balancer can do.
     pub fn divert(
         &self,
         resources: &'static [&'static str],

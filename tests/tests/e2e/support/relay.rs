@@ -1,4 +1,5 @@
-//! A TCP proxy: a balancer that can change servers, or a link that is slow or can stall.
+//! A TCP proxy that acts as a load balancer with a changeable backend, or as a slow or stalled
+//! link.
 
 use std::{
     sync::{
@@ -18,7 +19,7 @@ use tokio::{
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 pub struct Relay {
-    /// Its host and port.
+    /// The host and port that the relay listens on.
     pub address: String,
     backend: watch::Sender<Option<String>>,
     stalled: CancellationToken,
@@ -26,7 +27,7 @@ pub struct Relay {
     _stop: DropGuard,
 }
 
-/// From the backend to the clients. All connections share its rate.
+/// The link from the backend to the clients. All connections share its rate limit.
 struct WayBack {
     bytes_per_second: Option<u32>,
     turn: Mutex<()>,
@@ -62,7 +63,8 @@ impl Relay {
         Ok(relay)
     }
 
-    /// For new connections. Open ones stay where they are, and with no backend new ones are closed.
+    /// Sets the backend for new connections, and leaves open connections as they are. With `None`,
+    /// new connections are closed.
     pub fn send_to(&self, backend: Option<&str>) {
         self.backend.send_replace(backend.map(|url| url.trim_start_matches("https://").into()));
     }
@@ -71,7 +73,7 @@ impl Relay {
         self.way_back.bytes.load(Ordering::Relaxed)
     }
 
-    /// From now on connections stay open and carry nothing.
+    /// Stops forwarding data, but keeps the connections open.
     pub fn stall(&self) {
         self.stalled.cancel();
     }

@@ -11,7 +11,7 @@ pub fn instances() -> Value {
     ])
 }
 
-/// The flags that give a manager the sample's inventory.
+/// Returns the flags that make a manager use the sample's inventory.
 pub fn flags(cluster: &ControlPlane) -> Result<[String; 2]> {
     let inventory =
         cluster.files.write("inventory", json!({"instances": instances()}).to_string())?;
@@ -71,8 +71,8 @@ pub fn wait_until_done(kube: &Kube) -> Result<()> {
     kube.wait_for("Node", "gpu-3", POOL_OF_NODE, "gpus").map(drop)
 }
 
-/// Checks that the manager asked to delete only what the sample has for that, HyperNodes, and
-/// groups whose pods are gone.
+/// Checks that the manager tried to delete only the Node `scrapped`, HyperNodes, and PodGroups
+/// whose pods are gone.
 pub fn check_deletions(cluster: &ControlPlane) -> Result<()> {
     let pods = cluster.kube.list("Pod")?;
     let is_unused =

@@ -1,4 +1,4 @@
-//! A loopback server for stand-ins.
+//! A loopback HTTP server for mock services.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ pub struct Server {
 }
 
 impl Server {
-    /// If `handler` gives no response, the request is never answered.
+    /// Starts a server. If `handler` returns no response, the request hangs forever.
     pub fn start(
         tls: Option<&Certificate>,
         handler: impl Fn(&Parts, &[u8]) -> Option<Response> + Send + Sync + 'static,

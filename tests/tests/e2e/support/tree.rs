@@ -1,4 +1,4 @@
-//! The HyperNodes as the scheduler would read them.
+//! Reads and checks the HyperNode tree as the scheduler would see it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
