@@ -1,6 +1,4 @@
-//! Sudden work, for programs that make PodGroups and HyperNodes.
-
-use std::time::Instant;
+//! Sudden work for programs that create PodGroups and HyperNodes.
 
 use anyhow::{Context, Result};
 use serde_json::json;
@@ -9,39 +7,32 @@ use tests::{objects::*, register_webhooks, unregister_webhooks};
 
 use crate::{
     bench::{Bench, in_arena, wait_until},
-    contender::Running,
+    contender::{Role, Running},
     full_size::{full_pod, node_name},
 };
 
 pub fn measure(bench: &Bench<'_>, running: &Running) -> Result<()> {
-    let (cluster, runs, size) =
-        (&bench.cluster, bench.flags.runs, (bench.flags.pods / 3).min(1000));
-    let kube = &cluster.kube;
-    for _ in 0..runs {
-        let pods =
-            Vec::from_iter((0..size).map(|n| full_pod(pod(&format!("bare-{n}"), in_arena()), n)));
-        time(bench, running, &format!("{size} bare pods"), || {
-            kube.create_all(pods)?;
-            wait_for_groups(bench, size, size)
-        })?;
-    }
+    let (cluster, kube, size) = (&bench.cluster, &bench.cluster.kube, bench.burst_size());
+    let pods =
+        Vec::from_iter((0..size).map(|n| full_pod(pod(&format!("bare-{n}"), in_arena()), n)));
+    bench.time(running, &format!("{size} bare pods, until all have PodGroups"), || {
+        kube.create_all(pods)?;
+        wait_for_groups(bench, size, size)
+    })?;
+    bench.clear_arena()?;
 
-    // One move more if need be, so that the next program finds the Node where it was.
-    for run in 0..runs.next_multiple_of(2) {
-        let (rack, neighbour) = if run % 2 == 0 { ("r1", 20) } else { ("r0", 1) };
-        time(bench, running, "One Node moves", || {
+    // The Node moves there and back, so that the next program finds it where it was.
+    for (rack, neighbour) in [("r1", 20), ("r0", 1)] {
+        bench.time(running, "One Node moves to the next rack", || {
             kube.patch("Node", &node_name(0), labelled(json!({"example.com/rack": rack})))?;
-            let wanted = leaves_of(bench, neighbour);
-            wanted.first().context("the Nodes are in no leaf")?;
-            wait_until(
-                "the Node to move",
-                || Ok(leaves_of(bench, 0) == leaves_of(bench, neighbour)),
-            )
+            leaves_of(bench, neighbour).first().context("the Nodes are in no leaf HyperNode")?;
+            let has_moved = || Ok(leaves_of(bench, 0) == leaves_of(bench, neighbour));
+            wait_until("the Node to move", has_moved)
         })?;
     }
 
     let _kubernetes = cluster.start_controllers("deployment,replicaset", &[])?;
-    if let Some(manager) = running.manager() {
+    if running.role == Role::EveryController {
         let webhook = json!({
             "path": "/pods/podgroup",
             "mutating": true,
@@ -49,7 +40,7 @@ pub fn measure(bench: &Bench<'_>, running: &Running) -> Result<()> {
             "resource": "pods",
             "operations": ["CREATE"],
         });
-        let url = format!("https://{}", manager.listener("--webhook-address")?);
+        let url = format!("https://{}", running.manager()?.listener("--webhook-address")?);
         register_webhooks(cluster, &url, &[webhook])?;
     }
     let deploy = |size| {
@@ -59,34 +50,13 @@ pub fn measure(bench: &Bench<'_>, running: &Running) -> Result<()> {
         kube.create(deployment)?;
         wait_for_groups(bench, size, 1)
     };
-    // Not timed: Kubernetes' controllers first go through every ReplicaSet.
+    // This one is not timed, because Kubernetes' controllers first go through every ReplicaSet.
     deploy(1)?;
-    bench.wait_for_no_requests()?;
     bench.clear_arena()?;
-    for _ in 0..runs {
-        time(bench, running, &format!("A Deployment of {size} pods"), || deploy(size))?;
-    }
+    let name = format!("A Deployment of {size} pods, until all are in its PodGroup");
+    bench.time(running, &name, || deploy(size))?;
+    bench.clear_arena()?;
     unregister_webhooks(cluster)
-}
-
-fn time(
-    bench: &Bench<'_>,
-    running: &Running,
-    name: &str,
-    work: impl FnOnce() -> Result<()>,
-) -> Result<()> {
-    bench.cluster.forget_requests()?;
-    let (started, api_server) = (Instant::now(), bench.api_server()?);
-    let cpu_before = api_server.cpu_seconds()?;
-    work()?;
-    let cpu = api_server.cpu_seconds()? - cpu_before;
-    bench.record(running, &format!("{name}: time"), "s", started.elapsed().as_secs_f64());
-    bench.record(running, &format!("{name}: the API server's CPU"), "s", cpu);
-    let requests = bench.wait_for_no_requests()?;
-    let writes = requests.iter().filter(|request| request.is_write()).count();
-    bench.record(running, &format!("{name}: writes"), "", writes as f64);
-    bench.record(running, &format!("{name}: reads"), "", (requests.len() - writes) as f64);
-    bench.clear_arena()
 }
 
 fn wait_for_groups(bench: &Bench<'_>, pods: u32, groups: u32) -> Result<()> {

@@ -13,7 +13,7 @@ use crate::{
     full_size::node_name,
 };
 
-/// Before the first start, when every group and HyperNode is still to be made.
+/// Runs before the first start, when no PodGroup or HyperNode exists yet.
 pub fn measure_first_plan(bench: &Bench<'_>, ours: &Contender) -> Result<()> {
     time(bench, ours, "plan, before the first start", "plan --min-age=0", "+ create PodGroup")
 }
@@ -58,6 +58,6 @@ fn time(
     let seconds = started.elapsed().as_secs_f64();
     let [text, errors] = [&ended.stdout, &ended.stderr].map(|bytes| String::from_utf8_lossy(bytes));
     ensure!(ended.status.code() != Some(1) && text.contains(expected), "{what}:\n{text}{errors}");
-    bench.report.record(0, &format!("Time to {what}"), "s", seconds);
+    bench.report.record(&ours.name, &format!("Commands: {what}"), "s", seconds);
     Ok(())
 }

@@ -5,11 +5,11 @@ use std::ops::Range;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use shared_informers::{Owner, Scope, records::REPLICA_SETS};
-use tests::{ControlPlane, Kube, objects::*, runtime};
+use tests::{BATCH_KINDS, ControlPlane, Kube, batch, objects::*, runtime};
 
 use crate::{bench::ARENA, full_size::*};
 
-/// Where Volcano looks by default.
+/// The namespace and name of the ConfigMap from which Volcano reads its discovery settings.
 pub const DISCOVERY: [&str; 2] = ["volcano-system", "volcano-controller-configmap"];
 pub const INVENTORY: &str = "inventory";
 pub const PODS_PER_OWNER: u32 = 10;
@@ -28,6 +28,10 @@ pub fn prepared_cluster(nodes: u32) -> Result<ControlPlane> {
         label_discovery(),
         json!({"metadata": {"namespace": namespace, "name": name}}),
     ))?;
+    cluster.install_crds(&BATCH_KINDS)?;
+    // Volcano's scheduler creates these two when it starts.
+    kube.create(batch::object("Queue", "root", json!({"weight": 1})))?;
+    kube.create(batch::object("Queue", "default", json!({"weight": 1, "parent": "root"})))?;
     let instance = |number| json!({"name": node_name(number), "addresses": addresses(number)});
     let inventory = json!({"instances": Vec::from_iter((0..nodes).map(instance))});
     cluster.files.write(INVENTORY, inventory.to_string())?;
@@ -89,18 +93,18 @@ pub fn lease(number: u32) -> Value {
     })
 }
 
-/// With its namespace.
+/// Returns `namespace/name`.
 pub fn pod_name(number: u32) -> String {
     let owner = number / PODS_PER_OWNER;
     format!("{}/{}-{:05}", namespace_of(owner), owner_name(owner), number % PODS_PER_OWNER)
 }
 
-/// As long as a Deployment would make it, and in the order of the numbers.
+/// The name is as long as one that a Deployment generates, and sorts by its number.
 fn owner_name(number: u32) -> String {
     format!("application-{number:010}")
 }
 
-fn namespace_of(owner: u32) -> String {
+pub fn namespace_of(owner: u32) -> String {
     format!("team-{}", owner % NAMESPACES)
 }
 

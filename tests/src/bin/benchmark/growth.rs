@@ -1,7 +1,7 @@
-//! What ten times the size costs. One thing grows at a time, from small objects, under a manager
-//! that is already running: that is when work that is repeated for each arrival shows.
+//! What ten times the size costs. Each size gets a new cluster, and its objects arrive while the
+//! manager runs, because that exposes work that is repeated for each arrival.
 
-use std::{ops::Range, thread::sleep};
+use std::{thread::sleep, time::Instant};
 
 use anyhow::Result;
 use serde_json::json;
@@ -9,15 +9,19 @@ use tests::{Kube, objects::*};
 
 use crate::{
     Flags,
-    bench::wait_for_no_requests,
+    bench::{wait_for_no_requests, wait_until},
     contender::Contender,
     fill::{self, lease},
     full_size::{node_name, small_node},
+    jobs::{PODS_PER_SMALL_JOB, finishing_job},
     report::Report,
+    stand_in::StandIn,
 };
 
 #[derive(Clone, Copy, PartialEq)]
 enum Dimension {
+    Jobs,
+    PodsInJob,
     Nodes,
     Pods,
     Group,
@@ -26,53 +30,68 @@ enum Dimension {
 
 pub fn measure(flags: &Flags, ours: &Contender, report: &Report) -> Result<()> {
     let dimensions = [
+        (Dimension::Jobs, flags.jobs / 2, "Jobs"),
+        (Dimension::PodsInJob, flags.pods / 6, "pods in one Job"),
         (Dimension::Nodes, flags.nodes, "Nodes"),
         (Dimension::Pods, flags.pods, "pods"),
-        (Dimension::Group, flags.pods / 3, "pods in a group"),
-        (Dimension::Pool, flags.nodes, "Nodes in a pool"),
+        (Dimension::Group, flags.pods / 3, "pods in one PodGroup"),
+        (Dimension::Pool, flags.nodes, "Nodes in one pool"),
     ];
-    for (dimension, size, name) in (0..flags.runs).flat_map(|_| dimensions) {
-        let cluster = fill::prepared_cluster(if dimension == Dimension::Nodes { size } else { 0 })?;
-        // Every pod whose eviction is held is then looked at twice in a window.
-        let timeout = format!("--node-alive-timeout={}ms", flags.window.as_millis() * 2);
-        let running = ours.start(&cluster, &[&timeout])?;
-        let usage = running.usage();
-        let grow = |range| -> Result<_> {
-            dimension.add(&cluster.kube, range, flags)?;
-            wait_for_no_requests(&cluster)?;
-            let mut cpu = usage.cpu_seconds()?;
-            // A pool that is cut off is standing work, so its cost is that of a fixed time.
-            if dimension == Dimension::Pool {
-                sleep(flags.window);
-                cpu = usage.cpu_seconds()? - cpu;
+    let dimensions = dimensions.into_iter().filter(|(_, size, _)| *size >= 10);
+    for (dimension, size, name) in (0..flags.runs).flat_map(|_| dimensions.clone()) {
+        for (column, count) in [("Small", size / 10), ("Large", size)] {
+            for (measure, unit, value) in dimension.measure(count, flags, ours)? {
+                let measure = format!("Growth: {measure}, for {} and {size} {name}", size / 10);
+                report.record(column, &measure, unit, value);
             }
-            Ok((cpu, usage.peak_mib()?))
-        };
-        let (small, large) = (grow(0..size / 10)?, grow(size / 10..size)?);
-        let name = format!("From {} to {size} {name}", size / 10);
-        println!(
-            "{name}: {:.3} and {:.3} s of CPU, {:.1} and {:.1} MiB",
-            small.0, large.0, small.1, large.1
-        );
-        report.record(running.column, &format!("{name}: CPU"), "times", large.0 / small.0);
-        report.record(running.column, &format!("{name}: peak memory"), "times", large.1 / small.1);
+        }
     }
     Ok(())
 }
 
 impl Dimension {
-    fn add(self, kube: &Kube, numbers: Range<u32>, flags: &Flags) -> Result<()> {
+    fn measure(
+        self,
+        count: u32,
+        flags: &Flags,
+        ours: &Contender,
+    ) -> Result<[(&'static str, &'static str, f64); 3]> {
+        let cluster = fill::prepared_cluster(if self == Self::Nodes { count } else { 0 })?;
+        // With this timeout, every pod whose eviction is held is rechecked twice in a window.
+        let timeout = format!("--node-alive-timeout={}ms", flags.window.as_millis() * 2);
+        let running = ours.start(&cluster, &[&timeout])?;
+        let (manager, usage) = (running.manager()?, running.usage());
+        wait_until("the manager to be ready", || Ok(manager.web.get("/readyz").is_ok()))?;
+
+        let (started, mut cpu_before) = (Instant::now(), usage.cpu_seconds()?);
+        self.add(&cluster.kube, count, flags)?;
+        let time = started.elapsed().as_secs_f64();
+        wait_for_no_requests(&cluster)?;
+        // A pool that is cut off is ongoing work, so its CPU is measured over a fixed time.
+        if self == Self::Pool {
+            cpu_before = usage.cpu_seconds()?;
+            sleep(flags.window);
+        }
+        let cpu = usage.cpu_seconds()? - cpu_before;
+        Ok([("Time", "s", time), ("CPU", "s", cpu), ("Peak memory", "MiB", usage.peak_mib()?)])
+    }
+
+    fn add(self, kube: &Kube, count: u32, flags: &Flags) -> Result<()> {
+        let run_jobs = |jobs, pods| {
+            let stand_in = StandIn::start(kube, flags.nodes)?;
+            kube.create_all((0..jobs).map(|n| finishing_job(&format!("job-{n}"), pods, n)))?;
+            wait_until("the Jobs to complete", || Ok(stand_in.jobs_in("Completed", "") == jobs))
+        };
         match self {
-            Self::Nodes => kube.create_all(numbers.flat_map(|n| [small_node(n), lease(n)])),
-            Self::Pods => fill::with_pods(kube, numbers, flags.nodes, |pod, _| pod),
+            Self::Jobs => run_jobs(count, PODS_PER_SMALL_JOB),
+            Self::PodsInJob => run_jobs(1, count),
+            Self::Nodes => kube.create_all((0..count).flat_map(|n| [small_node(n), lease(n)])),
+            Self::Pods => fill::with_pods(kube, 0..count, flags.nodes, |pod, _| pod),
             Self::Group => {
-                if numbers.start == 0 {
-                    kube.create(workload("ReplicaSet", "gang", flags.pods, json!({})))?;
-                }
-                let owner = owned_by(&kube.get("ReplicaSet", "gang")?);
-                kube.create_all(numbers.map(|n| pod(&format!("gang-{n}"), owner.clone())))
+                let owner = kube.create(workload("ReplicaSet", "gang", flags.pods, json!({})))?;
+                kube.create_all((0..count).map(|n| pod(&format!("gang-{n}"), owned_by(&owner))))
             }
-            Self::Pool => numbers.into_iter().try_for_each(|n| add_to_cut_off_pool(kube, n)),
+            Self::Pool => (0..count).try_for_each(|n| add_to_cut_off_pool(kube, n)),
         }
     }
 }

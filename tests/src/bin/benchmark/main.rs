@@ -1,132 +1,86 @@
-//! `cargo benchmark`: the manager beside its peers, one after the other on one full cluster.
+//! `cargo benchmark`: measures the manager and the programs that it replaces on one large cluster.
 
 mod bench;
 mod bursts;
+mod chart;
 mod churn;
 mod commands;
 mod contender;
 mod fill;
+mod flags;
 mod full_size;
 mod growth;
+mod hosted;
+mod jobs;
 mod load;
 mod relist;
 mod report;
+mod stand_in;
 mod start;
 mod steady;
 mod trickle;
 mod webhooks;
 
-use std::{path::PathBuf, time::Duration};
+use std::{fs, path::PathBuf};
 
-use anyhow::Result;
-use clap::{Parser, ValueEnum, value_parser};
-use controllers_framework::input::positive_duration;
+use anyhow::{Context, Result};
+use clap::Parser;
 
-use self::{bench::Bench, contender::Contender, report::Report};
-
-/// Fills a local control plane, and measures this manager and its peers on it
-#[derive(Parser)]
-#[command(name = "cargo benchmark")]
-struct Flags {
-    /// How many Nodes, each with a Lease
-    #[arg(long, default_value = "5000", value_parser = value_parser!(u32).range(40..=5000))]
-    nodes: u32,
-
-    /// How many pods. Ten share a ReplicaSet, and a quarter are Volcano's
-    #[arg(long, default_value = "30000", value_parser = value_parser!(u32).range(300..=150_000))]
-    pods: u32,
-
-    /// A peer besides kube-controller-manager: a shell command that reads $KUBECONFIG. Repeatable
-    #[arg(long, value_name = "COMMAND")]
-    peer: Vec<String>,
-
-    /// The parts to run, comma-separated [default: all]
-    #[arg(long, value_name = "PART", value_delimiter = ',')]
-    only: Vec<Part>,
-
-    /// How many times each figure is measured. The table has the median
-    #[arg(long, value_name = "N", default_value = "3", value_parser = value_parser!(u32).range(1..=99))]
-    runs: u32,
-
-    /// How long each steady load lasts
-    #[arg(long, value_name = "DURATION", default_value = "20s", value_parser = positive_duration)]
-    window: Duration,
-
-    /// How long pods come and go
-    #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = positive_duration)]
-    churn: Duration,
-
-    /// The manager to measure [default: a release build of this checkout]
-    #[arg(long, value_name = "FILE")]
-    binary: Option<PathBuf>,
-
-    /// Another build of the manager to measure beside it, such as the last release
-    #[arg(long, value_name = "FILE")]
-    baseline: Option<PathBuf>,
-
-    /// Leave the cluster up until Ctrl-C, and print how to start the manager, for a profiler
-    #[arg(long)]
-    keep: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Part {
-    /// Memory, CPU and time from start to ready
-    Start,
-    /// The same on a cluster where nothing changes, which costs more on an old etcd
-    IdleStart,
-    /// The time that plan and explain take
-    Commands,
-    /// CPU under Lease renewals and pod updates
-    Steady,
-    /// Bare pods, a large Deployment, and a Node that moves
-    Bursts,
-    /// The webhooks' latency
-    Webhooks,
-    /// Memory while every store is listed again
-    Relist,
-    /// Memory while pods with ever-new names come and go
-    Churn,
-    /// CPU and memory at ten times the size, on clusters of their own
-    Growth,
-}
-
-impl Flags {
-    fn has(&self, part: Part) -> bool {
-        self.only.is_empty() || self.only.contains(&part)
-    }
-}
+use self::{
+    bench::Bench,
+    contender::{Contender, Role},
+    flags::{Flags, Part},
+    report::Report,
+};
 
 fn main() -> Result<()> {
     let flags = Flags::parse();
-    let binary = match &flags.binary {
-        Some(binary) => std::path::absolute(binary)?,
-        None => {
-            println!("Building the release binary");
-            tests::build(
-                "--bin=controller-manager",
-                &["--release", "--package=controller-manager"],
-            )?
-        }
+    let build = |program: &str, given: Option<&PathBuf>, arguments: &str| {
+        given.cloned().map_or_else(|| build_release(program, arguments), Ok)
     };
-    let contenders = Contender::all(&binary, flags.baseline.as_deref(), &flags.peer)?;
-    let report = Report::new(&contenders);
-    if flags.has(Part::Growth) {
-        growth::measure(&flags, &contenders[0], &report)?;
-    }
-    if flags.only == [Part::Growth] {
-        print!("\n{report}");
-        return Ok(());
-    }
+    let of_manager = "--package=controller-manager";
+    let manager = build("controller-manager", flags.binary.as_ref(), of_manager)?;
+    let drop_in = build(
+        "controller-manager",
+        flags.drop_in.as_ref().or(flags.binary.as_ref()),
+        &format!(
+            "{of_manager} --no-default-features --features=volcano --target-dir=target/drop-in"
+        ),
+    )?;
+    let pod_watchers = flags
+        .has(Part::Hosted)
+        .then(|| build("pod-watchers", flags.pod_watchers.as_ref(), "--package=tests"));
+    let pod_watchers = pod_watchers.transpose()?;
 
-    let mut bench = Bench::new(&flags, &report)?;
-    let outcome = compare(&mut bench, &contenders);
-    // Also after a failure: what was measured until then took long.
-    print!("\n{report}");
+    let contenders = Contender::selected(&flags, &manager, &drop_in)?;
+    let (manager, report) = (Contender::new(Role::EveryController, &manager), Report::default());
+    let mut kept = None;
+    let mut measure = || {
+        if flags.has(Part::Growth) {
+            growth::measure(&flags, &manager, &report)?;
+        }
+        if flags.only == [Part::Growth] {
+            return Ok(());
+        }
+        let bench = kept.insert(Bench::new(&flags, &report)?);
+        settle(bench, &manager)?;
+        compare(bench, &contenders)?;
+        pod_watchers.as_ref().map_or(Ok(()), |program| hosted::measure(bench, program))
+    };
+    let outcome = measure();
+    // The figures so far took long to get, so they are printed even after a failure.
+    print!("{report}");
     outcome?;
-    if flags.keep {
-        println!("\nThe cluster stays up until Ctrl-C. To start the manager on it:");
-        println!("{:?}", contenders[0].command(&bench.cluster)?);
+
+    if let Some(file) = &flags.chart {
+        let drawing = chart::draw(&report).context("cannot draw the chart")?;
+        fs::write(file, drawing).with_context(|| format!("cannot write {}", file.display()))?;
+    }
+    if let Some(bench) = kept.filter(|_| flags.keep) {
+        println!("\nThe cluster stays up until Ctrl-C. These commands start the programs on it:");
+        for contender in &contenders {
+            println!("{:?}", contender.command(&bench.cluster)?);
+        }
         loop {
             std::thread::park();
         }
@@ -134,50 +88,67 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-fn compare(bench: &mut Bench<'_>, contenders: &[Contender]) -> Result<()> {
-    let flags = bench.flags;
-    let command_runs = || (0..flags.runs).filter(|_| flags.has(Part::Commands));
-    command_runs().try_for_each(|_| commands::measure_first_plan(bench, &contenders[0]))?;
-    start::measure_first(bench, &contenders[0])?;
-    command_runs().try_for_each(|_| commands::measure(bench, &contenders[0]))?;
-    // Taking turns, so that a drift in the machine's speed favours nobody.
-    for _ in (0..flags.runs).filter(|_| flags.has(Part::Start)) {
-        contenders.iter().try_for_each(|contender| start::measure(bench, contender))?;
-    }
-    for _ in (0..flags.runs).filter(|_| flags.has(Part::IdleStart)) {
-        start::measure_idle(bench, &contenders[0])?;
-    }
-    // Ours last, since it restarts the API server.
-    contenders.iter().rev().try_for_each(|contender| put_to_work(bench, contender))
+fn build_release(program: &str, arguments: &str) -> Result<PathBuf> {
+    println!("Building {program} with --release {arguments}");
+    let arguments = Vec::from_iter(arguments.split(' ').chain(["--release"]));
+    tests::build(&format!("--bin={program}"), &arguments)
 }
 
-fn put_to_work(bench: &mut Bench<'_>, contender: &Contender) -> Result<()> {
+/// Has the manager create the PodGroups and HyperNodes and run the Jobs, so that every program
+/// finds the same settled cluster. The parts that measure only the manager run on the way.
+fn settle(bench: &Bench<'_>, manager: &Contender) -> Result<()> {
     let flags = bench.flags;
-    let shared_parts = [Part::Steady, Part::Bursts];
-    let own_parts = [Part::Webhooks, Part::Relist, Part::Churn];
-    let mut parts = shared_parts.iter().chain(own_parts.iter().filter(|_| contender.is_ours()));
-    if !parts.any(|part| flags.has(*part)) {
+    flags.runs_of(Part::Commands).try_for_each(|_| commands::measure_first_plan(bench, manager))?;
+    let running = start::measure_first(bench, manager)?;
+    jobs::fill(bench)?;
+    drop(running);
+    flags.runs_of(Part::Commands).try_for_each(|_| commands::measure(bench, manager))?;
+    flags.runs_of(Part::IdleStart).try_for_each(|_| start::measure_idle(bench, manager))
+}
+
+fn compare(bench: &mut Bench<'_>, contenders: &[Contender]) -> Result<()> {
+    let flags = bench.flags;
+    // The programs take turns, so that a drift in the machine's speed favours none of them.
+    for run in 0..flags.runs {
+        contenders.iter().try_for_each(|contender| put_to_work(bench, contender, run))?;
+    }
+    let with_role =
+        |role, part| contenders.iter().filter(move |it| it.role == role && flags.has(part));
+    with_role(Role::DropInUnlimited, Part::Churn).try_for_each(|it| churn::measure(bench, it))?;
+    // This comes last, because it restarts the API server.
+    with_role(Role::EveryController, Part::Relist).try_for_each(|it| relist::measure(bench, it))
+}
+
+/// Starts a program once, and puts it under each load that it can take.
+fn put_to_work(bench: &Bench<'_>, contender: &Contender, run: u32) -> Result<()> {
+    let flags = bench.flags;
+    let has_steady = flags.has(Part::Steady);
+    let has_jobs = flags.has(Part::Jobs) && contender.role.runs_under_volcanos_chart();
+    let has_webhooks = flags.has(Part::Webhooks) && contender.role == Role::EveryController;
+    if !(flags.has(Part::Start)
+        || flags.has(Part::Bursts)
+        || has_steady
+        || has_jobs
+        || has_webhooks)
+    {
         return Ok(());
     }
-    let (running, readiness) = start::start(bench, contender)?;
-    bench.wait_for_no_requests()?;
-    let runs_of = |part| (0..flags.runs).filter(move |_| flags.has(part));
-    runs_of(Part::Steady).try_for_each(|run| steady::measure(bench, &running, run))?;
-    if flags.has(Part::Bursts) && readiness.first_group_after.is_some() {
+    let (running, start) = start::measure(bench, contender)?;
+    let has_bursts = flags.has(Part::Bursts) && start.first_group_after.is_some();
+    if has_steady {
+        steady::measure(bench, &running, run)?;
+    }
+    if has_bursts {
         bursts::measure(bench, &running)?;
     }
-    bench.record(
-        &running,
-        "Peak memory after steady load and bursts",
-        "MiB",
-        running.usage().peak_mib()?,
-    );
-    if let Some(manager) = running.manager() {
-        runs_of(Part::Webhooks).try_for_each(|_| webhooks::measure(bench, &running, manager))?;
-        runs_of(Part::Relist).try_for_each(|_| relist::measure(bench, &running, manager))?;
-        if flags.has(Part::Churn) {
-            churn::measure(bench, &running)?;
-        }
+    if has_jobs {
+        jobs::measure(bench, &running)?;
+    }
+    if has_steady || has_bursts || has_jobs {
+        bench.record(&running, report::PEAK_AFTER_LOADS, "MiB", running.usage().peak_mib()?);
+    }
+    if has_webhooks {
+        webhooks::measure(bench, &running, running.manager()?)?;
     }
     Ok(())
 }

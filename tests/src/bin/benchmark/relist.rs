@@ -1,31 +1,32 @@
 //! Memory while every store is listed again, as it is after a restart of the API server.
 
+use std::{thread::sleep, time::Duration};
+
 use anyhow::Result;
-use tests::Manager;
 
 use crate::{
     bench::{Bench, wait_until},
-    contender::Running,
+    contender::Contender,
+    start,
 };
 
-pub fn measure(bench: &mut Bench<'_>, running: &Running, manager: &Manager) -> Result<()> {
+pub fn measure(bench: &mut Bench<'_>, ours: &Contender) -> Result<()> {
+    let (running, _) = start::start(bench, ours)?;
+    let (manager, usage) = (running.manager()?, running.usage());
     let lists_of =
         |resource| manager.metric("controller_manager_informer_lists_total", &[resource]);
-    let lists = || Ok::<_, anyhow::Error>((lists_of("\"pods\"")?, lists_of("\"nodes\"")?));
-    let (usage, before) = (running.usage(), lists()?);
-    usage.reset_peak()?;
-    let settled = usage.resident_mib()?;
-    bench.cluster.start_api_server()?;
-    wait_until("the relist", || {
-        std::thread::sleep(std::time::Duration::from_millis(500));
-        lists().map(|(pods, nodes)| pods > before.0 && nodes > before.1)
-    })?;
-    bench.wait_for_no_requests()?;
-    bench.record(
-        running,
-        "Relist: peak memory",
-        "times the settled size",
-        usage.peak_mib()? / settled,
-    );
+    let lists = || anyhow::Ok((lists_of("\"pods\"")?, lists_of("\"nodes\"")?));
+    for _ in 0..bench.flags.runs {
+        usage.reset_peak()?;
+        let before = lists()?;
+        bench.record(&running, "Relist: Memory before", "MiB", usage.resident_mib()?);
+        bench.cluster.start_api_server()?;
+        wait_until("the relist", || {
+            sleep(Duration::from_millis(500));
+            lists().map(|(pods, nodes)| pods > before.0 && nodes > before.1)
+        })?;
+        bench.wait_for_no_requests()?;
+        bench.record(&running, "Relist: Peak memory during it", "MiB", usage.peak_mib()?);
+    }
     Ok(())
 }

@@ -1,71 +1,91 @@
-//! Prints each figure as it comes, and their medians as a Markdown table.
+//! Prints each figure as it is measured, and at the end their medians as Markdown tables.
 
 use std::{cell::RefCell, fmt};
 
-use crate::contender::Contender;
+/// The measures that the chart shows. The text before a colon is the heading of a table.
+pub const PEAK_AT_START: &str = "Memory: Peak at a start";
+pub const PEAK_AFTER_LOADS: &str = "Memory: Peak after all loads";
+pub const CPU_TO_SETTLE: &str = "Start: CPU from start to settled";
+pub const API_SERVER_CPU_TO_SETTLE: &str = "Start: The API server's CPU for that start";
+pub const STEADY_CPU: &str = "Steady load: CPU";
 
-pub struct Report {
-    columns: Vec<String>,
-    rows: RefCell<Vec<Row>>,
-}
+#[derive(Default)]
+pub struct Report(RefCell<Vec<Sample>>);
 
-struct Row {
+struct Sample {
+    program: String,
     measure: String,
     unit: &'static str,
-    /// For each column, sorted.
-    samples: Vec<Vec<f64>>,
+    value: f64,
+}
+
+pub struct Figure {
+    pub value: f64,
+    unit: &'static str,
 }
 
 impl Report {
-    pub fn new(contenders: &[Contender]) -> Self {
-        let columns = contenders.iter().map(|contender| contender.name.clone()).collect();
-        Self { columns, rows: RefCell::default() }
+    pub fn record(&self, program: &str, measure: &str, unit: &'static str, value: f64) {
+        println!("{program}: {measure}: {}", Figure { value, unit });
+        let (program, measure) = (program.into(), measure.into());
+        self.0.borrow_mut().push(Sample { program, measure, unit, value });
     }
 
-    pub fn record(&self, column: usize, measure: &str, unit: &'static str, value: f64) {
-        println!("{}: {measure}: {} {unit}", self.columns[column], rounded(value));
-        let mut rows = self.rows.borrow_mut();
-        let at = rows.iter().position(|row| row.measure == measure).unwrap_or_else(|| {
-            let samples = vec![Vec::new(); self.columns.len()];
-            rows.push(Row { measure: measure.into(), unit, samples });
-            rows.len() - 1
-        });
-        rows[at].samples[column].push(value);
-        rows[at].samples[column].sort_by(f64::total_cmp);
+    pub fn median(&self, program: &str, measure: &str) -> Option<Figure> {
+        let all = self.0.borrow();
+        let mut samples =
+            Vec::from_iter(all.iter().filter(|it| it.program == program && it.measure == measure));
+        samples.sort_by(|a, b| a.value.total_cmp(&b.value));
+        let (upper, lower) = (samples.get(samples.len() / 2)?, samples[(samples.len() - 1) / 2]);
+        Some(Figure { value: f64::midpoint(upper.value, lower.value), unit: upper.unit })
     }
 }
 
-fn median(sorted: &[f64]) -> Option<f64> {
-    Some(f64::midpoint(*sorted.get(sorted.len() / 2)?, sorted[(sorted.len() - 1) / 2]))
+impl Sample {
+    fn table(&self) -> &str {
+        self.measure.split_once(": ").map_or("", |(table, _)| table)
+    }
 }
 
-/// About three digits.
-fn rounded(value: f64) -> String {
-    match value {
-        _ if value.fract() == 0.0 || value >= 100.0 => format!("{value:.0}"),
-        10.0.. => format!("{value:.1}"),
-        0.1.. => format!("{value:.2}"),
-        _ => format!("{value:.3}"),
+/// Each text once, in the order of its first appearance.
+fn distinct<'a>(texts: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
+    texts.fold(Vec::new(), |mut seen, text| {
+        seen.extend((!seen.contains(&text)).then_some(text));
+        seen
+    })
+}
+
+/// About three digits, and the unit.
+impl fmt::Display for Figure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let decimals = match self.value {
+            value if value.fract() == 0.0 || value >= 100.0 => 0,
+            10.0.. => 1,
+            0.1.. => 2,
+            _ => 3,
+        };
+        f.write_str(format!("{:.decimals$} {}", self.value, self.unit).trim_end())
     }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "| Measure | {} |", self.columns.join(" | "))?;
-        writeln!(f, "| --- |{}", " --- |".repeat(self.columns.len()))?;
-        for Row { measure, unit, samples } in &*self.rows.borrow() {
-            write!(f, "| {measure} |")?;
-            let ours = median(&samples[0]).filter(|ours| *ours > 0.0);
-            for (column, samples) in samples.iter().enumerate() {
-                if let Some(value) = median(samples) {
-                    write!(f, " {}", format!("{} {unit}", rounded(value)).trim_end())?;
-                    if let Some(ours) = ours.filter(|_| column > 0) {
-                        write!(f, " (×{:.1})", value / ours)?;
+        let all = self.0.borrow();
+        for table in distinct(all.iter().map(Sample::table)) {
+            let samples = || all.iter().filter(|sample| sample.table() == table);
+            let programs = distinct(samples().map(|sample| &*sample.program));
+            writeln!(f, "\n| {table} | {} |", programs.join(" | "))?;
+            writeln!(f, "| --- |{}", " --- |".repeat(programs.len()))?;
+            for measure in distinct(samples().map(|sample| &*sample.measure)) {
+                write!(f, "| {} |", measure.split_once(": ").map_or(measure, |(_, row)| row))?;
+                for program in &programs {
+                    match self.median(program, measure) {
+                        Some(figure) => write!(f, " {figure} |")?,
+                        None => write!(f, " |")?,
                     }
                 }
-                write!(f, " |")?;
+                writeln!(f)?;
             }
-            writeln!(f)?;
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! From start to ready, judged from outside and so in the same way for every program.
+//! From start to settled. This is judged from outside, so it is the same for every program.
 
 use std::{
     collections::VecDeque,
@@ -6,30 +6,31 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use tests::{Usage, objects::pod};
 
 use crate::{
-    bench::{Bench, in_arena, wait_until},
+    bench::{Bench, in_arena, is_work, wait_until},
     contender::{Contender, Running},
-    trickle,
+    report, trickle,
 };
 
 const QUIET_TIME: Duration = Duration::from_secs(1);
-/// Of one core.
+/// A process is quiet if it uses less than this share of one core.
 const QUIET_SHARE: f64 = 0.1;
 const SAMPLE_PERIOD: Duration = Duration::from_millis(100);
-/// After that, a program that is ready and has made no PodGroup is taken to make none.
+/// A program that has created no PodGroup this long after it settled is taken to create none.
 const WAIT_FOR_FIRST_GROUP: Duration = Duration::from_secs(3);
 
-pub struct Readiness {
+pub struct Start {
     cpu_seconds: f64,
     api_server_cpu_seconds: f64,
-    after: Duration,
+    settled_after: Duration,
+    writes: u32,
     pub first_group_after: Option<Duration>,
 }
 
-/// Says when a process has been nearly idle for a second.
+/// Detects when a process has been nearly idle for a second.
 struct QuietMeter {
     usage: Usage,
     samples: VecDeque<(Instant, f64)>,
@@ -52,57 +53,56 @@ impl QuietMeter {
     }
 }
 
-/// The start on a cluster with no group and no tree, which leaves it settled.
-pub fn measure_first(bench: &Bench<'_>, ours: &Contender) -> Result<()> {
+/// The first start on a cluster that has no PodGroup and no HyperNode yet.
+pub fn measure_first(bench: &Bench<'_>, ours: &Contender) -> Result<Running> {
     let running = ours.start(&bench.cluster, &[])?;
-    let manager = running.manager().context("this is a peer")?;
+    let manager = running.manager()?;
     // A long list is one request, so a silent audit log does not yet mean that the work is done.
-    wait_until("every pod to be stored, and the queues to be empty", || {
+    wait_until("the manager to be ready, and its queues to be empty", || {
         sleep(QUIET_TIME);
-        let stored = manager.metric("controller_manager_informer_objects", &["\"pods\""])?;
-        let is_running = manager.changes(&["podgroup"])? > 0.0;
+        let is_running =
+            manager.web.get("/readyz").is_ok() && manager.changes(&["podgroup"])? > 0.0;
         let is_done = is_running && manager.metric("workqueue_depth", &[])? == 0.0;
-        Ok(stored == f64::from(bench.flags.pods) && is_done && !bench.hypernodes.all().is_empty())
+        Ok(is_done && !bench.hypernodes.all().is_empty())
     })?;
     let writes = bench.wait_for_no_requests()?.iter().filter(|request| request.is_write()).count();
-    bench.record(&running, "First start: writes", "", writes as f64);
-    bench.record(&running, "First start: peak memory", "MiB", running.usage().peak_mib()?);
-    Ok(())
+    bench.record(&running, "First start: Writes", "", writes as f64);
+    bench.record(&running, "First start: Peak memory", "MiB", running.usage().peak_mib()?);
+    Ok(running)
 }
 
-pub fn measure(bench: &Bench<'_>, contender: &Contender) -> Result<()> {
-    let (running, readiness) = start(bench, contender)?;
+pub fn measure(bench: &Bench<'_>, contender: &Contender) -> Result<(Running, Start)> {
+    let (running, start) = start(bench, contender)?;
     let record = |measure, unit, value| bench.record(&running, measure, unit, value);
-    record("Start: peak memory", "MiB", running.usage().peak_mib()?);
-    record("Start: CPU", "s", readiness.cpu_seconds);
-    record("Start: the API server's CPU", "s", readiness.api_server_cpu_seconds);
-    record("Start: time to ready", "s", readiness.after.as_secs_f64());
-    if let Some(time) = readiness.first_group_after {
-        record("Start: time to the first PodGroup", "s", time.as_secs_f64());
+    record(report::PEAK_AT_START, "MiB", running.usage().peak_mib()?);
+    record(report::CPU_TO_SETTLE, "s", start.cpu_seconds);
+    record(report::API_SERVER_CPU_TO_SETTLE, "s", start.api_server_cpu_seconds);
+    record("Start: Time from start to settled", "s", start.settled_after.as_secs_f64());
+    if let Some(time) = start.first_group_after {
+        record("Start: Time to the first new PodGroup", "s", time.as_secs_f64());
     }
-    Ok(())
+    record("Start: Writes", "", start.writes as f64);
+    Ok((running, start))
 }
 
 pub fn measure_idle(bench: &Bench<'_>, ours: &Contender) -> Result<()> {
-    let (running, readiness) = start_on(bench, ours, true)?;
-    let record = |measure, unit, value| bench.record(&running, measure, unit, value);
-    record("Idle start: peak memory", "MiB", running.usage().peak_mib()?);
-    record("Idle start: the API server's CPU", "s", readiness.api_server_cpu_seconds);
-    record("Idle start: time to ready", "s", readiness.after.as_secs_f64());
+    let (running, start) = start_on(bench, ours, true)?;
+    let record = |measure, unit, value| {
+        bench.record(&running, &format!("Start on an idle cluster: {measure}"), unit, value);
+    };
+    record("Peak memory", "MiB", running.usage().peak_mib()?);
+    record("The API server's CPU", "s", start.api_server_cpu_seconds);
+    record("Time from start to settled", "s", start.settled_after.as_secs_f64());
     Ok(())
 }
 
-/// Starts a program while one pod waits for a group. It is ready once it watches Pods and Nodes,
-/// and has gone quiet.
-pub fn start(bench: &Bench<'_>, contender: &Contender) -> Result<(Running, Readiness)> {
+/// Starts a program while one pod waits for a PodGroup. The program has settled once it watches
+/// Pods and Nodes, and has been nearly idle and done no work on the API server for a second.
+pub fn start(bench: &Bench<'_>, contender: &Contender) -> Result<(Running, Start)> {
     start_on(bench, contender, false)
 }
 
-fn start_on(
-    bench: &Bench<'_>,
-    contender: &Contender,
-    is_idle: bool,
-) -> Result<(Running, Readiness)> {
+fn start_on(bench: &Bench<'_>, contender: &Contender, is_idle: bool) -> Result<(Running, Start)> {
     let (cluster, api_server) = (&bench.cluster, bench.api_server()?);
     cluster.kube.create(pod("first", in_arena()))?;
     let mut meter = QuietMeter::new(api_server);
@@ -119,23 +119,31 @@ fn start_on(
         }
         first_group_after.is_some()
     };
-    wait_until("the program to be ready", || {
+    let (mut offset, mut writes, mut last_work) = (0, 0, started);
+    wait_until("the program to settle", || {
         running.ensure_alive()?;
         has_group();
+        // A program that works through a rate limit uses little CPU, but has not settled.
+        for request in cluster.audit.requests_after(&mut offset)?.into_iter().filter(is_work) {
+            (writes, last_work) = (writes + u32::from(request.is_write()), Instant::now());
+        }
         Ok(meter.is_quiet()?
+            && last_work.elapsed() >= QUIET_TIME
             && cluster.audit.is_watched("pods")?
             && cluster.audit.is_watched("nodes")?
-            // Ours is quiet while it waits for a cache, with lists still to come.
-            && running.manager().is_none_or(|manager| manager.web.get("/readyz").is_ok()))
+            // The manager is idle while it waits for the API server's cache, with lists to come.
+            && running.manager().ok().is_none_or(|manager| manager.web.get("/readyz").is_ok()))
     })?;
-    let after = started.elapsed().saturating_sub(QUIET_TIME);
+    let settled_after = started.elapsed().saturating_sub(QUIET_TIME);
     let cpu_seconds = running.usage().cpu_seconds()?;
     let api_server_cpu_seconds = api_server.cpu_seconds()? - api_server_cpu;
 
-    let ready = Instant::now();
-    wait_until("the first PodGroup", || Ok(has_group() || ready.elapsed() > WAIT_FOR_FIRST_GROUP))?;
-    // Lets a write that is under way land before the pod goes.
-    sleep(SAMPLE_PERIOD);
+    let settled = Instant::now();
+    wait_until("the first PodGroup", || {
+        Ok(has_group() || settled.elapsed() > WAIT_FOR_FIRST_GROUP)
+    })?;
     bench.clear_arena()?;
-    Ok((running, Readiness { cpu_seconds, api_server_cpu_seconds, after, first_group_after }))
+    let start =
+        Start { cpu_seconds, api_server_cpu_seconds, settled_after, first_group_after, writes };
+    Ok((running, start))
 }

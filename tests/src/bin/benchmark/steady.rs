@@ -8,9 +8,12 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use tests::{Kube, runtime};
 
-use crate::{bench::Bench, contender::Running, fill::pod_name, full_size::node_name, load::paced};
+use crate::{
+    bench::Bench, contender::Running, fill::pod_name, full_size::node_name, load::paced,
+    report::STEADY_CPU,
+};
 
-/// As a kubelet does.
+/// A kubelet renews its Lease this often.
 const SECONDS_BETWEEN_RENEWALS: u32 = 10;
 const MOST_POD_UPDATES_A_SECOND: u32 = 100;
 
@@ -36,8 +39,13 @@ pub fn measure(bench: &Bench<'_>, running: &Running, run: u32) -> Result<()> {
     let (started, before) = (Instant::now(), running.usage().cpu_seconds()?);
     runtime().block_on(futures::future::try_join(renewals, updates))?;
     let (used, window) = (running.usage().cpu_seconds()? - before, flags.window.as_secs_f64());
-    bench.record(running, "Steady: CPU", "millicores", used / window * 1000.0);
+    bench.record(running, STEADY_CPU, "millicores", used / window * 1000.0);
     let share = (window / started.elapsed().as_secs_f64()).min(1.0);
-    bench.record(running, "Steady: share of the set rate that was reached", "%", share * 100.0);
+    bench.record(
+        running,
+        "Steady load: Share of the intended updates per second that were made",
+        "%",
+        share * 100.0,
+    );
     Ok(())
 }

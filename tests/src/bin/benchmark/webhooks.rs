@@ -24,12 +24,17 @@ pub fn measure(bench: &Bench<'_>, running: &Running, manager: &Manager) -> Resul
             Ok(answer.into_body().collect_bytes().await.map(drop)?)
         }))?;
         let bound = bucket_of_p99(&before, &manager.web.get("/metrics")?, path)?;
-        bench.record(running, &format!("Webhook {path}: p99 at most"), "ms", bound * 1000.0);
+        bench.record(
+            running,
+            &format!("Webhooks, upper bound of the 99th percentile: {path}"),
+            "ms",
+            bound * 1000.0,
+        );
     }
     Ok(())
 }
 
-/// Each goes its webhook's longest way.
+/// Each request takes the longest path through its webhook.
 fn reviews(bench: &Bench<'_>) -> Result<[(&'static str, Value); 4]> {
     let kube = &bench.cluster.kube;
     let pod_with = |autonomy| {

@@ -1,0 +1,140 @@
+//! Does for Volcano Jobs what the scheduler and the kubelets would do, as fast as it can.
+//!
+//! It reacts to watches. The tests' `PodRunner` polls, which would slow a large cluster down.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use futures::{StreamExt, channel::mpsc};
+use http::Method;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use shared_informers::{
+    ApiError, DecodeError, Decoder, Fields, Filter, InformerFactory, Kind, Meta, Metadata, Record,
+    Resource, Scope, Store, Subscription, Text,
+    records::{POD_GROUPS, PODS, Pod, PodGroup, PodPhase},
+};
+use tests::{Kube, batch::pod_status, runtime};
+use tokio::task::JoinSet;
+
+use crate::full_size::{full_pod, node_name};
+
+/// A pod with this label succeeds as soon as it has started. Any other pod keeps running.
+pub const FINISHES: &str = "example.com/finishes";
+const JOBS: Kind<Job> = Kind::new(&Resource::new("batch.volcano.sh", "v1alpha1", "Job", "jobs"));
+const JOB_PODS: Kind<Pod> = PODS.keeping(Fields::NONE.labels(&[FINISHES]).costly(&[Pod::PROGRESS]));
+const REQUESTS_AT_ONCE: usize = 16;
+
+pub struct StandIn {
+    pub jobs: Store<Job>,
+    /// The pods of all Jobs.
+    pub pods: Store<Pod>,
+    _subscriptions: [Subscription; 2],
+    _tasks: JoinSet<()>,
+}
+
+#[derive(PartialEq)]
+pub struct Job {
+    pub meta: Meta,
+    pub phase: Text,
+}
+
+struct Write {
+    method: Method,
+    path: String,
+    body: Value,
+}
+
+impl StandIn {
+    pub fn start(kube: &Kube, nodes: u32) -> Result<Self> {
+        let (_inside, mut tasks) = (runtime().enter(), JoinSet::new());
+        let mut factory = InformerFactory::new(kube.api().clone());
+        let (jobs, groups) =
+            (factory.store(JOBS, Scope::All), factory.store(POD_GROUPS, Scope::All));
+        let of_jobs = Filter::all().labels("volcano.sh/job-name")?;
+        let pods = factory.filtered_store(JOB_PODS, Scope::All, of_jobs);
+        factory.start(&mut tasks)?;
+
+        let (sender, writes) = mpsc::unbounded();
+        let send = Arc::new(move |write: Option<Write>| {
+            write.map(|write| sender.unbounded_send(write));
+        });
+        let send_too = send.clone();
+        let _subscriptions = [
+            groups.subscribe(move |update| send(update.new.and_then(admit))),
+            pods.subscribe(move |update| send_too(update.new.and_then(|pod| advance(pod, nodes)))),
+        ];
+        let kube = kube.clone();
+        tasks.spawn(
+            writes.for_each_concurrent(REQUESTS_AT_ONCE, move |write| make(kube.clone(), write)),
+        );
+        Ok(Self { jobs, pods, _subscriptions, _tasks: tasks })
+    }
+
+    /// The number of Jobs in a phase, among those whose names start with `prefix`.
+    pub fn jobs_in(&self, phase: &str, prefix: &str) -> u32 {
+        let is_counted =
+            |job: &&Arc<Job>| job.phase == phase && job.meta.name().starts_with(prefix);
+        self.jobs.all().iter().filter(is_counted).count() as u32
+    }
+}
+
+async fn make(kube: Kube, Write { method, path, body }: Write) {
+    let Err(error) = kube.exchange(method, &path, &body).await else { return };
+    // The object was deleted or replaced in the meantime, which is expected.
+    if !matches!(error.downcast_ref().and_then(ApiError::code), Some(404 | 409 | 422)) {
+        eprintln!("cannot write {path}: {error}");
+    }
+}
+
+fn admit(group: &PodGroup) -> Option<Write> {
+    group.owner.as_ref().filter(|owner| owner.is(JOBS.resource) && group.pending)?;
+    let path = Kube::path("PodGroup", &group.meta.key.to_string()).ok()?;
+    Some(Write { method: Method::PATCH, path, body: json!({"status": {"phase": "Inqueue"}}) })
+}
+
+/// The next step in a pod's life: it is bound, starts, may finish, and is removed once deleted.
+fn advance(pod: &Pod, nodes: u32) -> Option<Write> {
+    let (progress, uid) = (pod.progress.as_ref()?, &pod.meta.uid);
+    let (method, subresource, body) = if let Some(deletion) = progress.deletion {
+        let at_once = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": uid}});
+        deletion.is_graceful.then_some((Method::DELETE, "", at_once))?
+    } else if pod.node_name.is_none() {
+        let target = json!({"kind": "Node", "name": node_name(fastrand::u32(..nodes))});
+        let metadata = json!({"name": pod.meta.name(), "uid": uid});
+        (Method::POST, "/binding", json!({"metadata": metadata, "target": target}))
+    } else {
+        let exit_code = match progress.phase {
+            PodPhase::Pending => None,
+            PodPhase::Running if pod.labels.get(FINISHES).is_some() => Some(0),
+            _ => return None,
+        };
+        (Method::PATCH, "/status", json!({"metadata": {"uid": uid}, "status": status(exit_code)}))
+    };
+    let path = Kube::path("Pod", &pod.meta.key.to_string()).ok()? + subresource;
+    Some(Write { method, path, body })
+}
+
+/// The status of a full-size pod that is running, or that has just ended with an exit code.
+pub fn status(exit_code: Option<i32>) -> Value {
+    static POD: std::sync::LazyLock<Value> = std::sync::LazyLock::new(|| full_pod(json!({}), 0));
+    pod_status(&POD, exit_code)
+}
+
+impl Record for Job {
+    fn decode(json: &[u8], decoder: &mut Decoder) -> Result<Self, DecodeError> {
+        #[derive(Deserialize)]
+        struct Wire {
+            metadata: Metadata,
+            #[serde(default)]
+            status: Value,
+        }
+        let Wire { metadata, status } = serde_json::from_slice(json)?;
+        let phase = decoder.text(status["state"]["phase"].as_str().unwrap_or_default());
+        Ok(Self { meta: decoder.meta(&metadata), phase })
+    }
+
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+}
