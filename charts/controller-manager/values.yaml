@@ -61,7 +61,7 @@ cloud:
     enabled: true
   lifecycle:
     enabled: true
-  # For static: the list of instances in the inventory. See docs/cloud-node.md. Unknown keys are
+  # For static: the list of instances in the inventory. See docs/cloud-providers.md. Unknown keys are
   # rejected.
   instances: []
   # For aws: the contents of the --cloud-config file, in INI format.

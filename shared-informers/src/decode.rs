@@ -1,6 +1,6 @@
 //! Decoding of API responses into records.
 
-use std::{collections::BTreeMap, fmt::Display, hash::Hash, num::NonZeroU64, sync::Arc};
+use std::{collections::BTreeMap, fmt::Display, hash::Hash, sync::Arc};
 
 use jiff::Timestamp;
 use prost::Message;
@@ -9,7 +9,6 @@ use serde::Deserialize;
 use crate::{
     Fields, InvalidQuantity, Kind, Meta, ObjectKey, Owner, Pairs, Resource, Text,
     intern::Interner,
-    meta::KeptPairs,
     wire::{OwnerReference, Time},
 };
 
@@ -138,7 +137,7 @@ pub struct Decoder {
     pub(crate) declarations: Vec<Option<Fields>>,
     pub(crate) interner: Interner,
     /// The empty set, which most objects have. Keeping it here saves a lookup in the interner.
-    no_pairs: Pairs,
+    pub(crate) no_pairs: Pairs,
 }
 
 impl Decoder {
@@ -189,19 +188,7 @@ impl Decoder {
     /// Returns the labels or annotations whose keys satisfy `keep`, without any size limit.
     pub fn pairs(&mut self, all: &BTreeMap<String, String>, keep: impl Fn(&str) -> bool) -> Pairs {
         let kept = all.iter().filter(|(key, _)| keep(key));
-        let kept: Box<[_]> = kept.map(|(key, value)| (self.text(key), self.text(value))).collect();
-        self.share_pairs(kept, None)
-    }
-
-    pub(crate) fn share_pairs(
-        &mut self,
-        pairs: Box<[(Text, Text)]>,
-        left_out: Option<u64>,
-    ) -> Pairs {
-        if pairs.is_empty() && left_out.is_none() {
-            return self.no_pairs.clone();
-        }
-        let left_out = left_out.map(|digest| NonZeroU64::MIN | digest);
-        Pairs(self.share(KeptPairs { pairs, left_out }))
+        let kept = kept.map(|(key, value)| (self.text(key), self.text(value))).collect();
+        self.share_pairs(kept, None, None)
     }
 }

@@ -6,6 +6,7 @@ use hashbrown::{HashMap, HashSet};
 
 use crate::{
     DecodeError, Decoder, Fields, Filter, Kind, ObjectKey, Record, Store, StoreState, Text,
+    gate::Gate,
     health::{Failure, guarded},
     selector::{RawObject, Selector},
     state::Progress,
@@ -28,7 +29,10 @@ pub(crate) struct Feed<R> {
 
 struct Reader<R> {
     store: Store<R>,
+    fields: Option<Fields>,
     filter: Filter<R>,
+    /// Whether the filter passed nothing when the last list began. See [`Filter::once`].
+    is_dormant: bool,
     /// The part of the filter's selector that the API server does not apply.
     local: Selector,
     /// The objects whose current version made the decoder or the filter panic.
@@ -39,6 +43,7 @@ struct Reader<R> {
 /// A [`Feed`] of any record type.
 pub(crate) trait AnyFeed: Any + Send + Sync {
     fn selectors(&self) -> Vec<&Selector>;
+    fn gates(&self) -> Vec<Arc<Gate>>;
 
     /// Records the selector that the API server applies, and returns the cheapest usable encoding.
     fn prepare(&mut self, applied: &Selector) -> Encoding;
@@ -65,6 +70,9 @@ pub(crate) trait AnyFeed: Any + Send + Sync {
 
     /// Whether the feed is certain to store or skip this object once the watch has delivered it.
     fn must_know(&self, object: &RawObject<'_>) -> bool;
+
+    /// Whether the object certainly passes a reader's selector, so that the watch delivers it.
+    fn is_selected(&self, object: &RawObject<'_>) -> bool;
 }
 
 impl<R: Record> Feed<R> {
@@ -101,7 +109,10 @@ impl<R: Record> Feed<R> {
         }
         let store = Store::new(self.table.clone(), 1 << self.readers.len(), progress);
         let (local, culprits, failure) = Default::default();
-        self.readers.push(Reader { store: store.clone(), filter, local, culprits, failure });
+        let (fields, is_dormant) = (kind.fields, false);
+        let reader =
+            Reader { store: store.clone(), fields, filter, is_dormant, local, culprits, failure };
+        self.readers.push(reader);
         store
     }
 
@@ -156,6 +167,10 @@ impl<R: Record> AnyFeed for Feed<R> {
         self.readers.iter().map(|reader| &reader.filter.selector).collect()
     }
 
+    fn gates(&self) -> Vec<Arc<Gate>> {
+        self.readers.iter().flat_map(|reader| &reader.filter.gates).cloned().collect()
+    }
+
     fn prepare(&mut self, applied: &Selector) -> Encoding {
         let mut needs_json = false;
         for reader in &mut self.readers {
@@ -172,7 +187,7 @@ impl<R: Record> AnyFeed for Feed<R> {
 
     fn accept(&mut self, object: &RawObject<'_>) -> Result<Option<Text>, DecodeError> {
         let (mut asking, mut undecided, kind) = (0, 0, self.decoder.resource.kind);
-        for reader in &self.readers {
+        for reader in self.readers.iter().filter(|reader| !reader.is_dormant) {
             if reader.is_resting() {
                 undecided |= reader.store.reader;
             } else if reader.local.selects::<R>(object, None) != Some(false) {
@@ -238,7 +253,14 @@ impl<R: Record> AnyFeed for Feed<R> {
     fn begin_list(&mut self) {
         self.table.begin_list();
         self.skipped.clear();
-        self.readers.iter_mut().for_each(|reader| reader.culprits.clear());
+        self.decoder.declarations.clear();
+        for reader in &mut self.readers {
+            reader.culprits.clear();
+            reader.is_dormant = reader.filter.is_dormant();
+            if !reader.is_dormant && !self.decoder.declarations.contains(&reader.fields) {
+                self.decoder.declarations.push(reader.fields);
+            }
+        }
     }
 
     fn finish_list(&mut self) {
@@ -249,6 +271,16 @@ impl<R: Record> AnyFeed for Feed<R> {
     }
 
     fn tidy(&mut self) {
+        for Reader { store, filter, .. } in self.readers.iter().filter(|it| it.filter.is_rechecked)
+        {
+            // A record that makes a predicate panic is kept. Its next change reports the panic.
+            let fails = |record: &R| {
+                guarded(|| filter.predicates.iter().all(|test| test(record))) == Ok(false)
+            };
+            for record in store.all().iter().filter(|record| fails(record)) {
+                self.table.keep(&record.meta().key, !store.reader);
+            }
+        }
         self.table.tidy();
         self.decoder.interner.sweep();
     }
@@ -286,6 +318,15 @@ impl<R: Record> AnyFeed for Feed<R> {
             let kind = Kind::new(self.decoder.resource);
             let by_record = || reader.failure.is_none() && passes(kind, &reader.filter, object);
             reader.filter.selector.selects::<R>(object, None).unwrap_or_else(by_record)
+        })
+    }
+
+    fn is_selected(&self, object: &RawObject<'_>) -> bool {
+        let mut readers = self.readers.iter().filter(|it| !it.filter.selector.needs_json::<R>());
+        readers.any(|Reader { filter, failure, .. }| {
+            let kind = Kind::<R>::new(self.decoder.resource);
+            let by_record = || failure.is_none() && passes(kind, &filter.only_selector(), object);
+            filter.selector.selects::<R>(object, None).unwrap_or_else(by_record)
         })
     }
 }

@@ -133,12 +133,12 @@ impl Fields {
 impl Decoder {
     /// Returns the labels in `metadata` that the record's readers have declared.
     pub fn labels<R: Record>(&mut self, metadata: &Metadata) -> Pairs {
-        self.declared::<R>(Part::Labels, &metadata.labels)
+        self.declared::<R>(Part::Labels, &metadata.labels, Some(&metadata.name))
     }
 
     /// Returns the annotations in `metadata` that the record's readers have declared.
     pub fn annotations<R: Record>(&mut self, metadata: &Metadata) -> Pairs {
-        self.declared::<R>(Part::Annotations, &metadata.annotations)
+        self.declared::<R>(Part::Annotations, &metadata.annotations, None)
     }
 
     /// Returns `true` if any reader has declared this costly field.
@@ -162,6 +162,7 @@ impl Decoder {
         &mut self,
         part: Part,
         all: &BTreeMap<String, String>,
+        name: Option<&str>,
     ) -> Pairs {
         let (mut kept, mut room) = (Vec::new(), BYTES_UNDER_PREFIXES);
         let mut left_out: Option<DefaultHasher> = None;
@@ -182,7 +183,7 @@ impl Decoder {
             }
             kept.push((self.text(key), self.text(value)));
         }
-        self.share_pairs(kept.into(), left_out.map(|digest| digest.finish()))
+        self.share_pairs(kept, left_out.map(|digest| digest.finish()), name)
     }
 }
 

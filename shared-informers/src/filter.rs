@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use crate::{
-    InvalidSelector,
+    InvalidSelector, Record, Store,
+    gate::Gate,
     selector::{Selector, Term},
 };
 
@@ -15,6 +16,11 @@ use crate::{
 pub struct Filter<R> {
     pub(crate) selector: Selector,
     pub(crate) predicates: Vec<Predicate<R>>,
+    pub(crate) gates: Vec<Arc<Gate>>,
+    /// Those of `gates` that let no object through while they are closed.
+    barriers: Vec<Arc<Gate>>,
+    /// Whether stored records must be tested again from time to time.
+    pub(crate) is_rechecked: bool,
 }
 
 type Predicate<R> = Arc<dyn Fn(&R) -> bool + Send + Sync>;
@@ -22,7 +28,8 @@ type Predicate<R> = Arc<dyn Fn(&R) -> bool + Send + Sync>;
 impl<R> Filter<R> {
     /// Creates a filter that every object passes.
     pub fn all() -> Self {
-        Self { selector: Selector::default(), predicates: Vec::new() }
+        let (selector, predicates, gates, barriers) = Default::default();
+        Self { selector, predicates, gates, barriers, is_rechecked: false }
     }
 
     /// Adds a label selector in Kubernetes' syntax, such as `app=web,tier in (a,b)`.
@@ -53,6 +60,64 @@ impl<R> Filter<R> {
         self
     }
 
+    /// Adds a predicate that applies only until `other` holds a record that passes `ends_it`.
+    ///
+    /// Use it when a controller needs few objects in most clusters, and all of them once a feature
+    /// is in use. When the first such record appears, the type is listed again to fill the store.
+    /// The predicate then stays off, even if that record is removed.
+    ///
+    /// The first list waits for `other` to be listed. If that takes over 10 s, the predicate is
+    /// switched off too.
+    pub fn matching_until<T: Record>(
+        mut self,
+        test: impl Fn(&R) -> bool + Send + Sync + 'static,
+        other: &Store<T>,
+        ends_it: impl Fn(&T) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        let gate = Gate::new(other, ends_it);
+        self.gates.push(gate.clone());
+        self.matching(move |record| gate.is_open() || test(record))
+    }
+
+    /// Keeps the store empty until `other` holds a record that passes `starts_it`.
+    ///
+    /// This is [`Self::matching_until`] with a predicate that nothing passes. In addition, the
+    /// fields that this store declares are left out of other stores' records until then.
+    pub fn once<T: Record>(
+        self,
+        other: &Store<T>,
+        starts_it: impl Fn(&T) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        let mut filter = self.matching_until(|_| false, other, starts_it);
+        filter.barriers.extend(filter.gates.last().cloned());
+        filter
+    }
+
+    /// Leaves out the objects that are no longer needed, judging by the records in `other`.
+    ///
+    /// Stored records are tested again every 5 s. An object that was left out is tested again only
+    /// when it changes or is relisted, so `is_unneeded` should stay true once it is true. The first
+    /// list waits up to 10 s for `other` to be listed.
+    pub fn excluding<T: Record>(
+        mut self,
+        other: &Store<T>,
+        is_unneeded: impl Fn(&R, &Store<T>) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        // This gate is there only to make the list wait.
+        self.gates.push(Gate::new(other, |_| false));
+        self.is_rechecked = true;
+        let other = other.clone();
+        self.matching(move |record| !is_unneeded(record, &other))
+    }
+
+    pub(crate) fn only_selector(&self) -> Self {
+        Self { selector: self.selector.clone(), ..Self::all() }
+    }
+
+    pub(crate) fn is_dormant(&self) -> bool {
+        self.barriers.iter().any(|gate| !gate.is_open())
+    }
+
     pub(crate) fn is_all(&self) -> bool {
         self.selector.0.is_empty() && self.predicates.is_empty()
     }
@@ -60,6 +125,12 @@ impl<R> Filter<R> {
 
 impl<R> Clone for Filter<R> {
     fn clone(&self) -> Self {
-        Self { selector: self.selector.clone(), predicates: self.predicates.clone() }
+        Self {
+            selector: self.selector.clone(),
+            predicates: self.predicates.clone(),
+            gates: self.gates.clone(),
+            barriers: self.barriers.clone(),
+            is_rechecked: self.is_rechecked,
+        }
     }
 }

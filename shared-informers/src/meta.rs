@@ -1,6 +1,6 @@
 //! Types that all records use: keys, identity, owner references, labels and annotations.
 
-use std::{fmt, num::NonZeroU64, sync::Arc};
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
@@ -120,43 +120,5 @@ impl Owner {
             resource_version: Text::default(),
             terminating: false,
         }
-    }
-}
-
-/// Labels or annotations, sorted by key.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Pairs(pub(crate) Arc<KeptPairs>);
-
-#[derive(Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct KeptPairs {
-    pub(crate) pairs: Box<[(Text, Text)]>,
-    /// A hash of the content that exceeded the limits, so that editing it still changes the record.
-    pub(crate) left_out: Option<NonZeroU64>,
-}
-
-impl Pairs {
-    /// Returns the value for `key`.
-    pub fn get(&self, key: &str) -> Option<&Text> {
-        let position = self.0.pairs.binary_search_by(|(known, _)| known.as_str().cmp(key));
-        position.ok().map(|position| &self.0.pairs[position].1)
-    }
-
-    /// Returns `true` if `key` is present with exactly this value.
-    pub fn has(&self, key: &str, value: &str) -> bool {
-        self.get(key).is_some_and(|known| *known == value)
-    }
-
-    /// Returns an iterator over the keys and values, sorted by key.
-    pub fn iter(&self) -> impl Iterator<Item = (&Text, &Text)> {
-        self.0.pairs.iter().map(|(key, value)| (key, value))
-    }
-
-    /// Returns `true` if the object exceeded the size limits of [`Fields`](crate::Fields).
-    ///
-    /// In that case a value is a placeholder, or a key that matches a prefix is missing. Before
-    /// copying any values, read the object from the API server with
-    /// [`Kind::without_limits`](crate::Kind::without_limits).
-    pub fn is_abridged(&self) -> bool {
-        self.0.left_out.is_some()
     }
 }

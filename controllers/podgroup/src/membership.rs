@@ -45,9 +45,10 @@ impl Schedulers {
         self.0.is_empty()
     }
 
-    /// Returns a filter for the pods of these schedulers.
+    /// Returns a filter for the pods of these schedulers, except finished pods of Volcano Jobs.
     pub(super) fn filter(&self) -> Filter<Pod> {
-        Filter::all().field_in("spec.schedulerName", self.0.iter())
+        let filter = Filter::<Pod>::all().field_in("spec.schedulerName", self.0.iter());
+        filter.matching(|pod| !(pod.finished && is_volcanos(pod)))
     }
 
     pub(super) fn place(&self, pod: &Pod) -> bool {

@@ -93,10 +93,15 @@ impl Stores {
             }
         });
         let workloads = self.workloads.iter().map(|(_, store)| {
-            let add = look_at.clone();
+            let (add, pods, groups) =
+                (look_at.clone(), self.pods_by_home.clone(), self.groups.clone());
             store.subscribe(move |update| {
                 for workload in update.records() {
-                    add(GroupId::owned_by(&workload.meta));
+                    // Most workloads belong to other schedulers, and have neither.
+                    let id = GroupId::owned_by(&workload.meta);
+                    if groups.get(&id.key()).is_some() || !pods.get(&id).is_empty() {
+                        add(id);
+                    }
                     job_set_of(workload).inspect(|set| add(GroupId::above(&workload.meta, set)));
                 }
             })

@@ -5,9 +5,10 @@ use std::time::Duration;
 use controllers_framework::{Plan, input::go_duration};
 use shared_informers::{
     Text,
-    records::{Node, Pod},
+    records::{Node, Pod, TaintEviction},
 };
 
+use super::tolerations::OUTAGE_TAINTS;
 use crate::kinds::keys;
 
 pub(super) fn pool_of(node: &Node) -> Option<Text> {
@@ -63,8 +64,19 @@ pub(super) fn lacks_a_pool(pod: &Pod, node: &Node) -> bool {
 
 /// Whether anyone has asked to keep the pod on its node. All others are left to Kubernetes.
 pub(super) fn is_protected(pod: &Pod, node: Option<&Node>) -> bool {
-    pod.annotations.get(keys::POD_AUTONOMY).is_some()
-        || node.is_some_and(|node| Autonomy::of_node(node) != Autonomy::Off)
+    pod.annotations.get(keys::POD_AUTONOMY).is_some() || node.is_some_and(is_autonomous)
+}
+
+pub(super) fn is_autonomous(node: &Node) -> bool {
+    Autonomy::of_node(node) != Autonomy::Off
+}
+
+/// Whether a pod may need this controller even on a node that is not autonomous.
+pub(super) fn is_marked(pod: &Pod) -> bool {
+    let mut annotations =
+        OUTAGE_TAINTS.iter().map(|(_, annotation)| *annotation).chain([keys::POD_AUTONOMY]);
+    pod.taint_eviction != TaintEviction::None
+        || annotations.any(|key| pod.annotations.get(key).is_some())
 }
 
 pub(super) fn warn_of_node(node: &Node, plan: &mut Plan) {

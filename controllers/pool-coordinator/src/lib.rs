@@ -33,7 +33,7 @@ use controllers_framework::{
 
 pub use self::{cleanup::cleanup, explain::explain};
 use self::{endpoints::Endpoints, validator::EvictionValidator, view::View};
-use crate::kinds::{LEASES, NODES, PODS, PODS_WITH_READINESS};
+use crate::kinds::{LEASES, NODES, PODS};
 
 /// The command-line flags of the `pool-coordinator` controller.
 #[derive(clap::Args)]
@@ -88,9 +88,8 @@ impl PoolCoordinator {
         setup.permit_status(NODES.resource);
         setup.permit(PODS.resource, &["get", "patch", "delete"]);
         setup.permit_within(LEASES.resource, &view::node_leases(), &["get"]);
-        let pods = if flags.keep_endpoints_ready { PODS_WITH_READINESS } else { PODS };
-        let view =
-            Arc::new(View::new(setup, pods, flags.node_alive_timeout, flags.pool_min_alive_ratio));
+        let (timeout, ratio) = (flags.node_alive_timeout, flags.pool_min_alive_ratio);
+        let view = Arc::new(View::new(setup, flags.keep_endpoints_ready, timeout, ratio));
 
         let (for_mutation, evictors) = (view.clone(), flags.evictor_user);
         let validator = Arc::new(EvictionValidator::new(view.clone(), setup.api()));

@@ -9,19 +9,21 @@ use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use shared_informers::{
     ObjectKey, Subscription, Text,
-    records::{Node, Pod, TaintEviction, Toleration},
+    records::{Node, Pod, Toleration},
 };
 
 use super::{
-    autonomy::{Autonomy, moves_with_its_pool, pool_of, warn_of_node, warn_of_pod},
+    autonomy::{
+        Autonomy, is_autonomous, is_marked, moves_with_its_pool, pool_of, warn_of_node, warn_of_pod,
+    },
     delegation::{self, UNSCHEDULABLE},
     endpoints::Endpoints,
     eviction,
     heartbeats::is_delegated,
-    tolerations::{self, Edit, OUTAGE_TAINTS},
+    tolerations::{self, Edit},
     view::View,
 };
-use crate::kinds::{NODES, PODS, keys};
+use crate::kinds::{NODES, PODS};
 
 const WORKERS: usize = 16;
 const EVICTION_RATE: Quota = Quota::per_second(NonZeroU32::new(5).unwrap());
@@ -79,13 +81,6 @@ pub(super) async fn run(
 
 /// Most pods and nodes have nothing to do with autonomy, and never reach the queue.
 fn subscribe(view: &Arc<View>, queue: &Queue<Task>) -> [Subscription; 3] {
-    let is_autonomous = |node: &Node| Autonomy::of_node(node) != Autonomy::Off;
-    let is_marked = |pod: &Pod| {
-        let mut annotations =
-            OUTAGE_TAINTS.iter().map(|(_, annotation)| *annotation).chain([keys::POD_AUTONOMY]);
-        pod.taint_eviction != TaintEviction::None
-            || annotations.any(|key| pod.annotations.get(key).is_some())
-    };
     let (for_pods, for_nodes) = (view.clone(), view.clone());
     let pods = queue.follow(&view.pods, move |update| {
         let matters = |pod: &Pod| {

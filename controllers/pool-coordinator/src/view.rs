@@ -6,18 +6,18 @@ use controllers_framework::Setup;
 use jiff::Timestamp;
 use parking_lot::RwLock;
 use shared_informers::{
-    Api, ApiError, Index, Kind, ObjectKey, Scope, Store, StoreState, Subscription, Text,
+    Api, ApiError, Filter, Index, ObjectKey, Scope, Store, StoreState, Subscription, Text,
     records::{Lease, Node, Pod, Taint},
 };
 
 use super::{
-    autonomy::{moves_with_its_pool, pool_of},
+    autonomy::{is_autonomous, is_marked, moves_with_its_pool, pool_of},
     cut_off_cache::CutOffCache,
     eviction::{self, Liveness},
     heartbeats::{self, Heartbeat, Heartbeats},
     taint_times::TaintTimes,
 };
-use crate::kinds::{LEASES, NODES};
+use crate::kinds::{LEASES, NODES, PODS, PODS_WITH_READINESS};
 
 pub(super) const NODE_LEASE_NAMESPACE: &str = "kube-node-lease";
 
@@ -44,12 +44,18 @@ pub(super) struct View {
 impl View {
     pub(super) fn new(
         setup: &mut Setup<'_>,
-        pods: Kind<Pod>,
+        keeps_endpoints_ready: bool,
         alive_timeout: Duration,
         min_alive_ratio: f64,
     ) -> Self {
-        let (nodes, pods, leases) =
-            (setup.store(NODES), setup.store(pods), setup.scoped_store(LEASES, node_leases()));
+        let (nodes, leases) = (setup.store(NODES), setup.scoped_store(LEASES, node_leases()));
+        let pods = if keeps_endpoints_ready {
+            // The endpoints webhook cannot wait for a new list when a node becomes autonomous.
+            setup.store(PODS_WITH_READINESS)
+        } else {
+            let filter = Filter::all().matching_until(is_marked, &nodes, is_autonomous);
+            setup.filtered_store(PODS, Scope::All, filter)
+        };
         let heartbeats = Arc::new(RwLock::new(Heartbeats::new(alive_timeout)));
         // This bypasses the work queue, which would merge renewals that must each be counted.
         let (tracked, clock) = (heartbeats.clone(), leases.clone());

@@ -37,7 +37,7 @@ impl Record for ConfigMap {
     #[allow(deprecated, reason = "the field is still filled")]
     fn decode(json: &[u8], decoder: &mut Decoder) -> Result<Self, DecodeError> {
         let Wire { metadata, data } = serde_json::from_slice(json)?;
-        let data = decoder.declared::<Self>(Part::Data, &data);
+        let data = decoder.declared::<Self>(Part::Data, &data, None);
         Ok(Self {
             meta: decoder.meta(&metadata),
             discovery_config: data.get(super::keys::DISCOVERY_CONFIG).map(ToString::to_string),

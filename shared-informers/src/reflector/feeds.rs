@@ -6,11 +6,12 @@ use hashbrown::HashSet;
 use prometheus::{IntCounter, IntGauge};
 use tracing::warn;
 
-use super::freshness::Sample;
+use super::freshness::{Sample, is_older};
 use crate::{
     DecodeError, ObjectKey, Resource, StoreState, Text,
     factory::Watch,
     feed::AnyFeed,
+    gate::ClosedGates,
     metrics::Metrics,
     selector::{RawObject, Selector},
     state::Progress,
@@ -24,6 +25,9 @@ pub(super) struct Feeds {
     pub(super) selector: Selector,
     pub(super) encoding: Encoding,
     pub(super) progress: Arc<Progress>,
+    pub(super) gates: ClosedGates,
+    /// The number of objects that the API server has sent and not deleted, stored or not.
+    objects_sent: usize,
     state: StoreState,
     /// This watch's share of `size`. Watches of one type share their gauges.
     published_size: i64,
@@ -42,6 +46,8 @@ impl Feeds {
         let name = [resource.qualified_name()];
         Self {
             resource,
+            gates: ClosedGates(feeds.iter().flat_map(|feed| feed.gates()).collect()),
+            objects_sent: 0,
             feeds,
             selector,
             encoding: encoding.unwrap_or(Encoding::Json),
@@ -52,6 +58,16 @@ impl Feeds {
             stale: metrics.stale.with_label_values(&name),
             undecodable: metrics.undecodable.with_label_values(&name),
         }
+    }
+
+    /// Like [`Self::accept`], for an object that is new or comes from a list.
+    pub(super) fn add(
+        &mut self,
+        format: Format,
+        bytes: &[u8],
+    ) -> Result<Option<Text>, DecodeError> {
+        self.objects_sent += 1;
+        self.accept(format, bytes)
     }
 
     /// Stores an object, or reports and skips it. Returns its resource version.
@@ -83,10 +99,12 @@ impl Feeds {
     }
 
     pub(super) fn remove(&mut self, key: &ObjectKey) {
+        self.objects_sent = self.objects_sent.saturating_sub(1);
         self.write(|feed| feed.remove(key));
     }
 
     pub(super) fn begin_list(&mut self) {
+        self.objects_sent = 0;
         self.feeds.iter_mut().for_each(|feed| feed.begin_list());
     }
 
@@ -96,7 +114,8 @@ impl Feeds {
     }
 
     pub(super) fn tidy(&mut self) {
-        self.feeds.iter_mut().for_each(|feed| feed.tidy());
+        self.write(|feed| feed.tidy());
+        self.publish_size();
     }
 
     fn write(&mut self, mut write: impl FnMut(&mut dyn AnyFeed)) {
@@ -108,14 +127,26 @@ impl Feeds {
         self.version_of(key).is_some() || self.feeds.iter().any(|feed| feed.must_know(object))
     }
 
+    /// Whether the watch is certain to deliver changes to this object, kept or not.
+    pub(super) fn deliver(&self, object: &RawObject<'_>) -> bool {
+        self.selector.0.is_empty() || self.feeds.iter().any(|feed| feed.is_selected(object))
+    }
+
     pub(super) fn version_of(&self, key: &ObjectKey) -> Option<Text> {
         self.feeds.iter().find_map(|feed| feed.version_of(key))
     }
 
-    /// Whether the sample's object count differs from the number of known objects. If all stores
-    /// are filtered, the counts are comparable only when the sample contains every object.
-    pub(super) fn differ_in_number(&self, sample: &Sample) -> bool {
-        match self.feeds.iter().find_map(|feed| feed.count()) {
+    /// Whether a sample shows a change after `position`, judging without the stored versions.
+    ///
+    /// Objects that the watch delivers are evidence even if no store keeps them. If the watch has a
+    /// selector, the counts are comparable only when the sample contains every object.
+    pub(super) fn lack_a_change(&self, sample: &Sample, position: &str) -> bool {
+        if is_older(position, &sample.newest) {
+            return true;
+        }
+        let is_unselected = self.selector.0.is_empty();
+        let known = self.feeds.iter().find_map(|feed| feed.count());
+        match known.or(is_unselected.then_some(self.objects_sent)) {
             Some(known) => sample.count.is_some_and(|sampled| sampled != known),
             None if sample.is_whole => {
                 let known: HashSet<_> = self.feeds.iter().flat_map(|feed| feed.keys()).collect();

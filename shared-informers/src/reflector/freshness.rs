@@ -17,6 +17,8 @@ pub(crate) struct Sample {
     pub(crate) is_whole: bool,
     /// The keys and resource versions of the sampled objects that some store is known to want.
     pub(crate) objects: Vec<(ObjectKey, Text)>,
+    /// The highest resource version of the sampled objects that the watch delivers, kept or not.
+    pub(crate) newest: Text,
 }
 
 /// How a store differs from its cluster.
@@ -65,11 +67,11 @@ impl Freshness {
         &mut self,
         sample: Sample,
         position: &str,
-        differ_in_number: bool,
+        lacks_a_change: bool,
         version_of: impl Fn(&ObjectKey) -> Option<Text>,
     ) -> Result<(), Drift> {
         self.sampled_at = sample.version;
-        self.is_change_owed = differ_in_number;
+        self.is_change_owed = lacks_a_change;
         for (key, version) in &sample.objects {
             match version_of(key) {
                 Some(stored) if stored == *version => {}
@@ -134,8 +136,13 @@ mod tests {
     /// The store has `a` at version 8 and one more object, and has watched up to version 10.
     fn after_sample(count: Option<usize>, objects: &[(&str, &str)]) -> Result<Freshness, Drift> {
         let objects = objects.iter().map(|(name, at)| (ObjectKey::cluster(*name), (*at).into()));
-        let sample =
-            Sample { version: "20".into(), count, is_whole: false, objects: objects.collect() };
+        let sample = Sample {
+            version: "20".into(),
+            newest: "1".into(),
+            count,
+            is_whole: false,
+            objects: objects.collect(),
+        };
         let mut freshness = Freshness::default();
         let differ = count.is_some_and(|count| count != 2);
         freshness.compare(sample, "10", differ, |key| (key.name == "a").then(|| "8".into()))?;

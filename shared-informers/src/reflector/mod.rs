@@ -172,6 +172,7 @@ impl Reflector {
         if *self.feeds.state() == StoreState::Current {
             self.feeds.set_state(StoreState::Interrupted(format!("listing {} again", self.name)));
         }
+        self.feeds.gates.before_list().await;
         let query = self.sampler.query(&self.feeds.selector, self.feeds.encoding);
         let read = match (self.page_size, sample.count) {
             (Some(size), _) => Read::Paged(size),
@@ -183,7 +184,7 @@ impl Reflector {
         let visit = |format, object: &[u8]| {
             has_begun = true;
             if accepted.is_ok() {
-                accepted = self.feeds.accept(format, object);
+                accepted = self.feeds.add(format, object);
             }
         };
         let listed = self.api.link.unless_slowed(self.api.list_pages(&query, read, visit)).await;
@@ -220,8 +221,8 @@ impl Reflector {
     }
 
     async fn watch(&mut self, from: &str, sample: Sample) -> Result<(), Failure> {
-        let differ_in_number = self.feeds.differ_in_number(&sample);
-        self.freshness.compare(sample, from, differ_in_number, |key| self.feeds.version_of(key))?;
+        let lacks_a_change = self.feeds.lack_a_change(&sample, from);
+        self.freshness.compare(sample, from, lacks_a_change, |key| self.feeds.version_of(key))?;
         let started = Instant::now();
         let followed = self.follow(from).await;
         // etcd may have been restored while the watch was silent.
@@ -249,6 +250,7 @@ impl Reflector {
         let (mut events, mut is_current) = (EventReader::new(format), false);
         // Reuse one timer, which is cheaper than creating a timer for every event.
         let mut silence = pin!(sleep_until(deadline()));
+        let mut gate_opened = pin!(self.feeds.gates.any_opened());
         loop {
             self.feeds.progress.clock.lock().heard();
             // Report `Current` only once the watch is open. Otherwise the state would flap under a
@@ -265,6 +267,11 @@ impl Reflector {
                 tokio::select! {
                     biased;
                     _ = self.tidy.tick() => self.feeds.tidy(),
+                    () = &mut gate_opened => {
+                        info!(resource = self.name, "listing again, since a controller now needs more objects");
+                        self.must_list = true;
+                        return Ok(());
+                    }
                     data = next_data(&mut body) => break data?,
                     () = &mut silence => return Err(ApiError::Timeout.into()),
                 }
@@ -281,6 +288,7 @@ impl Reflector {
 
     fn handle(&mut self, format: Format, event: Event) -> Result<(), Failure> {
         let version = match event {
+            Event::Added(object) => self.feeds.add(format, &object)?,
             Event::Changed(object) => self.feeds.accept(format, &object)?,
             Event::Deleted(object) => {
                 let identity = Identity::of(format, &object)?;

@@ -7,9 +7,12 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{feeds::Feeds, freshness::Sample};
+use super::{
+    feeds::Feeds,
+    freshness::{Sample, is_older},
+};
 use crate::{
-    Api, ApiError, Resource, Scope,
+    Api, ApiError, Resource, Scope, Text,
     api::REQUEST_TIMEOUT,
     list::Query,
     selector::{RawObject, Selector},
@@ -108,12 +111,18 @@ impl Sampler {
         let url = self.resource.query(version, &self.scope, &Selector::default());
         let query = Query { url, encoding: feeds.encoding };
         loop {
-            let (mut objects, mut total) = (Vec::new(), 0usize);
+            let (mut objects, mut total, mut newest) = (Vec::new(), 0usize, Text::from("0"));
             let mut visit = |format: Format, object: &[u8]| {
                 total += 1;
                 let identity = Identity::of(format, object);
-                let identity = identity.map(|it| (it.key(), it.resource_version.into()));
+                let identity = identity.map(|it| (it.key(), Text::from(it.resource_version)));
                 let object = RawObject::new(self.resource, format, object);
+                if let Ok((_, version)) = &identity
+                    && is_older(&newest, version)
+                    && feeds.deliver(&object)
+                {
+                    newest = version.clone();
+                }
                 if identity.as_ref().map_or(true, |(key, _)| feeds.concern(key, &object)) {
                     objects.push(identity);
                 }
@@ -126,6 +135,7 @@ impl Sampler {
             let sample = Sample {
                 version: page.resource_version.into(),
                 count: remaining.map(|remaining| total.saturating_add(remaining as usize)),
+                newest,
                 is_whole: page.next.is_empty(),
                 objects: objects.into_iter().collect::<Result<_, _>>()?,
             };

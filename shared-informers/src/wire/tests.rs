@@ -91,7 +91,7 @@ proptest! {
         format in format(), objects in objects(), piece_size in 1..40usize, end: Index,
     ) {
         let stream = watch(format, &objects);
-        let events = Vec::from_iter(objects.into_iter().map(|it| Event::Changed(it.into())));
+        let events = Vec::from_iter(objects.into_iter().map(|it| Event::Added(it.into())));
         let cut_off = &stream[..end.index(stream.len() + 1)];
         prop_assert!(events.starts_with(&read_watch(format, cut_off, piece_size)));
         prop_assert_eq!(read_watch(format, &stream, piece_size), events);

@@ -10,6 +10,7 @@ use crate::DecodeError;
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Event {
+    Added(Bytes),
     Changed(Bytes),
     Deleted(Bytes),
     Bookmark(Bytes),
@@ -72,7 +73,8 @@ impl EventReader {
             }
         };
         Ok(Some(match &kind[..] {
-            b"ADDED" | b"MODIFIED" => Event::Changed(object),
+            b"ADDED" => Event::Added(object),
+            b"MODIFIED" => Event::Changed(object),
             b"DELETED" => Event::Deleted(object),
             b"BOOKMARK" => Event::Bookmark(object),
             b"ERROR" => Event::Error(object),
@@ -123,7 +125,7 @@ mod tests {
     #[test]
     fn events_read_the_same_however_they_are_split() {
         let expected =
-            [Event::Changed, Event::Changed, Event::Deleted, Event::Bookmark, Event::Error]
+            [Event::Added, Event::Changed, Event::Deleted, Event::Bookmark, Event::Error]
                 .map(|event| event("{}".into()));
         for format in [Format::Json, Format::Protobuf] {
             let stream = stream(format, &["ADDED", "MODIFIED", "DELETED", "BOOKMARK", "ERROR"]);

@@ -138,6 +138,23 @@ fn tolerations_follow_autonomy_at_creation_and_after_binding() -> Result<()> {
 }
 
 #[test]
+fn other_pods_are_not_cached_until_the_first_node_becomes_autonomous() -> Result<()> {
+    let cluster = empty_cluster()?;
+    let kube = &cluster.kube;
+    let on_node = json!({"spec": {"nodeName": "n"}});
+    kube.create_all([
+        node("n", json!({})),
+        pod("plain", on_node),
+        edge_pod("pooled", "n", "pool"),
+    ])?;
+    let manager = Manager::start(&cluster, &["--controllers=pool-coordinator"])?;
+    assert_eq!(manager.metric("controller_manager_informer_objects", &["\"pods\""])?, 1.0);
+
+    kube.patch("Node", "n", annotated(json!({"node.beta.openyurt.io/autonomy": "true"})))?;
+    kube.wait_for("Pod", "plain", TOLERATIONS, outage_tolerations(None)).map(drop)
+}
+
+#[test]
 fn only_taint_evictions_are_judged_and_a_pools_share_follows_its_members() -> Result<()> {
     let cluster = empty_cluster()?;
     let (kube, kubelets) = (&cluster.kube, Kubelets::new(&cluster.kube));

@@ -149,11 +149,16 @@ fn origins(situation: &Situation, group: &PodGroup, out: &mut Explanation) {
     };
     let finding = out.fact("GroupQueue", message);
     if group.pending && asked.is_some_and(|(_, asked)| *asked != queue) {
-        let key = keys::QUEUE_NAME;
-        finding.advise(format!(
-            "An owner's queue applies only to a new group. To move this group, set {key} in the \
-             pod template."
-        ));
+        finding.advise(if situation.follows_newest_pod() {
+            let key = keys::QUEUE_NAME;
+            format!(
+                "An owner's queue applies only to a new group. To move this group, set {key} in \
+                 the pod template."
+            )
+        } else {
+            "This group keeps the queue that it was created with. To move it, edit its spec.queue."
+                .into()
+        });
     }
 }
 

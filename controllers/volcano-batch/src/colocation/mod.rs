@@ -6,9 +6,9 @@ use std::{fmt, sync::Arc};
 
 use anyhow::Result;
 use controllers_framework::{Context, Outcome, Plan, Queue, Runnable, Setup, Writer};
-use shared_informers::{Index, ObjectKey, Store, Text, records::Pod};
+use shared_informers::{Filter, Index, ObjectKey, Scope, Store, Text, records::Pod};
 
-use self::plan::{CONFIGURATIONS, Configuration, PODS};
+use self::plan::{CONFIGURATIONS, Configuration, PODS, PODS_WITHOUT_LABELS};
 use crate::WORKERS;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -27,7 +27,10 @@ impl fmt::Display for Key {
 }
 
 struct Colocation {
+    /// Every pod with its labels. It is empty until the cluster has a configuration.
     pods: Store<Pod>,
+    /// The pods that have settings. These may need a reset even if there is no configuration.
+    configured_pods: Store<Pod>,
     pods_by_namespace: Index<Pod, Text>,
     configurations: Store<Configuration>,
     configurations_by_namespace: Index<Configuration, Text>,
@@ -35,8 +38,12 @@ struct Colocation {
 
 pub(crate) fn new(setup: &mut Setup<'_>) -> impl Runnable + use<> {
     setup.permit(PODS.resource, &["get", "patch"]);
-    let (pods, configurations) = (setup.store(PODS), setup.store(CONFIGURATIONS));
+    let configurations = setup.store(CONFIGURATIONS);
+    let pods =
+        setup.filtered_store(PODS, Scope::All, Filter::all().once(&configurations, |_| true));
+    let configured = Filter::all().matching(plan::is_configured);
     Colocation {
+        configured_pods: setup.filtered_store(PODS_WITHOUT_LABELS, Scope::All, configured),
         pods_by_namespace: pods.index(|pod| Some(pod.meta.key.namespace.clone())),
         configurations_by_namespace: configurations.index(|it| Some(it.meta.key.namespace.clone())),
         pods,
@@ -49,6 +56,9 @@ impl Runnable for Colocation {
         let (queue, configurations) = (context.queue(), self.configurations_by_namespace.clone());
         let _subscriptions = [
             queue.follow(&self.configurations, |update| [Key::Configuration(update.key.clone())]),
+            queue.follow(&self.configured_pods, |update| {
+                update.changes(|pod| &pod.annotations).then(|| Key::Pod(update.key.clone()))
+            }),
             queue.follow(&self.pods, move |update| {
                 let pod = update
                     .new
@@ -75,13 +85,14 @@ impl Colocation {
     }
 
     async fn reconcile_pod(&self, key: &ObjectKey, writer: &Writer) -> Outcome {
-        let mut pod = self.pods.get(key);
+        let configurations = self.configurations_by_namespace.get(&key.namespace);
+        // A selector needs the pod's labels. The pod is queued again when `pods` gets it.
+        let unlabelled = || self.configured_pods.get(key).filter(|_| configurations.is_empty());
+        let mut pod = self.pods.get(key).or_else(unlabelled);
         if pod.as_ref().is_some_and(|pod| pod.labels.is_abridged()) {
             pod = writer.api().read_live(PODS.without_limits(), key).await?.map(Arc::new);
         }
         let Some(pod) = pod else { return Ok(None) };
-        writer
-            .apply(plan::for_pod(&pod, &self.configurations_by_namespace.get(&key.namespace)))
-            .await
+        writer.apply(plan::for_pod(&pod, &configurations)).await
     }
 }

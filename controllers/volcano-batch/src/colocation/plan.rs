@@ -20,8 +20,9 @@ const SETTINGS: &str = "volcano.sh/colocation-config";
 /// This value tells the node agent to undo earlier settings.
 const NO_SETTINGS: &str = "{}";
 
-pub(super) const PODS: Kind<Pod> =
-    records::PODS.keeping(Fields::NONE.labels(&["*"]).annotations(&[NAME, SETTINGS]));
+const OF_PODS: Fields = Fields::NONE.annotations(&[NAME, SETTINGS]);
+pub(super) const PODS: Kind<Pod> = records::PODS.keeping(OF_PODS.labels(&["*"]));
+pub(super) const PODS_WITHOUT_LABELS: Kind<Pod> = records::PODS.keeping(OF_PODS);
 pub(super) const CONFIGURATIONS: Kind<Configuration> = Kind::new(&Resource::new(
     "config.volcano.sh",
     "v1alpha1",

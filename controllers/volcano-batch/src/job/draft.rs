@@ -1,5 +1,7 @@
 //! A Job's next status, and the write that stores it.
 
+use std::time::Duration;
+
 use controllers_framework::Change;
 use jiff::Timestamp;
 use shared_informers::{Meta, records::PodPhase};
@@ -11,6 +13,10 @@ use super::{
 use crate::api::{
     Condition, Job, Phase, Status, go_text, merge_patch, time_between, whole_seconds,
 };
+
+/// While a Job's pods start, its counts are written one second apart for each this many pods.
+const PODS_PER_SECOND_OF_PAUSE: u32 = 200;
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
 pub(super) struct Draft {
     pub(super) status: Status,
@@ -24,6 +30,23 @@ impl Draft {
             self.ledger.pods.insert(slot, PodState::Live);
             phases::add_pod(&mut self.status, &job.spec, slot, PodPhase::Pending);
         }
+    }
+
+    /// Returns how long the status write can wait, if it would only report that more pods of a large
+    /// Job have started. Each write sends the whole Job to every watcher, so these are merged.
+    pub(super) fn pause(&self, job: &Job, now: Timestamp) -> Option<Duration> {
+        let (stored, status) = (&job.status, &self.status);
+        let pause = Duration::from_secs((job.spec.replicas() / PODS_PER_SECOND_OF_PAUSE).into());
+        // A time in the future comes from another clock, and says nothing about the last write.
+        let written = stored.state.last_transition_time.filter(|written| *written <= now)?;
+        let left = pause.min(LONGEST_PAUSE).saturating_sub(time_between(written, now));
+        if left.is_zero() || status.counts.pending == 0 || status.counts == stored.counts {
+            return None;
+        }
+        let (counts, task_status_count) = (stored.counts, stored.task_status_count.clone());
+        let is_otherwise_stored = *stored == Status { counts, task_status_count, ..status.clone() }
+            && Ledger::read(stored, &job.spec).as_ref() == Some(&self.ledger);
+        is_otherwise_stored.then_some(left)
     }
 
     /// Fills in the timestamps and the ledger. Returns the status patch, or `None` if the result

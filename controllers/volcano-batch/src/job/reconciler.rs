@@ -197,7 +197,14 @@ impl Reconciler<'_> {
         if self.writer.is_planning() {
             outlook::forecast(situation, step, unmade.is_none().then_some(slots.len()), &mut plan);
         }
-        let write = step.draft.finish(job, (&job.meta, &job.status), *now, &step.why);
+        let only_counts = step.is_routine && slots.is_empty() && !self.writer.is_dry_run();
+        let write = match step.draft.pause(job, *now).filter(|_| only_counts) {
+            Some(pause) => {
+                plan.recheck_in(pause);
+                None
+            }
+            None => step.draft.finish(job, (&job.meta, &job.status), *now, &step.why),
+        };
         let announce =
             |write: Change, message| write.with_event(&job.meta, "ExecuteAction", message);
         let has_write = write.is_some();

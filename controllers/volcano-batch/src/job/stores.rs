@@ -14,7 +14,8 @@ use shared_informers::{
 use super::{
     departures::Departures,
     group,
-    keys::{JOB_NAME, PODS},
+    keys::{JOB_NAME, PODS, is_marked},
+    phases,
     situation::Situation,
 };
 use crate::api::{
@@ -56,11 +57,20 @@ pub(super) async fn labelled_pods(job: &ObjectKey, api: &Api) -> Result<Vec<Pod>
     api.list_live_where(PODS, &scope, &selector, |pod| job_of(pod).as_ref() == Some(job)).await
 }
 
+/// Whether both the pod and its Job have finished for good. Such pods pile up in most clusters,
+/// and the controller treats the Job in the same way whether they exist or not.
+fn is_only_kept_for_logs(pod: &Pod, jobs: &Store<Job>) -> bool {
+    let is_settled = pod.finished && !pod.meta.terminating && !is_marked(pod);
+    let job = job_of(pod).filter(|_| is_settled).and_then(|key| jobs.get(&key));
+    job.is_some_and(|job| job.controls(pod.owner.as_deref()) && phases::is_frozen(&job.status))
+}
+
 impl Stores {
     pub(super) fn new(setup: &mut Setup<'_>) -> Self {
-        let of_jobs = Filter::all().matching(|pod| job_of(pod).is_some());
         let (jobs, commands) = (setup.store(JOBS), setup.store(COMMANDS));
-        let pods = setup.filtered_store(PODS, Scope::All, of_jobs);
+        let of_jobs = Filter::all().matching(|pod| job_of(pod).is_some());
+        let pods =
+            setup.filtered_store(PODS, Scope::All, of_jobs.excluding(&jobs, is_only_kept_for_logs));
         Self {
             jobs_by_queue: jobs.index(|job| {
                 (!job.status.phase().is_final()).then(|| ObjectKey::cluster(job.spec.queue.clone()))

@@ -81,8 +81,8 @@ async fn samples_find_a_stale_watch_and_no_fault_in_what_a_filter_leaves_out() {
         |server| drop(server.put("held", pod("db"))),
         |server| server.delete("held"),
     ];
-    for (filter, change) in [Filter::all(), of_two()].iter().flat_map(|it| changes.map(|c| (it, c)))
-    {
+    let filters = [Filter::all(), of_two(), of_two().matching(|_| true)];
+    for (filter, change) in filters.iter().flat_map(|it| changes.map(|c| (it, c))) {
         let server = Server::new();
         server.put("held", pod("web"));
         server.put("other", pod("db"));
@@ -288,5 +288,37 @@ async fn a_failed_sample_brings_a_list_but_a_throttled_one_does_not() {
         pass(60).await;
         let outcome = (state(&pods), server.asked(Asked::is_list).len());
         assert_eq!(outcome, (StoreState::Current, lists), "{code}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn objects_that_no_store_keeps_still_reveal_a_stale_watch() {
+    type Change = fn(&Server);
+    // Only the first change is within a sample.
+    let changes: [Change; 3] = [
+        |server| drop(server.put("pod-00", pod("cache"))),
+        |server| drop(server.put("pod-99", pod("db"))),
+        |server| server.delete("pod-39"),
+    ];
+    for change in changes {
+        let server = Server::new();
+        (0..40).for_each(|n| drop(server.put(&format!("pod-{n:02}"), pod("db"))));
+        let mut factory = server.factory();
+        let pods = factory.filtered_store(PODS, Scope::All, Filter::all().matching(|_| false));
+        start(factory).await;
+        for n in 0..10 {
+            server.put(&format!("pod-{n:02}"), pod("web"));
+            server.put(&format!("pod-5{n}"), pod("web"));
+            server.delete(&format!("pod-1{n}"));
+            pass(10).await;
+        }
+        assert_eq!((state(&pods), server.asked(Asked::is_list).len()), (StoreState::Current, 1));
+
+        (60..70).for_each(|n| drop(server.put(&format!("pod-0{n}"), pod("db"))));
+        pass(1).await;
+        server.state().are_watches_stale = true;
+        change(&server);
+        pass(60).await;
+        assert_eq!(server.api.metrics.drifts.with_label_values(&["pods", "behind"]).get(), 1);
     }
 }

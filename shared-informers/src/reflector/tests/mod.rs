@@ -1,6 +1,7 @@
 //! The reflector and its stores, on paused time.
 
 mod failures;
+mod gates;
 mod panics;
 mod server;
 mod sharing;

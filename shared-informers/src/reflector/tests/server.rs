@@ -97,8 +97,9 @@ impl Server {
         let mut state = self.state();
         pod["metadata"]["name"] = name.into();
         pod["metadata"]["resourceVersion"] = (state.events.len() + 1).to_string().into();
-        state.events.push(format!("{}\n", json!({"type": "MODIFIED", "object": pod})));
-        state.objects.insert(name.into(), pod.clone());
+        let is_new = state.objects.insert(name.into(), pod.clone()).is_none();
+        let event = json!({"type": if is_new { "ADDED" } else { "MODIFIED" }, "object": pod});
+        state.events.push(format!("{event}\n"));
         pod
     }
 

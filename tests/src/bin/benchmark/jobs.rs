@@ -11,7 +11,7 @@ use crate::{
     contender::Running,
     fill::namespace_of,
     full_size::full_pod,
-    stand_in::{self, FINISHES},
+    stand_in::{self, FINISHES, GANG_SIZE},
 };
 
 pub const PODS_PER_SMALL_JOB: u32 = 4;
@@ -22,6 +22,7 @@ const FILL_BATCH: u32 = 250;
 pub fn running_job(name: &str, pods: u32, application: u32) -> Value {
     let mut task = batch::task("worker", pods, "");
     task["template"] = full_pod(task["template"].take(), application);
+    task["template"]["metadata"]["labels"][GANG_SIZE] = pods.to_string().into();
     let job = batch::job(name, &[task], batch::policies(&[("PodFailed", "RestartJob")]));
     merged(job, in_arena())
 }

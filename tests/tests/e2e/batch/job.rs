@@ -171,3 +171,44 @@ fn a_dependent_task_starts_in_its_turn_and_a_timeout_restarts_its_partition() ->
     check_untouched(kube, &[&pods[..2], &again].concat())?;
     kube.check("PodGroup", name_of(&group), "/metadata/uid", uid(&group).clone()).map(drop)
 }
+
+#[test]
+fn the_counts_of_a_large_job_are_written_although_its_other_pods_never_start() -> Result<()> {
+    let cluster = cluster()?;
+    let (kube, _manager) = (&cluster.kube, start(&cluster, &[])?);
+    kube.create(job("large", &[task("worker", 400, "")], json!({})))?;
+    set_group(kube, "large", "Inqueue")?;
+    kube.wait_for(JOB, "large", "/status/pending", 400)?;
+    for running in 1..=2 {
+        run_pod(kube, &format!("large-worker-{running}"))?;
+        kube.wait_for(JOB, "large", "/status/running", running)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn the_pods_of_a_finished_job_are_not_cached_and_its_successor_waits_for_their_names() -> Result<()>
+{
+    let cluster = cluster()?;
+    let (kube, manager) = (
+        &cluster.kube,
+        Manager::start(&cluster, &["--controllers=job,podgroup", "--leader-elect=false"])?,
+    );
+    let cached = || manager.metric("controller_manager_informer_objects", &["\"pods\""]);
+    let (old, running) = (pair(kube, "again", json!({}))?, pair(kube, "running", json!({}))?);
+    for pod in old.iter().chain(&running[..1]) {
+        report(kube, pod, Some(0))?;
+    }
+    kube.wait_for(JOB, "again", PHASE, "Completed")?;
+    eventually("two cached pods", || (cached()? == 2.0).then_some(()).context("there are more"))?;
+    manager.settle()?;
+    kube.check(JOB, "again", "/status/succeeded", 2)?;
+
+    kube.delete(JOB, "again")?;
+    kube.create(job("again", &[task("a", 2, "")], json!({})))?;
+    set_group(kube, "again", "Inqueue")?;
+    manager.wait_for_metric("rest_client_requests_total", &["\"409\"", "POST"], 2.0)?;
+    old.iter().try_for_each(|pod| delete_pod(kube, pod, true))?;
+    run_job(kube, "again", &["a-0", "a-1"])?;
+    kube.check(JOB, "again", RETRIES, Value::Null).map(drop)
+}

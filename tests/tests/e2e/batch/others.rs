@@ -146,14 +146,20 @@ fn a_cron_job_makes_up_for_a_missed_run_replaces_it_and_prunes_a_terminated_one(
 fn a_colocation_configuration_follows_the_labels_of_any_schedulers_pods() -> Result<()> {
     const SETTINGS: &str = "/metadata/annotations/volcano.sh~1colocation-config";
     let cluster = cluster()?;
-    let (kube, _manager) = (&cluster.kube, start(&cluster, &[])?);
+    let (kube, manager) = (&cluster.kube, start(&cluster, &[])?);
     let mut labels = Value::from_iter((0..200).map(|number| (format!("filler-{number}"), "x")));
     labels["tier"] = json!("offline");
     let usual = json!({"spec": {"schedulerName": "default-scheduler"}});
     kube.create_all([
         pod("crowded", merged(labelled(labels), usual.clone())),
-        pod("later", usual),
+        pod("later", usual.clone()),
     ])?;
+    // Without any configuration, only a pod that has settings is cached, and it is reset.
+    let left_over = annotated(json!({"volcano.sh/colocation-config": "old"}));
+    kube.create(pod("left-over", merged(left_over, usual)))?;
+    kube.wait_for("Pod", "left-over", SETTINGS, "{}")?;
+    assert_eq!(manager.metric("controller_manager_informer_objects", &["\"pods\""])?, 1.0);
+
     let spec =
         json!({"selector": {"matchLabels": {"tier": "offline"}}, "memoryQos": {"highRatio": 80}});
     kube.create(object("ColocationConfiguration", "offline", spec))?;

@@ -184,6 +184,8 @@ fn an_owner_that_is_not_listed_and_a_group_of_someone_elses_are_explained() -> R
     let listed = about("worker")?;
     listed.expect("GroupSize", &["2", "JobSet train"])?;
     listed.expect("GangIncomplete", &["only 1 of the 2"])?;
+    kube.patch("Pod", "worker", annotated(json!({"scheduling.volcano.sh/queue-name": "other"})))?;
+    about("worker")?.expect("GroupQueue", &["asks for other", "edit its spec.queue"])?;
 
     let condition = json!({"type": "Unschedulable", "status": "True", "message": "1/1 tasks in gang unschedulable"});
     let status = json!({"phase": "Inqueue", "conditions": [condition]});

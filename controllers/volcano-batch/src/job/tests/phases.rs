@@ -97,3 +97,32 @@ fn a_huge_job_gets_its_pods_in_parts_that_each_task_shares() {
     let missing = world.set_group("Inqueue").decide().missing;
     assert_eq!((missing.len(), missing.iter().filter(|slot| slot.task == 1).count()), (500, 3));
 }
+
+#[test]
+fn only_the_counts_of_a_large_job_whose_pods_are_starting_wait_to_be_written() {
+    let pause = |world: &World| {
+        let pause = world.decide().draft.pause(&world.job.build(), world.now);
+        pause.map(|pause| pause.as_secs())
+    };
+    let starting = |pods, gang| {
+        let mut world = World::new(&[task("a", pods)], json!({"minAvailable": gang}));
+        world.settle().edit("a-0", |pod| pod.running_on("node"));
+        world
+    };
+    assert_eq!(pause(&starting(199, 199)), None);
+    assert_eq!(pause(&starting(400, 1)), None, "the Job is Running now");
+    assert_eq!(pause(starting(400, 400).end("a-0", &[0])), None, "the success must be stored");
+
+    let mut world = starting(400, 400);
+    assert_eq!(pause(&world), Some(2));
+    assert_eq!(pause(world.wait(1)), Some(1));
+    assert_eq!(pause(world.wait(1)), None);
+    world.now -= Duration::from_secs(60);
+    assert_eq!(pause(&world), None, "the last write was by a clock that is ahead");
+
+    let mut world = starting(400, 1);
+    world.settle().edit("a-1", |pod| pod.running_on("node"));
+    assert_eq!(pause(&world), Some(2));
+    world.pods.values_mut().for_each(|pod| *pod = pod.clone().running_on("node"));
+    assert_eq!(pause(&world), None, "the last pod has started");
+}
