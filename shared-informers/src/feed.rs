@@ -312,12 +312,14 @@ impl<R: Record> AnyFeed for Feed<R> {
     fn must_know(&self, object: &RawObject<'_>) -> bool {
         // A predicate's result may have changed since the object arrived, and the API server may
         // evaluate a field selector differently from this crate.
-        let is_certain =
-            |it: &Filter<R>| it.predicates.is_empty() && !it.selector.needs_json::<R>();
+        let is_certain = |it: &Filter<R>| !it.may_vary && !it.selector.needs_json::<R>();
         self.readers.iter().filter(|reader| is_certain(&reader.filter)).any(|reader| {
             let kind = Kind::new(self.decoder.resource);
             let by_record = || reader.failure.is_none() && passes(kind, &reader.filter, object);
-            reader.filter.selector.selects::<R>(object, None).unwrap_or_else(by_record)
+            let is_selected = reader.filter.selector.selects::<R>(object, None);
+            is_selected
+                .filter(|passes| !passes || reader.filter.predicates.is_empty())
+                .unwrap_or_else(by_record)
         })
     }
 

@@ -21,6 +21,8 @@ pub struct Filter<R> {
     barriers: Vec<Arc<Gate>>,
     /// Whether stored records must be tested again from time to time.
     pub(crate) is_rechecked: bool,
+    /// Whether a predicate might give another result for the same record later.
+    pub(crate) may_vary: bool,
 }
 
 type Predicate<R> = Arc<dyn Fn(&R) -> bool + Send + Sync>;
@@ -29,7 +31,7 @@ impl<R> Filter<R> {
     /// Creates a filter that every object passes.
     pub fn all() -> Self {
         let (selector, predicates, gates, barriers) = Default::default();
-        Self { selector, predicates, gates, barriers, is_rechecked: false }
+        Self { selector, predicates, gates, barriers, is_rechecked: false, may_vary: false }
     }
 
     /// Adds a label selector in Kubernetes' syntax, such as `app=web,tier in (a,b)`.
@@ -57,6 +59,19 @@ impl<R> Filter<R> {
     /// depend only on the record.
     pub fn matching(mut self, test: impl Fn(&R) -> bool + Send + Sync + 'static) -> Self {
         self.predicates.push(Arc::new(test));
+        self.may_vary = true;
+        self
+    }
+
+    /// Like [`Self::matching`], for a function that is certain to depend only on the record.
+    ///
+    /// Prefer this where it applies. The manager can then take an object that passes, but is
+    /// missing from the store, as proof that the store is stale.
+    pub fn matching_fn(mut self, test: fn(&R) -> bool) -> Self
+    where
+        R: 'static,
+    {
+        self.predicates.push(Arc::new(test));
         self
     }
 
@@ -67,7 +82,7 @@ impl<R> Filter<R> {
     /// The predicate then stays off, even if that record is removed.
     ///
     /// The first list waits for `other` to be listed. If that takes over 10 s, the predicate is
-    /// switched off too.
+    /// switched off too. So `other` must not share this store's watch.
     pub fn matching_until<T: Record>(
         mut self,
         test: impl Fn(&R) -> bool + Send + Sync + 'static,
@@ -97,7 +112,8 @@ impl<R> Filter<R> {
     ///
     /// Stored records are tested again every 5 s. An object that was left out is tested again only
     /// when it changes or is relisted, so `is_unneeded` should stay true once it is true. The first
-    /// list waits up to 10 s for `other` to be listed.
+    /// list waits up to 10 s for `other` to be listed, so `other` must not share this store's
+    /// watch.
     pub fn excluding<T: Record>(
         mut self,
         other: &Store<T>,
@@ -131,6 +147,7 @@ impl<R> Clone for Filter<R> {
             gates: self.gates.clone(),
             barriers: self.barriers.clone(),
             is_rechecked: self.is_rechecked,
+            may_vary: self.may_vary,
         }
     }
 }

@@ -48,7 +48,7 @@ impl Schedulers {
     /// Returns a filter for the pods of these schedulers, except finished pods of Volcano Jobs.
     pub(super) fn filter(&self) -> Filter<Pod> {
         let filter = Filter::<Pod>::all().field_in("spec.schedulerName", self.0.iter());
-        filter.matching(|pod| !(pod.finished && is_volcanos(pod)))
+        filter.matching_fn(|pod| !(pod.finished && is_volcanos(pod)))
     }
 
     pub(super) fn place(&self, pod: &Pod) -> bool {

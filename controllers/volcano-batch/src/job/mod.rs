@@ -34,6 +34,7 @@ mod situation;
 mod stores;
 #[cfg(test)]
 mod tests;
+mod uncached;
 mod upkeep;
 mod validation;
 mod volumes;

@@ -89,13 +89,14 @@ impl Reconciler<'_> {
             live,
         });
         let decision = decide(self.stores.situation(job.clone(), &self.departures), None);
-        if decision.step.is_routine && !decision.builds() {
+        let has_all_pods = !self.stores.uncached.may_affect(&job);
+        if has_all_pods && decision.step.is_routine && !decision.builds() {
             return Ok(Some(decision));
         }
         let Some(live) = Live::<Job>::reread(api, &job.meta).await? else { return Ok(None) };
         let job = live.record.clone();
         let decision = decide(self.stores.situation(job.clone(), &self.departures), Some(live));
-        if decision.step.is_routine {
+        if has_all_pods && decision.step.is_routine {
             return Ok(Some(decision));
         }
         let situation = self.stores.live_situation(job, &self.departures, api).await?;

@@ -14,9 +14,9 @@ use shared_informers::{
 use super::{
     departures::Departures,
     group,
-    keys::{JOB_NAME, PODS, is_marked},
-    phases,
+    keys::{JOB_NAME, PODS},
     situation::Situation,
+    uncached::{self, Uncached},
 };
 use crate::api::{
     COMMANDS, Command, JOBS, Job, POD_GROUPS, PodGroup, QUEUES, Queue, Status, owner_key,
@@ -34,6 +34,7 @@ struct PriorityClass {
 pub(super) struct Stores {
     pub(super) jobs: Store<Job>,
     pub(super) queues: Store<Queue>,
+    pub(super) uncached: Uncached,
     jobs_by_queue: Index<Job, ObjectKey>,
     pods: Store<Pod>,
     pods_by_job: Index<Pod, ObjectKey>,
@@ -57,24 +58,17 @@ pub(super) async fn labelled_pods(job: &ObjectKey, api: &Api) -> Result<Vec<Pod>
     api.list_live_where(PODS, &scope, &selector, |pod| job_of(pod).as_ref() == Some(job)).await
 }
 
-/// Whether both the pod and its Job have finished for good. Such pods pile up in most clusters,
-/// and the controller treats the Job in the same way whether they exist or not.
-fn is_only_kept_for_logs(pod: &Pod, jobs: &Store<Job>) -> bool {
-    let is_settled = pod.finished && !pod.meta.terminating && !is_marked(pod);
-    let job = job_of(pod).filter(|_| is_settled).and_then(|key| jobs.get(&key));
-    job.is_some_and(|job| job.controls(pod.owner.as_deref()) && phases::is_frozen(&job.status))
-}
-
 impl Stores {
     pub(super) fn new(setup: &mut Setup<'_>) -> Self {
         let (jobs, commands) = (setup.store(JOBS), setup.store(COMMANDS));
         let of_jobs = Filter::all().matching(|pod| job_of(pod).is_some());
         let pods =
-            setup.filtered_store(PODS, Scope::All, of_jobs.excluding(&jobs, is_only_kept_for_logs));
+            setup.filtered_store(PODS, Scope::All, of_jobs.excluding(&jobs, uncached::is_unneeded));
         Self {
             jobs_by_queue: jobs.index(|job| {
                 (!job.status.phase().is_final()).then(|| ObjectKey::cluster(job.spec.queue.clone()))
             }),
+            uncached: Uncached::new(&jobs),
             pods_by_job: pods.index(job_of),
             commands_by_job: commands.index(Command::job),
             queues: setup.store(QUEUES),
@@ -154,6 +148,10 @@ impl Stores {
         {
             pods.retain(|listed| listed.meta.key != pod.meta.key);
             pods.extend(api.read_live(PODS, &pod.meta.key).await?);
+        }
+        let is_uncached = |pod: &Pod| pod.finished && self.pods.get(&pod.meta.key).is_none();
+        if self.uncached.may_affect(&job) {
+            self.uncached.update(key, pods.iter().any(is_uncached));
         }
         let mut situation = self.situation(job.clone(), departures);
         let [usual, _] = group::keys(&job);

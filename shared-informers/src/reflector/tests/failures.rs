@@ -322,3 +322,20 @@ async fn objects_that_no_store_keeps_still_reveal_a_stale_watch() {
         assert_eq!(server.api.metrics.drifts.with_label_values(&["pods", "behind"]).get(), 1);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_old_object_that_passes_a_plain_function_must_be_in_the_store() {
+    for (name, drifts) in [("wanted", 1), ("unwanted", 0)] {
+        let server = Server::new();
+        let mut factory = server.factory();
+        let filter = labels::<Pod>("app=web").matching_fn(|pod| *pod.meta.name() == "wanted");
+        factory.filtered_store(PODS, Scope::All, filter);
+        start(factory).await;
+        server.put("first", pod("web"));
+        server.put("second", pod("web"));
+        pass(1).await;
+        server.restore(name, pod("web"));
+        pass(60).await;
+        assert_eq!(server.api.metrics.drifts.with_label_values(&["pods", "behind"]).get(), drifts);
+    }
+}

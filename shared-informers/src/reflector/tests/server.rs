@@ -103,6 +103,13 @@ impl Server {
         pod
     }
 
+    /// Brings an object back at the first resource version, with no event, as a restore would.
+    pub(super) fn restore(&self, name: &str, mut pod: Value) {
+        pod["metadata"]["name"] = name.into();
+        pod["metadata"]["resourceVersion"] = "1".into();
+        self.state().objects.insert(name.into(), pod);
+    }
+
     pub(super) fn delete(&self, name: &str) {
         let mut state = self.state();
         let mut pod = state.objects.remove(name).unwrap();

@@ -1,6 +1,7 @@
 //! The cluster on which the programs are measured, and ways to observe it.
 
 use std::{
+    cell::OnceCell,
     thread::sleep,
     time::{Duration, Instant},
 };
@@ -29,6 +30,8 @@ pub struct Bench<'a> {
     pub groups: Store<PodGroup>,
     pub hypernodes: Store<HyperNode>,
     pub stand_in: StandIn,
+    /// The cores that the API server uses during a start when no program runs.
+    pub background_load: OnceCell<f64>,
     _reflectors: JoinSet<()>,
     pub cluster: ControlPlane,
 }
@@ -44,7 +47,17 @@ impl<'a> Bench<'a> {
         let groups = factory.store(POD_GROUPS, Scope::Namespace(ARENA.into()));
         let hypernodes = factory.store(HYPER_NODES, Scope::All);
         factory.start(&mut _reflectors)?;
-        Ok(Self { flags, report, pods, groups, hypernodes, stand_in, _reflectors, cluster })
+        Ok(Self {
+            flags,
+            report,
+            pods,
+            groups,
+            hypernodes,
+            stand_in,
+            background_load: OnceCell::new(),
+            _reflectors,
+            cluster,
+        })
     }
 
     pub fn record(&self, running: &Running, measure: &str, unit: &'static str, value: f64) {
@@ -82,6 +95,11 @@ impl<'a> Bench<'a> {
         record("Time", "s", started.elapsed().as_secs_f64());
         record("The API server's CPU", "s", api_server.cpu_seconds()? - cpu_before.0);
 
+        // A Job's pods are still starting, and the writes that report this count too.
+        wait_until("every Job to run", || {
+            let jobs = self.stand_in.jobs.all();
+            Ok(jobs.iter().all(|job| job.phase == "Running" || job.phase == "Completed"))
+        })?;
         let requests = self.wait_for_no_requests()?;
         record("The program's CPU", "s", program.cpu_seconds()? - cpu_before.1);
         let count = |test: fn(&&Request) -> bool| requests.iter().filter(test).count() as f64;

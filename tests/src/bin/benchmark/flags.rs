@@ -82,6 +82,8 @@ pub enum Part {
     Start,
     /// The same on a cluster where nothing changes, which costs more on an old etcd
     IdleStart,
+    /// Memory at a start when colocation and node autonomy need every pod to be cached
+    AllPods,
     /// The time that plan and explain take
     Commands,
     /// CPU under Lease renewals and pod updates

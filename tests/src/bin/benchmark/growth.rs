@@ -55,7 +55,7 @@ impl Dimension {
         count: u32,
         flags: &Flags,
         ours: &Contender,
-    ) -> Result<[(&'static str, &'static str, f64); 3]> {
+    ) -> Result<Vec<(&'static str, &'static str, f64)>> {
         let cluster = fill::prepared_cluster(if self == Self::Nodes { count } else { 0 })?;
         // With this timeout, every pod whose eviction is held is rechecked twice in a window.
         let timeout = format!("--node-alive-timeout={}ms", flags.window.as_millis() * 2);
@@ -73,7 +73,10 @@ impl Dimension {
             sleep(flags.window);
         }
         let cpu = usage.cpu_seconds()? - cpu_before;
-        Ok([("Time", "s", time), ("CPU", "s", cpu), ("Peak memory", "MiB", usage.peak_mib()?)])
+        // In the other dimensions, the time would be that of creating the objects.
+        let time = matches!(self, Self::Jobs | Self::PodsInJob).then_some(("Time", "s", time));
+        let usage = [("CPU", "s", cpu), ("Peak memory", "MiB", usage.peak_mib()?)];
+        Ok(time.into_iter().chain(usage).collect())
     }
 
     fn add(self, kube: &Kube, count: u32, flags: &Flags) -> Result<()> {

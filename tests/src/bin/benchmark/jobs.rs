@@ -64,7 +64,6 @@ pub fn measure(bench: &Bench<'_>, running: &Running) -> Result<()> {
 
     // Under the chart's rate limit, this would measure nothing but the limit.
     if running.role.is_unlimited() {
-        wait_until("the Job to run", || Ok(bench.stand_in.jobs_in("Running", "large") == 1))?;
         let old = uids();
         let pod = bench.pods.all().pop().context("the Job has no pod")?.meta.key.to_string();
         bench.time(running, "A failed pod in that Job, until all its pods exist again", || {

@@ -103,7 +103,8 @@ fn settle(bench: &Bench<'_>, manager: &Contender) -> Result<()> {
     jobs::fill(bench)?;
     drop(running);
     flags.runs_of(Part::Commands).try_for_each(|_| commands::measure(bench, manager))?;
-    flags.runs_of(Part::IdleStart).try_for_each(|_| start::measure_idle(bench, manager))
+    flags.runs_of(Part::IdleStart).try_for_each(|_| start::measure_idle(bench, manager))?;
+    start::measure_background(bench)
 }
 
 fn compare(bench: &mut Bench<'_>, contenders: &[Contender]) -> Result<()> {
@@ -111,6 +112,10 @@ fn compare(bench: &mut Bench<'_>, contenders: &[Contender]) -> Result<()> {
     // The programs take turns, so that a drift in the machine's speed favours none of them.
     for run in 0..flags.runs {
         contenders.iter().try_for_each(|contender| put_to_work(bench, contender, run))?;
+    }
+    let limited = contenders.iter().filter(|it| it.role.is_ours() && !it.role.is_unlimited());
+    for _ in flags.runs_of(Part::AllPods) {
+        limited.clone().try_for_each(|ours| start::measure_with_all_pods(bench, ours))?;
     }
     let with_role =
         |role, part| contenders.iter().filter(move |it| it.role == role && flags.has(part));

@@ -7,7 +7,8 @@ use std::{
 };
 
 use anyhow::Result;
-use tests::{Usage, objects::pod};
+use serde_json::json;
+use tests::{Usage, batch, objects::*};
 
 use crate::{
     bench::{Bench, in_arena, is_work, wait_until},
@@ -69,6 +70,32 @@ pub fn measure_first(bench: &Bench<'_>, ours: &Contender) -> Result<Running> {
     bench.record(&running, "First start: Writes", "", writes as f64);
     bench.record(&running, "First start: Peak memory", "MiB", running.usage().peak_mib()?);
     Ok(running)
+}
+
+/// Measures what the API server uses with no program running. A long start would otherwise be
+/// charged more of this than a short one.
+pub fn measure_background(bench: &Bench<'_>) -> Result<()> {
+    let api_server = bench.api_server()?;
+    let mut meter = QuietMeter::new(api_server);
+    wait_until("the API server to go quiet", || meter.is_quiet())?;
+    let (_trickle, before) = (trickle::start(&bench.cluster.kube)?, api_server.cpu_seconds()?);
+    sleep(bench.flags.window);
+    let cores = (api_server.cpu_seconds()? - before) / bench.flags.window.as_secs_f64();
+    println!("With no program running, the API server uses {:.0} millicores", cores * 1000.0);
+    bench.background_load.get_or_init(|| cores);
+    Ok(())
+}
+
+/// Measures a start on a cluster that uses the features for which every pod must be cached.
+pub fn measure_with_all_pods(bench: &Bench<'_>, ours: &Contender) -> Result<()> {
+    let (kube, name) = (&bench.cluster.kube, "needs-all-pods");
+    let selector = json!({"selector": {"matchLabels": {name: "true"}}});
+    kube.create(batch::object("ColocationConfiguration", name, selector))?;
+    kube.create(node(name, annotated(json!({"node.beta.openyurt.io/autonomy": "true"}))))?;
+    let (running, _) = start(bench, ours)?;
+    let measure = "Memory: Peak at a start, with colocation and node autonomy in use";
+    bench.record(&running, measure, "MiB", running.usage().peak_mib()?);
+    ["ColocationConfiguration", "Node"].into_iter().try_for_each(|kind| kube.delete(kind, name))
 }
 
 pub fn measure(bench: &Bench<'_>, contender: &Contender) -> Result<(Running, Start)> {
@@ -136,7 +163,9 @@ fn start_on(bench: &Bench<'_>, contender: &Contender, is_idle: bool) -> Result<(
     })?;
     let settled_after = started.elapsed().saturating_sub(QUIET_TIME);
     let cpu_seconds = running.usage().cpu_seconds()?;
-    let api_server_cpu_seconds = api_server.cpu_seconds()? - api_server_cpu;
+    let background = bench.background_load.get().filter(|_| !is_idle).unwrap_or(&0.0);
+    let background = background * started.elapsed().as_secs_f64();
+    let api_server_cpu_seconds = (api_server.cpu_seconds()? - api_server_cpu - background).max(0.0);
 
     let settled = Instant::now();
     wait_until("the first PodGroup", || {

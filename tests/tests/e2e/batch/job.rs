@@ -204,11 +204,36 @@ fn the_pods_of_a_finished_job_are_not_cached_and_its_successor_waits_for_their_n
     manager.settle()?;
     kube.check(JOB, "again", "/status/succeeded", 2)?;
 
+    cluster.forget_requests()?;
     kube.delete(JOB, "again")?;
     kube.create(job("again", &[task("a", 2, "")], json!({})))?;
     set_group(kube, "again", "Inqueue")?;
-    manager.wait_for_metric("rest_client_requests_total", &["\"409\"", "POST"], 2.0)?;
+    kube.wait_for(JOB, "again", PHASE, "Pending")?;
+    manager.settle()?;
+    assert_eq!(
+        cluster.requests()?.iter().filter(|it| it.verb == "create" && it.code == 409).count(),
+        0
+    );
     old.iter().try_for_each(|pod| delete_pod(kube, pod, true))?;
     run_job(kube, "again", &["a-0", "a-1"])?;
     kube.check(JOB, "again", RETRIES, Value::Null).map(drop)
+}
+
+#[test]
+fn a_job_that_is_taken_back_to_an_earlier_phase_finds_its_finished_pods() -> Result<()> {
+    let cluster = cluster()?;
+    let (kube, manager) = (&cluster.kube, start(&cluster, &[])?);
+    let pods = pair(kube, "restored", json!({}))?;
+    pods.iter().try_for_each(|pod| report(kube, pod, Some(0)).map(drop))?;
+    kube.wait_for(JOB, "restored", PHASE, "Completed")?;
+    let cached = || manager.metric("controller_manager_informer_objects", &["\"pods\""]);
+    eventually("no cached pod", || (cached()? == 0.0).then_some(()).context("there are some"))?;
+
+    cluster.forget_requests()?;
+    let earlier = json!({"state": {"phase": "Running"}, "running": 2, "succeeded": null});
+    kube.patch_status(JOB, "restored", earlier)?;
+    kube.wait_for(JOB, "restored", PHASE, "Completed")?;
+    kube.check(JOB, "restored", "/status/succeeded", 2)?;
+    assert!(!cluster.writes()?.iter().any(|write| write.starts_with("create pods")));
+    Ok(())
 }
