@@ -1,6 +1,7 @@
 //! Tells the tests which of their optional inputs are there, so that the others show as ignored.
 
-const INPUTS: [&str; 8] = [
+const INPUTS: [&str; 9] = [
+    "EARLIER_RELEASE",
     "UPSTREAM_CRDS",
     "UPSTREAM_DATA",
     "VOLCANO_CONTROLLER_MANAGER",

@@ -3,20 +3,28 @@
 mod endpoints;
 mod manifests;
 mod rendered;
+mod upgrade;
 mod values;
 
-use std::process::Command;
+use std::{path::Path, process::Command};
 
 use tests::{Scratch, manager_command, output, program, repository};
 
 use crate::support::*;
 
 fn helm(files: &Scratch, verb: &str, release: &str, values: &Value) -> Result<Command> {
+    helm_with_chart(files, verb, release, &repository().join("charts/controller-manager"), values)
+}
+
+fn helm_with_chart(
+    files: &Scratch,
+    verb: &str,
+    release: &str,
+    chart: &Path,
+    values: &Value,
+) -> Result<Command> {
     let mut helm = Command::new(program("helm")?);
-    helm.env_clear()
-        .env("HOME", files.path("helm"))
-        .args([verb, release])
-        .arg(repository().join("charts/controller-manager"));
+    helm.env_clear().env("HOME", files.path("helm")).args([verb, release]).arg(chart);
     helm.args([
         "--namespace=default",
         "--values",
@@ -59,6 +67,10 @@ fn install(cluster: &ControlPlane, release: &str, values: Value) -> Result<()> {
 /// Runs the release's container as a kubelet would. Only the addresses differ from the
 /// Deployment's, so that the process stays on loopback.
 fn run(cluster: &ControlPlane, release: &str) -> Result<Manager> {
+    run_command(cluster, release, manager_command()?)
+}
+
+fn run_command(cluster: &ControlPlane, release: &str, mut command: Command) -> Result<Manager> {
     let (kube, name) = (&cluster.kube, format!("{release}-controller-manager"));
     let deployment = kube.get("Deployment", &name)?;
     let account = deployment["spec"]["template"]["spec"]["serviceAccountName"].as_str().unwrap();
@@ -68,7 +80,6 @@ fn run(cluster: &ControlPlane, release: &str) -> Result<Manager> {
         &json!({}),
     )?;
     let service = &kube.get("Service", &name)?["spec"];
-    let mut command = manager_command()?;
     command.args(arguments(
         &deployment,
         &kube.get("ConfigMap", &format!("{name}-files"))?,
