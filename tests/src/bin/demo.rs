@@ -40,6 +40,7 @@ fn main() -> Result<()> {
     let inventory = cluster.files.write("inventory.yaml", INVENTORY)?;
     let (kube, kubelets) = (&cluster.kube, Kubelets::new(&cluster.kube));
     kube.create(batch::object("Queue", "default", json!({})))?;
+    kube.patch_status("Queue", "default", json!({"state": "Open"}))?;
     plan(&cluster)?;
 
     let mut command = Manager::command(&cluster, User::Manager)?;
