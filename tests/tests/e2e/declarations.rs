@@ -101,6 +101,8 @@ fn other_schedulers_pods_are_not_held_and_keep_a_group_only_while_they_exist() -
     kube.check("PodGroup", &group_of(&mixed), "/spec/networkTopology", Value::Null)?;
     assert_eq!(manager.metric(OBJECTS, &["pods"])?, 1.0);
 
+    // With an autonomous Node, the pool coordinator caches every pod.
+    kube.create(node("edge", annotated(json!({"node.beta.openyurt.io/autonomy": "true"}))))?;
     let all = Manager::start(&cluster, &["--controllers=podgroup,pool-coordinator", "--dry-run"])?;
     assert_eq!(all.metric(OBJECTS, &["pods"])?, 4.0, "each pod is held once");
 

@@ -36,6 +36,8 @@ fn a_restart_beside_a_stale_api_server_sees_everything_and_deletes_nothing() -> 
     let cluster = ControlPlane::start()?;
     let (kube, proxy) = (&cluster.kube, Proxy::start(&cluster)?);
     kube.create_all(rack(0).chain([label_discovery()]))?;
+    // With an autonomous Node, the pool coordinator caches every pod, which makes them countable.
+    kube.patch("Node", "n01", annotated(json!({"node.beta.openyurt.io/autonomy": "true"})))?;
     let second = SecondApiServer::start(&cluster)?;
     second.cut_off();
     // These pods do not fit in one page, so the manager first tries to list them from the stale API
