@@ -6,6 +6,7 @@ use hashbrown::{HashMap, HashSet};
 
 use crate::{
     DecodeError, Decoder, Fields, Filter, Kind, ObjectKey, Record, Store, StoreState, Text,
+    filter::Predicate,
     gate::Gate,
     health::{Failure, guarded},
     selector::{RawObject, Selector},
@@ -29,7 +30,7 @@ pub(crate) struct Feed<R> {
 
 struct Reader<R> {
     store: Store<R>,
-    fields: Option<Fields>,
+    kind: Kind<R>,
     filter: Filter<R>,
     /// Whether the filter passed nothing when the last list began. See [`Filter::once`].
     is_dormant: bool,
@@ -104,16 +105,23 @@ impl<R: Record> Feed<R> {
         filter: Filter<R>,
         progress: Arc<Progress>,
     ) -> Store<R> {
-        if !self.decoder.declarations.contains(&kind.fields) {
-            self.decoder.declarations.push(kind.fields);
-        }
         let store = Store::new(self.table.clone(), 1 << self.readers.len(), progress);
-        let (local, culprits, failure) = Default::default();
-        let (fields, is_dormant) = (kind.fields, false);
+        let (is_dormant, local, culprits, failure) = Default::default();
         let reader =
-            Reader { store: store.clone(), fields, filter, is_dormant, local, culprits, failure };
+            Reader { store: store.clone(), kind, filter, is_dormant, local, culprits, failure };
         self.readers.push(reader);
+        self.declare_fields();
         store
+    }
+
+    /// Has the decoder keep the fields of every reader that is not dormant.
+    fn declare_fields(&mut self) {
+        self.decoder.declarations.clear();
+        for reader in self.readers.iter().filter(|reader| !reader.is_dormant) {
+            if !self.decoder.declarations.contains(&reader.kind.fields) {
+                self.decoder.declarations.push(reader.kind.fields);
+            }
+        }
     }
 
     /// Clears the failure of each of `readers` for which this object was the only remaining cause.
@@ -152,6 +160,19 @@ impl<R: Record> Feed<R> {
 impl<R: Record> Reader<R> {
     fn is_resting(&self) -> bool {
         self.culprits.len() >= MOST_PANICS
+    }
+
+    /// Whether a sampled object certainly passes this reader's selector and the given predicates.
+    fn admits(&self, object: &RawObject<'_>, predicates: &[Predicate<R>]) -> bool {
+        let selector = &self.filter.selector;
+        // The API server may evaluate such a field selector differently from this crate.
+        if selector.needs_json::<R>() {
+            return false;
+        }
+        match selector.selects::<R>(object, None) {
+            Some(is_selected) if !is_selected || predicates.is_empty() => is_selected,
+            _ => self.failure.is_none() && passes(self.kind, selector, predicates, object),
+        }
     }
 
     fn blame(&mut self, role: &str, kind: &str, key: &ObjectKey, panic: &str) {
@@ -253,14 +274,11 @@ impl<R: Record> AnyFeed for Feed<R> {
     fn begin_list(&mut self) {
         self.table.begin_list();
         self.skipped.clear();
-        self.decoder.declarations.clear();
         for reader in &mut self.readers {
             reader.culprits.clear();
             reader.is_dormant = reader.filter.is_dormant();
-            if !reader.is_dormant && !self.decoder.declarations.contains(&reader.fields) {
-                self.decoder.declarations.push(reader.fields);
-            }
         }
+        self.declare_fields();
     }
 
     fn finish_list(&mut self) {
@@ -310,35 +328,28 @@ impl<R: Record> AnyFeed for Feed<R> {
     }
 
     fn must_know(&self, object: &RawObject<'_>) -> bool {
-        // A predicate's result may have changed since the object arrived, and the API server may
-        // evaluate a field selector differently from this crate.
-        let is_certain = |it: &Filter<R>| !it.may_vary && !it.selector.needs_json::<R>();
-        self.readers.iter().filter(|reader| is_certain(&reader.filter)).any(|reader| {
-            let kind = Kind::new(self.decoder.resource);
-            let by_record = || reader.failure.is_none() && passes(kind, &reader.filter, object);
-            let is_selected = reader.filter.selector.selects::<R>(object, None);
-            is_selected
-                .filter(|passes| !passes || reader.filter.predicates.is_empty())
-                .unwrap_or_else(by_record)
-        })
+        // Some predicates may have given another result when the object arrived.
+        self.readers
+            .iter()
+            .any(|it| !it.filter.may_vary && it.admits(object, &it.filter.predicates))
     }
 
     fn is_selected(&self, object: &RawObject<'_>) -> bool {
-        let mut readers = self.readers.iter().filter(|it| !it.filter.selector.needs_json::<R>());
-        readers.any(|Reader { filter, failure, .. }| {
-            let kind = Kind::<R>::new(self.decoder.resource);
-            let by_record = || failure.is_none() && passes(kind, &filter.only_selector(), object);
-            filter.selector.selects::<R>(object, None).unwrap_or_else(by_record)
-        })
+        self.readers.iter().any(|reader| reader.admits(object, &[]))
     }
 }
 
-/// Whether an object can be decoded, and passes both the selector and the predicates of a filter.
-pub(crate) fn passes<R: Record>(kind: Kind<R>, filter: &Filter<R>, object: &RawObject<'_>) -> bool {
+/// Whether an object can be decoded, and passes both the selector and the predicates.
+pub(crate) fn passes<R: Record>(
+    kind: Kind<R>,
+    selector: &Selector,
+    predicates: &[Predicate<R>],
+    object: &RawObject<'_>,
+) -> bool {
     let passes = guarded(|| {
         let record = object.format.record::<R>(object.bytes, &mut kind.decoder()).ok()?;
-        let is_selected = filter.selector.selects(object, Some(&record))?;
-        Some(is_selected && filter.predicates.iter().all(|test| test(&record)))
+        let is_selected = selector.selects(object, Some(&record))?;
+        Some(is_selected && predicates.iter().all(|test| test(&record)))
     });
     passes == Ok(Some(true))
 }

@@ -25,7 +25,7 @@ pub struct Filter<R> {
     pub(crate) may_vary: bool,
 }
 
-type Predicate<R> = Arc<dyn Fn(&R) -> bool + Send + Sync>;
+pub(crate) type Predicate<R> = Arc<dyn Fn(&R) -> bool + Send + Sync>;
 
 impl<R> Filter<R> {
     /// Creates a filter that every object passes.
@@ -119,15 +119,10 @@ impl<R> Filter<R> {
         other: &Store<T>,
         is_unneeded: impl Fn(&R, &Store<T>) -> bool + Send + Sync + 'static,
     ) -> Self {
-        // This gate is there only to make the list wait.
-        self.gates.push(Gate::new(other, |_| false));
+        self.gates.push(Gate::waiting_for(other));
         self.is_rechecked = true;
         let other = other.clone();
         self.matching(move |record| !is_unneeded(record, &other))
-    }
-
-    pub(crate) fn only_selector(&self) -> Self {
-        Self { selector: self.selector.clone(), ..Self::all() }
     }
 
     pub(crate) fn is_dormant(&self) -> bool {

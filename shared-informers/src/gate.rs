@@ -35,6 +35,12 @@ impl Gate {
         Arc::new(Self { is_open, source: source.status(), _subscription })
     }
 
+    /// A gate that no record opens. It makes the first list wait for `source`, and if that wait
+    /// times out, nothing else changes.
+    pub(crate) fn waiting_for<T: Record>(source: &Store<T>) -> Arc<Self> {
+        Self::new(source, |_| false)
+    }
+
     pub(crate) fn is_open(&self) -> bool {
         *self.is_open.borrow()
     }

@@ -53,7 +53,9 @@ impl Registered {
             progress,
             version_of: Box::new(move |key| Some(store.get(key)?.meta().resource_version.clone())),
             filter: (!filter.is_all()).then(|| {
-                Box::new(move |object: &RawObject<'_>| passes(kind, &filter, object)) as _
+                Box::new(move |object: &RawObject<'_>| {
+                    passes(kind, &filter.selector, &filter.predicates, object)
+                }) as _
             }),
         })
     }

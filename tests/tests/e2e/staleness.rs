@@ -33,11 +33,21 @@ fn wait_for_group(kube: &Kube, name: &str) -> Result<()> {
 
 #[test]
 fn a_restart_beside_a_stale_api_server_sees_everything_and_deletes_nothing() -> Result<()> {
+    restart_beside_a_stale_api_server(json!({}), 1.0)
+}
+
+#[test]
+fn a_stale_api_server_is_also_noticed_while_every_pod_is_cached() -> Result<()> {
+    // With an autonomous Node, the pool coordinator needs every pod.
+    let autonomy = annotated(json!({"node.beta.openyurt.io/autonomy": "true"}));
+    restart_beside_a_stale_api_server(autonomy, 521.0)
+}
+
+fn restart_beside_a_stale_api_server(node_patch: Value, cached_pods: f64) -> Result<()> {
     let cluster = ControlPlane::start()?;
     let (kube, proxy) = (&cluster.kube, Proxy::start(&cluster)?);
     kube.create_all(rack(0).chain([label_discovery()]))?;
-    // With an autonomous Node, the pool coordinator caches every pod, which makes them countable.
-    kube.patch("Node", "n01", annotated(json!({"node.beta.openyurt.io/autonomy": "true"})))?;
+    kube.patch("Node", "n01", node_patch)?;
     let second = SecondApiServer::start(&cluster)?;
     second.cut_off();
     // These pods do not fit in one page, so the manager first tries to list them from the stale API
@@ -47,6 +57,7 @@ fn a_restart_beside_a_stale_api_server_sees_everything_and_deletes_nothing() -> 
     let mut before = Manager::start(&cluster, &[])?;
     let racks = "(n00 n01 n02 n03) (n10 n11 n12 n13) (n20 n21 n22 n23) (n30 n31 n32 n33)";
     tree::wait_for_shape(kube, &format!("({racks})"))?;
+    wait_for_group(kube, "scheduled-by-volcano")?;
     before.settle()?;
     before.stop("TERM")?;
 
@@ -56,7 +67,7 @@ fn a_restart_beside_a_stale_api_server_sees_everything_and_deletes_nothing() -> 
     manager.settle()?;
     assert_eq!(cluster.writes()?, [""; 0]);
     assert_eq!(manager.metric(OBJECTS, &["\"nodes\""])?, 16.0);
-    assert_eq!(manager.metric(OBJECTS, &["\"pods\""])?, 520.0);
+    assert_eq!(manager.metric(OBJECTS, &["\"pods\""])?, cached_pods);
 
     // The stale watches deliver neither of these two changes.
     kube.patch("Node", "n33", labelled(json!({"example.com/rack": "r4"})))?;
