@@ -54,6 +54,12 @@ impl QuietMeter {
     }
 }
 
+fn quiet_api_server(bench: &Bench<'_>) -> Result<Usage> {
+    let mut meter = QuietMeter::new(bench.api_server()?);
+    wait_until("the API server to go quiet", || meter.is_quiet())?;
+    Ok(meter.usage)
+}
+
 /// The first start on a cluster that has no PodGroup and no HyperNode yet.
 pub fn measure_first(bench: &Bench<'_>, ours: &Contender) -> Result<Running> {
     let running = ours.start(&bench.cluster, &[])?;
@@ -75,9 +81,7 @@ pub fn measure_first(bench: &Bench<'_>, ours: &Contender) -> Result<Running> {
 /// Measures what the API server uses with no program running. A long start would otherwise be
 /// charged more of this than a short one.
 pub fn measure_background(bench: &Bench<'_>) -> Result<()> {
-    let api_server = bench.api_server()?;
-    let mut meter = QuietMeter::new(api_server);
-    wait_until("the API server to go quiet", || meter.is_quiet())?;
+    let api_server = quiet_api_server(bench)?;
     let (_trickle, before) = (trickle::start(&bench.cluster.kube)?, api_server.cpu_seconds()?);
     sleep(bench.flags.window);
     let cores = (api_server.cpu_seconds()? - before) / bench.flags.window.as_secs_f64();
@@ -130,10 +134,9 @@ pub fn start(bench: &Bench<'_>, contender: &Contender) -> Result<(Running, Start
 }
 
 fn start_on(bench: &Bench<'_>, contender: &Contender, is_idle: bool) -> Result<(Running, Start)> {
-    let (cluster, api_server) = (&bench.cluster, bench.api_server()?);
+    let cluster = &bench.cluster;
     cluster.kube.create(pod("first", in_arena()))?;
-    let mut meter = QuietMeter::new(api_server);
-    wait_until("the API server to go quiet", || meter.is_quiet())?;
+    let api_server = quiet_api_server(bench)?;
     cluster.forget_requests()?;
 
     let _trickle = (!is_idle).then(|| trickle::start(&cluster.kube)).transpose()?;
