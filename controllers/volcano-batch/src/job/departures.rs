@@ -11,7 +11,7 @@ use std::{
 
 use parking_lot::Mutex;
 use shared_informers::{
-    ObjectKey, Text, Update,
+    ObjectKey, Owner, Text, Update,
     records::{Pod, Progress},
 };
 
@@ -21,8 +21,20 @@ use super::{keys::is_marked, situation::Situation};
 #[derive(Clone)]
 pub(super) struct Departure {
     pub(super) uid: Text,
+    pub(super) owner: Option<Arc<Owner>>,
     pub(super) progress: Arc<Progress>,
     pub(super) is_marked: bool,
+}
+
+impl Departure {
+    pub(super) fn of(pod: &Pod) -> Self {
+        Self {
+            uid: pod.meta.uid.clone(),
+            owner: pod.owner.clone(),
+            progress: pod.progress.clone().unwrap_or_default(),
+            is_marked: is_marked(pod),
+        }
+    }
 }
 
 /// The departures of one Job's pods, by pod name.
@@ -36,15 +48,14 @@ impl Departures {
         let is_kept = |old: &Pod| update.new.is_some_and(|new| new.meta.uid == old.meta.uid);
         let gone = update.old.filter(|old| !is_kept(old));
         for pod in gone.into_iter().chain(update.new.filter(|new| new.meta.terminating)) {
-            let progress = pod.progress.clone().unwrap_or_default();
+            let departure = Departure::of(pod);
             let mut all = self.0.lock();
             let known = all.entry(job.clone()).or_default();
             let is_new = known.get(pod.meta.name()).is_none_or(|known| known.uid != pod.meta.uid);
             // Once the kubelet sets the grace period to 0, the record no longer shows when the
             // deletion began, so keep the earlier entry.
-            if is_new || progress.deletion.is_some_and(|deletion| deletion.is_graceful) {
-                let (uid, is_marked) = (pod.meta.uid.clone(), is_marked(pod));
-                known.insert(pod.meta.name().clone(), Departure { uid, progress, is_marked });
+            if is_new || departure.progress.deletion.is_some_and(|deletion| deletion.is_graceful) {
+                known.insert(pod.meta.name().clone(), departure);
             }
         }
     }

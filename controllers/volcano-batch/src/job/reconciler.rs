@@ -25,6 +25,7 @@ use super::{
     rivals::{HOLD, Rivals},
     situation::Situation,
     stores::Stores,
+    uncached,
     upkeep::{self, Setback},
     validation,
 };
@@ -62,6 +63,11 @@ impl Reconciler<'_> {
             self.rivals.forget(&key);
             return self.drop_commands(&key).await;
         };
+        // Its pods leave the store without being deleted. If a restore of etcd made them run again,
+        // their remembered ends would be wrong.
+        if phases::is_frozen(&job.status) {
+            self.departures.forget_all(&key);
+        }
         let Some(mut decision) = self.decide(job).await? else { return Ok(None) };
         let Situation { job, pods, now, .. } = &decision.situation;
         self.queue.debounce(&key, pods.len());
@@ -142,6 +148,9 @@ impl Reconciler<'_> {
             let queue = self.stores.queues.get(&ObjectKey::cluster(job.spec.queue.clone()));
             outlook::warn_of_waits(situation, step, queue.as_deref(), &mut plan);
         }
+        if self.stores.uncached.may_affect(&situation.job) {
+            plan.recheck_in(uncached::POLL_PERIOD);
+        }
         step.recheck.inspect(|delay| plan.recheck_in(*delay));
         let outcome = self.write(decision, plan).await;
         let Decision { situation, step, .. } = decision;
@@ -199,7 +208,7 @@ impl Reconciler<'_> {
             outlook::forecast(situation, step, unmade.is_none().then_some(slots.len()), &mut plan);
         }
         let only_counts = step.is_routine && slots.is_empty() && !self.writer.is_dry_run();
-        let write = match step.draft.pause(job, *now).filter(|_| only_counts) {
+        let write = match only_counts.then(|| step.draft.pause(job, *now)).flatten() {
             Some(pause) => {
                 plan.recheck_in(pause);
                 None

@@ -136,6 +136,8 @@ impl Roster {
         self.is_doubtful = true;
         self.lost.insert(slot);
         let departure = departures.get(&*job.pod_name(&job.spec.tasks[slot.task], slot.index));
+        // A late watch event may be about the pod of an earlier Job with the same name.
+        let departure = departure.filter(|departure| job.controls(departure.owner.as_deref()));
         if matches!(before, PodState::Earlier | PodState::Removing)
             || departure.is_some_and(|departure| departure.is_marked)
         {

@@ -19,6 +19,9 @@ use crate::api::Job;
 /// The garbage collector removes a deleted Job's pods well within this time.
 const REMEMBERED_FOR: Duration = Duration::from_secs(600);
 
+/// How often a Job with uncached pods is read again. A relist does not report that they are gone.
+pub(super) const POLL_PERIOD: Duration = Duration::from_secs(10);
+
 /// Whether both the pod and its Job have finished for good.
 pub(super) fn is_unneeded(pod: &Pod, jobs: &Store<Job>) -> bool {
     let is_settled = pod.finished && !pod.meta.terminating && !is_marked(pod);

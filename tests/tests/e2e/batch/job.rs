@@ -3,6 +3,7 @@
 use base64::{Engine, engine::general_purpose::STANDARD};
 
 use super::*;
+use crate::support::proxy::{Fault, Proxy};
 
 const COMPANIONS: [(&str, &str); 5] = [
     ("Service", "all"),
@@ -190,10 +191,9 @@ fn the_counts_of_a_large_job_are_written_although_its_other_pods_never_start() -
 fn the_pods_of_a_finished_job_are_not_cached_and_its_successor_waits_for_their_names() -> Result<()>
 {
     let cluster = cluster()?;
-    let (kube, manager) = (
-        &cluster.kube,
-        Manager::start(&cluster, &["--controllers=job,podgroup", "--leader-elect=false"])?,
-    );
+    let (kube, proxy) = (&cluster.kube, Proxy::start(&cluster)?);
+    let flags = ["--controllers=job,podgroup", "--leader-elect=false", &proxy.flag()];
+    let manager = Manager::start(&cluster, &flags)?;
     let cached = || manager.metric("controller_manager_informer_objects", &["\"pods\""]);
     let (old, running) = (pair(kube, "again", json!({}))?, pair(kube, "running", json!({}))?);
     for pod in old.iter().chain(&running[..1]) {
@@ -214,7 +214,11 @@ fn the_pods_of_a_finished_job_are_not_cached_and_its_successor_waits_for_their_n
         cluster.requests()?.iter().filter(|it| it.verb == "create" && it.code == 409).count(),
         0
     );
+    // The Job must not depend on the watch to learn that pods outside the store are gone.
+    proxy.hold_back("pods");
     old.iter().try_for_each(|pod| delete_pod(kube, pod, true))?;
+    eventually("the new Job's pod", || kube.get("Pod", "again-a-1"))?;
+    proxy.set(Fault::None);
     run_job(kube, "again", &["a-0", "a-1"])?;
     kube.check(JOB, "again", RETRIES, Value::Null).map(drop)
 }

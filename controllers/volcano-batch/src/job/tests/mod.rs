@@ -17,7 +17,7 @@ use shared_informers::records::Pod;
 
 use super::{
     departures::{Departure, OfJob},
-    keys::{JOB_VERSION, OUT_OF_SYNC, PODS, is_marked},
+    keys::{JOB_VERSION, OUT_OF_SYNC, PODS},
     machine::{self, Step, Upkeep},
     situation::Situation,
 };
@@ -222,11 +222,7 @@ impl World {
     /// Removes a pod while the manager is watching, so that its departure is noted.
     fn remove(&mut self, name: &str) -> &mut Self {
         let pod = self.pods.remove(name).unwrap().build();
-        let (uid, progress) = (pod.meta.uid.clone(), pod.progress.clone().unwrap());
-        self.departures.insert(
-            pod.meta.name().clone(),
-            Departure { uid, progress, is_marked: is_marked(&pod) },
-        );
+        self.departures.insert(pod.meta.name().clone(), Departure::of(&pod));
         self
     }
 

@@ -137,6 +137,15 @@ fn a_disruption_before_the_end_is_an_eviction_even_if_nobody_watched() {
 }
 
 #[test]
+fn the_success_of_an_earlier_jobs_pod_does_not_count_for_a_pod_of_the_same_name() {
+    let mut world = World::with_policies(&[]);
+    let earlier = object(JOBS, "default/job").with(&json!({"metadata": {"uid": "earlier"}}));
+    world.edit("a-0", |_| pod("job-a-0").of_kind(PODS).owned_by(&earlier.build().meta));
+    world.end("a-0", &[0]).remove("a-0").settle();
+    assert_eq!(world.created, ["a-0"]);
+}
+
+#[test]
 fn a_pod_that_has_succeeded_counts_once_it_is_gone_and_does_not_run_again() {
     let ways: [fn(&mut World) -> &mut World; 4] = [
         |world| world.settle().remove("a-0").restart_manager(),
