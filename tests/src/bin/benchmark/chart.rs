@@ -1,6 +1,6 @@
 //! Draws the headline figures as pairs of bars in an SVG file.
 
-use std::fmt::Write;
+use std::{fmt::Write, fs, path::Path};
 
 use anyhow::{Context, Result};
 
@@ -19,8 +19,13 @@ const PAIR_HEIGHT: usize = 76;
 const BAR_START: f64 = 84.0;
 const LONGEST_BAR: f64 = 480.0;
 
+pub fn save(report: &Report, file: &Path) -> Result<()> {
+    let drawing = draw(report).context("cannot draw the chart")?;
+    fs::write(file, drawing).with_context(|| format!("cannot write {}", file.display()))
+}
+
 /// The pairs have different units, so each is scaled to its own longer bar.
-pub fn draw(report: &Report) -> Result<String> {
+fn draw(report: &Report) -> Result<String> {
     let (mut svg, height) = (String::new(), HEADLINES.len() * PAIR_HEIGHT + 16);
     writeln!(
         svg,

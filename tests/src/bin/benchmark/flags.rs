@@ -98,7 +98,7 @@ pub enum Part {
     Relist,
     /// Memory while Jobs and pods come and go under names that never repeat
     Churn,
-    /// Ten hosted kube-runtime controllers, against ten processes
+    /// Ten hosted kube-runtime controllers, against ten processes, on a separate cluster
     Hosted,
     /// Time, CPU and memory at ten times the size, on separate clusters
     Growth,
@@ -107,6 +107,11 @@ pub enum Part {
 impl Flags {
     pub fn has(&self, part: Part) -> bool {
         self.only.is_empty() || self.only.contains(&part)
+    }
+
+    pub fn needs_the_large_cluster(&self) -> bool {
+        let has_own_cluster = |part: &Part| matches!(part, Part::Growth | Part::Hosted);
+        self.only.is_empty() || !self.only.iter().all(has_own_cluster)
     }
 
     /// The numbers of a part's runs. There are none if the part is not selected.

@@ -3,30 +3,37 @@
 use std::{path::Path, process::Command, thread::sleep, time::Duration};
 
 use anyhow::{Result, ensure};
-use tests::{Process, Usage, User};
+use tests::{ControlPlane, Process, Usage, User};
 
-use crate::bench::{Bench, wait_until};
+use crate::{Flags, bench::wait_until, fill, full_size::full_pod, report::Report};
 
 const CONTROLLERS: usize = 10;
+const HOSTED: [&str; 2] = ["--leader-elect=false", "--listen-address=127.0.0.1:0"];
 
-pub fn measure(bench: &Bench<'_>, program: &Path) -> Result<()> {
-    let hosted = ["--leader-elect=false", "--listen-address=127.0.0.1:0"];
-    for _ in 0..bench.flags.runs {
-        measure_processes(bench, "Hosted in one manager", program, &hosted, 1)?;
-        measure_processes(bench, "Ten processes", program, &["alone"], CONTROLLERS)?;
+/// This uses a smaller cluster, because ten copies of 30,000 whole pods take about 16 GiB.
+pub fn measure(flags: &Flags, program: &Path, report: &Report) -> Result<()> {
+    let (cluster, pods) = (fill::prepared_cluster(0)?, flags.pods / 6);
+    fill::with_pods(&cluster.kube, 0..pods, flags.nodes, full_pod)?;
+    let layouts =
+        [("Hosted in one manager", &HOSTED[..], 1), ("Ten processes", &["alone"], CONTROLLERS)];
+    for (name, arguments, count) in (0..flags.runs).flat_map(|_| layouts) {
+        for (measure, unit, value) in measure_processes(&cluster, pods, program, arguments, count)?
+        {
+            let measure = format!("Ten controllers that watch {pods} pods: {measure}");
+            report.record(name, &measure, unit, value);
+        }
     }
     Ok(())
 }
 
 fn measure_processes(
-    bench: &Bench<'_>,
-    name: &str,
+    cluster: &ControlPlane,
+    pods: u32,
     program: &Path,
     arguments: &[&str],
     count: usize,
-) -> Result<()> {
-    let (cluster, mut processes) = (&bench.cluster, Vec::new());
-    let pods = bench.flags.pods as usize + bench.stand_in.pods.all().len();
+) -> Result<[(&'static str, &'static str, f64); 3]> {
+    let mut processes = Vec::new();
     cluster.forget_requests()?;
     // They start one at a time, because ten lists at once can exhaust the API server's memory.
     for _ in 0..count {
@@ -43,19 +50,12 @@ fn measure_processes(
         processes.push(process);
     }
     wait_until("the last watch", || cluster.audit.is_watched("pods"))?;
-    let record = |measure, unit, value| {
-        bench.report.record(
-            name,
-            &format!("Ten controllers that watch Pods: {measure}"),
-            unit,
-            value,
-        );
-    };
     let total = |of: fn(Usage) -> Result<f64>| {
         processes.iter().map(|process| of(Usage(process.id()))).sum::<Result<f64>>()
     };
-    record("Watches on Pods", "", cluster.audit.most_watches(User::Manager, "pods")?.into());
-    record("Peak memory", "MiB", total(Usage::peak_mib)?);
-    record("CPU until each has reconciled every pod", "s", total(Usage::cpu_seconds)?);
-    Ok(())
+    Ok([
+        ("Watches on Pods", "", cluster.audit.most_watches(User::Manager, "pods")?.into()),
+        ("Peak memory", "MiB", total(Usage::peak_mib)?),
+        ("CPU until each has reconciled every pod", "s", total(Usage::cpu_seconds)?),
+    ])
 }

@@ -21,9 +21,9 @@ mod steady;
 mod trickle;
 mod webhooks;
 
-use std::{fs, path::PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Parser;
 
 use self::{
@@ -59,23 +59,21 @@ fn main() -> Result<()> {
         if flags.has(Part::Growth) {
             growth::measure(&flags, &manager, &report)?;
         }
-        if flags.only == [Part::Growth] {
+        if let Some(program) = &pod_watchers {
+            hosted::measure(&flags, program, &report)?;
+        }
+        if !flags.needs_the_large_cluster() {
             return Ok(());
         }
         let bench = kept.insert(Bench::new(&flags, &report)?);
         settle(bench, &manager)?;
-        compare(bench, &contenders)?;
-        pod_watchers.as_ref().map_or(Ok(()), |program| hosted::measure(bench, program))
+        compare(bench, &contenders)
     };
     let outcome = measure();
-    // The figures so far took long to get, so they are printed even after a failure.
+    // The figures so far took long to get, so they are printed and drawn even after a failure.
     print!("{report}");
-    outcome?;
+    outcome.and(flags.chart.as_ref().map_or(Ok(()), |file| chart::save(&report, file)))?;
 
-    if let Some(file) = &flags.chart {
-        let drawing = chart::draw(&report).context("cannot draw the chart")?;
-        fs::write(file, drawing).with_context(|| format!("cannot write {}", file.display()))?;
-    }
     if let Some(bench) = kept.filter(|_| flags.keep) {
         println!("\nThe cluster stays up until Ctrl-C. These commands start the programs on it:");
         for contender in &contenders {

@@ -30,8 +30,6 @@ const REQUESTS_AT_ONCE: usize = 16;
 
 pub struct StandIn {
     pub jobs: Store<Job>,
-    /// The pods of all Jobs.
-    pub pods: Store<Pod>,
     _subscriptions: [Subscription; 2],
     _tasks: JoinSet<()>,
 }
@@ -74,7 +72,7 @@ impl StandIn {
         tasks.spawn(
             writes.for_each_concurrent(REQUESTS_AT_ONCE, move |write| make(kube.clone(), write)),
         );
-        Ok(Self { jobs, pods, _subscriptions, _tasks: tasks })
+        Ok(Self { jobs, _subscriptions, _tasks: tasks })
     }
 
     /// The number of Jobs in a phase, among those whose names start with `prefix`.
