@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use crate::{
-    InvalidSelector, Record, Store,
+    InvalidSelector, Record, Resource, Store,
     gate::Gate,
-    selector::{Selector, Term},
+    selector::{Selector, Subject, Term, Test},
 };
 
 /// A filter that chooses the objects in a store. Each method adds a further condition.
@@ -50,6 +50,22 @@ impl<R> Filter<R> {
     /// field.
     pub fn field_in(mut self, field: &str, values: impl IntoIterator<Item: Into<String>>) -> Self {
         self.selector.0.push(Term::field_in(field, values.into_iter().map(Into::into)));
+        self
+    }
+
+    /// Requires the object's controlling owner to be of this type, in any API version.
+    ///
+    /// Unlike a predicate, this is tested before the object is decoded, which saves CPU.
+    pub fn controlled_by(mut self, owner: &'static Resource) -> Self {
+        self.selector.0.push(Term { subject: Subject::Controller(owner), test: Test::Exists });
+        self
+    }
+
+    /// Requires at least one of these annotations, with any value.
+    ///
+    /// Unlike a predicate, this is tested before the object is decoded, which saves CPU.
+    pub fn with_any_annotation(mut self, keys: &'static [&'static str]) -> Self {
+        self.selector.0.push(Term { subject: Subject::Annotations(keys), test: Test::Exists });
         self
     }
 

@@ -100,7 +100,7 @@ impl Owner {
 
     /// Returns the owner's API group, which is empty for the core group.
     pub fn group(&self) -> &str {
-        self.api_version.split_once('/').map_or("", |(group, _)| group)
+        group_of(&self.api_version)
     }
 
     /// Returns `true` if the owner has the API group and kind of `resource`, in any version.
@@ -121,4 +121,8 @@ impl Owner {
             terminating: false,
         }
     }
+}
+
+pub(crate) fn group_of(api_version: &str) -> &str {
+    api_version.split_once('/').map_or("", |(group, _)| group)
 }

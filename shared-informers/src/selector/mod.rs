@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 
 pub(crate) use self::object::RawObject;
 pub use self::parse::InvalidSelector;
+use crate::Resource;
 
 pub(crate) const NAME: &str = "metadata.name";
 const NAMESPACE: &str = "metadata.namespace";
@@ -25,6 +26,10 @@ pub(crate) struct Term {
 pub(crate) enum Subject {
     Label(String),
     Field(String),
+    /// The controlling owner, if it is of this type.
+    Controller(&'static Resource),
+    /// The first of these annotations that the object has.
+    Annotations(&'static [&'static str]),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -100,7 +105,9 @@ impl Term {
             (Subject::Field(field), Test::NotIn(values)) if values.len() == 1 => {
                 format!("{field}!={}", escaped(&list(values)))
             }
-            (Subject::Field(_), _) => return None,
+            (Subject::Field(_) | Subject::Controller(_) | Subject::Annotations(_), _) => {
+                return None;
+            }
         })
     }
 }

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{NAME, NAMESPACE, Selector, Subject, Term};
-use crate::{Metadata, Record, Resource, wire::Format};
+use crate::{Metadata, Record, Resource, meta::group_of, wire::Format};
 
 /// An undecoded object. Each part is parsed when a selector term first needs it.
 pub(crate) struct RawObject<'a> {
@@ -32,6 +32,28 @@ impl<'a> RawObject<'a> {
 
         let parse = || Some(self.format.parse::<Described>(self.bytes).ok()?.metadata);
         self.metadata.get_or_init(parse).as_ref()
+    }
+
+    /// Reads a pod's scheduler without decoding the pod, since most pods are of no interest to a
+    /// reader that selects by it. Only protobuf can skip the other fields cheaply.
+    fn peek(&self, field: &str) -> Option<String> {
+        #[derive(Message)]
+        struct Pod {
+            #[prost(message, required, tag = 2)]
+            spec: Spec,
+        }
+        #[derive(Message)]
+        struct Spec {
+            #[prost(string, tag = 19)]
+            scheduler_name: String,
+        }
+
+        match (self.format, self.resource.group, self.resource.plural, field) {
+            (Format::Protobuf, "", "pods", "spec.schedulerName") => {
+                Some(Pod::decode(self.bytes).ok()?.spec.scheduler_name)
+            }
+            _ => None,
+        }
     }
 
     /// A field's name is its path in the JSON, with a few exceptions among the built-in types.
@@ -88,10 +110,24 @@ impl Term {
     fn is_met<R: Record>(&self, object: &RawObject<'_>, record: Option<&R>) -> Option<bool> {
         let value: Option<Cow<'_, str>> = match &self.subject {
             Subject::Label(key) => object.metadata()?.labels.get(key).map(Cow::from),
+            Subject::Controller(resource) => {
+                let owner = object.metadata()?.owner_references.iter().find(|it| it.controller);
+                let owner = owner.filter(|it| {
+                    it.kind == resource.kind && group_of(&it.api_version) == resource.group
+                });
+                owner.map(|owner| Cow::from(&owner.name))
+            }
+            Subject::Annotations(keys) => {
+                let annotations = &object.metadata()?.annotations;
+                keys.iter().find_map(|key| annotations.get(*key)).map(Cow::from)
+            }
             Subject::Field(field) => Some(match (field.as_str(), reader_of::<R>(field)) {
                 (NAME, _) => object.metadata()?.name.as_str().into(),
                 (NAMESPACE, _) => object.metadata()?.namespace.as_str().into(),
-                (_, Some(read)) => read(record?).into(),
+                (_, Some(read)) => match record {
+                    Some(record) => read(record).into(),
+                    None => object.peek(field)?.into(),
+                },
                 (_, None) => object.field(field)?,
             }),
         };

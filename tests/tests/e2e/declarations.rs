@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::Pod as WholePod;
 use kube::core::PartialObjectMeta;
 use shared_informers::{
     Filter, InformerFactory, Kind, Record, Scope, Store, StoreState, Whole,
-    records::{NODES, PODS},
+    records::{JOBS, NODES, PODS},
 };
 
 use crate::{
@@ -77,6 +77,43 @@ fn a_selector_means_the_same_at_the_server_and_on_a_shared_watch() -> Result<()>
         "the server's objection",
         || matches!(nonsense.status().state(), StoreState::Blocked(why) if why.contains("spec.nonsense")),
     )
+}
+
+#[test]
+fn filters_that_are_checked_before_decoding_follow_owners_annotations_and_schedulers() -> Result<()>
+{
+    let cluster = empty_cluster()?;
+    let kube = &cluster.kube;
+    let owned = |api_version, controller| {
+        let owner = json!({"apiVersion": api_version, "kind": "Job", "name": "j", "uid": "u", "controller": controller});
+        json!({"metadata": {"ownerReferences": [owner]}})
+    };
+    kube.create_all([
+        pod("a", owned("batch/v2", true)),
+        pod("b", merged(owned("batch/v1", false), annotated(json!({"second": ""})))),
+        pod("c", merged(owned("batch.volcano.sh/v1", true), annotated(json!({"third": "x"})))),
+        pod("d", json!({"spec": {"schedulerName": "other"}})),
+    ])?;
+    let mut factory = InformerFactory::new(kube.api().clone());
+    let stores = [
+        Filter::all().controlled_by(JOBS.resource),
+        Filter::all().with_any_annotation(&["first", "second"]),
+        Filter::all().fields("spec.schedulerName=other")?,
+    ]
+    .map(|filter| factory.filtered_store(PODS, Scope::All, filter));
+    let _tasks = start(factory);
+    let see = |expected: [&str; 3]| {
+        eventually("each store to hold its pods", || {
+            let seen = stores.each_ref().map(|store| names(store).unwrap_or_default());
+            ensure!(seen == expected, "{seen:?}");
+            Ok(())
+        })
+    };
+    see(["a", "b", "d"])?;
+    kube.patch("Pod", "a", json!({"metadata": {"ownerReferences": null}}))?;
+    kube.patch("Pod", "b", merged(owned("batch/v1", true), annotated(json!({"second": null}))))?;
+    kube.patch("Pod", "c", annotated(json!({"first": "x"})))?;
+    see(["b", "c", "d"])
 }
 
 #[test]

@@ -41,7 +41,7 @@ pub(crate) fn new(setup: &mut Setup<'_>) -> impl Runnable + use<> {
     let configurations = setup.store(CONFIGURATIONS);
     let pods =
         setup.filtered_store(PODS, Scope::All, Filter::all().once(&configurations, |_| true));
-    let configured = Filter::all().matching_fn(plan::is_configured);
+    let configured = Filter::all().with_any_annotation(plan::ANNOTATIONS);
     Colocation {
         configured_pods: setup.filtered_store(PODS_WITHOUT_LABELS, Scope::All, configured),
         pods_by_namespace: pods.index(|pod| Some(pod.meta.key.namespace.clone())),

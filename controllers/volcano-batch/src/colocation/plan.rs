@@ -20,7 +20,8 @@ const SETTINGS: &str = "volcano.sh/colocation-config";
 /// This value tells the node agent to undo earlier settings.
 const NO_SETTINGS: &str = "{}";
 
-const OF_PODS: Fields = Fields::NONE.annotations(&[NAME, SETTINGS]);
+pub(super) const ANNOTATIONS: &[&str] = &[NAME, SETTINGS];
+const OF_PODS: Fields = Fields::NONE.annotations(ANNOTATIONS);
 pub(super) const PODS: Kind<Pod> = records::PODS.keeping(OF_PODS.labels(&["*"]));
 pub(super) const PODS_WITHOUT_LABELS: Kind<Pod> = records::PODS.keeping(OF_PODS);
 pub(super) const CONFIGURATIONS: Kind<Configuration> = Kind::new(&Resource::new(
@@ -98,7 +99,7 @@ fn checked(selector: LabelSelector) -> Result<Selector, String> {
 }
 
 pub(super) fn is_configured(pod: &Pod) -> bool {
-    [NAME, SETTINGS].iter().any(|key| pod.annotations.get(key).is_some())
+    ANNOTATIONS.iter().any(|key| pod.annotations.get(key).is_some())
 }
 
 pub(super) fn for_configuration(configuration: &Configuration) -> Plan {

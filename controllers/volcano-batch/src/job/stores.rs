@@ -61,7 +61,7 @@ pub(super) async fn labelled_pods(job: &ObjectKey, api: &Api) -> Result<Vec<Pod>
 impl Stores {
     pub(super) fn new(setup: &mut Setup<'_>) -> Self {
         let (jobs, commands) = (setup.store(JOBS), setup.store(COMMANDS));
-        let of_jobs = Filter::all().matching(|pod| job_of(pod).is_some());
+        let of_jobs = Filter::all().controlled_by(JOBS.resource);
         let pods =
             setup.filtered_store(PODS, Scope::All, of_jobs.excluding(&jobs, uncached::is_unneeded));
         Self {
