@@ -111,7 +111,8 @@ fn filters_that_are_checked_before_decoding_follow_owners_annotations_and_schedu
     };
     see(["a", "b", "d"])?;
     kube.patch("Pod", "a", json!({"metadata": {"ownerReferences": null}}))?;
-    kube.patch("Pod", "b", merged(owned("batch/v1", true), annotated(json!({"second": null}))))?;
+    kube.patch("Pod", "b", owned("batch/v1", true))?;
+    kube.patch("Pod", "b", annotated(json!({"second": null})))?;
     kube.patch("Pod", "c", annotated(json!({"first": "x"})))?;
     see(["b", "c", "d"])
 }
