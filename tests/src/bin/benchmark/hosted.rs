@@ -10,7 +10,7 @@ use crate::{Flags, bench::wait_until, fill, full_size::full_pod, report::Report}
 const CONTROLLERS: usize = 10;
 const HOSTED: [&str; 2] = ["--leader-elect=false", "--listen-address=127.0.0.1:0"];
 
-/// This uses a smaller cluster, because ten copies of 30,000 whole pods take about 16 GiB.
+/// This uses a smaller cluster, because ten copies of 30,000 whole pods take about 20 GiB.
 pub fn measure(flags: &Flags, program: &Path, report: &Report) -> Result<()> {
     let (cluster, pods) = (fill::prepared_cluster(0)?, flags.pods / 6);
     fill::with_pods(&cluster.kube, 0..pods, flags.nodes, full_pod)?;
