@@ -105,7 +105,7 @@ impl Owner {
 
     /// Returns `true` if the owner has the API group and kind of `resource`, in any version.
     pub fn is(&self, resource: &Resource) -> bool {
-        self.group() == resource.group && self.kind == resource.kind
+        resource.is_named_by(&self.api_version, &self.kind)
     }
 
     /// Builds the owner's [`Meta`] from this reference, without reading the owner.

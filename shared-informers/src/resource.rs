@@ -6,6 +6,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::{
     Fields, ObjectKey, Text,
+    meta::group_of,
     selector::{NAME, Selector, Term},
 };
 
@@ -54,6 +55,11 @@ impl Resource {
             "" => self.version.to_owned(),
             group => format!("{group}/{}", self.version),
         }
+    }
+
+    /// Returns `true` if a reference with this `apiVersion` and kind means the type, in any version.
+    pub(crate) fn is_named_by(&self, api_version: &str, kind: &str) -> bool {
+        kind == self.kind && group_of(api_version) == self.group
     }
 
     /// Returns the name that kubectl and CRDs use, such as `leases.coordination.k8s.io`.

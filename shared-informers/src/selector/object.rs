@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{NAME, NAMESPACE, Selector, Subject, Term};
-use crate::{Metadata, Record, Resource, meta::group_of, wire::Format};
+use crate::{Metadata, Record, Resource, wire::Format};
 
 /// An undecoded object. Each part is parsed when a selector term first needs it.
 pub(crate) struct RawObject<'a> {
@@ -112,9 +112,7 @@ impl Term {
             Subject::Label(key) => object.metadata()?.labels.get(key).map(Cow::from),
             Subject::Controller(resource) => {
                 let owner = object.metadata()?.owner_references.iter().find(|it| it.controller);
-                let owner = owner.filter(|it| {
-                    it.kind == resource.kind && group_of(&it.api_version) == resource.group
-                });
+                let owner = owner.filter(|it| resource.is_named_by(&it.api_version, &it.kind));
                 owner.map(|owner| Cow::from(&owner.name))
             }
             Subject::Annotations(keys) => {
