@@ -31,6 +31,11 @@ impl Usage {
         self.mib("VmRSS:")
     }
 
+    /// Its heap and stacks now. The kernel may drop pages of code, which would hide a leak.
+    pub fn anonymous_mib(self) -> Result<f64> {
+        self.mib("RssAnon:")
+    }
+
     /// Its most resident memory so far.
     pub fn peak_mib(self) -> Result<f64> {
         self.mib("VmHWM:")

@@ -39,12 +39,13 @@ pub fn measure(bench: &Bench<'_>, contender: &Contender) -> Result<()> {
             second += 1;
             sleep(Duration::from_secs(second.into()).saturating_sub(started.elapsed()));
         }
-        let measure = format!("Churn: Memory after {} s", until.as_secs());
-        bench.record(&running, &measure, "MiB", running.usage().resident_mib()?);
+        let measure = format!("Churn: Heap and stacks after {} s", until.as_secs());
+        bench.record(&running, &measure, "MiB", running.usage().anonymous_mib()?);
     }
     wait_until("every Job to complete and expire", || {
         Ok(!bench.stand_in.jobs.all().iter().any(|job| job.meta.key.namespace == ARENA))
     })?;
+    bench.record(&running, "Churn: Peak memory", "MiB", running.usage().peak_mib()?);
     bench.record(&running, "Churn: Jobs", "", (second * JOBS_A_SECOND).into());
     let pods_a_second = JOBS_A_SECOND * PODS_PER_SMALL_JOB + PODS_PER_OWNER;
     bench.record(&running, "Churn: Pods", "", (second * pods_a_second).into());
