@@ -135,3 +135,34 @@ fn a_dry_run_lists_the_pods_that_a_take_over_would_delete_and_then_it_does() -> 
     manager.settle()?;
     check_untouched(kube, &well)
 }
+
+#[test]
+fn pods_that_run_again_after_a_restore_of_etcd_do_not_count_as_finished() -> Result<()> {
+    let mut cluster = ControlPlane::start()?;
+    prepare(&cluster)?;
+    let kube = &cluster.kube.clone();
+    kube.create(object("Queue", "default", json!({})))?;
+    let manager = start(&cluster, &[])?;
+    let wait_for_cached_pods = |count| {
+        manager.wait_for_metric("controller_manager_informer_objects", &["\"pods\""], count)?;
+        manager.settle()
+    };
+    let pods = pair(kube, "restored", json!({}))?;
+    wait_for_cached_pods(2.0)?;
+    cluster.save_snapshot()?;
+    pods.iter().try_for_each(|pod| report(kube, pod, Some(0)).map(drop))?;
+    kube.wait_for(JOB, "restored", PHASE, "Completed")?;
+    wait_for_cached_pods(0.0)?;
+
+    cluster.restore_snapshot()?;
+    // The counts change only once the manager has read the restored Job and both of its pods.
+    report(kube, &pods[0], Some(0))?;
+    eventually("a pod to count as succeeded", || {
+        let succeeded = kube.get(JOB, "restored")?["status"]["succeeded"].take();
+        (!succeeded.is_null()).then_some(()).context("none does")
+    })?;
+    manager.settle()?;
+    kube.check(JOB, "restored", "/status/succeeded", 1)?;
+    kube.check(JOB, "restored", PHASE, "Running")?;
+    check_untouched(kube, &pods[1..])
+}
