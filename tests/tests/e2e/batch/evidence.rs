@@ -139,10 +139,12 @@ fn a_dry_run_lists_the_pods_that_a_take_over_would_delete_and_then_it_does() -> 
 #[test]
 fn pods_that_run_again_after_a_restore_of_etcd_do_not_count_as_finished() -> Result<()> {
     let mut cluster = ControlPlane::start()?;
-    prepare(&cluster)?;
+    cluster.install_crds(&BATCH_KINDS)?;
     let kube = &cluster.kube.clone();
     kube.create(object("Queue", "default", json!({})))?;
-    let manager = start(&cluster, &[])?;
+    // An API server that is starting rejects the restricted user for a moment. That would restart
+    // the controller, and so clear the memory of pods that this test is about.
+    let manager = Manager::start(&cluster, &FLAGS)?;
     let wait_for_cached_pods = |count| {
         manager.wait_for_metric("controller_manager_informer_objects", &["\"pods\""], count)?;
         manager.settle()
@@ -155,7 +157,7 @@ fn pods_that_run_again_after_a_restore_of_etcd_do_not_count_as_finished() -> Res
     wait_for_cached_pods(0.0)?;
 
     cluster.restore_snapshot()?;
-    // The counts change only once the manager has read the restored Job and both of its pods.
+    // Counting this pod shows that the manager has caught up with the restore.
     report(kube, &pods[0], Some(0))?;
     eventually("a pod to count as succeeded", || {
         let succeeded = kube.get(JOB, "restored")?["status"]["succeeded"].take();

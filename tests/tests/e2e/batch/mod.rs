@@ -27,14 +27,12 @@ static IDLE: Mutex<Vec<ControlPlane>> = Mutex::new(Vec::new());
 /// A control plane with Volcano's CRDs and the queue `default`.
 pub fn cluster() -> Result<Lent> {
     let kinds = [&BATCH_KINDS[..], &["NetworkPolicy", "ResourceQuota"]].concat();
-    let cluster = lend(&IDLE, &kinds, prepare)?;
+    let cluster = lend(&IDLE, &kinds, |cluster| {
+        cluster.install_crds(&BATCH_KINDS)?;
+        grant(cluster, manager_command()?.args(FLAGS)).map(drop)
+    })?;
     cluster.kube.create(object("Queue", "default", json!({})))?;
     Ok(cluster)
-}
-
-fn prepare(cluster: &ControlPlane) -> Result<()> {
-    cluster.install_crds(&BATCH_KINDS)?;
-    grant(cluster, manager_command()?.args(FLAGS)).map(drop)
 }
 
 /// Grants the restricted user the permissions that a command declares, and returns them.
