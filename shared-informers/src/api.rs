@@ -35,8 +35,6 @@ pub const STRATEGIC_MERGE_PATCH: &str = "application/strategic-merge-patch+json"
 /// The API server times out a request after 60 s, so a longer silence means a dead connection.
 pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(65);
 pub(crate) const USER_AGENT: &str = concat!("controller-manager/", env!("CARGO_PKG_VERSION"));
-/// A limit on buffering, far above the size of any object that etcd stores.
-const LARGEST_OBJECT: usize = 32 << 20;
 
 /// An error from a request to the API server.
 #[derive(Debug, thiserror::Error)]
@@ -291,11 +289,4 @@ async fn read_body(response: Response<Body>) -> Result<Bytes, ApiError> {
 pub(crate) async fn next_data(body: &mut Body) -> Result<Option<Bytes>, ApiError> {
     let frame = body.frame().await.transpose().map_err(ApiError::connection)?;
     Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
-}
-
-pub(crate) fn check_object_size(size: usize) -> Result<(), ApiError> {
-    if size > LARGEST_OBJECT {
-        return Err(ApiError::Connection("the response has an object larger than 32 MiB".into()));
-    }
-    Ok(())
 }

@@ -7,11 +7,11 @@ use tokio::time::timeout;
 
 use crate::{
     Api, ApiError, DecodeError, Kind, Record, Resource, Scope,
-    api::{REQUEST_TIMEOUT, check_object_size},
+    api::REQUEST_TIMEOUT,
     link::MeteredBody,
     resource::escaped,
     selector::Selector,
-    wire::{Encoding, Format, PageMetadata},
+    wire::{Encoding, Format, PageMetadata, check_object_size},
 };
 
 pub(crate) const PAGE_SIZE: usize = 500;
@@ -149,10 +149,11 @@ impl Api {
         let (format, body) = answer.map_err(|_| ApiError::Timeout)??;
         let mut body = MeteredBody::new(&self.link, body, patience);
         let mut reader = format.page_reader();
+        let mut visit = |object: &[u8]| visit(format, object);
         while let Some(data) = body.next().await? {
-            reader.feed(&data, &mut |object| visit(format, object))?;
+            reader.feed(&data, &mut visit)?;
             check_object_size(reader.pending())?;
         }
-        Ok(reader.finish().ok_or_else(|| DecodeError::new("the list is incomplete"))?)
+        Ok(reader.finish(&mut visit)?.ok_or_else(|| DecodeError::new("the list is incomplete"))?)
     }
 }

@@ -22,11 +22,11 @@ use self::{
 };
 use crate::{
     Api, ApiError, DecodeError, StoreState, Text,
-    api::{check_object_size, next_data},
+    api::next_data,
     factory::Watch,
     list::{PAGE_SIZE, Read},
     resource::escaped,
-    wire::{Event, EventReader, Format, Identity, Status},
+    wire::{Event, EventReader, Format, Identity, Status, check_object_size},
 };
 
 const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()

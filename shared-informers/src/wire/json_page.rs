@@ -3,12 +3,17 @@
 use serde::{Deserialize, de::Error as _};
 use serde_json::{Deserializer, Error, Result, value::RawValue};
 
-use super::{PageMetadata, PageReader};
+use super::{LARGEST_OBJECT, PageMetadata, PageReader};
 use crate::DecodeError;
+
+/// Below this size, parsing an incomplete object again for every chunk costs little.
+const LARGE_OBJECT: usize = 64 << 10;
 
 #[derive(Default)]
 pub(super) struct JsonPage {
     unread: Vec<u8>,
+    /// The length that `unread` must reach before it is parsed again.
+    parse_at: usize,
     place: Place,
     has_items: bool,
     metadata: Option<PageMetadata>,
@@ -31,13 +36,20 @@ impl PageReader for JsonPage {
         data: &[u8],
         visit: &mut dyn FnMut(&[u8]),
     ) -> std::result::Result<(), DecodeError> {
+        self.unread.extend_from_slice(data);
+        if self.unread.len() < self.parse_at {
+            return Ok(());
+        }
         let mut unread = std::mem::take(&mut self.unread);
-        unread.extend_from_slice(data);
         let mut rest = unread.trim_ascii_start();
         while let Some(length) = self.step(rest, visit)? {
             rest = rest[length..].trim_ascii_start();
         }
         unread.drain(..unread.len() - rest.len());
+        // Each attempt starts from the object's first byte, so one per chunk would take quadratic
+        // time. Waiting for twice the data makes it linear.
+        let is_large = unread.len() >= LARGE_OBJECT;
+        self.parse_at = if is_large { LARGEST_OBJECT.min(unread.len() * 2) } else { 0 };
         self.unread = unread;
         Ok(())
     }
@@ -46,8 +58,13 @@ impl PageReader for JsonPage {
         self.unread.len()
     }
 
-    fn finish(&mut self) -> Option<PageMetadata> {
-        self.metadata.take().filter(|_| self.place == Place::End && self.has_items)
+    fn finish(
+        &mut self,
+        visit: &mut dyn FnMut(&[u8]),
+    ) -> std::result::Result<Option<PageMetadata>, DecodeError> {
+        self.parse_at = 0;
+        self.feed(&[], visit)?;
+        Ok(self.metadata.take().filter(|_| self.place == Place::End && self.has_items))
     }
 }
 
@@ -108,13 +125,13 @@ mod tests {
 
     fn read(page: &[u8], piece_size: usize) -> Option<(Vec<String>, PageMetadata)> {
         let (mut reader, mut items) = (JsonPage::default(), Vec::new());
+        let mut visit = |item: &[u8]| items.push(String::from_utf8(item.into()).unwrap());
         for piece in page.chunks(piece_size) {
-            reader
-                .feed(piece, &mut |item| items.push(String::from_utf8(item.into()).unwrap()))
-                .ok()?;
+            reader.feed(piece, &mut visit).ok()?;
             assert!(reader.pending() <= ITEM.len());
         }
-        Some((items, reader.finish()?))
+        let metadata = reader.finish(&mut visit).ok()??;
+        Some((items, metadata))
     }
 
     /// Built-in types have their metadata first, and custom resources last.
@@ -150,6 +167,26 @@ mod tests {
                 .0
                 .is_empty()
         );
+    }
+
+    #[test]
+    fn large_objects_are_parsed_a_few_times_and_stay_within_the_size_limit() {
+        // Doubling from the first object's incomplete part would pass the limit. The last object
+        // is still held back when the page ends.
+        let sizes = [LARGEST_OBJECT - 100, 2, 1 << 20, LARGE_OBJECT * 3];
+        let items = sizes.map(|size| format!("\"{}\"", "x".repeat(size - 2))).join(",");
+        let page = format!(r#"{{"metadata": {{"resourceVersion": "7"}}, "items": [{items}]}}"#);
+        let (mut reader, mut seen, mut parsed_bytes) = (JsonPage::default(), Vec::new(), 0);
+        let mut visit = |item: &[u8]| seen.push(item.len());
+        for piece in page.as_bytes().chunks(10_000) {
+            let buffered = reader.pending() + piece.len();
+            parsed_bytes += if buffered < reader.parse_at { 0 } else { buffered };
+            assert!(parsed_bytes < page.len() * 3);
+            reader.feed(piece, &mut visit).unwrap();
+            assert!(reader.pending() <= LARGEST_OBJECT);
+        }
+        assert!(reader.finish(&mut visit).unwrap().is_some());
+        assert_eq!(seen, sizes);
     }
 
     #[test]

@@ -25,6 +25,8 @@ use crate::{DecodeError, Decoder, ObjectKey, Record};
 const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 /// The prefix of every protobuf object and list.
 const MAGIC: &[u8] = b"k8s\0";
+/// A limit on buffering, far above the size of any object that etcd stores.
+const LARGEST_OBJECT: usize = 32 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Format {
@@ -119,17 +121,26 @@ impl Format {
     }
 }
 
-/// Splits a list page into objects as it arrives, so that only one object is buffered at a time.
+pub(crate) fn check_object_size(size: usize) -> Result<(), DecodeError> {
+    if size > LARGEST_OBJECT {
+        return Err(DecodeError::new("it has an object larger than 32 MiB"));
+    }
+    Ok(())
+}
+
+/// Splits a list page into objects as it arrives, so that the page is never buffered whole.
 pub(crate) trait PageReader: Send {
-    /// Appends `data`, and passes each object that is now complete to `visit`, unparsed.
+    /// Appends `data`, and passes complete objects to `visit`, unparsed. A large object, and those
+    /// behind it, may be held back until a later call.
     fn feed(&mut self, data: &[u8], visit: &mut dyn FnMut(&[u8])) -> Result<(), DecodeError>;
 
-    /// The size of the object that is still arriving.
+    /// The number of buffered bytes. It exceeds the size limit only if a single object does.
     fn pending(&self) -> usize;
 
-    /// Returns `None` if the page is incomplete. Otherwise its missing objects would count as
-    /// deleted.
-    fn finish(&mut self) -> Option<PageMetadata>;
+    /// Passes the objects that were held back to `visit`. Returns `None` if the page is incomplete,
+    /// because its missing objects would otherwise count as deleted.
+    fn finish(&mut self, visit: &mut dyn FnMut(&[u8]))
+    -> Result<Option<PageMetadata>, DecodeError>;
 }
 
 #[derive(PartialEq, Deserialize, Message)]

@@ -48,8 +48,8 @@ impl PageReader for ProtobufPage {
         self.unread.len()
     }
 
-    fn finish(&mut self) -> Option<PageMetadata> {
-        self.metadata.take().filter(|_| self.place == END)
+    fn finish(&mut self, _: &mut dyn FnMut(&[u8])) -> Result<Option<PageMetadata>, DecodeError> {
+        Ok(self.metadata.take().filter(|_| self.place == END))
     }
 }
 
@@ -130,7 +130,8 @@ mod tests {
         for piece in page.chunks(piece_size) {
             reader.feed(piece, &mut |item| items.push(item.to_vec())).ok()?;
         }
-        Some((items, reader.finish()?))
+        let metadata = reader.finish(&mut |item| items.push(item.to_vec())).ok()??;
+        Some((items, metadata))
     }
 
     #[test]

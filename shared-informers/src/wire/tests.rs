@@ -58,7 +58,7 @@ fn read_page(format: Format, page: &[u8], piece_size: usize) -> Option<Vec<Vec<u
     for piece in page.chunks(piece_size) {
         reader.feed(piece, &mut |item| items.push(item.to_vec())).ok()?;
     }
-    reader.finish().map(|_| items)
+    reader.finish(&mut |item| items.push(item.to_vec())).ok()?.map(|_| items)
 }
 
 /// The events up to the first error.

@@ -186,6 +186,21 @@ async fn a_sample_and_a_watch_that_make_progress_are_not_cut_off() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_object_over_the_size_limit_is_reported_and_the_store_recovers_once_it_is_gone() {
+    let server = Server::new();
+    let pods = follow_pods(&server).await;
+    server.put("huge", padded(33 << 20));
+    pass(1).await;
+    let reason = "cannot follow pods: cannot read the API server's answer: it has an object larger \
+        than 32 MiB";
+    assert_eq!(state(&pods), StoreState::Interrupted(reason.into()));
+    server.delete("huge");
+    server.put("a", pod("web"));
+    pass(5).await;
+    assert_eq!((state(&pods), names(&pods)), (StoreState::Current, vec!["a".into()]));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_sample_list_or_watch_that_falls_silent_is_given_up() {
     for (stalled, within) in [("limit=32", 6), ("labelSelector", 66), ("watch", 31)] {
         let server = Server::new();
