@@ -150,10 +150,17 @@ impl Api {
         let mut body = MeteredBody::new(&self.link, body, patience);
         let mut reader = format.page_reader();
         let mut visit = |object: &[u8]| visit(format, object);
-        while let Some(data) = body.next().await? {
-            reader.feed(&data, &mut visit)?;
-            check_object_size(reader.pending())?;
-        }
-        Ok(reader.finish(&mut visit)?.ok_or_else(|| DecodeError::new("the list is incomplete"))?)
+        let receive = async {
+            while let Some(data) = body.next().await? {
+                reader.feed(&data, &mut visit)?;
+                check_object_size(reader.pending())?;
+            }
+            Ok::<_, ApiError>(())
+        };
+        let received = receive.await;
+        // Finish even after a failure, because the retry depends on whether any object arrived.
+        let metadata = reader.finish(&mut visit);
+        received?;
+        Ok(metadata?.ok_or_else(|| DecodeError::new("the list is incomplete"))?)
     }
 }

@@ -46,8 +46,9 @@ impl PageReader for JsonPage {
             rest = rest[length..].trim_ascii_start();
         }
         unread.drain(..unread.len() - rest.len());
-        // Each attempt starts from the object's first byte, so one per chunk would take quadratic
-        // time. Waiting for twice the data makes it linear.
+        // Parsing always restarts at the object's first byte, so parsing after every chunk would
+        // take quadratic time. Waiting for twice the data makes it linear. The wait ends at the
+        // size limit, or the objects behind a large one would count as part of its size.
         let is_large = unread.len() >= LARGE_OBJECT;
         self.parse_at = if is_large { LARGEST_OBJECT.min(unread.len() * 2) } else { 0 };
         self.unread = unread;
@@ -171,7 +172,7 @@ mod tests {
 
     #[test]
     fn large_objects_are_parsed_a_few_times_and_stay_within_the_size_limit() {
-        // Doubling from the first object's incomplete part would pass the limit. The last object
+        // Doubling from the first object's incomplete part would exceed the limit. The last object
         // is still held back when the page ends.
         let sizes = [LARGEST_OBJECT - 100, 2, 1 << 20, LARGE_OBJECT * 3];
         let items = sizes.map(|size| format!("\"{}\"", "x".repeat(size - 2))).join(",");

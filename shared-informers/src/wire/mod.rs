@@ -121,6 +121,7 @@ impl Format {
     }
 }
 
+/// Rejects a response once `size` bytes of one unfinished object are over the limit.
 pub(crate) fn check_object_size(size: usize) -> Result<(), DecodeError> {
     if size > LARGEST_OBJECT {
         return Err(DecodeError::new("it has an object larger than 32 MiB"));

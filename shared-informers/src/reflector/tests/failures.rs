@@ -173,6 +173,20 @@ async fn pages_shrink_while_they_break_off_and_grow_when_the_list_outlasts_its_t
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_list_that_breaks_just_after_a_large_first_object_falls_back_on_pages() {
+    let server = Server::new();
+    server.put("0", padded(100_000));
+    (1..600).for_each(|n| drop(server.put(&n.to_string(), padded(100))));
+    server.state().reset = Some(("labelSelector=%21app&resourceVersion", 8));
+    let mut factory = server.factory();
+    let pods = factory.filtered_store(PODS, Scope::All, labels("!app"));
+    start(factory).await;
+    let sizes = Vec::from_iter(server.asked(Asked::is_list).iter().map(|it| it.number("limit")));
+    assert_eq!(sizes, [None, Some(500), Some(500)]);
+    assert_eq!((state(&pods), pods.all().len()), (StoreState::Current, 600));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_sample_and_a_watch_that_make_progress_are_not_cut_off() {
     let server = Server::new();
     server.state().bytes_per_second = Some(SLOW_LINK);

@@ -1,6 +1,6 @@
 //! A minimal fake API server for reflector tests, on paused time. It ignores selectors.
 
-use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, io, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures::{StreamExt, stream, stream::BoxStream};
@@ -37,6 +37,8 @@ pub(super) struct State {
     pub(super) stall_spares_watches: bool,
     /// Answers to requests whose URL has this text end after their first bytes.
     pub(super) cut: Option<&'static str>,
+    /// Answers to requests whose URL has this text fail after this many chunks.
+    pub(super) reset: Option<(&'static str, usize)>,
     /// Watches deliver no events, as when the server's watch cache has lost etcd.
     pub(super) are_watches_stale: bool,
 }
@@ -74,8 +76,12 @@ impl Server {
                 accept: header(header::ACCEPT).unwrap().into(),
                 allows_gzip: header(header::ACCEPT_ENCODING) != Some("identity"),
             };
+            let reset = shared.lock().reset.filter(|(text, _)| asked.url.contains(text));
             let (code, body) = answer(&shared, asked);
-            let body = StreamBody::new(body.map(|data| Ok::<_, Infallible>(Frame::data(data))));
+            let body = StreamBody::new(body.enumerate().map(move |(at, data)| match reset {
+                Some((_, chunks)) if at >= chunks => Err(io::Error::other("connection reset")),
+                _ => Ok(Frame::data(data)),
+            }));
             std::future::ready(Response::builder().status(code).body(body))
         });
         let mut config = kube::Config::new("http://127.0.0.1:1".parse().unwrap());
