@@ -38,7 +38,11 @@ pub(crate) struct Review {
 }
 
 fn too_large() -> Refusal {
-    (StatusCode::PAYLOAD_TOO_LARGE, "the request body is over 8 MiB or was cut off".into())
+    (StatusCode::PAYLOAD_TOO_LARGE, "the request body is over 8 MiB".into())
+}
+
+fn unreadable(error: axum::Error) -> Refusal {
+    (StatusCode::BAD_REQUEST, format!("cannot read the request body: {error}"))
 }
 
 impl Budget {
@@ -61,7 +65,7 @@ impl Budget {
         let mut review = Review { json: Vec::with_capacity(declared), room };
         let receive = async {
             while let Some(frame) = body.frame().await {
-                let data = frame.map_err(|_| too_large())?.into_data().unwrap_or_default();
+                let data = frame.map_err(unreadable)?.into_data().unwrap_or_default();
                 let size = review.json.len() + data.len();
                 if size > LARGEST {
                     return Err(too_large());
@@ -130,6 +134,8 @@ mod tests {
         let budget = Budget::new();
         let code = async |body| budget.read(body).await.err().map(|(code, _)| code.as_u16());
         assert_eq!(code(Body::from_stream(in_pieces(129))).await, Some(413));
+        let reset = stream::iter([Err(std::io::Error::other("connection reset"))]);
+        assert_eq!(code(Body::from_stream(in_pieces(2).chain(reset))).await, Some(400));
         assert_eq!(code(Body::from_stream(in_pieces(2).chain(stream::pending()))).await, Some(408));
 
         let held = join_all([(); 3].map(|()| budget.read(Body::from_stream(in_pieces(2))))).await;

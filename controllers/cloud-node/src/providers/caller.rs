@@ -1,11 +1,11 @@
 //! Applies a time limit, a size limit and backoff to every call to a cloud, and counts the calls.
 
-use std::time::Duration;
+use std::{error::Error, time::Duration};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use controllers_http_client::HttpClient;
 use http::{Request, Response};
-use http_body_util::{BodyExt, Limited};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
 use parking_lot::Mutex;
 use prometheus::IntCounterVec;
 use tokio::time::{Instant, sleep_until, timeout};
@@ -122,16 +122,37 @@ pub(super) async fn exchange(
 ) -> Result<Response<Vec<u8>>> {
     within_time_limit(async {
         let (head, body) = client.send(request).await?.into_parts();
-        let body = Limited::new(body, LARGEST_ANSWER).collect().await;
-        let body = body.map_err(|_| anyhow!("the answer is cut off, or over 32 MiB"))?;
-        Ok(Response::from_parts(head, body.to_bytes().into()))
+        Ok(Response::from_parts(head, read_body(body).await?))
     })
     .await
 }
 
+async fn read_body(body: impl BodyExt<Error: Error + Send + Sync + 'static>) -> Result<Vec<u8>> {
+    match Limited::new(body, LARGEST_ANSWER).collect().await {
+        Ok(body) => Ok(body.to_bytes().into()),
+        Err(error) if error.is::<LengthLimitError>() => bail!("the answer is over 32 MiB"),
+        Err(error) => bail!("the answer is cut off: {}", anyhow!(error).root_cause()),
+    }
+}
+
 #[cfg(test)]
 mod tests {
+    use http_body_util::Full;
+
     use super::*;
+
+    #[tokio::test]
+    async fn an_answer_that_is_too_large_is_told_from_one_that_is_cut_off() {
+        let bytes = vec![b' '; LARGEST_ANSWER + 1];
+        assert_eq!(read_body(Full::new(&bytes[1..])).await.unwrap().len(), LARGEST_ANSWER);
+        let error = read_body(Full::new(&bytes[..])).await.unwrap_err();
+        assert_eq!(error.to_string(), "the answer is over 32 MiB");
+
+        let failing = Limited::new(Full::new(&bytes[..]), 0);
+        let failing = failing.map_err(|_| std::io::Error::other("connection reset"));
+        let error = read_body(failing).await.unwrap_err();
+        assert_eq!(error.to_string(), "the answer is cut off: connection reset");
+    }
 
     #[tokio::test(start_paused = true)]
     async fn pauses_grow_while_throttled_and_end_with_a_success() {
